@@ -1,0 +1,59 @@
+//! Errors that keep their root cause and can be asked about it.
+
+mod build;
+mod run;
+mod step;
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::build::BuildError;
+pub use self::run::RunError;
+pub use self::step::StepError;
+
+/// Why a step failed, in terms that need no parsing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The work returned an error.
+    Failed,
+    /// A timeout or the run's deadline passed.
+    Timeout,
+    /// A pool refused or discarded the work.
+    Rejected,
+    /// A circuit breaker refused the call.
+    BreakerOpen,
+    /// The work panicked.
+    Panicked,
+    /// The work was stopped because nobody wanted it any more.
+    Cancelled,
+}
+
+impl ErrorKind {
+    /// The name used in reports, flow files and metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Timeout => "timeout",
+            Self::Rejected => "rejected",
+            Self::BreakerOpen => "breaker_open",
+            Self::Panicked => "panicked",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for ErrorKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// Runs users' code, turning a panic into an error.
+#[inline]
+pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, StepError> {
+    catch_unwind(AssertUnwindSafe(code)).map_err(StepError::panicked)
+}

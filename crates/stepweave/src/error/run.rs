@@ -1,0 +1,80 @@
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{ErrorKind, StepError};
+use crate::report::Status;
+
+/// Why a run has no result: the step to blame and the root cause.
+///
+/// It prints as one sentence. The run's [`Report`](crate::Report) has the rest.
+#[derive(Clone)]
+pub struct RunError(Arc<Inner>);
+
+struct Inner {
+    status: Status,
+    step: Option<String>,
+    cause: StepError,
+    failed_undo: Option<(String, StepError)>,
+}
+
+impl RunError {
+    pub(crate) fn new(
+        status: Status,
+        step: Option<String>,
+        cause: StepError,
+        failed_undo: Option<(String, StepError)>,
+    ) -> Self {
+        Self(Arc::new(Inner { status, step, cause, failed_undo }))
+    }
+
+    /// The path of the step that failed, or `None` if the run was cancelled from outside.
+    pub fn step(&self) -> Option<&str> {
+        self.0.step.as_deref()
+    }
+
+    /// The kind of the root cause.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.cause.kind()
+    }
+
+    /// The error that the step ended with.
+    pub fn cause(&self) -> &StepError {
+        &self.0.cause
+    }
+
+    /// [`Failed`](Status::Failed), [`Cancelled`](Status::Cancelled) or [`Stuck`](Status::Stuck).
+    pub fn status(&self) -> Status {
+        self.0.status
+    }
+
+    /// A stuck run has left effects behind, so the step that ran it has too, and must not run it again.
+    pub(super) fn into_step_error(self) -> StepError {
+        let cause = self.0.cause.clone();
+        if self.status() == Status::Stuck { cause.outcome_unknown().permanent() } else { cause }
+    }
+}
+
+impl fmt::Display for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Inner { status, step, cause, failed_undo } = &*self.0;
+        match step {
+            Some(step) => write!(f, "step `{step}` failed: {cause}")?,
+            None => write!(f, "{cause}")?,
+        }
+        match failed_undo {
+            Some((step, error)) => write!(f, "; the run is stuck, as the undo of `{step}` failed: {error}"),
+            None if *status == Status::Stuck => write!(f, "; the run is stuck past its point of no return"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl fmt::Debug for RunError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunError").field("kind", &self.kind()).field("message", &self.to_string()).finish()
+    }
+}
+
+// The message includes the cause, so `source` stays `None`: error printers would show it twice.
+impl Error for RunError {}

@@ -1,0 +1,147 @@
+use std::any::Any;
+use std::error::Error;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{ErrorKind, RunError};
+
+type Source = dyn Error + Send + Sync + 'static;
+
+/// The error that a step returns. `?` makes one from any error, and `.into()` from a string.
+///
+/// The original can be had back with [`downcast_ref`](Self::downcast_ref). The error of another run converts
+/// to its root cause, so no chain of wrappers builds up.
+///
+/// ```
+/// use stepweave::StepError;
+///
+/// let error = StepError::from("x".parse::<u32>().unwrap_err()).permanent();
+/// assert!(error.is_permanent());
+/// assert!(error.downcast_ref::<std::num::ParseIntError>().is_some());
+/// ```
+#[derive(Clone)]
+pub struct StepError(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    kind: ErrorKind,
+    source: Arc<Source>,
+    permanent: bool,
+    outcome_unknown: bool,
+    retry_after: Option<Duration>,
+}
+
+impl StepError {
+    pub(crate) fn of_kind(kind: ErrorKind, source: impl Into<Box<Source>>) -> Self {
+        Self(Arc::new(Inner {
+            kind,
+            source: Arc::from(source.into()),
+            permanent: false,
+            outcome_unknown: matches!(kind, ErrorKind::Timeout | ErrorKind::Panicked | ErrorKind::Cancelled),
+            retry_after: None,
+        }))
+    }
+
+    pub(crate) fn timed_out(limit: Duration) -> Self {
+        Self::of_kind(ErrorKind::Timeout, format!("timed out after {}", humantime::format_duration(limit)))
+    }
+
+    pub(crate) fn panicked(payload: Box<dyn Any + Send>) -> Self {
+        let text = payload.downcast_ref::<&str>().copied();
+        let text = text.or_else(|| payload.downcast_ref::<String>().map(String::as_str));
+        Self::of_kind(ErrorKind::Panicked, text.map_or("panicked".into(), |text| format!("panicked: {text}")))
+    }
+
+    /// Marks an error that trying again cannot mend, such as a 404. It is not retried, and a circuit breaker
+    /// does not count it.
+    #[must_use]
+    pub fn permanent(mut self) -> Self {
+        Arc::make_mut(&mut self.0).permanent = true;
+        self
+    }
+
+    /// Marks an error after which the work may have taken effect all the same, such as a 504 or a connection
+    /// lost after sending. The step is then undone as if it had succeeded.
+    ///
+    /// Timeouts and panics are marked already.
+    #[must_use]
+    pub fn outcome_unknown(mut self) -> Self {
+        Arc::make_mut(&mut self.0).outcome_unknown = true;
+        self
+    }
+
+    /// Asks for a pause of at least this long before any retry.
+    #[must_use]
+    pub fn with_retry_after(mut self, pause: Duration) -> Self {
+        Arc::make_mut(&mut self.0).retry_after = Some(pause);
+        self
+    }
+
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether it was marked [`permanent`](Self::permanent).
+    pub fn is_permanent(&self) -> bool {
+        self.0.permanent
+    }
+
+    /// Whether the work may have taken effect; see [`outcome_unknown`](Self::outcome_unknown).
+    pub fn is_outcome_unknown(&self) -> bool {
+        self.0.outcome_unknown
+    }
+
+    /// The pause asked for by [`with_retry_after`](Self::with_retry_after).
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    /// The error that this was made from.
+    pub fn as_error(&self) -> &(dyn Error + Send + Sync + 'static) {
+        &*self.0.source
+    }
+
+    /// The first error of this type among the original and its sources.
+    pub fn downcast_ref<E: Error + 'static>(&self) -> Option<&E> {
+        self.chain().find_map(<dyn Error>::downcast_ref)
+    }
+
+    pub(crate) fn has_same_source(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0.source, &other.0.source)
+    }
+
+    fn chain(&self) -> impl Iterator<Item = &(dyn Error + 'static)> {
+        std::iter::successors(Some(self.as_error() as &(dyn Error + 'static)), |&error| error.source())
+    }
+}
+
+impl<E: Into<Box<Source>>> From<E> for StepError {
+    fn from(error: E) -> Self {
+        match error.into().downcast::<RunError>() {
+            Ok(run) => run.into_step_error(),
+            Err(other) if other.is::<tokio::time::error::Elapsed>() => {
+                Self::of_kind(ErrorKind::Timeout, other)
+            }
+            Err(other) => Self::of_kind(ErrorKind::Failed, other),
+        }
+    }
+}
+
+/// The original's message and then its root cause, without the layers between them.
+impl fmt::Display for StepError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = self.as_error().to_string();
+        match self.chain().skip(1).last().map(ToString::to_string) {
+            Some(root) if !message.contains(&root) => write!(f, "{message}: {root}"),
+            _ => f.write_str(&message),
+        }
+    }
+}
+
+impl fmt::Debug for StepError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StepError").field("kind", &self.kind()).field("message", &self.to_string()).finish()
+    }
+}

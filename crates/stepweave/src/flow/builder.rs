@@ -1,0 +1,234 @@
+//! Puts steps together, and checks what the type system cannot.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use super::definition::{Blueprint, FanOut};
+use super::handle::{Source, Wire};
+use super::needs::wires_of;
+use super::plan::Hook;
+use super::{Always, AnyValue, Body, Data, Flow, Handle, Needs, Plan, Presence, Step, StepDef, View};
+use crate::context::Context;
+use crate::error::{BuildError, RunError, StepError};
+use crate::report::Report;
+use crate::run::Slot;
+
+const DEFAULT_CONCURRENCY: usize = 16;
+const DEFAULT_ON_FAILURE_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// Builds a [`Flow`]. Mistakes are kept until [`build`](Self::build), which reports the first.
+#[must_use = "a builder does nothing until it is built"]
+pub struct FlowBuilder<I> {
+    id: u64,
+    name: String,
+    steps: Vec<Arc<StepDef>>,
+    handlers: Vec<Arc<StepDef>>,
+    names: HashSet<String>,
+    deadline: Option<Duration>,
+    hooks: Vec<Hook>,
+    fault: Option<String>,
+    input: PhantomData<fn(I)>,
+}
+
+/// Where a handle is being used.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Step,
+    Item,
+    Handler,
+}
+
+impl<I: Data> FlowBuilder<I> {
+    pub(super) fn new(name: String) -> (Self, Handle<I>) {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let builder = Self {
+            id: NEXT_ID.fetch_add(1, Ordering::Relaxed),
+            name,
+            steps: Vec::new(),
+            handlers: Vec::new(),
+            names: HashSet::new(),
+            deadline: None,
+            hooks: Vec::new(),
+            fault: None,
+            input: PhantomData,
+        };
+        let input = builder.handle::<I, Always>(Source::Input);
+        (builder, input)
+    }
+
+    /// Adds a step, and gives the handle of its value.
+    pub fn add<V, T: Data, P: Presence>(&mut self, step: Step<V, T, P>) -> Handle<P::Value<T>> {
+        let def = self.admit(step, Place::Step);
+        self.steps.push(Arc::new(def));
+        self.handle::<T, P>(Source::Step(self.steps.len() - 1))
+    }
+
+    /// Adds a required step with no policies: short for `add(Step::new(name, needs, body))`.
+    pub fn step<N, T, F, Fut>(&mut self, name: impl Into<String>, needs: N, body: F) -> Handle<T>
+    where
+        N: Needs,
+        T: Data,
+        F: FnOnce(Context, N::Values) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<T, StepError>> + Send + 'static,
+    {
+        self.add(Step::new(name, needs, body))
+    }
+
+    /// Adds a step that runs once for each element of a list. Its value is a list in the same order.
+    ///
+    /// `step` is given the handle of the element. The step's condition, policies, idempotency key and undo
+    /// apply to each item separately, and items are reported as `name/0`, `name/1` and so on.
+    ///
+    /// ```
+    /// # use stepweave::{Flow, Step};
+    /// let (mut flow, skus) = Flow::builder::<Vec<String>>("prices");
+    /// let prices = flow.for_each(skus, |sku| {
+    ///     Step::new("price", sku, async |_cx, sku| Ok(sku.len())).concurrency(4).optional()
+    /// });
+    /// let flow: Flow<Vec<String>, Vec<Option<usize>>> = flow.build(prices)?;
+    /// # Ok::<(), stepweave::BuildError>(())
+    /// ```
+    pub fn for_each<E: Data, V, T: Data, P: Presence>(
+        &mut self,
+        list: impl Needs<Values = Vec<E>>,
+        step: impl FnOnce(Handle<E>) -> Step<V, T, P>,
+    ) -> Handle<Vec<P::Value<T>>> {
+        let position = self.steps.len();
+        let step = step(Handle::new(self.id, Source::Item(position), |view, source| view.item(source)));
+        let concurrency = step.concurrency.unwrap_or(DEFAULT_CONCURRENCY);
+        let max_failures = step.max_failures.unwrap_or(usize::MAX);
+        let mut item = self.admit(step, Place::Item);
+        let (name, mut needs) = (std::mem::take(&mut item.name), std::mem::take(&mut item.needs));
+        needs.extend(self.resolve(&format!("step `{name}`"), &wires_of(&list), Place::Step));
+        needs.sort_unstable();
+        needs.dedup();
+        let list = Box::new(move |view: &View<'_>| {
+            let elements = list.read(view)?;
+            let length = elements.len();
+            Ok((Box::new(elements) as AnyValue, length))
+        });
+        let fan_out =
+            FanOut { list, item: Arc::new(item), collect: collect::<T, P>, concurrency, max_failures };
+        self.steps.push(Arc::new(StepDef { needs, ..StepDef::new(name, Body::FanOut(fan_out)) }));
+        self.handle::<Vec<P::Value<T>>, Always>(Source::Step(position))
+    }
+
+    /// Adds a step that runs once the flow has failed and been undone, or is stuck: an alert, for instance.
+    ///
+    /// It can need [`failure`](Self::failure), the input, earlier `on_failure` steps, and the flow's other
+    /// steps through [`Handle::settled`]. The deadline does not apply, and its timeout defaults to 30 s. If it
+    /// fails, that is logged and reported, and the run keeps its own error.
+    pub fn on_failure<V, T: Data, P: Presence>(&mut self, step: Step<V, T, P>) -> Handle<P::Value<T>> {
+        let mut def = self.admit(step, Place::Handler);
+        def.timeout.get_or_insert(DEFAULT_ON_FAILURE_TIMEOUT);
+        self.handlers.push(Arc::new(def));
+        self.handle::<T, P>(Source::Handler(self.handlers.len() - 1))
+    }
+
+    /// The handle of the flow's error, for [`on_failure`](Self::on_failure) steps.
+    pub fn failure(&self) -> Handle<RunError> {
+        self.handle::<RunError, Always>(Source::Failure)
+    }
+
+    /// Limits the whole run. When it passes, running and unstarted steps time out. There is no default.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = Some(deadline);
+        self
+    }
+
+    /// Calls `hook` once at the end of every run, however it ends, even if its caller has left.
+    ///
+    /// It runs before the caller has the result, so keep it quick. A panic in it is logged and changes
+    /// nothing. It is not called where the flow is nested in another.
+    pub fn on_end(mut self, hook: impl Fn(&Report) + Send + Sync + 'static) -> Self {
+        self.hooks.push(Box::new(hook));
+        self
+    }
+
+    /// Finishes the flow. Its result is the value of `output`, once every step has ended.
+    ///
+    /// # Errors
+    ///
+    /// If a name is used twice, a handle is from another builder or out of place, or settings conflict.
+    pub fn build<N: Needs>(mut self, output: N) -> Result<Flow<I, N::Values>, BuildError> {
+        self.resolve("the output", &wires_of(&output), Place::Step);
+        if let Some(fault) = self.fault {
+            return Err(BuildError::new(format!("flow `{}`: {fault}", self.name)));
+        }
+        let output = Box::new(move |view: &View<'_>| Ok(Box::new(output.read(view)?) as AnyValue));
+        let blueprint =
+            Blueprint { steps: self.steps, handlers: self.handlers, output, deadline: self.deadline };
+        let plan = Plan::new(self.name, Arc::new(blueprint), self.hooks)?;
+        Ok(Flow { plan: Arc::new(plan), types: PhantomData })
+    }
+
+    fn handle<T: Data, P: Presence>(&self, source: Source) -> Handle<P::Value<T>> {
+        Handle::new(self.id, source, |view, source| P::read::<T>(view.value(source)))
+    }
+
+    fn admit<V, T, P>(&mut self, step: Step<V, T, P>, place: Place) -> StepDef {
+        let Step { mut def, wires, concurrency, max_failures, .. } = step;
+        let user = format!("step `{}`", def.name);
+        let fault = if !self.names.insert(def.name.clone()) {
+            Some("another step has this name")
+        } else if place != Place::Item && (concurrency.is_some() || max_failures.is_some()) {
+            Some("`concurrency` and `max_failures` apply only to a step added with `for_each`")
+        } else if concurrency == Some(0) {
+            Some("`concurrency` must be at least 1")
+        } else if max_failures.is_some_and(|items| items > 0) && !def.optional && def.fallback.is_none() {
+            Some("`max_failures` needs `optional` or a fallback, to give the failed items a value")
+        } else {
+            def.fault()
+        };
+        self.note(&user, fault);
+        def.needs = self.resolve(&user, &wires, place);
+        def
+    }
+
+    /// The positions of the siblings that these wires come from.
+    fn resolve(&mut self, user: &str, wires: &[Wire], place: Place) -> Vec<usize> {
+        let mut needs = Vec::new();
+        for wire in wires {
+            let fault = match (wire.source, place) {
+                _ if wire.builder != self.id => Some("it uses a handle from another builder"),
+                (Source::Input, _) | (Source::Failure, Place::Handler) => None,
+                (Source::Item(position), Place::Item) if position == self.steps.len() => None,
+                (Source::Item(_), _) => Some("it uses an item's handle outside that item's step"),
+                (Source::Step(_), Place::Handler) => wire
+                    .needs_value
+                    .then_some("it needs a step that may not have run: use `settled()` on that handle"),
+                (Source::Step(position), _) | (Source::Handler(position), Place::Handler) => {
+                    needs.push(position);
+                    None
+                }
+                (Source::Handler(_) | Source::Failure, _) => {
+                    Some("it uses a handle that only on_failure steps can")
+                }
+            };
+            self.note(user, fault);
+        }
+        needs.sort_unstable();
+        needs.dedup();
+        needs
+    }
+
+    fn note(&mut self, user: &str, fault: Option<&str>) {
+        if let Some(fault) = fault {
+            self.fault.get_or_insert_with(|| format!("{user}: {fault}"));
+        }
+    }
+}
+
+fn collect<T: Data, P: Presence>(items: &[Slot]) -> AnyValue {
+    Box::new(items.iter().map(|item| P::read::<T>(item.value.as_ref())).collect::<Vec<_>>())
+}
+
+impl<I> fmt::Debug for FlowBuilder<I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FlowBuilder").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+//! Steps and flows as they were declared, with their types erased.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{AnyValue, View, Work};
+use crate::error::StepError;
+use crate::policy::{Policy, Retry};
+use crate::run::Slot;
+
+const DEFAULT_UNDO_TIMEOUT: Duration = Duration::from_secs(30);
+const DEFAULT_UNDO_ATTEMPTS: u32 = 3;
+
+pub(crate) type Reader<T> = Box<dyn Fn(&View<'_>) -> Result<T, StepError> + Send + Sync>;
+
+pub(crate) struct StepDef {
+    pub name: String,
+    pub body: Body,
+    /// The siblings that it waits for, by position.
+    pub needs: Vec<usize>,
+    pub condition: Option<Reader<bool>>,
+    pub timeout: Option<Duration>,
+    pub policy: Policy,
+    pub optional: bool,
+    pub fallback: Option<Box<dyn Work>>,
+    pub undo: Option<Box<dyn Work>>,
+    pub undo_timeout: Duration,
+    pub undo_policy: Policy,
+    pub commit: bool,
+}
+
+pub(crate) enum Body {
+    Work(Box<dyn Work>),
+    /// The flow that is run has no `input` to read: the caller gives it.
+    Flow {
+        input: Option<Reader<AnyValue>>,
+        blueprint: Arc<Blueprint>,
+    },
+    /// The group of a flow's `on_failure` steps.
+    Handlers,
+    FanOut(FanOut),
+}
+
+pub(crate) struct FanOut {
+    /// Gives the list and its length.
+    pub list: Reader<(AnyValue, usize)>,
+    pub item: Arc<StepDef>,
+    pub collect: fn(&[Slot]) -> AnyValue,
+    pub concurrency: usize,
+    pub max_failures: usize,
+}
+
+pub(crate) struct Blueprint {
+    pub steps: Vec<Arc<StepDef>>,
+    pub handlers: Vec<Arc<StepDef>>,
+    pub output: Reader<AnyValue>,
+    pub deadline: Option<Duration>,
+}
+
+impl StepDef {
+    pub(super) fn new(name: String, body: Body) -> Self {
+        Self {
+            name,
+            body,
+            needs: Vec::new(),
+            condition: None,
+            timeout: None,
+            policy: Policy::default(),
+            optional: false,
+            fallback: None,
+            undo: None,
+            undo_timeout: DEFAULT_UNDO_TIMEOUT,
+            undo_policy: Policy { retry: Some(Retry::attempts(DEFAULT_UNDO_ATTEMPTS)) },
+            commit: false,
+        }
+    }
+
+    /// The shorter of its timeout and, for a flow, that flow's deadline.
+    pub fn time_limit(&self) -> Option<Duration> {
+        match &self.body {
+            Body::Flow { blueprint, .. } => self.timeout.into_iter().chain(blueprint.deadline).min(),
+            _ => self.timeout,
+        }
+    }
+
+    /// Why these settings cannot work together, if they cannot.
+    pub(super) fn fault(&self) -> Option<&'static str> {
+        let nested = matches!(self.body, Body::Flow { .. });
+        if self.name.is_empty() || self.name.contains('/') {
+            Some("a name cannot be empty or contain `/`, which separates the parts of a step's path")
+        } else if self.commit && self.undo.is_some() {
+            Some("a commit is the point of no return, so it cannot have an undo")
+        } else if nested && (self.commit || self.undo.is_some() || self.policy.retry.is_some()) {
+            Some("a nested flow takes no retry, undo or commit: put those on the steps inside it")
+        } else {
+            self.policy.fault().or_else(|| self.undo_policy.fault())
+        }
+    }
+}

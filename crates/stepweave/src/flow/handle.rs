@@ -1,0 +1,147 @@
+//! Typed references to values that a run will have.
+
+use std::fmt;
+
+use super::needs::sealed::Read;
+use super::view::typed;
+use super::{AnyValue, Data, Derived, Needs, View};
+use crate::error::StepError;
+use crate::report::Outcome;
+use crate::schedule::{NodeId, Shape};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Input,
+    Step(usize),
+    /// An `on_failure` step.
+    Handler(usize),
+    /// An element of the list that the step at this position fans out over.
+    Item(usize),
+    /// The error that `on_failure` steps see.
+    Failure,
+}
+
+/// One use of a handle. Public only so that the sealed [`Needs`] can name it.
+#[derive(Debug, Clone, Copy)]
+pub struct Wire {
+    pub(super) builder: u64,
+    pub(super) source: Source,
+    /// The reader cannot do without the value.
+    pub(super) needs_value: bool,
+}
+
+/// Stands for a value that each run will have: the flow's input, or what a step returns.
+///
+/// A step that is given a handle waits for the value and receives a clone of it.
+pub struct Handle<T> {
+    wire: Wire,
+    read: fn(&View<'_>, Source) -> T,
+}
+
+impl<T: Data> Handle<T> {
+    pub(super) fn new(builder: u64, source: Source, read: fn(&View<'_>, Source) -> T) -> Self {
+        Self { wire: Wire { builder, source, needs_value: true }, read }
+    }
+
+    /// The value together with how its step ended, for telling a real value from a fallback.
+    ///
+    /// It is also how an `on_failure` step reads the flow's other steps, which may never have run.
+    pub fn settled(self) -> Derived<Settled<T>> {
+        Derived::new(vec![Wire { needs_value: false, ..self.wire }], move |view| Ok(self.settle(view)))
+    }
+
+    fn settle(self, view: &View<'_>) -> Settled<T> {
+        let (record, step) = (view.record, view.step(self.wire.source));
+        let outcome = step.map_or(Outcome::Succeeded, |id| record.nodes[id].outcome);
+        let error_of = |id: NodeId| record.blame(id).map(|(_, error)| error.clone());
+        let fan_out = step.filter(|&id| matches!(record.shape(id), Shape::FanOut { .. }));
+        let items = fan_out.map_or(0..0, |id| record.nodes[id].children.clone());
+        Settled {
+            outcome,
+            value: outcome.lets_dependents_run().then(|| (self.read)(view, self.wire.source)),
+            error: step.and_then(error_of),
+            failures: items.enumerate().filter_map(|(index, id)| Some((index, error_of(id)?))).collect(),
+        }
+    }
+}
+
+impl<T: Data> Needs for Handle<T> {
+    type Values = T;
+}
+
+impl<T: Data> Read<T> for Handle<T> {
+    fn wires(&self, wires: &mut Vec<Wire>) {
+        wires.push(self.wire);
+    }
+
+    fn read(&self, view: &View<'_>) -> Result<T, StepError> {
+        Ok((self.read)(view, self.wire.source))
+    }
+}
+
+impl<T> Clone for Handle<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Handle<T> {}
+
+impl<T> fmt::Debug for Handle<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Handle").field(&self.wire.source).finish()
+    }
+}
+
+/// A step's value and how the step ended; see [`Handle::settled`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Settled<T> {
+    /// How the step ended.
+    pub outcome: Outcome,
+    /// What its handle gives. Only an `on_failure` step can find this missing.
+    pub value: Option<T>,
+    /// Why it failed or degraded.
+    pub error: Option<StepError>,
+    /// For a fan-out, the index and error of each item that failed or degraded.
+    pub failures: Vec<(usize, StepError)>,
+}
+
+/// Whether a [`Step`](super::Step) is sure to have a value: [`Always`] or [`Maybe`].
+pub trait Presence: sealed::Sealed + 'static {
+    /// What later steps receive from a step whose work returns `T`.
+    type Value<T: Data>: Data;
+
+    #[doc(hidden)]
+    fn read<T: Data>(value: Option<&AnyValue>) -> Self::Value<T>;
+}
+
+/// Marks a step whose handle gives `T`.
+#[derive(Debug)]
+pub enum Always {}
+
+/// Marks a step that is optional or has a condition, so that its handle gives `Option<T>`.
+#[derive(Debug)]
+pub enum Maybe {}
+
+impl Presence for Always {
+    type Value<T: Data> = T;
+
+    fn read<T: Data>(value: Option<&AnyValue>) -> T {
+        typed::<T>(value).clone()
+    }
+}
+
+impl Presence for Maybe {
+    type Value<T: Data> = Option<T>;
+
+    fn read<T: Data>(value: Option<&AnyValue>) -> Option<T> {
+        value.map(|value| Always::read(Some(value)))
+    }
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Always {}
+    impl Sealed for super::Maybe {}
+}

@@ -1,0 +1,76 @@
+//! Typed flows: a graph of steps that is built once and run for each request.
+
+mod builder;
+mod definition;
+mod handle;
+mod needs;
+mod plan;
+mod step;
+mod view;
+mod work;
+
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+pub use self::builder::FlowBuilder;
+pub(crate) use self::definition::{Body, StepDef};
+pub use self::handle::{Always, Handle, Maybe, Presence, Settled};
+pub use self::needs::{Derived, Needs, run_context};
+pub(crate) use self::plan::Plan;
+pub use self::step::Step;
+pub(crate) use self::view::View;
+pub(crate) use self::work::{AnyValue, StepFuture, Work};
+use crate::run::{Run, RunOptions};
+
+/// A value that can pass between steps. Each step that needs it gets a clone, so put big ones in an `Arc`.
+///
+/// Every type with these bounds has this trait.
+pub trait Data: Clone + Send + Sync + 'static {}
+
+impl<T: Clone + Send + Sync + 'static> Data for T {}
+
+/// A graph of steps that turns an `I` into an `O`. It is cheap to clone, and any number of runs can share it.
+pub struct Flow<I, O> {
+    plan: Arc<Plan>,
+    types: PhantomData<fn(I) -> O>,
+}
+
+impl Flow<(), ()> {
+    /// Begins a flow whose input is an `I`, and gives the handle of that input.
+    pub fn builder<I: Data>(name: impl Into<String>) -> (FlowBuilder<I>, Handle<I>) {
+        FlowBuilder::new(name.into())
+    }
+}
+
+impl<I: Data, O: Data> Flow<I, O> {
+    /// The name that it was built with.
+    pub fn name(&self) -> &str {
+        &self.plan.name
+    }
+
+    /// Runs the flow once. Nothing starts until the future is polled.
+    ///
+    /// Dropping the future cancels the run. If the flow has an undo, a commit or `on_failure` steps, it runs
+    /// on a Tokio task of its own, which finishes those even then. Other flows spawn nothing.
+    pub fn run(&self, input: I) -> impl Future<Output = Run<O>> + Send + use<I, O> {
+        self.run_with(input, RunOptions::new())
+    }
+
+    /// Like [`run`](Self::run), with a trace id, a way to cancel, or values for the steps' context.
+    pub fn run_with(&self, input: I, options: RunOptions) -> impl Future<Output = Run<O>> + Send + use<I, O> {
+        crate::run::execute(Arc::clone(&self.plan), Box::new(input), options)
+    }
+}
+
+impl<I, O> Clone for Flow<I, O> {
+    fn clone(&self) -> Self {
+        Self { plan: Arc::clone(&self.plan), types: PhantomData }
+    }
+}
+
+impl<I, O> fmt::Debug for Flow<I, O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Flow").field("name", &self.plan.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,146 @@
+//! What a step waits for and is given.
+
+use std::fmt;
+use std::sync::Arc;
+
+use self::sealed::Read;
+use super::handle::Wire;
+use super::{Data, View};
+use crate::context::Context;
+use crate::error::StepError;
+
+pub(super) mod sealed {
+    use super::{StepError, View, Wire};
+
+    pub trait Read<V> {
+        fn wires(&self, wires: &mut Vec<Wire>);
+
+        /// It may run users' code, so the caller contains panics.
+        fn read(&self, view: &View<'_>) -> Result<V, StepError>;
+    }
+}
+
+/// What a step waits for: a [`Handle`](super::Handle), `()`, a tuple of up to twelve needs, a `Vec` of them,
+/// or a [`Derived`] value.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not something that a step can wait for",
+    note = "pass a handle, a tuple or `Vec` of handles, or `()`; capture other values in the step's closure"
+)]
+pub trait Needs: Read<Self::Values> + Data {
+    /// What the step receives, in the same shape.
+    type Values: Data;
+
+    /// Works a value out from these, in the step that uses it, with no step of its own.
+    ///
+    /// `derive` runs for each use, so keep it quick and free of effects.
+    fn map<U: Data>(self, derive: impl Fn(Self::Values) -> U + Send + Sync + 'static) -> Derived<U> {
+        self.try_map(move |values| Ok(derive(values)))
+    }
+
+    /// Like [`map`](Self::map), but an error fails the step that uses the value.
+    fn try_map<U: Data>(
+        self,
+        derive: impl Fn(Self::Values) -> Result<U, StepError> + Send + Sync + 'static,
+    ) -> Derived<U> {
+        Derived::new(wires_of(&self), move |view| derive(self.read(view)?))
+    }
+}
+
+pub(super) fn wires_of(needs: &impl Needs) -> Vec<Wire> {
+    let mut wires = Vec::new();
+    needs.wires(&mut wires);
+    wires
+}
+
+type Reader<T> = Arc<dyn Fn(&View<'_>) -> Result<T, StepError> + Send + Sync>;
+
+/// A value that is worked out from handles; see [`Needs::map`].
+#[derive(Clone)]
+pub struct Derived<T> {
+    wires: Vec<Wire>,
+    reader: Reader<T>,
+}
+
+impl<T> Derived<T> {
+    pub(super) fn new(
+        wires: Vec<Wire>,
+        reader: impl Fn(&View<'_>) -> Result<T, StepError> + Send + Sync + 'static,
+    ) -> Self {
+        Self { wires, reader: Arc::new(reader) }
+    }
+
+    pub(crate) fn get(&self, view: &View<'_>) -> Result<T, StepError> {
+        (self.reader)(view)
+    }
+}
+
+impl<T> fmt::Debug for Derived<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Derived").finish_non_exhaustive()
+    }
+}
+
+/// The context of whatever reads it, for conditions and outputs, which are given none.
+pub fn run_context() -> Derived<Context> {
+    Derived::new(Vec::new(), |view| Ok(view.record.context(view.node)))
+}
+
+impl<T: Data> Needs for Derived<T> {
+    type Values = T;
+}
+
+impl<T> Read<T> for Derived<T> {
+    fn wires(&self, wires: &mut Vec<Wire>) {
+        wires.extend(&self.wires);
+    }
+
+    fn read(&self, view: &View<'_>) -> Result<T, StepError> {
+        self.get(view)
+    }
+}
+
+impl<N: Needs> Needs for Vec<N> {
+    type Values = Vec<N::Values>;
+}
+
+impl<N: Needs> Read<Vec<N::Values>> for Vec<N> {
+    fn wires(&self, wires: &mut Vec<Wire>) {
+        self.iter().for_each(|needs| needs.wires(wires));
+    }
+
+    fn read(&self, view: &View<'_>) -> Result<Vec<N::Values>, StepError> {
+        self.iter().map(|needs| needs.read(view)).collect()
+    }
+}
+
+macro_rules! tuple_needs {
+    ($($part:ident $index:tt)*) => {
+        impl<$($part: Needs),*> Needs for ($($part,)*) {
+            type Values = ($($part::Values,)*);
+        }
+
+        impl<$($part: Needs),*> Read<($($part::Values,)*)> for ($($part,)*) {
+            fn wires(&self, _wires: &mut Vec<Wire>) {
+                $(self.$index.wires(_wires);)*
+            }
+
+            fn read(&self, _view: &View<'_>) -> Result<($($part::Values,)*), StepError> {
+                Ok(($(self.$index.read(_view)?,)*))
+            }
+        }
+    };
+}
+
+tuple_needs!();
+tuple_needs!(A 0);
+tuple_needs!(A 0 B 1);
+tuple_needs!(A 0 B 1 C 2);
+tuple_needs!(A 0 B 1 C 2 D 3);
+tuple_needs!(A 0 B 1 C 2 D 3 E 4);
+tuple_needs!(A 0 B 1 C 2 D 3 E 4 F 5);
+tuple_needs!(A 0 B 1 C 2 D 3 E 4 F 5 G 6);
+tuple_needs!(A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7);
+tuple_needs!(A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8);
+tuple_needs!(A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9);
+tuple_needs!(A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10);
+tuple_needs!(A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11);

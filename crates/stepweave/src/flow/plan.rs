@@ -1,0 +1,136 @@
+//! A flow made ready to run: nested flows laid out flat, and names worked out once.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::definition::Blueprint;
+use super::{Body, StepDef};
+use crate::error::BuildError;
+use crate::report::Report;
+use crate::schedule::{Effect, Shape, Spec, SpecId, link_dependents};
+
+/// Nesting can double a flow's size at each level, so both are bounded.
+const MAX_STEPS: usize = 200_000;
+const MAX_DEPTH: usize = 100;
+
+pub(super) type Hook = Box<dyn Fn(&Report) + Send + Sync>;
+
+pub(crate) struct Plan {
+    pub name: String,
+    pub specs: Vec<Spec>,
+    /// In step with `specs`.
+    pub steps: Vec<PlannedStep>,
+    pub hooks: Vec<Hook>,
+    /// It may have work to finish after its caller has left.
+    pub outlives_caller: bool,
+    pub(super) blueprint: Arc<Blueprint>,
+}
+
+pub(crate) struct PlannedStep {
+    pub def: Arc<StepDef>,
+    /// Its path without item numbers.
+    pub label: String,
+    pub in_fan_out: bool,
+    depth: usize,
+    in_handlers: bool,
+}
+
+impl Plan {
+    pub(super) fn new(name: String, blueprint: Arc<Blueprint>, hooks: Vec<Hook>) -> Result<Self, BuildError> {
+        let root = StepDef::new(String::new(), Body::Flow { input: None, blueprint: Arc::clone(&blueprint) });
+        let root = PlannedStep {
+            def: Arc::new(root),
+            label: String::new(),
+            in_fan_out: false,
+            depth: 0,
+            in_handlers: false,
+        };
+        let mut plan =
+            Self { name, specs: Vec::new(), steps: Vec::new(), hooks, outlives_caller: false, blueprint };
+        plan.push(root);
+        let mut next = 0;
+        while next < plan.steps.len() {
+            plan.check(next)?;
+            plan.specs[next].shape = plan.lay_out_children(next);
+            next += 1;
+        }
+        Ok(plan)
+    }
+
+    fn check(&self, id: SpecId) -> Result<(), BuildError> {
+        let step = &self.steps[id];
+        let fault = if self.steps.len() > MAX_STEPS {
+            format!("it has more than {MAX_STEPS} steps, counting those of nested flows")
+        } else if step.depth > MAX_DEPTH {
+            format!("its flows and fan-outs nest more than {MAX_DEPTH} deep")
+        } else if step.in_handlers && self.specs[id].effect != Effect::None {
+            format!("step `{}`: an on_failure step cannot have an undo or be a commit", step.label)
+        } else {
+            return Ok(());
+        };
+        Err(BuildError::new(format!("flow `{}`: {fault}", self.name)))
+    }
+
+    fn lay_out_children(&mut self, id: SpecId) -> Shape {
+        let def = Arc::clone(&self.steps[id].def);
+        match &def.body {
+            Body::Work(_) => Shape::Leaf,
+            // Its flow laid it out.
+            Body::Handlers => self.specs[id].shape.clone(),
+            Body::Flow { blueprint, .. } => {
+                let steps = self.push_group(id, &blueprint.steps);
+                let handlers = (!blueprint.handlers.is_empty()).then(|| self.push_handlers(id, blueprint));
+                Shape::Flow { steps, handlers }
+            }
+            Body::FanOut(fan_out) => {
+                let item = self.child_of(id, Arc::clone(&fan_out.item));
+                let item = self.push(PlannedStep { in_fan_out: true, ..item });
+                Shape::FanOut { item, concurrency: fan_out.concurrency, max_failures: fan_out.max_failures }
+            }
+        }
+    }
+
+    fn push_handlers(&mut self, flow: SpecId, blueprint: &Blueprint) -> SpecId {
+        self.outlives_caller = true;
+        let group = self.child_of(flow, Arc::new(StepDef::new(String::new(), Body::Handlers)));
+        let group = self.push(PlannedStep { in_handlers: true, ..group });
+        self.specs[group].shape = Shape::Handlers { steps: self.push_group(group, &blueprint.handlers) };
+        group
+    }
+
+    fn push_group(&mut self, parent: SpecId, defs: &[Arc<StepDef>]) -> Range<SpecId> {
+        let first = self.specs.len();
+        for def in defs {
+            self.push(self.child_of(parent, Arc::clone(def)));
+        }
+        link_dependents(&mut self.specs[first..]);
+        first..self.specs.len()
+    }
+
+    /// An item and a group of `on_failure` steps have no name, and share their parent's label.
+    fn child_of(&self, parent: SpecId, def: Arc<StepDef>) -> PlannedStep {
+        let parent = &self.steps[parent];
+        let separator = if parent.label.is_empty() || def.name.is_empty() { "" } else { "/" };
+        let label = format!("{}{separator}{}", parent.label, def.name);
+        PlannedStep { def, label, depth: parent.depth + 1, ..*parent }
+    }
+
+    fn push(&mut self, step: PlannedStep) -> SpecId {
+        let def = &step.def;
+        let effect = match (&def.undo, def.commit) {
+            (Some(_), _) => Effect::Undoable,
+            (None, true) => Effect::Commit,
+            (None, false) => Effect::None,
+        };
+        self.outlives_caller |= effect != Effect::None;
+        self.specs.push(Spec {
+            shape: Shape::Leaf,
+            needs: def.needs.clone(),
+            dependents: Vec::new(),
+            tolerant: def.optional || def.fallback.is_some(),
+            effect,
+        });
+        self.steps.push(step);
+        self.steps.len() - 1
+    }
+}

@@ -1,0 +1,203 @@
+//! One step and its policies.
+
+use std::fmt;
+use std::future::ready;
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::handle::Wire;
+use super::needs::wires_of;
+use super::work::Call;
+use super::{Always, AnyValue, Body, Data, Derived, Flow, Maybe, Needs, Presence, StepDef, View};
+use crate::context::Context;
+use crate::error::StepError;
+use crate::policy::Retry;
+use crate::report::Outcome;
+
+/// A piece of work that is given a `V` and returns a `T`, with the policies for when it goes wrong.
+///
+/// Whatever order they are set in, policies nest in one order, outermost first:
+/// fallback > timeout > retry > attempt timeout > the work.
+///
+/// A step is required unless it is [`optional`](Self::optional) or has a [`fallback`](Self::fallback). When a
+/// required step fails, nothing more starts, running steps are cancelled, and the run fails. A panic in the
+/// work, a condition or a fallback is a failure like any other.
+#[must_use = "a step does nothing until it is added to a flow"]
+pub struct Step<V, T, P = Always> {
+    pub(super) def: StepDef,
+    pub(super) wires: Vec<Wire>,
+    pub(super) concurrency: Option<usize>,
+    pub(super) max_failures: Option<usize>,
+    values: Derived<V>,
+    types: PhantomData<fn() -> (T, P)>,
+}
+
+impl<V: Data, T: Data> Step<V, T> {
+    /// A step that waits for `needs` and then calls `body` with their values.
+    ///
+    /// `body` is cloned for each attempt, so an `async move` closure can simply use what it captures. It is
+    /// stopped by dropping its future, and it must not block the thread.
+    pub fn new<N, F, Fut>(name: impl Into<String>, needs: N, body: F) -> Self
+    where
+        N: Needs<Values = V>,
+        F: FnOnce(Context, V) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<T, StepError>> + Send + 'static,
+    {
+        Self::with_body(name.into(), needs.clone(), Body::Work(Box::new(Call { needs, body })))
+    }
+
+    /// A step that runs another flow as part of this run.
+    ///
+    /// The inner steps are reported as `name/inner`, keep to both flows' deadlines, and are undone if the
+    /// outer flow fails later. It takes no retry, undo or commit of its own.
+    pub fn nested(name: impl Into<String>, input: impl Needs<Values = V>, flow: &Flow<V, T>) -> Self {
+        let input = input.map(|values| values);
+        let values = input.clone();
+        let read = move |view: &View<'_>| Ok(Box::new(input.get(view)?) as AnyValue);
+        let body = Body::Flow { input: Some(Box::new(read)), blueprint: Arc::clone(&flow.plan.blueprint) };
+        Self::with_body(name.into(), values, body)
+    }
+
+    fn with_body(name: String, needs: impl Needs<Values = V>, body: Body) -> Self {
+        Self {
+            def: StepDef::new(name, body),
+            wires: wires_of(&needs),
+            concurrency: None,
+            max_failures: None,
+            values: needs.map(|values| values),
+            types: PhantomData,
+        }
+    }
+}
+
+impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
+    /// Also waits for these steps, without using their values.
+    pub fn after(mut self, steps: impl Needs) -> Self {
+        self.wires.extend(wires_of(&steps).into_iter().map(|wire| Wire { needs_value: false, ..wire }));
+        self
+    }
+
+    /// Skips the step unless `condition` is true, as in `.when(stock.map(|left| left > 0))`. Several
+    /// conditions must all be true.
+    ///
+    /// A skipped step's value is `None`, and the steps after it still run.
+    pub fn when(mut self, condition: impl Needs<Values = bool>) -> Step<V, T, Maybe> {
+        condition.wires(&mut self.wires);
+        let earlier = self.def.condition.take();
+        self.def.condition = Some(Box::new(move |view| {
+            Ok(earlier.as_ref().map_or(Ok(true), |earlier| earlier(view))? && condition.read(view)?)
+        }));
+        self.into_maybe()
+    }
+
+    /// Stops the step after this long, counting every attempt and pause. There is no default.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.def.timeout = Some(timeout);
+        self
+    }
+
+    /// Tries again after a failure: `.retry(3)`, or a [`Retry`] with more settings.
+    pub fn retry(mut self, retry: impl Into<Retry>) -> Self {
+        self.def.policy.retry = Some(retry.into());
+        self
+    }
+
+    /// Lets the run go on without this step. If it fails it is degraded, and its value is `None`.
+    pub fn optional(mut self) -> Step<V, T, Maybe> {
+        self.def.optional = true;
+        self.into_maybe()
+    }
+
+    /// Gives a value to use if the step fails. The step is then degraded, and its error is still reported.
+    ///
+    /// Later steps can tell a fallback from a real value with [`Handle::settled`](super::Handle::settled).
+    pub fn fallback(self, fallback: impl FnOnce(StepError) -> T + Clone + Send + Sync + 'static) -> Self {
+        self.recover((), move |_, (), error| ready(Ok(fallback(error))))
+    }
+
+    /// A [`fallback`](Self::fallback) that can use other values, wait, and fail. To decline an error, return
+    /// it. The step waits for `needs` before it starts.
+    ///
+    /// It is outside the step's timeout but inside the run's deadline. Once that has passed, only a fallback
+    /// that is ready without waiting can still succeed.
+    pub fn recover<N, F, Fut>(mut self, needs: N, fallback: F) -> Self
+    where
+        N: Needs,
+        F: FnOnce(Context, N::Values, StepError) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<T, StepError>> + Send + 'static,
+    {
+        needs.wires(&mut self.wires);
+        let error =
+            Derived::new(Vec::new(), |view| Ok(view.error.cloned().expect("a fallback has an error")));
+        let body = move |cx, (values, error)| fallback(cx, values, error);
+        self.def.fallback = Some(Box::new(Call { needs: (needs, error), body }));
+        self
+    }
+
+    /// Reverses the step if the run fails or is cancelled. Undos run in reverse dependency order.
+    ///
+    /// `undo` is given the step's own input, and its value. It also runs when the step's
+    /// [outcome is unknown](StepError::outcome_unknown), as after a timeout. There is no value then, so find
+    /// the write by [`Context::step_key`], and succeed if there is none.
+    ///
+    /// Once begun, a step with an undo is not cancelled: it may end, within its timeout and the deadline.
+    pub fn undo<F, Fut>(mut self, undo: F) -> Self
+    where
+        F: FnOnce(Context, V, Option<T>) -> Fut + Clone + Send + Sync + 'static,
+        Fut: Future<Output = Result<(), StepError>> + Send + 'static,
+    {
+        let result = Derived::new(Vec::new(), |view| {
+            let succeeded = view.record.nodes[view.node].outcome == Outcome::Succeeded;
+            Ok(Maybe::read::<T>(view.record.slots[view.node].value.as_ref().filter(|_| succeeded)))
+        });
+        let body = move |cx, (values, result)| undo(cx, values, result);
+        self.def.undo = Some(Box::new(Call { needs: (self.values.clone(), result), body }));
+        self
+    }
+
+    /// The time limit for the undo, with all its attempts. The default is 30 s; the deadline does not apply.
+    pub fn undo_timeout(mut self, timeout: Duration) -> Self {
+        self.def.undo_timeout = timeout;
+        self
+    }
+
+    /// How the undo is retried. The default is 3 attempts. When they run out, the run is stuck.
+    pub fn undo_retry(mut self, retry: impl Into<Retry>) -> Self {
+        self.def.undo_policy.retry = Some(retry.into());
+        self
+    }
+
+    /// Marks the point of no return, such as a payment. It is not cancelled once begun.
+    ///
+    /// Once it has succeeded or its outcome is unknown, nothing is undone, the caller can no longer cancel the
+    /// run, and a failure leaves the run stuck.
+    pub fn commit(mut self) -> Self {
+        self.def.commit = true;
+        self
+    }
+
+    /// In a [fan-out](super::FlowBuilder::for_each), how many items run at once. The default is 16.
+    pub fn concurrency(mut self, items: usize) -> Self {
+        self.concurrency = Some(items);
+        self
+    }
+
+    /// In a [fan-out](super::FlowBuilder::for_each) that is optional or has a fallback, how many items may
+    /// fail. One more fails the step. By default any number may.
+    pub fn max_failures(mut self, items: usize) -> Self {
+        self.max_failures = Some(items);
+        self
+    }
+
+    fn into_maybe(self) -> Step<V, T, Maybe> {
+        let Self { def, wires, concurrency, max_failures, values, .. } = self;
+        Step { def, wires, concurrency, max_failures, values, types: PhantomData }
+    }
+}
+
+impl<V, T, P> fmt::Debug for Step<V, T, P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Step").field("name", &self.def.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,71 @@
+//! What one step can see of its run.
+
+use super::handle::Source;
+use super::{AnyValue, Data};
+use crate::error::StepError;
+use crate::run::Record;
+use crate::schedule::{NodeId, ROOT, Shape};
+
+/// Public only so that the sealed [`Needs`](super::Needs) can name it.
+pub struct View<'a> {
+    pub(super) record: Record<'a>,
+    /// The step that is looking.
+    pub(super) node: NodeId,
+    flow: NodeId,
+    handlers: NodeId,
+    /// The error that a fallback is asked to make up for.
+    pub(super) error: Option<&'a StepError>,
+}
+
+impl<'a> View<'a> {
+    /// From a step, of the flow that it was added to.
+    pub(crate) fn around(record: Record<'a>, node: NodeId) -> Self {
+        let (mut flow, mut handlers) = (record.nodes[node].parent, ROOT);
+        loop {
+            match record.shape(flow) {
+                Shape::Flow { .. } => return Self { record, node, flow, handlers, error: None },
+                Shape::Handlers { .. } => handlers = flow,
+                Shape::FanOut { .. } | Shape::Leaf => {}
+            }
+            flow = record.nodes[flow].parent;
+        }
+    }
+
+    /// From a flow's output, of its steps.
+    pub(crate) fn inside(record: Record<'a>, flow: NodeId) -> Self {
+        Self { record, node: flow, flow, handlers: ROOT, error: None }
+    }
+
+    pub(crate) fn with_error(self, error: &'a StepError) -> Self {
+        Self { error: Some(error), ..self }
+    }
+
+    /// The step that gives this value, if a step does.
+    pub(super) fn step(&self, source: Source) -> Option<NodeId> {
+        match source {
+            Source::Step(position) => Some(self.record.nodes[self.flow].children.start + position),
+            Source::Handler(position) => Some(self.record.nodes[self.handlers].children.start + position),
+            Source::Input | Source::Item(_) | Source::Failure => None,
+        }
+    }
+
+    /// For an item, this is the whole list.
+    pub(super) fn value(&self, source: Source) -> Option<&'a AnyValue> {
+        let slots = self.record.slots;
+        match source {
+            Source::Input => slots[self.flow].input.as_ref(),
+            Source::Item(_) => slots[self.record.nodes[self.node].parent].input.as_ref(),
+            Source::Failure => slots[self.handlers].input.as_ref(),
+            Source::Step(_) | Source::Handler(_) => slots[self.step(source)?].value.as_ref(),
+        }
+    }
+
+    pub(super) fn item<E: Data>(&self, source: Source) -> E {
+        typed::<Vec<E>>(self.value(source))[self.record.position(self.node)].clone()
+    }
+}
+
+/// Handles are typed, and the builder checks where each is used, so the value is there and is a `T`.
+pub(super) fn typed<T: Data>(value: Option<&AnyValue>) -> &T {
+    value.and_then(|value| value.downcast_ref()).expect("a handle's value has the handle's type")
+}

@@ -1,0 +1,69 @@
+//! Names for one run and for the request that it serves.
+
+use std::fmt;
+use std::hash::Hasher;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use siphasher::sip128::{Hasher128, SipHasher24};
+
+/// Names one run. It is random and cannot be guessed, and it prints as 32 hexadecimal digits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct RunId(u128);
+
+/// Names the request that a run serves, as in W3C Trace Context. It prints as 32 hexadecimal digits.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TraceId(u128);
+
+impl RunId {
+    /// A keyed hash of `path`, so that a backend which sees it learns nothing of the run id.
+    pub(crate) fn key_for(self, path: &str, undo: bool) -> String {
+        let mut hasher = SipHasher24::new_with_key(&self.0.to_le_bytes());
+        hasher.write(&[u8::from(undo)]);
+        hasher.write(path.as_bytes());
+        format!("{:032x}", hasher.finish128().as_u128())
+    }
+}
+
+macro_rules! hexadecimal_id {
+    ($id:ident) => {
+        impl $id {
+            pub(crate) fn random() -> Self {
+                Self(rand::random::<u128>().max(1))
+            }
+
+            /// Reads an id from its 32 hexadecimal digits. All zeros is not an id.
+            pub fn parse(text: &str) -> Option<Self> {
+                let well_formed = text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+                u128::from_str_radix(text, 16).ok().filter(|&id| well_formed && id != 0).map(Self)
+            }
+        }
+
+        impl fmt::Display for $id {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:032x}", self.0)
+            }
+        }
+
+        impl fmt::Debug for $id {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}({self})", stringify!($id))
+            }
+        }
+
+        impl Serialize for $id {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $id {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                Self::parse(&String::deserialize(deserializer)?)
+                    .ok_or_else(|| serde::de::Error::custom("expected an id of 32 hexadecimal digits"))
+            }
+        }
+    };
+}
+
+hexadecimal_id!(RunId);
+hexadecimal_id!(TraceId);

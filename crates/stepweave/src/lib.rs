@@ -1,0 +1,58 @@
+//! Runs the async steps behind a request: in order where they depend on each other, side by side where they
+//! do not, under a deadline that stops work, with a stated policy for each failure.
+//!
+//! ```
+//! use std::time::Duration;
+//! use stepweave::{Flow, Status, Step};
+//!
+//! # async fn fetch_name(id: u64) -> std::io::Result<String> { Ok(format!("user {id}")) }
+//! # async fn fetch_coupons(_: u64) -> std::io::Result<u32> { std::future::pending().await }
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let (mut flow, user) = Flow::builder::<u64>("user-home");
+//! let name = flow.step("name", user, async |_cx, id| Ok(fetch_name(id).await?));
+//! let coupons = flow.add(
+//!     Step::new("coupons", user, async |_cx, id| Ok(fetch_coupons(id).await?))
+//!         .timeout(Duration::from_millis(300))
+//!         .fallback(|_error| 0),
+//! );
+//! let home = flow.deadline(Duration::from_secs(1)).build((name, coupons))?;
+//!
+//! let run = home.run(1001).await;
+//! assert_eq!(run.status(), Status::Degraded);
+//! assert_eq!(run.into_result()?, ("user 1001".to_owned(), 0));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! A [`Flow`] is built once and run for each request. [`Step`] has the policies, [`Context`] is what a step
+//! knows about its run, and a [`Report`] says afterwards what happened.
+//!
+//! Runs need a Tokio runtime with its timer enabled.
+
+mod context;
+mod error;
+mod flow;
+mod ids;
+mod moment;
+mod policy;
+mod report;
+mod run;
+mod schedule;
+mod telemetry;
+
+pub use crate::context::Context;
+pub use crate::error::{BuildError, ErrorKind, RunError, StepError};
+pub use crate::flow::{
+    Always, Data, Derived, Flow, FlowBuilder, Handle, Maybe, Needs, Presence, Settled, Step,
+};
+pub use crate::ids::{RunId, TraceId};
+pub use crate::policy::Retry;
+pub use crate::report::{ErrorReport, Outcome, Report, Status, StepReport, UndoStatus};
+pub use crate::run::{Run, RunOptions};
+
+/// For the other stepweave crates, which pin this one's exact version. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::flow::run_context;
+}

@@ -1,0 +1,132 @@
+//! When to try again, and after how long.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::{ErrorKind, StepError, contain};
+
+const DEFAULT_BACKOFF: Duration = Duration::from_millis(100);
+const DEFAULT_MAX_BACKOFF: Duration = Duration::from_secs(10);
+
+type Condition = Arc<dyn Fn(&StepError) -> bool + Send + Sync>;
+
+/// Tries work again after it fails. A plain number converts to this: `.retry(3)`.
+///
+/// Pauses double from [`backoff`](Self::backoff) up to [`max_backoff`](Self::max_backoff), and each is drawn
+/// at random from the upper half of that span, so that callers who failed together do not return together. A
+/// pause that cannot end before the time limit is not begun: the work fails at once with its last error.
+///
+/// Panics, cancellations and errors marked [`permanent`](StepError::permanent) are never retried.
+#[derive(Clone)]
+#[must_use]
+pub struct Retry {
+    attempts: u32,
+    backoff: Duration,
+    max_backoff: Option<Duration>,
+    pub(super) attempt_timeout: Option<Duration>,
+    condition: Option<Condition>,
+}
+
+impl Retry {
+    /// At most this many calls, counting the first.
+    pub fn attempts(attempts: u32) -> Self {
+        Self { attempts, backoff: DEFAULT_BACKOFF, max_backoff: None, attempt_timeout: None, condition: None }
+    }
+
+    /// The longest that the first pause can be. The default is 100 ms.
+    pub fn backoff(mut self, backoff: Duration) -> Self {
+        self.backoff = backoff;
+        self
+    }
+
+    /// The longest that any pause can be, unless the error [asks for more](StepError::with_retry_after). The
+    /// default is 10 s, or `backoff` if that is longer.
+    pub fn max_backoff(mut self, max_backoff: Duration) -> Self {
+        self.max_backoff = Some(max_backoff);
+        self
+    }
+
+    /// Stops each attempt after this long, leaving time for the next.
+    pub fn attempt_timeout(mut self, timeout: Duration) -> Self {
+        self.attempt_timeout = Some(timeout);
+        self
+    }
+
+    /// Retries only the errors for which `condition` is true.
+    pub fn when(mut self, condition: impl Fn(&StepError) -> bool + Send + Sync + 'static) -> Self {
+        self.condition = Some(Arc::new(condition));
+        self
+    }
+
+    pub(super) fn fault(&self) -> Option<&'static str> {
+        (self.attempts == 0).then_some("a retry needs at least 1 attempt, as the first call counts")
+    }
+
+    /// The pause before the next attempt, or `None` if there should be no other.
+    pub(super) fn pause_after(&self, attempt: u32, error: &StepError) -> Result<Option<Duration>, StepError> {
+        let hopeless =
+            error.is_permanent() || matches!(error.kind(), ErrorKind::Panicked | ErrorKind::Cancelled);
+        if hopeless || attempt >= self.attempts {
+            return Ok(None);
+        }
+        let wanted = contain(|| self.condition.as_ref().is_none_or(|condition| condition(error)))?;
+        Ok(wanted.then(|| {
+            let longest = self.longest_pause(attempt);
+            rand::random_range(longest / 2..=longest).max(error.retry_after().unwrap_or_default())
+        }))
+    }
+
+    fn longest_pause(&self, attempt: u32) -> Duration {
+        let cap = self.max_backoff.unwrap_or(DEFAULT_MAX_BACKOFF.max(self.backoff));
+        self.backoff.saturating_mul(2u32.saturating_pow(attempt - 1)).min(cap)
+    }
+}
+
+impl From<u32> for Retry {
+    fn from(attempts: u32) -> Self {
+        Self::attempts(attempts)
+    }
+}
+
+impl fmt::Debug for Retry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Retry")
+            .field("attempts", &self.attempts)
+            .field("backoff", &self.backoff)
+            .field("attempt_timeout", &self.attempt_timeout)
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pause(retry: &Retry, attempt: u32) -> Duration {
+        retry.pause_after(attempt, &"down".into()).unwrap().unwrap()
+    }
+
+    #[test]
+    fn pauses_double_from_100_ms_to_10_s_by_default() {
+        let retry = Retry::attempts(20);
+        let longest = [1, 2, 3, 7, 8, 19].map(|attempt| retry.longest_pause(attempt).as_millis());
+        assert_eq!(longest, [100, 200, 400, 6400, 10_000, 10_000]);
+    }
+
+    #[test]
+    fn the_thousandth_pause_is_capped_and_does_not_overflow() {
+        let cap = Duration::from_secs(300);
+        let retry = Retry::attempts(u32::MAX).backoff(Duration::from_secs(2)).max_backoff(cap);
+        assert!((cap / 2..=cap).contains(&pause(&retry, 1000)));
+        let extreme = Retry::attempts(u32::MAX).backoff(Duration::MAX);
+        assert!(pause(&extreme, u32::MAX - 1) >= Duration::MAX / 2);
+    }
+
+    #[test]
+    fn pauses_are_spread_over_the_upper_half() {
+        let pauses: std::collections::BTreeSet<_> = (0..200).map(|_| pause(&Retry::attempts(2), 1)).collect();
+        assert!(pauses.len() > 100);
+        assert!(pauses.iter().all(|pause| (50..=100).contains(&pause.as_millis())));
+    }
+}

@@ -1,0 +1,33 @@
+//! Finds the chain of steps that a run waited for: making any other step faster would not have helped.
+
+use super::Outcome;
+use crate::run::Record;
+use crate::schedule::{NodeId, ROOT};
+
+pub(super) fn critical_path(record: Record<'_>) -> Vec<String> {
+    let mut path = Vec::new();
+    if !record.nodes.is_empty() {
+        trace_back(record, ROOT, &mut path);
+    }
+    path.reverse();
+    path
+}
+
+fn trace_back(record: Record<'_>, container: NodeId, path: &mut Vec<String>) {
+    let siblings = record.nodes[container].children.clone();
+    let mut next = record.nodes[container].cause.or_else(|| last_to_end(record, siblings.clone()));
+    while let Some(id) = next {
+        let node = &record.nodes[id];
+        if !node.children.is_empty() {
+            trace_back(record, id, path);
+        } else if node.outcome != Outcome::Skipped {
+            path.push(record.path(id));
+        }
+        let needs = &record.run.plan.specs[node.spec].needs;
+        next = last_to_end(record, needs.iter().map(|position| siblings.start + position));
+    }
+}
+
+fn last_to_end(record: Record<'_>, ids: impl Iterator<Item = NodeId>) -> Option<NodeId> {
+    ids.filter(|&id| record.nodes[id].outcome != Outcome::NotStarted).max_by_key(|&id| record.ended(id))
+}

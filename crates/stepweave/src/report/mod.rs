@@ -1,0 +1,112 @@
+//! What a run did, as plain data that can be saved and read back.
+
+mod assemble;
+mod critical_path;
+mod format;
+mod states;
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+pub use self::states::{Outcome, Status, UndoStatus};
+use crate::error::{ErrorKind, StepError};
+use crate::ids::{RunId, TraceId};
+
+/// What happened in one run, whether or not it failed.
+///
+/// When it is serialized, each duration is a number of milliseconds under a name that ends in `_ms`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The flow's name.
+    pub flow: String,
+    /// The run's id.
+    pub run_id: RunId,
+    /// The id of the request that the run served.
+    pub trace_id: TraceId,
+    /// How the run ended.
+    pub status: Status,
+    /// When it began.
+    #[serde(with = "format::timestamp")]
+    pub started_at: SystemTime,
+    /// How long it took, with any undo and `on_failure` steps.
+    #[serde(rename = "elapsed_ms", with = "format::millis")]
+    pub elapsed: Duration,
+    /// The chain of steps that decided when the run ended, first to last.
+    pub critical_path: Vec<String>,
+    /// Why the run has no result.
+    pub error: Option<ErrorReport>,
+    /// The steps in the order that they were declared, each followed by its items or nested steps.
+    pub steps: Vec<StepReport>,
+}
+
+impl Report {
+    /// The step with this path, such as `price` or `lock/3/reserve`.
+    pub fn step(&self, name: &str) -> Option<&StepReport> {
+        self.steps.iter().find(|step| step.name == name)
+    }
+}
+
+/// What happened to one step, or to one item of a fan-out.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StepReport {
+    /// The step's path.
+    pub name: String,
+    /// How it ended.
+    pub outcome: Outcome,
+    /// When its turn came, from the start of the run.
+    #[serde(rename = "started_ms", with = "format::optional_millis")]
+    pub started: Option<Duration>,
+    /// The part of `elapsed` that it spent waiting for room in a pool.
+    #[serde(rename = "queued_ms", with = "format::millis")]
+    pub queued: Duration,
+    /// From `started` until it ended, with every attempt, pause and fallback.
+    #[serde(rename = "elapsed_ms", with = "format::millis")]
+    pub elapsed: Duration,
+    /// How many times its work began.
+    pub attempts: u32,
+    /// The thread on which its work began.
+    pub thread: Option<String>,
+    /// Why it failed or degraded.
+    pub error: Option<ErrorReport>,
+    /// The error that its fallback was given, if the fallback then failed with another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original_error: Option<ErrorReport>,
+    /// What became of its undo, if one was due.
+    pub undo: Option<UndoStatus>,
+    /// When its undo began, from the start of the run.
+    #[serde(rename = "undo_started_ms", with = "format::optional_millis")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo_started: Option<Duration>,
+    /// How long its undo took.
+    #[serde(rename = "undo_elapsed_ms", with = "format::optional_millis")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo_elapsed: Option<Duration>,
+    /// Why its undo failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo_error: Option<ErrorReport>,
+    /// Whether it is an `on_failure` step, or inside one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub on_failure: bool,
+}
+
+/// An error, as a report keeps it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ErrorReport {
+    /// The step to blame, in the error of a run, a nested flow or a fan-out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
+    /// What kind of failure it was.
+    pub kind: ErrorKind,
+    /// The root cause.
+    pub message: String,
+}
+
+impl ErrorReport {
+    fn new(step: Option<String>, error: &StepError) -> Self {
+        Self { step, kind: error.kind(), message: error.to_string() }
+    }
+}

@@ -1,0 +1,115 @@
+//! A run that has ended.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use super::Record;
+use super::driver::Remains;
+use super::record::cancelled;
+use crate::context::RunInfo;
+use crate::error::{RunError, contain};
+use crate::report::{Report, Status};
+use crate::schedule::ROOT;
+use crate::telemetry;
+
+/// A run that has ended: its result, and its report whether or not it failed.
+#[must_use = "a run may have failed"]
+pub struct Run<O> {
+    result: Result<O, RunError>,
+    history: History,
+}
+
+/// The part of a run that does not depend on its output's type.
+pub(super) struct History {
+    run: Arc<RunInfo>,
+    remains: Remains,
+    error: Option<RunError>,
+    report: OnceLock<Box<Report>>,
+}
+
+impl History {
+    /// Closes the run's books, and calls its hooks.
+    pub fn conclude(run: Arc<RunInfo>, remains: Remains) -> Self {
+        let mut history = Self { run, remains, error: None, report: OnceLock::new() };
+        let status = history.remains.status;
+        if !matches!(status, Status::Succeeded | Status::Degraded) {
+            history.error = Some(history.record().error(ROOT, status));
+        }
+        for hook in &history.run.plan.hooks {
+            if let Err(panic) = contain(|| hook(history.report())) {
+                telemetry::hook_panicked(&history.run.plan.name, &panic);
+            }
+        }
+        history
+    }
+
+    /// For a run whose task was dropped by a runtime that shut down.
+    pub fn lost(run: Arc<RunInfo>) -> Self {
+        let remains =
+            Remains { nodes: Vec::new(), slots: Vec::new(), status: Status::Stuck, ended: run.now() };
+        let error = RunError::new(Status::Stuck, None, cancelled(), None);
+        Self { run, remains, error: Some(error), report: OnceLock::new() }
+    }
+
+    /// Logs a failure that no caller is left to see.
+    pub fn go_unread(self) {
+        if let Some(error) = self.error.as_ref().filter(|error| error.status() != Status::Cancelled) {
+            telemetry::run_unread(&self.record().context(ROOT), error);
+        }
+    }
+
+    fn record(&self) -> Record<'_> {
+        Record { run: &self.run, nodes: &self.remains.nodes, slots: &self.remains.slots }
+    }
+
+    fn report(&self) -> &Report {
+        let Remains { status, ended, .. } = self.remains;
+        self.report
+            .get_or_init(|| Box::new(Report::assemble(self.record(), status, self.error.as_ref(), ended)))
+    }
+}
+
+impl<O: 'static> Run<O> {
+    pub(super) fn new(mut history: History) -> Self {
+        let result = match &history.error {
+            Some(error) => Err(error.clone()),
+            None => {
+                let output =
+                    history.remains.slots[ROOT].value.take().and_then(|output| output.downcast().ok());
+                Ok(*output.expect("a flow that ended well has its output"))
+            }
+        };
+        Self { result, history }
+    }
+}
+
+impl<O> Run<O> {
+    /// How the run ended.
+    pub fn status(&self) -> Status {
+        self.history.remains.status
+    }
+
+    /// The flow's output, if the run succeeded or degraded.
+    pub fn result(&self) -> Result<&O, &RunError> {
+        self.result.as_ref()
+    }
+
+    /// Like [`result`](Self::result), giving up the report.
+    pub fn into_result(self) -> Result<O, RunError> {
+        self.result
+    }
+
+    /// What each step did. It is put together when it is first asked for.
+    pub fn report(&self) -> &Report {
+        self.history.report()
+    }
+}
+
+impl<O: fmt::Debug> fmt::Debug for Run<O> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run")
+            .field("status", &self.status())
+            .field("result", &self.result)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,97 @@
+//! Runs a flow in memory.
+
+mod commands;
+mod driver;
+mod finished;
+mod jobs;
+mod options;
+mod record;
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{self, Poll, Waker};
+
+use tokio::sync::oneshot;
+use tracing::Instrument;
+
+use self::driver::Driver;
+use self::finished::History;
+pub use self::finished::Run;
+pub use self::options::RunOptions;
+use self::options::Signal;
+pub(crate) use self::record::{Record, Slot};
+use crate::context::RunInfo;
+use crate::error::contain;
+use crate::flow::{AnyValue, Plan};
+use crate::moment::Moment;
+use crate::schedule::ROOT;
+use crate::telemetry;
+
+pub(crate) async fn execute<O: 'static>(plan: Arc<Plan>, input: AnyValue, options: RunOptions) -> Run<O> {
+    let RunOptions { trace_id, deadline, cancel, values } = options;
+    let run = RunInfo::begin(plan, trace_id, values);
+    let limit = deadline.map_or(Moment::NEVER, |deadline| Moment::of(deadline, run.origin));
+    if !run.plan.outlives_caller {
+        return Run::new(drive(run, input, limit, cancel, None).await);
+    }
+    let (mut answer, answered) = oneshot::channel();
+    let shared = Arc::clone(&run);
+    let task = async move {
+        let history = drive(shared, input, limit, cancel, Some(&mut answer)).await;
+        if let Err(history) = answer.send(history) {
+            history.go_unread();
+        }
+    };
+    tokio::spawn(task.in_current_span());
+    Run::new(answered.await.unwrap_or_else(|_| History::lost(run)))
+}
+
+async fn drive(
+    run: Arc<RunInfo>,
+    input: AnyValue,
+    limit: Moment,
+    mut cancel: Option<Signal>,
+    mut caller: Option<&mut oneshot::Sender<History>>,
+) -> History {
+    let remains = {
+        let mut driver = Driver::new(&run, input, limit);
+        if caller.is_some() {
+            // The task may have waited for a thread.
+            driver.clock = None;
+        }
+        let mut timer = pin!(None);
+        poll_fn(|cx| {
+            let signalled =
+                |signal: &mut Signal| !matches!(contain(|| signal.as_mut().poll(cx)), Ok(Poll::Pending));
+            if cancel.take_if(signalled).is_some()
+                | caller.take_if(|caller| caller.poll_closed(cx).is_ready()).is_some()
+            {
+                driver.schedule.cancel();
+            }
+            driver.poll(cx, timer.as_mut())
+        })
+        .await
+    };
+    History::conclude(run, remains)
+}
+
+impl Drop for Driver<'_> {
+    /// A run that is polled in place has nothing to undo, so it can be cancelled here and now. One on a task of
+    /// its own is dropped only by a runtime that is shutting down.
+    fn drop(&mut self) {
+        if self.finished || std::thread::panicking() {
+            return;
+        }
+        if self.run.plan.outlives_caller {
+            return telemetry::run_lost(&self.record().context(ROOT));
+        }
+        self.schedule.cancel();
+        let status = loop {
+            if let Some(status) = self.advance(&mut task::Context::from_waker(Waker::noop())) {
+                break status;
+            }
+        };
+        History::conclude(Arc::clone(self.run), self.remains(status)).go_unread();
+    }
+}

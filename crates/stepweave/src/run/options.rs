@@ -1,0 +1,77 @@
+//! What a caller can say about one run.
+
+use std::any::Any;
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use crate::context::{CallerValues, Context};
+use crate::ids::TraceId;
+
+pub(super) type Signal = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// Settings for one run; see [`Flow::run_with`](crate::Flow::run_with).
+#[derive(Default)]
+#[must_use]
+pub struct RunOptions {
+    pub(super) trace_id: Option<TraceId>,
+    pub(super) deadline: Option<Instant>,
+    pub(super) cancel: Option<Signal>,
+    pub(super) values: CallerValues,
+}
+
+impl RunOptions {
+    /// No settings: a random trace id, and only the flow's own deadline.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The id of the request that the run serves.
+    pub fn trace_id(mut self, trace_id: TraceId) -> Self {
+        self.trace_id = Some(trace_id);
+        self
+    }
+
+    /// Ends the run by this time, if that is before the flow's own deadline.
+    pub fn deadline(mut self, deadline: Instant) -> Self {
+        self.deadline = Some(self.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+        self
+    }
+
+    /// Cancels the run when `signal` completes. Unlike dropping the run, this waits for any undo and gives
+    /// the report.
+    pub fn cancel_on(mut self, signal: impl Future + Send + 'static) -> Self {
+        self.cancel = Some(Box::pin(async move {
+            signal.await;
+        }));
+        self
+    }
+
+    /// Makes a value of the caller's, such as a tenant, available as [`Context::value`]. There is one of each
+    /// type.
+    pub fn value<T: Any + Send + Sync>(mut self, value: T) -> Self {
+        self.values.push(Arc::new(value));
+        self
+    }
+
+    /// Takes the trace id, time limit and values of the step that starts this run.
+    ///
+    /// The run is still one of its own, with its own keys and report, and a later failure of the outer run
+    /// does not undo it. For that, use [`Step::nested`](crate::Step::nested).
+    pub fn within(mut self, cx: &Context) -> Self {
+        self.values.splice(..0, cx.caller_values().iter().cloned());
+        self.trace_id.get_or_insert_with(|| cx.trace_id());
+        cx.deadline().into_iter().fold(self, Self::deadline)
+    }
+}
+
+impl fmt::Debug for RunOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RunOptions")
+            .field("trace_id", &self.trace_id)
+            .field("deadline", &self.deadline)
+            .finish_non_exhaustive()
+    }
+}

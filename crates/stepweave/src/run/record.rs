@@ -1,0 +1,162 @@
+//! What a run has learnt about each step, and the questions that can be asked of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::thread::Thread;
+
+use crate::context::{Context, RunInfo};
+use crate::error::{ErrorKind, RunError, StepError};
+use crate::flow::{AnyValue, StepDef};
+use crate::moment::Moment;
+use crate::policy::Progress;
+use crate::report::{Outcome, Status};
+use crate::schedule::{Node, NodeId, ROOT, Shape};
+
+/// The driver's side of a node.
+#[derive(Default)]
+pub(crate) struct Slot {
+    pub value: Option<AnyValue>,
+    /// A flow's input, a fan-out's list, or the error that `on_failure` steps see.
+    pub input: Option<AnyValue>,
+    pub started: Moment,
+    pub ended: Moment,
+    pub limit: Moment,
+    /// Set once its work has been called.
+    pub thread: Option<Thread>,
+    pub detail: Option<Box<Detail>>,
+}
+
+/// What a step that simply succeeds has no need of.
+#[derive(Default)]
+pub(crate) struct Detail {
+    pub error: Option<StepError>,
+    pub original_error: Option<StepError>,
+    pub progress: Option<Arc<Progress>>,
+    pub undo_progress: Option<Arc<Progress>>,
+    pub undo_span: Option<Range<Moment>>,
+    pub undo_error: Option<StepError>,
+    /// The group of this flow's `on_failure` steps, if they ran.
+    pub handlers: Option<NodeId>,
+}
+
+impl Slot {
+    pub fn detail(&mut self) -> &mut Detail {
+        self.detail.get_or_insert_default()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub run: &'a Arc<RunInfo>,
+    pub nodes: &'a [Node],
+    pub slots: &'a [Slot],
+}
+
+impl<'a> Record<'a> {
+    pub fn shape(self, id: NodeId) -> &'a Shape {
+        &self.run.plan.specs[self.nodes[id].spec].shape
+    }
+
+    pub fn def(self, id: NodeId) -> &'a StepDef {
+        &self.run.plan.steps[self.nodes[id].spec].def
+    }
+
+    /// Its place among its siblings: for an item, its index.
+    pub fn position(self, id: NodeId) -> usize {
+        id - self.nodes[self.nodes[id].parent].children.start
+    }
+
+    pub fn path(self, id: NodeId) -> String {
+        let step = &self.run.plan.steps[self.nodes[id].spec];
+        if step.in_fan_out { self.path_from(ROOT, id) } else { step.label.clone() }
+    }
+
+    fn path_from(self, top: NodeId, id: NodeId) -> String {
+        if id == top {
+            return String::new();
+        }
+        let parent = self.nodes[id].parent;
+        let mut path = self.path_from(top, parent);
+        let is_item = matches!(self.shape(parent), Shape::FanOut { .. });
+        let name = if is_item { &self.position(id).to_string() } else { &self.def(id).name };
+        if !path.is_empty() && !name.is_empty() {
+            path.push('/');
+        }
+        path + name
+    }
+
+    pub fn context(self, id: NodeId) -> Context {
+        let spec = self.nodes[id].spec;
+        Context {
+            run: Arc::clone(self.run),
+            spec,
+            path: self.run.plan.steps[spec].in_fan_out.then(|| self.path(id).into()),
+            limit: self.slots[id].limit,
+            attempt: 1,
+            undoing: false,
+        }
+    }
+
+    /// A container that fails or is cancelled ends with its last child, and the driver is not told.
+    pub fn ended(self, id: NodeId) -> Moment {
+        let Slot { started, ended, .. } = self.slots[id];
+        self.nodes[id].children.clone().map(|child| self.ended(child)).fold(started.max(ended), Moment::max)
+    }
+
+    /// The root cause of its failing or degrading, and the step where that arose.
+    pub fn blame(self, id: NodeId) -> Option<(NodeId, &'a StepError)> {
+        if let Some(error) = self.slots[id].detail.as_ref().and_then(|detail| detail.error.as_ref()) {
+            return Some((id, error));
+        }
+        let node = &self.nodes[id];
+        let is_degraded = |&id: &NodeId| self.nodes[id].outcome == Outcome::Degraded;
+        let degraded_child = || node.children.clone().find(is_degraded).filter(|_| is_degraded(&id));
+        self.blame(node.cause.or_else(degraded_child)?)
+    }
+
+    /// Why `flow` has no result, with step paths that start from it.
+    pub fn error(self, flow: NodeId, status: Status) -> RunError {
+        let failed_undo = (flow == ROOT).then(|| self.failed_undo()).flatten();
+        let blamed = match (self.nodes[flow].outcome, failed_undo) {
+            (Outcome::Cancelled, _) if self.nodes[flow].cause.is_none() => None,
+            // The run went on, so the failure that matters is the one that called for the undo.
+            (Outcome::Degraded, Some((undone, _))) if flow == ROOT => {
+                self.lineage(undone).find_map(|id| self.blame(id))
+            }
+            _ => self.blame(flow),
+        };
+        let step = blamed.filter(|&(id, _)| id != flow).map(|(id, _)| self.path_from(flow, id));
+        let cause = blamed.map_or_else(cancelled, |(_, error)| error.clone());
+        RunError::new(status, step, cause, failed_undo.map(|(id, error)| (self.path(id), error.clone())))
+    }
+
+    fn failed_undo(self) -> Option<(NodeId, &'a StepError)> {
+        self.slots
+            .iter()
+            .enumerate()
+            .find_map(|(id, slot)| Some((id, slot.detail.as_ref()?.undo_error.as_ref()?)))
+    }
+
+    /// It, its parent, and so on up to the run itself.
+    pub fn lineage(self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::successors(Some(id), move |&id| (id != ROOT).then(|| self.nodes[id].parent))
+    }
+
+    /// Says whose time ran out, given the innermost node whose limit applied.
+    pub fn out_of_time(self, id: NodeId, limited: NodeId) -> String {
+        let limit = self.slots[limited].limit;
+        let owner =
+            self.lineage(limited).take_while(|&id| self.slots[id].limit == limit).last().unwrap_or(limited);
+        let time =
+            humantime::format_duration(self.def(owner).time_limit().unwrap_or(limit.since(Moment::START)));
+        match owner {
+            ROOT => format!("the run's deadline of {time} passed"),
+            _ if owner == id => format!("timed out after {time}"),
+            _ => format!("`{}` timed out after {time}", self.path(owner)),
+        }
+    }
+}
+
+pub(super) fn cancelled() -> StepError {
+    StepError::of_kind(ErrorKind::Cancelled, "the run was cancelled")
+}

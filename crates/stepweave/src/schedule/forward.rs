@@ -1,0 +1,244 @@
+//! The way forward: releasing steps, and spreading a failure to whatever it dooms.
+
+use super::node::Phase;
+use super::{Chore, Command, Effect, Ending, Node, NodeId, ROOT, Schedule, Shape};
+use crate::report::Outcome;
+
+impl Schedule<'_> {
+    /// A container has started. `items` is the length of a fan-out's list.
+    pub fn opened(&mut self, id: NodeId, items: usize) {
+        let first = self.nodes.len();
+        match &self.spec(id).shape {
+            Shape::Flow { steps, .. } | Shape::Handlers { steps } => {
+                for spec in steps.clone() {
+                    let waiting = self.specs[spec].needs.len();
+                    self.nodes.push(Node::new(spec, id, waiting));
+                    if waiting == 0 {
+                        self.release(self.nodes.len() - 1);
+                    }
+                }
+            }
+            &Shape::FanOut { item, concurrency, .. } => {
+                self.nodes.resize(first + items, Node::new(item, id, 0));
+                let released = items.min(concurrency);
+                self.nodes[id].released = released;
+                (first..first + released).for_each(|child| self.release(child));
+            }
+            Shape::Leaf => unreachable!("only containers open"),
+        }
+        let (end, doomed) = (self.nodes.len(), self.is_doomed(id));
+        let node = &mut self.nodes[id];
+        node.children = first..end;
+        node.phase = Phase::Open;
+        node.halted |= doomed;
+        if node.active == 0 {
+            self.chores.push(Chore::Settle(id));
+        }
+    }
+
+    pub fn ended(&mut self, id: NodeId, ending: Ending) {
+        let phase = self.nodes[id].phase;
+        let effect = if phase == Phase::Running { self.spec(id).effect } else { Effect::None };
+        if effect != Effect::None && matches!(ending, Ending::Succeeded | Ending::Failed { unknown: true }) {
+            self.committed |= effect == Effect::Commit;
+            self.note_effect(id);
+        }
+        match ending {
+            Ending::Succeeded if phase == Phase::Recovering => self.degrade(id),
+            Ending::Succeeded if self.nodes[id].degraded => self.finish(id, Outcome::Degraded),
+            Ending::Succeeded => self.finish(id, Outcome::Succeeded),
+            Ending::Skipped => self.finish(id, Outcome::Skipped),
+            Ending::Cancelled => self.finish(id, Outcome::Cancelled),
+            Ending::Failed { .. } => self.fail(id),
+        }
+        if effect == Effect::Commit {
+            self.commits_running -= 1;
+            if self.cancel_wanted {
+                self.cancel();
+            }
+        }
+    }
+
+    pub(super) fn start(&mut self, id: NodeId) -> Option<Command> {
+        if self.is_doomed(id) {
+            self.leave_parent(id);
+            return None;
+        }
+        self.nodes[id].phase = Phase::Running;
+        self.commits_running += usize::from(self.spec(id).effect == Effect::Commit);
+        Some(Command::Start(id))
+    }
+
+    pub(super) fn settle(&mut self, id: NodeId) -> Option<Command> {
+        let node = &self.nodes[id];
+        if self.is_handlers(id) {
+            self.nodes[id].phase = Phase::Ended;
+            self.afterwork -= 1;
+        } else if node.cause.is_some() {
+            self.fail(id);
+        } else if node.halted {
+            self.finish(id, Outcome::Cancelled);
+        } else {
+            self.nodes[id].phase = Phase::Closing;
+            return Some(Command::Close(id));
+        }
+        None
+    }
+
+    pub(super) fn recover(&mut self, id: NodeId) -> Option<Command> {
+        if self.is_doomed(id) {
+            self.finish(id, Outcome::Failed);
+            return None;
+        }
+        Some(Command::Recover(id))
+    }
+
+    pub(super) fn stop(&self, id: NodeId) -> Option<Command> {
+        let spec = self.spec(id);
+        match (self.nodes[id].phase, &spec.shape, spec.effect) {
+            (Phase::Recovering, ..) | (Phase::Running, Shape::Leaf, Effect::None) => {
+                Some(Command::Cancel(id))
+            }
+            (Phase::Running, Shape::Leaf, _) => Some(Command::Withdraw(id)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn halt(&mut self, id: NodeId) {
+        if std::mem::replace(&mut self.nodes[id].halted, true) {
+            return;
+        }
+        for child in self.nodes[id].children.clone() {
+            match self.nodes[child].phase {
+                Phase::Open => self.halt(child),
+                Phase::Running | Phase::Recovering => self.chores.push(Chore::Stop(child)),
+                Phase::Waiting | Phase::Closing | Phase::Ended => {}
+            }
+        }
+    }
+
+    fn fail(&mut self, id: NodeId) {
+        let Node { phase, parent, .. } = self.nodes[id];
+        if matches!(phase, Phase::Open | Phase::Closing) {
+            self.note_failed_flow(id);
+        }
+        let doomed = self.is_doomed(id);
+        if !doomed && phase != Phase::Recovering && self.can_recover(id) {
+            self.nodes[parent].tolerated += 1;
+            self.nodes[id].phase = Phase::Recovering;
+            self.chores.push(Chore::Recover(id));
+            return;
+        }
+        if !doomed {
+            self.spread_failure(id);
+        }
+        self.finish(id, Outcome::Failed);
+    }
+
+    fn can_recover(&self, id: NodeId) -> bool {
+        let parent = self.nodes[id].parent;
+        let within_allowance = match self.spec(parent).shape {
+            Shape::FanOut { max_failures, .. } => self.nodes[parent].tolerated < max_failures,
+            _ => true,
+        };
+        self.spec(id).tolerant && within_allowance && !self.is_half_done_for_good(id)
+    }
+
+    /// A failed container whose effects can no longer be undone must not be papered over by a fallback.
+    fn is_half_done_for_good(&self, id: NodeId) -> bool {
+        self.committed && self.nodes[id].took_effect && !matches!(self.spec(id).shape, Shape::Leaf)
+    }
+
+    fn degrade(&mut self, id: NodeId) {
+        if self.is_half_done_for_good(id) {
+            return self.fail(id);
+        }
+        if self.nodes[id].took_effect && !self.committed {
+            self.chores.push(Chore::Unwind(id));
+        }
+        self.finish(id, Outcome::Degraded);
+    }
+
+    /// Halts everything up to the nearest container that can do without the failed step.
+    fn spread_failure(&mut self, failed: NodeId) {
+        let mut top = failed;
+        while top != ROOT && !self.is_handlers(self.nodes[top].parent) {
+            let parent = self.nodes[top].parent;
+            self.nodes[parent].cause = Some(top);
+            top = parent;
+            if self.can_recover(top) {
+                break;
+            }
+        }
+        if top != failed {
+            self.halt(top);
+        }
+    }
+
+    fn finish(&mut self, id: NodeId, outcome: Outcome) {
+        let node = &mut self.nodes[id];
+        node.phase = Phase::Ended;
+        node.outcome = outcome;
+        let parent = node.parent;
+        let went_well = outcome.lets_dependents_run();
+        if id == ROOT {
+            if !went_well && !self.committed {
+                self.chores.push(Chore::Unwind(ROOT));
+            }
+            return;
+        }
+        self.nodes[parent].degraded |= outcome == Outcome::Degraded;
+        if went_well && !self.nodes[parent].halted {
+            self.release_followers(id);
+        }
+        self.leave_parent(id);
+    }
+
+    fn release_followers(&mut self, id: NodeId) {
+        let parent = self.nodes[id].parent;
+        let siblings = self.nodes[parent].children.clone();
+        if let Shape::FanOut { .. } = self.spec(parent).shape {
+            let next = siblings.start + self.nodes[parent].released;
+            if next < siblings.end {
+                self.nodes[parent].released += 1;
+                self.release(next);
+            }
+        }
+        for position in &self.spec(id).dependents {
+            let dependent = siblings.start + position;
+            self.nodes[dependent].waiting -= 1;
+            if self.nodes[dependent].waiting == 0 {
+                self.release(dependent);
+            }
+        }
+    }
+
+    fn release(&mut self, id: NodeId) {
+        let parent = self.nodes[id].parent;
+        self.nodes[parent].active += 1;
+        self.chores.push(Chore::Start(id));
+    }
+
+    fn leave_parent(&mut self, id: NodeId) {
+        let parent = self.nodes[id].parent;
+        self.nodes[parent].active -= 1;
+        if self.nodes[parent].active == 0 {
+            self.chores.push(Chore::Settle(parent));
+        }
+    }
+
+    fn note_effect(&mut self, mut id: NodeId) {
+        while !std::mem::replace(&mut self.nodes[id].took_effect, true) {
+            id = self.nodes[id].parent;
+        }
+    }
+
+    /// Its parent has failed or been cancelled. `on_failure` steps run for just that reason.
+    fn is_doomed(&self, id: NodeId) -> bool {
+        id != ROOT && self.nodes[self.nodes[id].parent].halted && !self.is_handlers(id)
+    }
+
+    fn is_handlers(&self, id: NodeId) -> bool {
+        matches!(self.spec(id).shape, Shape::Handlers { .. })
+    }
+}

@@ -1,0 +1,48 @@
+//! The shape of a flow: all that the schedule knows about it.
+
+use std::ops::Range;
+
+/// An index into a flow's specs. One spec may run many times, once for each item of a fan-out.
+pub(crate) type SpecId = usize;
+
+/// One step as it was declared. Spec 0 is the flow itself.
+#[derive(Debug, Clone)]
+pub(crate) struct Spec {
+    pub shape: Shape,
+    /// The siblings that must end first, by their position among the parent's children.
+    pub needs: Vec<usize>,
+    /// The reverse of `needs`.
+    pub dependents: Vec<usize>,
+    /// It is optional or has a fallback.
+    pub tolerant: bool,
+    pub effect: Effect,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Shape {
+    /// Does work of its own.
+    Leaf,
+    /// The whole flow, or a nested one.
+    Flow { steps: Range<SpecId>, handlers: Option<SpecId> },
+    /// A flow's `on_failure` steps.
+    Handlers { steps: Range<SpecId> },
+    /// Runs `item` once for each element of a list.
+    FanOut { item: SpecId, concurrency: usize, max_failures: usize },
+}
+
+/// What a step leaves behind when it succeeds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Effect {
+    None,
+    Undoable,
+    Commit,
+}
+
+/// Fills in `dependents` for one parent's children.
+pub(crate) fn link_dependents(siblings: &mut [Spec]) {
+    for position in 0..siblings.len() {
+        for need in siblings[position].needs.clone() {
+            siblings[need].dependents.push(position);
+        }
+    }
+}

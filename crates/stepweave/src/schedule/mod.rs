@@ -1,0 +1,188 @@
+//! Decides what starts, what stops, what is undone and how a run ends.
+//!
+//! This is a state machine with no clock, no I/O and no async, so that every driver orders and undoes steps in
+//! the same way. A driver takes commands from [`Schedule::next`] and answers each, at once or later:
+//!
+//! | Command | Answer |
+//! |---|---|
+//! | `Start` | `ended`; for a container, `opened` unless it is skipped or cannot open |
+//! | `Close`, `Recover`, `Cancel`, `Withdraw` | `ended` |
+//! | `Undo` | `undone` |
+//!
+//! Invariants:
+//! 1. A container's `active` counts its children that were released and have not ended. It settles only at
+//!    zero, so a container that has ended has nothing running in it but undos.
+//! 2. Halting is immediate and covers every open descendant, so no step starts after the failure that dooms it.
+//! 3. Only a node that has ended is unwound. With 1, an undo never overlaps the work that it undoes.
+//! 4. No rollback begins once `committed` is set.
+
+mod forward;
+mod graph;
+mod node;
+mod rollback;
+#[cfg(test)]
+mod tests;
+
+use smallvec::SmallVec;
+
+pub(crate) use self::graph::{Effect, Shape, Spec, SpecId, link_dependents};
+use self::node::Phase;
+pub(crate) use self::node::{Node, NodeId, ROOT};
+use crate::report::{Outcome, Status};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Command {
+    Start(NodeId),
+    /// Every child has ended well: work out the container's value.
+    Close(NodeId),
+    /// Try the node's fallback.
+    Recover(NodeId),
+    /// Stop the node's work or fallback.
+    Cancel(NodeId),
+    /// Stop the node's work only if no attempt has begun.
+    Withdraw(NodeId),
+    Undo(NodeId),
+    Finish(Status),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ending {
+    /// The work, the container's value or the fallback succeeded.
+    Succeeded,
+    Skipped,
+    /// `unknown`: the work may have taken effect all the same.
+    Failed {
+        unknown: bool,
+    },
+    Cancelled,
+}
+
+/// Something to look at, in turn. Each is checked when its turn comes, as events may overtake it.
+#[derive(Debug, Clone, Copy)]
+enum Chore {
+    Start(NodeId),
+    Settle(NodeId),
+    Recover(NodeId),
+    Stop(NodeId),
+    Unwind(NodeId),
+}
+
+#[derive(Debug)]
+pub(crate) struct Schedule<'g> {
+    specs: &'g [Spec],
+    nodes: Vec<Node>,
+    chores: SmallVec<[Chore; 8]>,
+    next_chore: usize,
+    /// Flows whose `on_failure` steps are due once everything else is over.
+    failed_flows: Vec<NodeId>,
+    /// Undos and groups of `on_failure` steps under way.
+    afterwork: usize,
+    commits_running: usize,
+    committed: bool,
+    cancel_wanted: bool,
+    undo_failed: bool,
+    root_failure_noted: bool,
+}
+
+impl<'g> Schedule<'g> {
+    pub fn new(specs: &'g [Spec]) -> Self {
+        let mut nodes = Vec::with_capacity(specs.len());
+        nodes.push(Node::new(0, ROOT, 0));
+        let mut chores = SmallVec::new();
+        chores.push(Chore::Start(ROOT));
+        Self {
+            specs,
+            nodes,
+            chores,
+            next_chore: 0,
+            failed_flows: Vec::new(),
+            afterwork: 0,
+            commits_running: 0,
+            committed: false,
+            cancel_wanted: false,
+            undo_failed: false,
+            root_failure_noted: false,
+        }
+    }
+
+    pub fn nodes(&self) -> &[Node] {
+        &self.nodes
+    }
+
+    pub fn take_nodes(&mut self) -> Vec<Node> {
+        std::mem::take(&mut self.nodes)
+    }
+
+    /// The next thing to do, or `None` until the driver has more to tell.
+    pub fn next(&mut self) -> Option<Command> {
+        while let Some(&chore) = self.chores.get(self.next_chore) {
+            self.next_chore += 1;
+            if self.next_chore == self.chores.len() {
+                self.chores.clear();
+                self.next_chore = 0;
+            }
+            let command = match chore {
+                Chore::Start(id) => self.start(id),
+                Chore::Settle(id) => self.settle(id),
+                Chore::Recover(id) => self.recover(id),
+                Chore::Stop(id) => self.stop(id),
+                Chore::Unwind(id) => self.unwind(id),
+            };
+            if command.is_some() {
+                return command;
+            }
+        }
+        self.conclude()
+    }
+
+    /// The caller no longer wants the run. Past the point of no return it goes on regardless.
+    pub fn cancel(&mut self) {
+        self.cancel_wanted = true;
+        if !self.committed && self.commits_running == 0 && self.nodes[ROOT].phase != Phase::Ended {
+            self.halt(ROOT);
+        }
+    }
+
+    fn conclude(&mut self) -> Option<Command> {
+        if self.nodes[ROOT].phase != Phase::Ended || self.afterwork > 0 {
+            return None;
+        }
+        let status = self.status();
+        if status == Status::Stuck {
+            self.note_failed_flow(ROOT);
+        }
+        if self.failed_flows.is_empty() {
+            return Some(Command::Finish(status));
+        }
+        for flow in std::mem::take(&mut self.failed_flows) {
+            if let Shape::Flow { handlers: Some(handlers), .. } = self.spec(flow).shape {
+                self.afterwork += 1;
+                self.chores.push(Chore::Start(self.nodes.len()));
+                self.nodes.push(Node::new(handlers, flow, 0));
+            }
+        }
+        self.next()
+    }
+
+    fn note_failed_flow(&mut self, id: NodeId) {
+        let already_noted = id == ROOT && std::mem::replace(&mut self.root_failure_noted, true);
+        if !already_noted && matches!(self.spec(id).shape, Shape::Flow { handlers: Some(_), .. }) {
+            self.failed_flows.push(id);
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        match self.nodes[ROOT].outcome {
+            _ if self.undo_failed => Status::Stuck,
+            Outcome::Succeeded => Status::Succeeded,
+            Outcome::Degraded => Status::Degraded,
+            _ if self.committed => Status::Stuck,
+            Outcome::Cancelled => Status::Cancelled,
+            _ => Status::Failed,
+        }
+    }
+
+    fn spec(&self, id: NodeId) -> &'g Spec {
+        &self.specs[self.nodes[id].spec]
+    }
+}

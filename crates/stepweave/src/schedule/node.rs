@@ -1,0 +1,85 @@
+//! One step of one run.
+
+use std::ops::Range;
+
+use super::SpecId;
+use crate::report::{Outcome, UndoStatus};
+
+/// An index into a run's nodes. A parent's children are contiguous.
+pub(crate) type NodeId = usize;
+
+/// The flow itself. It is its own parent.
+pub(crate) const ROOT: NodeId = 0;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Waiting,
+    Running,
+    /// A container whose children exist and have not all ended.
+    Open,
+    Closing,
+    Recovering,
+    Ended,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unwinding {
+    Idle,
+    Busy,
+    Done,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Node {
+    pub spec: SpecId,
+    pub parent: NodeId,
+    pub children: Range<NodeId>,
+    /// The child whose failure made this container fail.
+    pub cause: Option<NodeId>,
+    pub outcome: Outcome,
+    pub undo: Option<UndoStatus>,
+    pub(super) phase: Phase,
+    /// Siblings still to end before this one starts or, in a rollback, is undone.
+    pub(super) waiting: usize,
+    /// Children under way or, in a rollback, not yet dealt with.
+    pub(super) active: usize,
+    /// How many of a fan-out's items have been released.
+    pub(super) released: usize,
+    /// How many children were given to their fallback.
+    pub(super) tolerated: usize,
+    /// Something inside degraded.
+    pub(super) degraded: bool,
+    /// No more of its children start.
+    pub(super) halted: bool,
+    /// It, or something inside it, has or may have taken effect.
+    pub(super) took_effect: bool,
+    pub(super) unwinding: Unwinding,
+    /// Its parent's rollback waits to hear from it.
+    pub(super) awaited: bool,
+    /// An undo failed in it or after it, so the steps before it must stay as they are.
+    pub(super) blocked: bool,
+}
+
+impl Node {
+    pub(super) fn new(spec: SpecId, parent: NodeId, waiting: usize) -> Self {
+        Self {
+            spec,
+            parent,
+            children: 0..0,
+            cause: None,
+            outcome: Outcome::NotStarted,
+            undo: None,
+            phase: Phase::Waiting,
+            waiting,
+            active: 0,
+            released: 0,
+            tolerated: 0,
+            degraded: false,
+            halted: false,
+            took_effect: false,
+            unwinding: Unwinding::Idle,
+            awaited: false,
+            blocked: false,
+        }
+    }
+}
