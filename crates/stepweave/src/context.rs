@@ -121,6 +121,15 @@ impl Context {
         self.run.values.iter().rev().find_map(|value| value.downcast_ref())
     }
 
+    pub(crate) fn is_out_of_time(&self) -> bool {
+        self.remaining().is_some_and(|left| left.is_zero())
+    }
+
+    /// The step's path without item numbers, for metrics.
+    pub(crate) fn label(&self) -> &str {
+        &self.run.plan.steps[self.spec].label
+    }
+
     pub(crate) fn caller_values(&self) -> &CallerValues {
         &self.run.values
     }

@@ -36,9 +36,11 @@ mod flow;
 mod ids;
 mod moment;
 mod policy;
+mod pool;
 mod report;
 mod run;
 mod schedule;
+mod sync;
 mod telemetry;
 
 pub use crate::context::Context;
@@ -47,7 +49,8 @@ pub use crate::flow::{
     Always, Data, Derived, Flow, FlowBuilder, Handle, Maybe, Needs, Presence, Settled, Step,
 };
 pub use crate::ids::{RunId, TraceId};
-pub use crate::policy::Retry;
+pub use crate::policy::{Breaker, BreakerBuilder, BreakerState, Retry, RetryBudget};
+pub use crate::pool::{Pool, PoolBuilder, PoolStats, WhenFull};
 pub use crate::report::{ErrorReport, Outcome, Report, Status, StepReport, UndoStatus};
 pub use crate::run::{Run, RunOptions};
 

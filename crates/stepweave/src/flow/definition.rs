@@ -70,7 +70,7 @@ impl StepDef {
             fallback: None,
             undo: None,
             undo_timeout: DEFAULT_UNDO_TIMEOUT,
-            undo_policy: Policy { retry: Some(Retry::attempts(DEFAULT_UNDO_ATTEMPTS)) },
+            undo_policy: Policy { retry: Some(Retry::attempts(DEFAULT_UNDO_ATTEMPTS)), ..Policy::default() },
             commit: false,
         }
     }
@@ -92,6 +92,10 @@ impl StepDef {
             Some("a commit is the point of no return, so it cannot have an undo")
         } else if nested && (self.commit || self.undo.is_some() || self.policy.retry.is_some()) {
             Some("a nested flow takes no retry, undo or commit: put those on the steps inside it")
+        } else if nested && (self.policy.breaker.is_some() || self.policy.hedge.is_some()) {
+            Some("a nested flow takes no breaker or hedge: put those on the steps inside it")
+        } else if self.policy.hedge.is_some() && (self.commit || self.undo.is_some()) {
+            Some("a hedge calls twice, so it is only for reads, not for a step with an undo or a commit")
         } else {
             self.policy.fault().or_else(|| self.undo_policy.fault())
         }

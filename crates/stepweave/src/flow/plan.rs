@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::definition::Blueprint;
 use super::{Body, StepDef};
 use crate::error::BuildError;
+use crate::policy::Policy;
 use crate::report::Report;
 use crate::schedule::{Effect, Shape, Spec, SpecId, link_dependents};
 
@@ -30,6 +31,8 @@ pub(crate) struct PlannedStep {
     pub def: Arc<StepDef>,
     /// Its path without item numbers.
     pub label: String,
+    /// Its own, with the pool that it inherits.
+    pub policy: Policy,
     pub in_fan_out: bool,
     depth: usize,
     in_handlers: bool,
@@ -41,6 +44,7 @@ impl Plan {
         let root = PlannedStep {
             def: Arc::new(root),
             label: String::new(),
+            policy: Policy::default(),
             in_fan_out: false,
             depth: 0,
             in_handlers: false,
@@ -112,7 +116,12 @@ impl Plan {
         let parent = &self.steps[parent];
         let separator = if parent.label.is_empty() || def.name.is_empty() { "" } else { "/" };
         let label = format!("{}{separator}{}", parent.label, def.name);
-        PlannedStep { def, label, depth: parent.depth + 1, ..*parent }
+        let mut policy = def.policy.clone();
+        // The alert about a full pool must not be rejected by that pool.
+        if policy.pool.is_none() && !matches!(def.body, Body::Handlers) {
+            policy.pool.clone_from(&parent.policy.pool);
+        }
+        PlannedStep { def, label, policy, depth: parent.depth + 1, ..*parent }
     }
 
     fn push(&mut self, step: PlannedStep) -> SpecId {

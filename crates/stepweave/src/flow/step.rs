@@ -12,13 +12,14 @@ use super::work::Call;
 use super::{Always, AnyValue, Body, Data, Derived, Flow, Maybe, Needs, Presence, StepDef, View};
 use crate::context::Context;
 use crate::error::StepError;
-use crate::policy::Retry;
+use crate::policy::{Breaker, Retry};
+use crate::pool::Pool;
 use crate::report::Outcome;
 
 /// A piece of work that is given a `V` and returns a `T`, with the policies for when it goes wrong.
 ///
 /// Whatever order they are set in, policies nest in one order, outermost first:
-/// fallback > timeout > retry > attempt timeout > the work.
+/// fallback > timeout > retry or hedge > breaker > pool > attempt timeout > the work.
 ///
 /// A step is required unless it is [`optional`](Self::optional) or has a [`fallback`](Self::fallback). When a
 /// required step fails, nothing more starts, running steps are cancelled, and the run fails. A panic in the
@@ -50,7 +51,7 @@ impl<V: Data, T: Data> Step<V, T> {
     /// A step that runs another flow as part of this run.
     ///
     /// The inner steps are reported as `name/inner`, keep to both flows' deadlines, and are undone if the
-    /// outer flow fails later. It takes no retry, undo or commit of its own.
+    /// outer flow fails later. It takes no retry, hedge, breaker, undo or commit of its own.
     pub fn nested(name: impl Into<String>, input: impl Needs<Values = V>, flow: &Flow<V, T>) -> Self {
         let input = input.map(|values| values);
         let values = input.clone();
@@ -91,7 +92,7 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
         self.into_maybe()
     }
 
-    /// Stops the step after this long, counting every attempt and pause. There is no default.
+    /// Stops the step after this long, counting every queue, attempt and pause. There is no default.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.def.timeout = Some(timeout);
         self
@@ -100,6 +101,30 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
     /// Tries again after a failure: `.retry(3)`, or a [`Retry`] with more settings.
     pub fn retry(mut self, retry: impl Into<Retry>) -> Self {
         self.def.policy.retry = Some(retry.into());
+        self
+    }
+
+    /// Calls a second time if the first call has run this long. The first success wins, and the other call is
+    /// stopped. A permanent error from either ends both.
+    ///
+    /// It is for reads, so it cannot be combined with an undo or a commit; nor with a retry.
+    pub fn hedge(mut self, delay: Duration) -> Self {
+        self.def.policy.hedge = Some(delay);
+        self
+    }
+
+    /// Asks `breaker` before each attempt, and tells it how the attempt went. An undo bypasses it.
+    pub fn breaker(mut self, breaker: &Breaker) -> Self {
+        self.def.policy.breaker = Some(breaker.clone());
+        self
+    }
+
+    /// Runs each attempt in a slot of `pool`. A fallback and an undo bypass it.
+    ///
+    /// A [nested](Self::nested) flow holds no slot itself. Its steps use this pool unless they have their own;
+    /// its `on_failure` steps do not.
+    pub fn pool(mut self, pool: &Pool) -> Self {
+        self.def.policy.pool = Some(pool.clone());
         self
     }
 

@@ -1,46 +1,89 @@
-//! The one place where work is retried and its attempts are limited.
+//! The one place where work is retried, hedged and admitted, for steps and tasks alike.
 //!
-//! The caller applies the fallback and the overall timeout, outside this, by dropping the future.
+//! The order is fallback > timeout > retry or hedge > breaker > pool > attempt timeout > the work. The caller
+//! applies the first two, outside this, by dropping the future.
 
+mod attempt;
+mod breaker;
+mod budget;
+mod hedge;
 mod progress;
+mod rate;
 mod retry;
 
-use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 
+use self::attempt::Attempt;
+pub use self::breaker::{Breaker, BreakerBuilder, BreakerState};
+pub use self::budget::RetryBudget;
 pub(crate) use self::progress::{Progress, Tally};
+pub(crate) use self::rate::Rate;
 pub use self::retry::Retry;
 use crate::context::Context;
 use crate::error::StepError;
+use crate::pool::Pool;
+use crate::telemetry;
+
+/// Work that can be tried any number of times.
+pub(crate) trait Action<T>: Send + Sync {
+    fn begin(&self, cx: Context) -> impl Future<Output = Result<T, StepError>> + Send + 'static;
+}
+
+impl<T, F, Fut> Action<T> for F
+where
+    F: Fn(Context) -> Fut + Send + Sync,
+    Fut: Future<Output = Result<T, StepError>> + Send + 'static,
+{
+    fn begin(&self, cx: Context) -> impl Future<Output = Result<T, StepError>> + Send + 'static {
+        self(cx)
+    }
+}
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Policy {
     pub retry: Option<Retry>,
+    pub hedge: Option<Duration>,
+    pub breaker: Option<Breaker>,
+    pub pool: Option<Pool>,
 }
 
 impl Policy {
     /// Whether the work can simply be called.
     pub fn is_empty(&self) -> bool {
-        self.retry.is_none()
+        matches!(self, Self { retry: None, hedge: None, breaker: None, pool: None })
     }
 
     /// Why these settings cannot work, if they cannot.
     pub fn fault(&self) -> Option<&'static str> {
+        if self.retry.is_some() && self.hedge.is_some() {
+            return Some("a retry and a hedge cannot be combined, as they would multiply each other's calls");
+        }
         self.retry.as_ref().and_then(Retry::fault)
     }
 
-    pub async fn run<T, Fut>(
+    pub fn run<'a, T: Send + 'static>(
+        &'a self,
+        cx: Context,
+        progress: Arc<Progress>,
+        work: impl Action<T> + 'a,
+    ) -> BoxFuture<'a, Result<T, StepError>> {
+        match self.hedge {
+            Some(delay) => Box::pin(async move { hedge::hedge(self, delay, cx, &progress, &work).await }),
+            None => Box::pin(async move { self.retrying(cx, &progress, &work).await }),
+        }
+    }
+
+    async fn retrying<T>(
         &self,
         mut cx: Context,
-        progress: &Progress,
-        work: impl Fn(Context) -> Fut,
-    ) -> Result<T, StepError>
-    where
-        Fut: Future<Output = Result<T, StepError>>,
-    {
+        progress: &Arc<Progress>,
+        work: &impl Action<T>,
+    ) -> Result<T, StepError> {
         loop {
-            let error = match self.attempt(cx.clone(), progress, &work).await {
+            let error = match Attempt::new(self, cx.clone(), progress).run(work).await {
                 Ok(value) => return Ok(value),
                 Err(error) => error,
             };
@@ -49,42 +92,21 @@ impl Policy {
             let Some(pause) = pause.filter(|&pause| cx.remaining().is_none_or(|left| pause < left)) else {
                 return Err(error);
             };
+            let granted = retry.budget.as_ref().is_none_or(RetryBudget::spend);
+            telemetry::retry_wanted(&cx, granted);
+            if !granted {
+                return Err(error);
+            }
             if pause.is_zero() {
                 // Work that fails without waiting would otherwise never let a timeout fire.
                 tokio::task::yield_now().await;
             } else {
                 tokio::time::sleep(pause).await;
             }
-            if cx.remaining().is_some_and(|left| left.is_zero()) {
+            if cx.is_out_of_time() {
                 return Err(error);
             }
             cx.attempt += 1;
         }
-    }
-
-    async fn attempt<T, Fut>(
-        &self,
-        mut cx: Context,
-        progress: &Progress,
-        work: &impl Fn(Context) -> Fut,
-    ) -> Result<T, StepError>
-    where
-        Fut: Future<Output = Result<T, StepError>>,
-    {
-        let timeout = self.retry.as_ref().and_then(|retry| retry.attempt_timeout);
-        if timeout.is_some() {
-            cx.limit = cx.limit.min(cx.run.now().after(timeout));
-        }
-        progress.attempt_began();
-        let limited = async {
-            let Some(timeout) = timeout else { return work(cx).await };
-            tokio::time::timeout(timeout, work(cx))
-                .await
-                .unwrap_or_else(|_| Err(StepError::timed_out(timeout)))
-        };
-        let result = AssertUnwindSafe(limited).catch_unwind().await;
-        let result = result.unwrap_or_else(|panic| Err(StepError::panicked(panic)));
-        progress.attempt_ended(result.as_ref().err());
-        result
     }
 }

@@ -1,10 +1,12 @@
 //! What a policy has learnt so far. It lives outside the policy's future, which a timeout may drop.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::Thread;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use crate::error::StepError;
+use crate::sync::Mutex;
 
 #[derive(Debug, Default)]
 pub(crate) struct Progress(Mutex<Tally>);
@@ -13,12 +15,16 @@ pub(crate) struct Progress(Mutex<Tally>);
 pub(crate) struct Tally {
     /// Attempts whose work really began.
     pub attempts: u32,
+    /// Time in which an attempt waited for a pool and none was in flight.
     pub queued: Duration,
     pub last_error: Option<StepError>,
     /// Where the work ran, if not on the thread that started it.
     pub thread: Option<Thread>,
     in_flight: u32,
+    waiting: u32,
+    queued_since: Option<Instant>,
     earlier_outcome_unknown: bool,
+    withdrawn: bool,
 }
 
 impl Tally {
@@ -26,29 +32,72 @@ impl Tally {
     pub fn outcome_unknown(&self) -> bool {
         self.earlier_outcome_unknown || self.in_flight > 0
     }
+
+    fn time_the_queue(&mut self) {
+        if self.waiting > 0 && self.in_flight == 0 {
+            self.queued_since.get_or_insert_with(Instant::now);
+        } else if let Some(since) = self.queued_since.take() {
+            self.queued += since.elapsed();
+        }
+    }
 }
 
 impl Progress {
     pub fn tally(&self) -> Tally {
-        self.lock().clone()
+        self.0.lock().clone()
+    }
+
+    /// If no attempt has begun, sees to it that none ever does, on any thread.
+    pub fn withdraw(&self) -> bool {
+        let mut tally = self.0.lock();
+        tally.withdrawn = tally.attempts == 0;
+        tally.withdrawn
+    }
+
+    pub fn waiting(&self) -> Waiting<'_> {
+        self.change(|tally| tally.waiting += 1);
+        Waiting(self)
+    }
+
+    pub(super) fn has_begun(&self) -> bool {
+        self.0.lock().attempts > 0
     }
 
     pub(super) fn attempt_began(&self) {
-        let mut tally = self.lock();
-        tally.attempts += 1;
-        tally.in_flight += 1;
+        self.change(|tally| {
+            tally.attempts += 1;
+            tally.in_flight += 1;
+        });
     }
 
     pub(super) fn attempt_ended(&self, error: Option<&StepError>) {
-        let mut tally = self.lock();
-        tally.in_flight -= 1;
-        if let Some(error) = error {
+        // The error that this replaces is the user's, so it is dropped outside the lock.
+        let _replaced = self.change(|tally| {
+            tally.in_flight -= 1;
+            let error = error?;
             tally.earlier_outcome_unknown |= error.is_outcome_unknown();
-            tally.last_error = Some(error.clone());
-        }
+            tally.last_error.replace(error.clone())
+        });
     }
 
-    fn lock(&self) -> MutexGuard<'_, Tally> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// A refusal never hides the error of an attempt that began.
+    pub(super) fn attempt_refused(&self, error: &StepError) {
+        self.0.lock().last_error.get_or_insert_with(|| error.clone());
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
+        let mut tally = self.0.lock();
+        let changed = change(&mut tally);
+        tally.time_the_queue();
+        changed
+    }
+}
+
+/// An attempt is waiting for a pool until this is dropped.
+pub(crate) struct Waiting<'a>(&'a Progress);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.change(|tally| tally.waiting -= 1);
     }
 }

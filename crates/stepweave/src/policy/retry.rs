@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::RetryBudget;
 use crate::error::{ErrorKind, StepError, contain};
 
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(100);
@@ -25,13 +26,21 @@ pub struct Retry {
     backoff: Duration,
     max_backoff: Option<Duration>,
     pub(super) attempt_timeout: Option<Duration>,
+    pub(super) budget: Option<RetryBudget>,
     condition: Option<Condition>,
 }
 
 impl Retry {
     /// At most this many calls, counting the first.
     pub fn attempts(attempts: u32) -> Self {
-        Self { attempts, backoff: DEFAULT_BACKOFF, max_backoff: None, attempt_timeout: None, condition: None }
+        Self {
+            attempts,
+            backoff: DEFAULT_BACKOFF,
+            max_backoff: None,
+            attempt_timeout: None,
+            budget: None,
+            condition: None,
+        }
     }
 
     /// The longest that the first pause can be. The default is 100 ms.
@@ -53,6 +62,12 @@ impl Retry {
         self
     }
 
+    /// Retries only while `budget` lasts.
+    pub fn budget(mut self, budget: &RetryBudget) -> Self {
+        self.budget = Some(budget.clone());
+        self
+    }
+
     /// Retries only the errors for which `condition` is true.
     pub fn when(mut self, condition: impl Fn(&StepError) -> bool + Send + Sync + 'static) -> Self {
         self.condition = Some(Arc::new(condition));
@@ -60,7 +75,10 @@ impl Retry {
     }
 
     pub(super) fn fault(&self) -> Option<&'static str> {
-        (self.attempts == 0).then_some("a retry needs at least 1 attempt, as the first call counts")
+        if self.attempts == 0 {
+            return Some("a retry needs at least 1 attempt, as the first call counts");
+        }
+        self.budget.as_ref().and_then(RetryBudget::fault)
     }
 
     /// The pause before the next attempt, or `None` if there should be no other.

@@ -29,8 +29,7 @@ impl<'p> Driver<'p> {
                 Err(error) => self.fail(id, error, false),
             },
             Command::Recover(id) => self.recover(id, cx),
-            Command::Withdraw(id) if self.tally(id, Purpose::Work).is_none_or(|tally| tally.attempts > 0) => {
-            }
+            Command::Withdraw(id) if !self.progress(id, Purpose::Work).is_some_and(Progress::withdraw) => {}
             Command::Cancel(id) | Command::Withdraw(id) => {
                 self.jobs.stop(id);
                 self.end(id, Ending::Cancelled);
@@ -115,7 +114,8 @@ impl<'p> Driver<'p> {
         work: &'p dyn Work,
         cx: &mut task::Context<'_>,
     ) -> Result<(), StepError> {
-        let (policy, context) = (&self.def(id).policy, self.record().context(id));
+        let context = self.record().context(id);
+        let policy = &self.run.plan.steps[context.spec].policy;
         let future = if policy.is_empty() {
             // A panic here may come from the body, so it is the job's error: the work began.
             let view = View::around(self.record(), id);
@@ -139,7 +139,7 @@ impl<'p> Driver<'p> {
         progress: Arc<Progress>,
     ) -> Result<StepFuture<'p>, StepError> {
         let attempt = self.read(id, |view| work.bind(view))?;
-        Ok(Box::pin(async move { policy.run(context, &progress, attempt).await }))
+        Ok(policy.run(context, progress, attempt))
     }
 
     fn gather(&self, id: NodeId) -> Result<AnyValue, StepError> {
@@ -250,10 +250,14 @@ impl<'p> Driver<'p> {
     }
 
     fn tally(&self, id: NodeId, purpose: Purpose) -> Option<Tally> {
+        self.progress(id, purpose).map(Progress::tally)
+    }
+
+    fn progress(&self, id: NodeId, purpose: Purpose) -> Option<&Progress> {
         let detail = self.slots[id].detail.as_ref()?;
         match purpose {
-            Purpose::Work => detail.progress.as_deref().map(Progress::tally),
-            Purpose::Undo => detail.undo_progress.as_deref().map(Progress::tally),
+            Purpose::Work => detail.progress.as_deref(),
+            Purpose::Undo => detail.undo_progress.as_deref(),
             Purpose::Fallback => None,
         }
     }

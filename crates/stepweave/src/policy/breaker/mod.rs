@@ -1,0 +1,128 @@
+//! Calling a backend that is down wastes the caller's time and keeps the backend down. A breaker stops calling.
+
+mod builder;
+mod circuit;
+mod window;
+
+use std::fmt;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+pub use self::builder::BreakerBuilder;
+pub(super) use self::circuit::Verdict;
+use self::circuit::{Circuit, Settings};
+use crate::error::{ErrorKind, StepError};
+use crate::sync::Mutex;
+use crate::telemetry::BreakerMeter;
+
+/// Refuses calls to a backend while too many of them fail. Clones are the same breaker.
+///
+/// It counts the failures, panics and timeouts of attempts that began. It does not count rejections, time that
+/// ran out in a queue, cancellations or [permanent](StepError::permanent) errors. A refusal has the kind
+/// [`BreakerOpen`](ErrorKind::BreakerOpen), and says [when to come back](StepError::retry_after).
+///
+/// ```
+/// use std::time::Duration;
+/// use stepweave::{Breaker, BreakerState, Flow, Step};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let bank = Breaker::builder("bank").min_calls(2).open_for(Duration::from_secs(5)).build()?;
+/// let (mut flow, _) = Flow::builder::<()>("balance");
+/// let balance = flow.add(Step::new("balance", (), async |_cx, ()| Err::<u32, _>("down".into())).breaker(&bank));
+/// let flow = flow.build(balance)?;
+///
+/// for _ in 0..2 {
+///     assert!(flow.run(()).await.result().is_err());
+/// }
+/// assert_eq!(bank.state(), BreakerState::Open);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+#[doc(alias = "CircuitBreaker")]
+pub struct Breaker(Arc<Shared>);
+
+struct Shared {
+    name: String,
+    circuit: Mutex<Circuit>,
+    meter: BreakerMeter,
+}
+
+/// Which calls a [`Breaker`] lets through.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum BreakerState {
+    /// All of them.
+    Closed,
+    /// None.
+    Open,
+    /// Only its probes.
+    HalfOpen,
+}
+
+impl Breaker {
+    /// Begins a breaker. Its name appears in errors, logs and metrics.
+    pub fn builder(name: impl Into<String>) -> BreakerBuilder {
+        BreakerBuilder::new(name.into())
+    }
+
+    fn new(name: String, settings: Settings) -> Self {
+        let meter = BreakerMeter::new(&name);
+        Self(Arc::new(Shared { name, circuit: Mutex::new(Circuit::new(settings)), meter }))
+    }
+
+    /// The name that it was built with.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// Its state at this moment.
+    pub fn state(&self) -> BreakerState {
+        self.0.circuit.lock().state(Instant::now())
+    }
+
+    pub(super) fn admit(&self) -> Result<Pass<'_>, StepError> {
+        let admitted = self.0.circuit.lock().admit(Instant::now());
+        admitted.map(|epoch| Pass { breaker: &self.0, epoch, verdict: Verdict::Nothing }).map_err(|wait| {
+            let message = format!("breaker `{}` is open", self.name());
+            StepError::of_kind(ErrorKind::BreakerOpen, message).with_retry_after(wait)
+        })
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker").field("name", &self.name()).field("state", &self.state()).finish()
+    }
+}
+
+/// Leave for one call. It reports when it is dropped, so that every exit gives a probe's place back.
+pub(super) struct Pass<'a> {
+    breaker: &'a Shared,
+    epoch: u64,
+    pub verdict: Verdict,
+}
+
+impl Drop for Pass<'_> {
+    fn drop(&mut self) {
+        let Shared { name, circuit, meter } = self.breaker;
+        let mut circuit = circuit.lock();
+        let Some(state) = circuit.report(self.epoch, self.verdict, Instant::now()) else { return };
+        let open = state != BreakerState::Closed;
+        meter.set_open(open);
+        drop(circuit);
+        crate::telemetry::breaker_changed(name, open);
+    }
+}
+
+impl Verdict {
+    pub(super) fn of(error: Option<&StepError>) -> Self {
+        match error.map(|error| (error.kind(), error.is_permanent())) {
+            None => Self::Healthy,
+            Some((ErrorKind::Failed | ErrorKind::Timeout | ErrorKind::Panicked, false)) => Self::Failing,
+            Some(_) => Self::Nothing,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! One slow backend must not use up what the others need. A pool gives it a bounded share.
+
+mod slots;
+
+pub use self::slots::{Pool, PoolBuilder, WhenFull};
+use crate::error::{ErrorKind, StepError};
+
+/// What a pool is doing at one moment, and what it has done so far.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// Work that holds a slot or a thread.
+    #[doc(alias = "getActiveCount")]
+    pub active: usize,
+    /// Work that is waiting for one.
+    pub queued: usize,
+    /// The part of `active` that has been told to stop and has not yet returned. Only blocking work can overrun.
+    pub overrunning: usize,
+    /// Work that was refused, or discarded from the queue.
+    pub rejected: u64,
+    /// Work that had a slot or a thread and has given it back, however it ended.
+    #[doc(alias = "getCompletedTaskCount")]
+    pub completed: u64,
+}
+
+/// Why a pool will not run some work.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Refusal {
+    Full,
+    Displaced,
+    ShutDown,
+}
+
+impl Refusal {
+    fn error(self, pool: &str) -> StepError {
+        let rejected = |why| StepError::of_kind(ErrorKind::Rejected, format!("pool `{pool}` {why}"));
+        match self {
+            Self::Full => rejected("is full"),
+            Self::Displaced => rejected("is full, and dropped its oldest queued work"),
+            Self::ShutDown => rejected("is shut down").permanent(),
+        }
+    }
+}
+
+pub(crate) fn expired_in_queue(pool: &str) -> StepError {
+    StepError::of_kind(ErrorKind::Timeout, format!("timed out in the queue of pool `{pool}`"))
+}
