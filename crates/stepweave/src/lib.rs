@@ -57,5 +57,5 @@ pub use crate::run::{Run, RunOptions};
 /// For the other stepweave crates, which pin this one's exact version. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::flow::run_context;
+    pub use crate::flow::{items_of, run_context};
 }

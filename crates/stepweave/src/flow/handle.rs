@@ -65,6 +65,15 @@ impl<T: Data> Handle<T> {
     }
 }
 
+/// The list of `E` that a fan-out ran over. It is empty if the fan-out never opened.
+pub fn items_of<E: Data, T>(fan_out: Handle<Vec<T>>) -> Derived<Vec<E>> {
+    let wire = Wire { needs_value: false, ..fan_out.wire };
+    Derived::new(vec![wire], move |view| {
+        let list = view.step(wire.source).and_then(|id| view.record.slots[id].input.as_ref());
+        Ok(Maybe::read(list).unwrap_or_default())
+    })
+}
+
 impl<T: Data> Needs for Handle<T> {
     type Values = T;
 }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 pub use self::builder::FlowBuilder;
 pub(crate) use self::definition::{Body, StepDef};
-pub use self::handle::{Always, Handle, Maybe, Presence, Settled};
+pub use self::handle::{Always, Handle, Maybe, Presence, Settled, items_of};
 pub use self::needs::{Derived, Needs, run_context};
 pub(crate) use self::plan::Plan;
 pub use self::step::Step;

@@ -1,0 +1,144 @@
+//! The command line.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use clap::{Args, Parser, Subcommand};
+use stepweave_file::Limits;
+
+#[derive(Parser)]
+#[command(name = "stepweave", version, about = "Runs the steps behind a request, from a flow file")]
+#[command(
+    after_help = "Exit codes: 0 succeeded or degraded; 1 a run or test failed; 2 bad usage, file or input."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a small shop on loopback, and run the example flows against it
+    Demo(DemoArgs),
+    /// Run a flow file, and print its output as JSON
+    Run(RunArgs),
+    /// Find errors and risks in flow files, without running them
+    Check(CheckArgs),
+    /// Run the tests beside flow files, with mocked calls on a virtual clock
+    Test(TestArgs),
+    /// Print a flow as a Mermaid graph
+    Graph(GraphArgs),
+    /// Print the JSON Schema of flow files, for editors
+    Schema,
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct DemoArgs {
+    /// Leave the shop up afterwards, to run flows against
+    #[arg(long)]
+    pub serve: bool,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// The flow file
+    pub file: PathBuf,
+    /// The input: JSON, @FILE, or - for standard input
+    #[arg(long, value_name = "JSON|@FILE|-")]
+    pub input: Option<String>,
+    /// Run once for each line of this file (- for standard input), and print one result a line
+    #[arg(long, value_name = "FILE.jsonl", conflicts_with = "input")]
+    pub inputs: Option<PathBuf>,
+    /// With --inputs, how many runs are under way at once
+    #[arg(long, value_name = "N", default_value = "8", requires = "inputs", conflicts_with = "input")]
+    pub concurrency: NonZeroUsize,
+    /// Write the run's report here as JSON; with --inputs, one report a line
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// A header of the request, for request.headers and forward_headers
+    #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
+    pub headers: Vec<String>,
+    /// Bytes of one input
+    #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_INPUT_SIZE", default_value = "64MiB", value_parser = bytes)]
+    #[arg(help_heading = "Limits")]
+    pub max_input_size: usize,
+    #[command(flatten)]
+    pub limits: LimitArgs,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// Flow files, test files, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Treat warnings as errors
+    #[arg(long)]
+    pub strict: bool,
+    /// Print each flow's policies as a table
+    #[arg(long)]
+    pub explain: bool,
+    #[command(flatten)]
+    pub limits: LimitArgs,
+}
+
+#[derive(Args)]
+pub struct TestArgs {
+    /// Test files (NAME.test.yaml), the flows that they are beside, or folders of them
+    #[arg(required = true, value_name = "PATH")]
+    pub paths: Vec<PathBuf>,
+    /// Run only the tests whose names contain this
+    #[arg(long, value_name = "TEXT")]
+    pub only: Option<String>,
+    #[command(flatten)]
+    pub limits: LimitArgs,
+}
+
+#[derive(Args)]
+pub struct GraphArgs {
+    /// The flow file
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub limits: LimitArgs,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Limits")]
+pub struct LimitArgs {
+    /// Bytes of one flow file [default: 4MiB]
+    #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_FILE_SIZE", value_parser = bytes)]
+    max_file_size: Option<usize>,
+    /// Steps in one file [default: 10000]
+    #[arg(long, value_name = "N", env = "STEPWEAVE_MAX_STEPS")]
+    max_steps: Option<usize>,
+    /// Bytes of one reply, after decompression [default: 64MiB]
+    #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_REPLY_SIZE", value_parser = bytes)]
+    max_reply_size: Option<usize>,
+    /// Items of one for_each [default: 1000000]
+    #[arg(long, value_name = "N", env = "STEPWEAVE_MAX_ITEMS")]
+    max_items: Option<usize>,
+    /// Operations of one expression [default: 20000000]
+    #[arg(long, value_name = "N", env = "STEPWEAVE_MAX_EXPRESSION_WORK")]
+    max_expression_work: Option<usize>,
+    /// Bytes that one expression builds or one repeat collects [default: 256MiB]
+    #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_VALUE_SIZE", value_parser = bytes)]
+    max_value_size: Option<usize>,
+}
+
+impl LimitArgs {
+    pub fn limits(&self) -> Limits {
+        let limits = self.max_file_size.into_iter().fold(Limits::default(), Limits::file_size);
+        let limits = self.max_steps.into_iter().fold(limits, Limits::steps);
+        let limits = self.max_reply_size.into_iter().fold(limits, Limits::reply_size);
+        let limits = self.max_items.into_iter().fold(limits, Limits::items);
+        let limits = self.max_expression_work.into_iter().fold(limits, Limits::expression_work);
+        self.max_value_size.into_iter().fold(limits, Limits::value_size)
+    }
+}
+
+fn bytes(text: &str) -> Result<usize, String> {
+    let size = text.parse::<ByteSize>().map_err(|_| "write a size such as 500KB or 64MiB")?;
+    Ok(usize::try_from(size.as_u64()).unwrap_or(usize::MAX))
+}

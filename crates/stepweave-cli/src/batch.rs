@@ -1,0 +1,181 @@
+//! `stepweave run --inputs`: a run for each line, in constant memory.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::Path;
+use std::pin::pin;
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use futures_util::{StreamExt, stream};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+use stepweave::{ErrorKind, Run};
+use stepweave_file::Json;
+use tokio::sync::mpsc;
+
+use crate::args::RunArgs;
+use crate::exit::{Exit, Stop};
+use crate::run::{Job, ReportFile};
+use crate::terminal::{PROGRESS, counted, data, err};
+
+struct Line {
+    number: usize,
+    /// Of the file, up to the end of this line.
+    bytes: u64,
+    input: Result<Json, String>,
+}
+
+#[derive(Serialize)]
+struct Outcome<'a> {
+    line: usize,
+    status: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    output: Option<&'a Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<Fault<'a>>,
+}
+
+#[derive(Serialize)]
+struct Fault<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    step: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    kind: Option<ErrorKind>,
+    message: String,
+}
+
+pub async fn run(job: Job, path: &Path, args: &RunArgs) -> Result<Exit, Stop> {
+    let (source, size) =
+        open(path).map_err(|error| Stop::refusal(format!("cannot read {}: {error}", path.display())))?;
+    let mut reports = ReportFile::create(args)?;
+    let (sender, mut lines) = mpsc::channel(64);
+    let limit = args.max_input_size;
+    std::thread::spawn(move || read_lines(source, limit, &sender));
+    // Unlike a cancellation, this lets the runs under way end as they would.
+    let no_more = job.cancel.child_token();
+    let runs =
+        stream::poll_fn(|cx| lines.poll_recv(cx)).take_until(no_more.cancelled()).map(|line: Line| {
+            let started = line.input.and_then(|input| {
+                job.flow.run_with(&input, job.options()).map_err(|error| error.to_string())
+            });
+            // On a task of its own, a run goes on while a slow reader holds up the output.
+            let task = started.map(tokio::spawn);
+            async move {
+                (line.number, line.bytes, async { task?.await.map_err(|error| error.to_string()) }.await)
+            }
+        });
+    let mut runs = pin!(runs.buffered(args.concurrency.get()));
+    let bar = PROGRESS.get_or_init(|| progress_bar(size));
+    let (mut tally, mut exit, mut last_line, mut can_write) = (BTreeMap::new(), Exit::Done, 0, true);
+    while let Some((number, bytes, ended)) = runs.next().await {
+        let outcome = outcome(number, &ended);
+        *tally.entry(outcome.status).or_insert(0) += 1;
+        if let Some(error) = ended
+            .as_ref()
+            .map_or_else(|fault| Some(fault.clone()), |run| run.result().err().map(ToString::to_string))
+        {
+            exit = Stop::failure(format!("line {number}: {error}")).announce();
+        }
+        let report = reports.as_mut().zip(ended.as_ref().ok());
+        let write =
+            || print(&outcome, bar).and(report.map_or(Ok(()), |(file, run)| file.write(run.report(), false)));
+        if let Some(Err(stop)) = can_write.then(write) {
+            (exit, can_write) = (stop.announce(), false);
+            no_more.cancel();
+        }
+        last_line = number;
+        bar.set_position(bytes);
+        bar.set_message(summary(&tally));
+    }
+    bar.finish_and_clear();
+    err(summary(&tally) + "\n");
+    if no_more.is_cancelled() {
+        return Err(Stop::failure(format!("stopped early: nothing after line {last_line} was run")));
+    }
+    Ok(exit)
+}
+
+fn open(path: &Path) -> io::Result<(Box<dyn Read + Send>, Option<u64>)> {
+    if path == "-" {
+        return Ok((Box::new(io::stdin()), None));
+    }
+    let file = File::open(path)?;
+    let about = file.metadata()?;
+    if about.is_dir() {
+        return Err(io::ErrorKind::IsADirectory.into());
+    }
+    Ok((Box::new(file), about.is_file().then_some(about.len())))
+}
+
+/// Blank lines are passed over, but counted.
+fn read_lines(source: impl Read, limit: usize, lines: &mpsc::Sender<Line>) {
+    let mut source =
+        BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source));
+    let (mut text, mut bytes) = (Vec::new(), 0);
+    for number in 1.. {
+        text.clear();
+        let read = source.by_ref().take((limit as u64).saturating_add(1)).read_until(b'\n', &mut text);
+        let is_cut = text.len() > limit && !text.ends_with(b"\n");
+        bytes += text.len() as u64;
+        let input = match (&read, std::str::from_utf8(&text)) {
+            (Ok(0), _) => return,
+            (Err(error), _) => Err(format!("it cannot be read, nor can any after it: {error}")),
+            _ if is_cut => Err(format!("it is longer than the input-size limit of {limit} bytes")),
+            (_, Err(_)) => Err("it is not UTF-8 text".into()),
+            (_, Ok(text)) if text.trim().is_empty() => continue,
+            (_, Ok(text)) => text
+                .trim_end()
+                .parse()
+                .map_err(|error| format!("it is not JSON: {error}").replace("line 1 column", "column")),
+        };
+        if lines.blocking_send(Line { number, bytes, input }).is_err() || read.is_err() {
+            return;
+        } else if is_cut {
+            bytes += source.skip_until(b'\n').unwrap_or(0) as u64;
+        }
+    }
+}
+
+fn outcome(line: usize, ended: &Result<Run<Json>, String>) -> Outcome<'_> {
+    match ended {
+        Ok(run) => {
+            let error = run.result().err().map(|error| Fault {
+                step: error.step(),
+                kind: Some(error.kind()),
+                message: error.cause().to_string(),
+            });
+            Outcome { line, status: run.status().as_str(), output: run.result().ok(), error }
+        }
+        Err(fault) => Outcome {
+            line,
+            status: "invalid",
+            output: None,
+            error: Some(Fault { step: None, kind: None, message: fault.clone() }),
+        },
+    }
+}
+
+fn print(outcome: &Outcome<'_>, bar: &ProgressBar) -> Result<(), Stop> {
+    let line = serde_json::to_string(outcome).map_err(Stop::failure)? + "\n";
+    if io::IsTerminal::is_terminal(&io::stdout()) { bar.suspend(|| data(line)) } else { data(line) }
+}
+
+/// It is drawn only on a terminal.
+fn progress_bar(size: Option<u64>) -> ProgressBar {
+    let (bar, template) = match size {
+        Some(size) => (ProgressBar::new(size), "{bar:30} {percent:>3}%, {eta} left  {wide_msg}"),
+        None => (ProgressBar::new_spinner(), "{spinner} {elapsed}  {wide_msg}"),
+    };
+    let bar = bar.with_style(ProgressStyle::with_template(template).expect("both templates are valid"));
+    bar.enable_steady_tick(std::time::Duration::from_millis(200));
+    bar
+}
+
+fn summary(tally: &BTreeMap<&str, usize>) -> String {
+    let mut parts: Vec<_> = tally.iter().collect();
+    parts.sort_by_key(|&(&status, _)| status != "succeeded");
+    let parts: Vec<_> = parts.iter().map(|(status, count)| format!("{count} {status}")).collect();
+    let separator = if parts.is_empty() { "" } else { ": " };
+    format!("{}{separator}{}", counted(tally.values().sum(), "line"), parts.join(", "))
+}

@@ -1,0 +1,50 @@
+//! `stepweave check` and `stepweave graph`.
+
+use std::collections::HashSet;
+
+use stepweave_file::__private::{Suite, is_test_file, render, review};
+
+use crate::args::{CheckArgs, GraphArgs};
+use crate::exit::{Exit, Stop};
+use crate::paths::expand;
+use crate::terminal::{counted, data, err, out, printable, table};
+
+pub fn check(args: &CheckArgs) -> Result<Exit, Stop> {
+    let limits = args.limits.limits();
+    let (tests, flows): (Vec<_>, Vec<_>) =
+        expand(&args.paths)?.into_iter().partition(|path| is_test_file(path));
+    let mut found = review(&flows, &limits);
+    // A test file repeats the errors of its flow.
+    let shown = |problem: &_| render(std::slice::from_ref(problem), false);
+    let mut seen: HashSet<_> = found.problems.iter().filter(|_| !tests.is_empty()).map(shown).collect();
+    let in_tests = tests.iter().filter_map(|test| Suite::read(test, &limits).err()).flatten();
+    found.problems.extend(in_tests.filter(|problem| seen.insert(shown(problem))));
+    for outline in found.outlines.iter().filter(|_| args.explain) {
+        let heading: Vec<_> = outline.heading().lines().map(printable).collect();
+        out(format_args!("{}\n\n{}\n", heading.join("\n"), table(&outline.policy_table())))?;
+    }
+    if !found.problems.is_empty() {
+        err(render(&found.problems, true) + "\n\n");
+    }
+    let warnings = found.problems.iter().filter(|problem| problem.is_warning()).count();
+    let errors = found.problems.len() - warnings;
+    let files = counted(flows.len() + tests.len(), "file");
+    match (errors, warnings) {
+        (0, 0) => err(format_args!("{files} checked: no problems\n")),
+        _ => err(format_args!(
+            "{files} checked: {}, {}\n",
+            counted(errors, "error"),
+            counted(warnings, "warning")
+        )),
+    }
+    Ok(if errors > 0 || (args.strict && warnings > 0) { Exit::Refused } else { Exit::Done })
+}
+
+pub fn graph(args: &GraphArgs) -> Result<Exit, Stop> {
+    let mut found = review(std::slice::from_ref(&args.file), &args.limits.limits());
+    found.problems.retain(|problem| !problem.is_warning());
+    match found.outlines.first() {
+        Some(outline) if found.problems.is_empty() => data(outline.mermaid()).map(|()| Exit::Done),
+        _ => Err(Stop::problems(&found.problems)),
+    }
+}

@@ -1,0 +1,52 @@
+//! `stepweave demo`: the example flows against a shop on loopback.
+
+mod scenes;
+mod shop;
+
+use stepweave::RunOptions;
+use stepweave_file::{Json, Loader};
+
+use self::scenes::SCENES;
+use self::shop::Shop;
+use crate::args::DemoArgs;
+use crate::exit::{Exit, Stop};
+use crate::terminal::{self, FAINT, STRONG, clipped, out};
+use crate::waterfall;
+
+pub async fn demo(args: DemoArgs) -> Result<Exit, Stop> {
+    let (shop, url) =
+        Shop::open().await.map_err(|error| Stop::refusal(format!("cannot start the shop: {error}")))?;
+    let (mut loader, width) = (Loader::new().env("SHOP_URL", &url), terminal::width());
+    out(format_args!("A small shop is listening at {url}. Every bar below is a real HTTP call to it.\n"))?;
+    let mut surprises = 0;
+    for (number, scene) in (1..).zip(SCENES) {
+        out(format_args!("\n{STRONG}{number}. {}{STRONG:#}\n", scene.explanation))?;
+        let input: Json = scene.input.parse().map_err(Stop::failure)?;
+        let flow = loader.load_text(scene.file.0, scene.file.1)?;
+        let run = flow.run_with(&input, RunOptions::new()).map_err(Stop::failure)?.await;
+        out(waterfall::draw(run.report(), width))?;
+        if let Ok(output) = run.result() {
+            out(format_args!("{FAINT}output:{FAINT:#} {}\n", clipped(&output.to_string(), width - 8)))?;
+        }
+        shop.settle().await;
+        out(format_args!("{FAINT}  shop:{FAINT:#} {}\n", (scene.evidence)(&shop.books(), &input)))?;
+        surprises += usize::from(run.status() != scene.status);
+    }
+    if surprises > 0 {
+        return Err(Stop::failure(format!(
+            "{surprises} of the runs did not end as described; is this machine very busy?"
+        )));
+    }
+    if !args.serve {
+        out(
+            "\nThe flows are in examples/. To run them yourself, keep the shop up with `stepweave demo --serve`.\n",
+        )?;
+        return Ok(Exit::Done);
+    }
+    out(format_args!(
+        "\nThe shop stays up until Ctrl-C. Its books are at {url}/books. Try, in another terminal:\n\n  \
+         export SHOP_URL={url}\n  stepweave run examples/order.yaml --input '{{\"sku\": \"teapot\"}}'\n"
+    ))?;
+    tokio::signal::ctrl_c().await.map_err(Stop::failure)?;
+    Ok(Exit::Done)
+}

@@ -1,0 +1,105 @@
+//! What the demo shows.
+
+use serde::Deserialize;
+use stepweave::Status;
+use stepweave_file::Json;
+
+use super::shop::Books;
+use crate::terminal::counted;
+
+pub struct Scene {
+    pub explanation: &'static str,
+    /// Its name and its text.
+    pub file: (&'static str, &'static str),
+    pub input: &'static str,
+    pub status: Status,
+    /// What the shop's own books say afterwards.
+    pub evidence: fn(&Books, &Json) -> String,
+}
+
+macro_rules! example {
+    ($name:literal) => {
+        ($name, include_str!(concat!("../../../../examples/", $name)))
+    };
+}
+
+const fn order(explanation: &'static str, input: &'static str, status: Status) -> Scene {
+    Scene { explanation, file: example!("order.yaml"), input, status, evidence: stock }
+}
+
+pub const SCENES: &[Scene] = &[
+    Scene {
+        explanation: "Three lookups run at once. Coupons pass their 300 ms limit, so that call is closed and falls back.",
+        file: example!("user-home.yaml"),
+        input: r#"{"user_id": 1001}"#,
+        status: Status::Degraded,
+        evidence: abandoned,
+    },
+    order(
+        "An order runs in sequence: check the stock, lock it, create the order, notify.",
+        r#"{"sku": "teapot"}"#,
+        Status::Succeeded,
+    ),
+    order(
+        "Kettles are sold out, so the run fails for a business reason before it writes.",
+        r#"{"sku": "kettle"}"#,
+        Status::Failed,
+    ),
+    order(
+        "The lock is made but its reply is a 503. The retry has the same key, so it locks only once.",
+        r#"{"sku": "mug"}"#,
+        Status::Succeeded,
+    ),
+    order(
+        "Creating the order fails, so the stock is unlocked and an alert is sent.",
+        r#"{"sku": "vase"}"#,
+        Status::Failed,
+    ),
+    order(
+        "The notification fails, but it is optional: the order stands.",
+        r#"{"sku": "tray"}"#,
+        Status::Degraded,
+    ),
+    Scene {
+        explanation: "A page from five services. The slow product call is hedged, and one recommendation is missing.",
+        file: example!("product-page.yaml"),
+        input: r#"{"sku": "teapot"}"#,
+        status: Status::Degraded,
+        evidence: abandoned,
+    },
+    Scene {
+        explanation: "A sync pages through a list, and writes it in batches, four at a time.",
+        file: example!("data-sync.yaml"),
+        input: r#"{"batch_size": 35}"#,
+        status: Status::Succeeded,
+        evidence: |books, _| format!("its warehouse holds {}", counted(books.warehouse.len(), "customer")),
+    },
+];
+
+fn abandoned(books: &Books, _: &Json) -> String {
+    match books.last_abandoned() {
+        Some(read) => {
+            format!("the caller closed {} after {} ms of {} ms", read.path, read.after_ms, read.needed_ms)
+        }
+        None => "no call was closed early".into(),
+    }
+}
+
+fn stock(books: &Books, input: &Json) -> String {
+    #[derive(Deserialize)]
+    struct Order {
+        sku: String,
+    }
+
+    let sku = input.parse::<Order>().map(|order| order.sku).unwrap_or_default();
+    let locks = books.locks.values().filter(|lock| lock.sku == sku).count();
+    let orders = books.orders.values().filter(|order| order.sku == sku).count();
+    let alerts = books.alerts.iter().filter(|alert| alert.contains(&sku)).count();
+    let stock = books.stock.get(&sku).copied().unwrap_or(0);
+    format!(
+        "{sku} has {stock} in stock, {}, {} and {}",
+        counted(locks, "lock"),
+        counted(orders, "order"),
+        counted(alerts, "alert")
+    )
+}

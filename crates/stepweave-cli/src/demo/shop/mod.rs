@@ -1,0 +1,80 @@
+//! A shop that is slow and unreliable in set ways.
+
+mod books;
+mod reads;
+mod writes;
+
+use std::io;
+use std::net::Ipv4Addr;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use axum::Json;
+use axum::response::{IntoResponse, Response};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_util::task::TaskTracker;
+
+pub use self::books::Books;
+use self::books::Refusal;
+
+/// Each product's name, stock and price.
+const PRODUCTS: [(&str, u32, f64); 5] = [
+    ("teapot", 1000, 24.5),
+    (SOLD_OUT, 0, 39.0),
+    (LOCK_FAILS_ONCE, 1000, 7.25),
+    (CREATE_FAILS, 1000, 18.0),
+    (NOTIFY_FAILS, 1000, 12.75),
+];
+const SOLD_OUT: &str = "kettle";
+const LOCK_FAILS_ONCE: &str = "mug";
+const CREATE_FAILS: &str = "vase";
+const NOTIFY_FAILS: &str = "tray";
+
+#[derive(Clone)]
+pub struct Shop {
+    books: Arc<Mutex<Books>>,
+    under_way: TaskTracker,
+    teapot_lookups: Arc<AtomicU64>,
+}
+
+impl Shop {
+    /// Serves on a free loopback port for as long as the runtime lasts, and gives its URL.
+    pub async fn open() -> io::Result<(Self, String)> {
+        let books = Books::with_stock(PRODUCTS.map(|(sku, stock, _)| (sku.into(), stock)));
+        let shop = Self {
+            books: Arc::new(Mutex::new(books)),
+            under_way: TaskTracker::new(),
+            teapot_lookups: Arc::default(),
+        };
+        shop.under_way.close();
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let url = format!("http://{}", listener.local_addr()?);
+        tokio::spawn(
+            axum::serve(listener, reads::routes().merge(writes::routes()).with_state(shop.clone()))
+                .into_future(),
+        );
+        Ok((shop, url))
+    }
+
+    pub fn books(&self) -> MutexGuard<'_, Books> {
+        self.books.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Waits until it is working on no request.
+    pub async fn settle(&self) {
+        self.under_way.wait().await;
+    }
+}
+
+async fn pause(millis: u64) {
+    tokio::time::sleep(Duration::from_millis(millis)).await;
+}
+
+fn answer(result: Result<Value, Refusal>) -> Response {
+    match result {
+        Ok(body) => Json(body).into_response(),
+        Err((status, code)) => (status, Json(json!({"code": code}))).into_response(),
+    }
+}

@@ -1,0 +1,123 @@
+//! The shop's writes. As on a real backend, one that has arrived goes through even if its caller leaves.
+
+use axum::extract::{Path, State};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::Response;
+use axum::routing::{delete, post};
+use axum::{Json, Router};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::books::Refusal;
+use super::{Books, CREATE_FAILS, LOCK_FAILS_ONCE, NOTIFY_FAILS, Shop, answer, pause};
+
+type Written = Result<Value, Refusal>;
+
+pub fn routes() -> Router<Shop> {
+    let undo = |remove: fn(&mut Books, &str) -> Result<(), Refusal>| {
+        delete(move |State(shop): State<Shop>, Path(key): Path<String>| {
+            shop.apply(100, move |books| remove(books, &key).map(|()| json!({"undone": key})))
+        })
+    };
+    Router::new()
+        .route("/locks", keyed(400, lock))
+        .route("/locks/{key}", undo(Books::unlock))
+        .route("/orders", keyed(500, order))
+        .route("/orders/{key}", undo(Books::cancel_order))
+        .route("/notifications", keyed(200, notify))
+        .route("/alerts", keyed(50, alert))
+        .route("/warehouse/batches", keyed(120, store))
+}
+
+fn keyed<B: DeserializeOwned + Send + 'static>(
+    millis: u64,
+    write: fn(&mut Books, &str, B) -> Written,
+) -> axum::routing::MethodRouter<Shop> {
+    post(move |State(shop): State<Shop>, headers: HeaderMap, Json(body)| {
+        shop.apply(millis, move |books| {
+            let key = headers.get("idempotency-key").and_then(|key| key.to_str().ok());
+            write(books, key.ok_or((StatusCode::BAD_REQUEST, "no_idempotency_key"))?, body)
+        })
+    })
+}
+
+impl Shop {
+    async fn apply(
+        self,
+        millis: u64,
+        write: impl FnOnce(&mut Books) -> Written + Send + 'static,
+    ) -> Response {
+        let task = self.under_way.clone().spawn(async move {
+            pause(millis).await;
+            write(&mut self.books())
+        });
+        answer(task.await.unwrap_or(Err((StatusCode::INTERNAL_SERVER_ERROR, "crashed"))))
+    }
+}
+
+#[derive(Deserialize)]
+struct NewLock {
+    sku: String,
+    quantity: u32,
+}
+
+fn lock(books: &mut Books, key: &str, NewLock { sku, quantity }: NewLock) -> Written {
+    let is_first = !books.locks.contains_key(key);
+    let lock = books.lock(key, &sku, quantity)?;
+    if is_first && sku == LOCK_FAILS_ONCE {
+        Err((StatusCode::SERVICE_UNAVAILABLE, "reply_lost"))
+    } else {
+        Ok(json!(lock))
+    }
+}
+
+#[derive(Deserialize)]
+struct NewOrder {
+    lock_id: u64,
+}
+
+fn order(books: &mut Books, key: &str, NewOrder { lock_id }: NewOrder) -> Written {
+    if books.locked_sku(lock_id) == Some(CREATE_FAILS) {
+        return Err((StatusCode::INTERNAL_SERVER_ERROR, "database_down"));
+    }
+    Ok(json!(books.order(key, lock_id)?))
+}
+
+#[derive(Deserialize)]
+struct Notification {
+    order_id: u64,
+}
+
+fn notify(books: &mut Books, _key: &str, Notification { order_id }: Notification) -> Written {
+    if books.orders.values().any(|order| order.id == order_id && order.sku == NOTIFY_FAILS) {
+        return Err((StatusCode::SERVICE_UNAVAILABLE, "mailer_down"));
+    }
+    books.notified.insert(order_id);
+    Ok(json!({"sent": true}))
+}
+
+#[derive(Deserialize)]
+struct Alert {
+    text: String,
+}
+
+fn alert(books: &mut Books, _key: &str, Alert { text }: Alert) -> Written {
+    books.alerts.push(text);
+    Ok(json!({"sent": true}))
+}
+
+#[derive(Deserialize)]
+struct Batch {
+    customers: Vec<Customer>,
+}
+
+#[derive(Deserialize)]
+struct Customer {
+    id: u64,
+}
+
+fn store(books: &mut Books, _key: &str, Batch { customers }: Batch) -> Written {
+    books.warehouse.extend(customers.iter().map(|customer| customer.id));
+    Ok(json!({"stored": customers.len()}))
+}

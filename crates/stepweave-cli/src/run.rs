@@ -1,0 +1,135 @@
+//! `stepweave run`.
+
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use stepweave::{Report, RunOptions};
+use stepweave_file::__private::read_text;
+use stepweave_file::{FlowFile, Json, Loader, RequestHeaders};
+use tokio_util::sync::CancellationToken;
+use tracing::Level;
+
+use crate::args::RunArgs;
+use crate::exit::{Exit, Stop};
+use crate::terminal::{self, data, err};
+use crate::{batch, signals, waterfall};
+
+/// What every run of one command shares.
+pub struct Job {
+    pub flow: FlowFile,
+    headers: RequestHeaders,
+    pub cancel: CancellationToken,
+}
+
+impl Job {
+    pub fn options(&self) -> RunOptions {
+        RunOptions::new().value(self.headers.clone()).cancel_on(self.cancel.clone().cancelled_owned())
+    }
+}
+
+pub async fn run(args: RunArgs) -> Result<Exit, Stop> {
+    let flow = Loader::new().limits(args.limits.limits()).load(&args.file)?;
+    let headers = request_headers(&args.headers)?;
+    // Signals are caught only once the input has been read, so that Ctrl-C ends a wait for it.
+    let (origin, input) = read_input(&args)?;
+    let job = Job { flow, headers, cancel: signals::cancellation()? };
+    if let Some(inputs) = &args.inputs {
+        terminal::start_logging(Level::WARN);
+        return batch::run(job, inputs, &args).await;
+    }
+    // The waterfall says all that the warnings would.
+    let draws = io::stderr().is_terminal();
+    terminal::start_logging(if draws { Level::ERROR } else { Level::WARN });
+    let running = job
+        .flow
+        .run_with(&input, job.options())
+        .map_err(|error| Stop::refusal(format!("{origin}: {error}")))?;
+    let mut reports = ReportFile::create(&args)?;
+    let run = running.await;
+    if draws {
+        err(waterfall::draw(run.report(), terminal::width()));
+    }
+    let saved = reports.as_mut().map_or(Ok(()), |file| file.write(run.report(), true));
+    let printed = match run.result() {
+        Ok(output) if io::stdout().is_terminal() => data(format_args!("{output:#}\n")),
+        Ok(output) => data(format_args!("{output}\n")),
+        Err(error) => Err(Stop::failure(error)),
+    };
+    Ok([printed, saved].into_iter().filter_map(Result::err).map(Stop::announce).max().unwrap_or(Exit::Done))
+}
+
+/// Also gives where it came from.
+fn read_input(args: &RunArgs) -> Result<(String, Json), Stop> {
+    let (origin, text) = match args.input.as_deref() {
+        None => return Ok((args.file.display().to_string(), Json::default())),
+        Some("-") => ("standard input", read_text(io::stdin(), args.max_input_size, "input-size")),
+        Some(text) => match text.strip_prefix('@') {
+            Some(path) => {
+                let file = File::open(path).map_err(|error| error.to_string());
+                (path, file.and_then(|file| read_text(file, args.max_input_size, "input-size")))
+            }
+            None => ("--input", Ok(text.to_owned())),
+        },
+    };
+    let text = text.map_err(|reason| Stop::refusal(format!("cannot read {origin}: {reason}")))?;
+    let input = text.parse().map_err(|error| {
+        let help = if text.len() < 4096 && Path::new(&text).is_file() {
+            "; to read that file, put @ before it"
+        } else {
+            ""
+        };
+        Stop::refusal(format!("{origin} is not JSON: {error}{help}"))
+    })?;
+    Ok((origin.into(), input))
+}
+
+/// An error does not repeat the header, which may be a secret.
+fn request_headers(lines: &[String]) -> Result<RequestHeaders, Stop> {
+    let parse = |(index, line): (usize, &String)| {
+        let header = line.split_once(':').and_then(|(name, value)| {
+            Some((
+                HeaderName::try_from(name.trim()).ok()?,
+                HeaderValue::from_bytes(value.trim().as_bytes()).ok()?,
+            ))
+        });
+        header.ok_or_else(|| {
+            Stop::refusal(format!("--header number {} is not `Name: value` on one line", index + 1))
+        })
+    };
+    Ok(lines.iter().enumerate().map(parse).collect::<Result<HeaderMap, _>>()?.into())
+}
+
+pub struct ReportFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl ReportFile {
+    /// Made before anything runs, so that a bad path is found while that is still harmless.
+    pub fn create(args: &RunArgs) -> Result<Option<Self>, Stop> {
+        let Some(path) = &args.report else { return Ok(None) };
+        let input = args.input.as_deref().and_then(|input| input.strip_prefix('@')).map(Path::new);
+        let mut read = [Some(&*args.file), args.inputs.as_deref(), input].into_iter().flatten();
+        if path.is_file()
+            && read.any(|read| read.is_file() && same_file::is_same_file(read, path).unwrap_or(false))
+        {
+            return Err(Stop::refusal(format!(
+                "the report would overwrite {}, which this run reads",
+                path.display()
+            )));
+        }
+        let file = File::create(path)
+            .map_err(|error| Stop::refusal(format!("cannot write {}: {error}", path.display())))?;
+        Ok(Some(Self { path: path.clone(), file }))
+    }
+
+    pub fn write(&mut self, report: &Report, indented: bool) -> Result<(), Stop> {
+        let json =
+            if indented { serde_json::to_string_pretty(report) } else { serde_json::to_string(report) };
+        let written =
+            json.map_err(io::Error::from).and_then(|json| self.file.write_all((json + "\n").as_bytes()));
+        written.map_err(|error| Stop::failure(format!("cannot write {}: {error}", self.path.display())))
+    }
+}

@@ -1,0 +1,182 @@
+//! Carries out the action of a step or an undo.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use stepweave::{Context, ErrorKind, RunOptions, StepError};
+
+use super::policies::wants_retry;
+use super::{Compiled, Compiler};
+use crate::failure::Failure;
+use crate::http::Endpoint;
+use crate::json::{Head, Json};
+use crate::problem::{Problem, suggest};
+use crate::scope::Scope;
+use crate::syntax::{Action, Definition, Nested, RetrySettings, StepDefinition, check_input};
+use crate::template::Template;
+use crate::testing::Mocks;
+use crate::value::Value;
+
+type Answer = Pin<Box<dyn Future<Output = Result<Json, StepError>> + Send>>;
+
+/// A registered Rust function, with its types erased.
+pub(crate) type Function = Arc<dyn Fn(Context, Json) -> Answer + Send + Sync>;
+
+/// One step of one file.
+#[derive(Clone)]
+pub(super) struct StepRef {
+    pub file: Arc<Definition>,
+    pub index: usize,
+}
+
+impl std::ops::Deref for StepRef {
+    type Target = StepDefinition;
+
+    fn deref(&self) -> &StepDefinition {
+        &self.file.steps[self.index]
+    }
+}
+
+impl StepRef {
+    /// The step's own, or its undo's.
+    pub fn action_and_retry(&self, is_undo: bool) -> (&Action, Option<&RetrySettings>) {
+        match self.undo.as_ref().filter(|_| is_undo) {
+            Some(undo) => (&undo.action, undo.retry.as_ref()),
+            None => (&self.action, self.retry.as_ref()),
+        }
+    }
+}
+
+pub(super) struct Performer {
+    step: StepRef,
+    is_undo: bool,
+    means: Means,
+}
+
+enum Means {
+    None,
+    Http(Box<Endpoint>),
+    Flow(Compiled),
+    Function(Function),
+}
+
+impl Compiler<'_> {
+    pub(super) fn performer(&mut self, step: &StepRef, is_undo: bool) -> Option<Arc<Performer>> {
+        let file = &step.file;
+        let means = match (step.action_and_retry(is_undo).0, self.functions) {
+            (Action::Http(request), _) => {
+                match Endpoint::new(
+                    request,
+                    &file.forward_headers,
+                    is_undo,
+                    &self.setting,
+                    &mut self.shared.clients,
+                ) {
+                    Ok(endpoint) => Means::Http(Box::new(endpoint)),
+                    Err(fault) => {
+                        let span = fault.span.unwrap_or(request.url.span);
+                        self.problems
+                            .push_mut(Problem::new(&file.source, span, fault.message))
+                            .help(fault.help);
+                        return None;
+                    }
+                }
+            }
+            (Action::Call { name, .. }, Some(functions)) => {
+                let Some(function) = functions.get(&name.value) else {
+                    let help = match functions.len() {
+                        0 => "`call` needs a Rust program that loads the file and registers its functions"
+                            .into(),
+                        _ => suggest(&name.value, functions.keys().map(String::as_str)),
+                    };
+                    let message = format!("no function is registered as `{}`", name.value);
+                    self.problems.push_mut(Problem::new(&file.source, name.span, message)).help(help);
+                    return None;
+                };
+                Means::Function(Arc::clone(function))
+            }
+            (action @ Action::Flow(_), _) => Means::Flow(self.nested(action)?),
+            _ => Means::None,
+        };
+        Some(Arc::new(Performer { step: step.clone(), is_undo, means }))
+    }
+
+    pub(super) fn nested(&self, action: &Action) -> Option<Compiled> {
+        self.done.get(&Arc::as_ptr(action.nested()?)).cloned()
+    }
+}
+
+impl Performer {
+    pub async fn perform(self: Arc<Self>, cx: Context, scope: Scope) -> Result<Json, StepError> {
+        let (action, retry) = self.step.action_and_retry(self.is_undo);
+        let render = |template: &Template| template.render(&scope).map_err(|message| scope.fault(message));
+        match (action, &self.means) {
+            (Action::Http(request), Means::Http(endpoint)) => {
+                let called = Box::pin(endpoint.call(request, &cx, &scope)).await;
+                called.map_err(|error| reconsider(error, retry, &cx, &scope))
+            }
+            (Action::Value(value), _) => render(value).map(Json::from),
+            (Action::Fail { message, status }, _) => {
+                let head = Some(Arc::new(Head { status: *status, headers: HeaderMap::new() }));
+                let failure =
+                    Failure { head, meant_for_caller: true, ..scope.failure(&render(message)?.to_text()) };
+                Err(StepError::from(failure).permanent())
+            }
+            (Action::Call { with, .. }, Means::Function(function)) => {
+                function(cx, render(with)?.into()).await.map_err(|error| without_secrets(error, &scope))
+            }
+            (Action::Call { with, .. }, _) if let Some(mocks) = cx.value::<Mocks>() => {
+                mocks.call(scope.step_path(&cx), self.is_undo, render(with)?).await
+            }
+            (Action::Flow(nested), Means::Flow(flow)) => {
+                let path = format!("{}{}", scope.step_path(&cx), if self.is_undo { "/undo" } else { "" });
+                let run = Box::pin(flow.run_with(nested_input(nested, &scope)?, part_of(&cx, path))).await;
+                // Its earlier steps may have written.
+                run.into_result().map_err(|error| StepError::from(error).outcome_unknown())
+            }
+            _ => unreachable!("an action is compiled with its means"),
+        }
+    }
+}
+
+pub(super) fn part_of(cx: &Context, _path: String) -> RunOptions {
+    RunOptions::new().within(cx)
+}
+
+pub(super) fn nested_input(nested: &Nested, scope: &Scope) -> Result<Value, StepError> {
+    let given = nested.with.value.render(scope).map_err(|message| scope.fault(message))?;
+    let Some(file) = nested.file.get() else { return Ok(given) };
+    check_input(&file.inputs, &given)
+        .map_err(|fault| scope.fault(format!("for `{}`, {fault}", nested.path.value)))
+}
+
+/// A retry's `when` can ask for a status that is otherwise final, such as 409.
+fn reconsider(error: StepError, retry: Option<&RetrySettings>, cx: &Context, scope: &Scope) -> StepError {
+    let condition = retry.and_then(|retry| retry.when.as_ref()).filter(|_| error.is_permanent());
+    match (condition, error.downcast_ref::<Failure>()) {
+        (Some(condition), Some(failure))
+            if failure.head.is_some()
+                && wants_retry(condition, &scope.snapshot.setting, cx.step(), &error) =>
+        {
+            in_place_of(&error, failure.clone())
+        }
+        _ => error,
+    }
+}
+
+/// The function's own error is kept, unless it repeats a secret that it was given.
+fn without_secrets(error: StepError, scope: &Scope) -> StepError {
+    let message = error.to_string();
+    if error.kind() != ErrorKind::Failed || scope.secrets().scrub(&message, message.len()) == message {
+        return error;
+    }
+    let scrubbed = in_place_of(&error, scope.failure(&message));
+    if error.is_permanent() { scrubbed.permanent() } else { scrubbed }
+}
+
+/// An error with the marks of `old`, but for `permanent`.
+fn in_place_of(old: &StepError, failure: Failure) -> StepError {
+    let new = old.retry_after().into_iter().fold(failure.into(), StepError::with_retry_after);
+    if old.is_outcome_unknown() { new.outcome_unknown() } else { new }
+}

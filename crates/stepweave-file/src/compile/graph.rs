@@ -1,0 +1,209 @@
+//! Wires a file's steps into a flow.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use http::HeaderMap;
+use stepweave::__private::{items_of, run_context};
+use stepweave::{
+    BuildError, Data, Derived, Flow, FlowBuilder, Handle, Maybe, Needs, Settled, Step, StepError,
+};
+
+use super::action::{StepRef, nested_input};
+use super::policies::guard_step;
+use super::repeat::repeat;
+use super::{Compiled, Compiler};
+use crate::expr::{Lookup, Name, Use};
+use crate::failure::error_value;
+use crate::http::render_headers;
+use crate::json::{Head, Json};
+use crate::problem::Problem;
+use crate::scope::{Known, Scope, Setting, Snapshot};
+use crate::source::Span;
+use crate::syntax::{Action, DEFAULT_DEADLINE, Definition};
+use crate::value::Value;
+
+struct Graph {
+    builder: FlowBuilder<Value>,
+    input: Handle<Value>,
+    setting: Arc<Setting>,
+    /// By their place in the file.
+    added: Vec<Option<Derived<Known>>>,
+}
+
+impl Compiler<'_> {
+    /// A nested flow with no deadline of its own keeps to its parent's.
+    pub(super) fn flow(&mut self, file: &Arc<Definition>, is_outermost: bool) -> Option<Compiled> {
+        let (builder, input) = Flow::builder(&file.name);
+        let mut graph =
+            Graph { builder, input, setting: Arc::clone(&self.setting), added: vec![None; file.steps.len()] };
+        for &index in &file.order {
+            graph.added[index] = self.step(&mut graph, &StepRef { file: Arc::clone(file), index });
+        }
+        let named = named_steps(file.output_uses());
+        let all = (0..file.main_steps().len()).filter(|_| file.output.is_none());
+        let scope = graph.scope(named.into_iter().chain(all).collect(), false);
+        let deadline =
+            file.deadline.map(|deadline| deadline.value).or(is_outermost.then_some(DEFAULT_DEADLINE));
+        let own = Arc::clone(file);
+        let output = scope.try_map(move |scope| {
+            output(&own, &scope).map_err(|fault| scope.fault(format!("the output failed: {fault}")))
+        });
+        self.built(
+            file,
+            Span::default(),
+            deadline.into_iter().fold(graph.builder, FlowBuilder::deadline).build(output),
+        )
+    }
+
+    fn step(&mut self, graph: &mut Graph, step: &StepRef) -> Option<Derived<Known>> {
+        let (name, own) = (&*step.name, step.clone());
+        if matches!(step.action, Action::Flow(_)) && !step.runs_flow_whole() {
+            let flow = self.nested(&step.action)?;
+            let input = move |scope: Scope| match &own.action {
+                Action::Flow(nested) => nested_input(nested, &scope),
+                _ => Ok(Value::Null),
+            };
+            let added = graph
+                .add(step, |scope| self.guard_calls(Step::nested(name, scope.try_map(input), &flow), step));
+            return self.built(&step.file, step.span, added);
+        }
+        let (performer, undo) =
+            (self.performer(step, false), step.undo.as_ref().map(|_| self.performer(step, true)));
+        let performer = performer?;
+        let once = |name: &str, scope| Step::new(name, scope, move |cx, scope| performer.perform(cx, scope));
+        let added = if step.repeat.is_some() {
+            let (mut round, scope) = Flow::builder::<Scope>(format!("{}/{name}", step.file.name));
+            let reply = round.add(self.guard_calls(once("round", scope.map(|scope| scope)), step));
+            let round = self.built(&step.file, step.span, round.build(reply))?;
+            graph.add(step, |scope| Step::new(name, scope, move |cx, scope| repeat(own, round, cx, scope)))
+        } else {
+            let undo = undo.flatten();
+            graph.add(step, |scope| {
+                let built = self.guard_calls(once(name, scope), step);
+                undo.into_iter().fold(built, |built, undo| self.with_undo(built, step, undo))
+            })
+        };
+        self.built(&step.file, step.span, added)
+    }
+
+    fn built<T>(&mut self, file: &Definition, span: Span, result: Result<T, BuildError>) -> Option<T> {
+        result.map_err(|error| self.problems.push(Problem::new(&file.source, span, error.to_string()))).ok()
+    }
+}
+
+fn named_steps<'a>(uses: impl Iterator<Item = Use<'a>>) -> BTreeSet<usize> {
+    uses.filter_map(|found| found.name.step()).collect()
+}
+
+impl Graph {
+    fn scope(&self, steps: BTreeSet<usize>, on_failure: bool) -> Derived<Scope> {
+        let steps: Vec<_> = steps.into_iter().filter_map(|index| self.added[index].clone()).collect();
+        let failure = Vec::from_iter(on_failure.then(|| self.builder.failure()));
+        let setting = Arc::clone(&self.setting);
+        (run_context(), self.input, steps, failure).map(move |(cx, input, steps, failure)| {
+            let scope = Scope::new(Snapshot { setting: Arc::clone(&setting), cx, input, steps });
+            failure.iter().fold(scope, |scope, failure| {
+                scope.with(|extras| extras.error = error_value(failure.step(), failure.cause()))
+            })
+        })
+    }
+
+    fn add<V: Data>(
+        &mut self,
+        step: &StepRef,
+        body: impl FnOnce(Derived<Scope>) -> Step<V, Json>,
+    ) -> Result<Derived<Known>, BuildError> {
+        let scope = self.scope(named_steps(step.uses()), step.on_failure);
+        let after: Vec<_> = step.needs.iter().filter_map(|need| self.added[need.value].clone()).collect();
+        let whole = |scope: Derived<Scope>| guard_step(body(scope.clone()), step, scope);
+        let own = step.clone();
+        let Some(for_each) = &step.for_each else {
+            let built = whole(scope).after(after);
+            let handle =
+                if step.on_failure { self.builder.on_failure(built) } else { self.builder.add(built) };
+            return Ok(handle
+                .settled()
+                .map(move |settled| known(&own, settled, |reply| reply.unwrap_or_default())));
+        };
+        let items = scope.try_map({
+            let step = step.clone();
+            move |scope| items(&step, &scope)
+        });
+        let each = |item: Handle<Scope>| -> Step<V, Json, Maybe> {
+            let mut built = whole(item.map(|scope| scope));
+            built =
+                for_each.concurrency.iter().fold(built, |built, &items| built.concurrency(items as usize));
+            for_each.max_failures.iter().fold(built, |built, &items| built.max_failures(items as usize))
+        };
+        if step.on_failure {
+            // The library's on_failure steps do not fan out, but a flow nested in one does.
+            let (mut inner, list) = Flow::builder::<Vec<Scope>>(&*step.name);
+            let replies = inner.for_each(list, each);
+            let handle = self
+                .builder
+                .on_failure(Step::nested(&*step.name, items, &inner.build(replies)?).after(after));
+            return Ok(handle.settled().map(move |settled| known(&own, settled, list_of)));
+        }
+        let handle = self.builder.for_each(items, |item| each(item).after(after));
+        Ok((handle.settled(), items_of::<Scope, _>(handle)).map(move |(mut settled, items)| {
+            let failures = std::mem::take(&mut settled.failures).into_iter().map(|(index, error)| {
+                let error = error_value(Some(&format!("{}/{index}", own.name)), &error);
+                Value::object([
+                    ("index", index.into()),
+                    ("item", items[index].item.clone()),
+                    ("error", error),
+                ])
+            });
+            Known { failures: Some(Value::list(failures)), ..known(&own, settled, list_of) }
+        }))
+    }
+}
+
+fn known<T>(step: &StepRef, settled: Settled<T>, reply: fn(T) -> Json) -> Known {
+    let Json { value, head } = settled.value.map(reply).unwrap_or_default();
+    let (outcome, error) = (settled.outcome, settled.error);
+    Known { index: step.index, name: Arc::clone(&step.name), value, outcome, error, head, failures: None }
+}
+
+fn list_of(replies: Vec<Option<Json>>) -> Json {
+    Value::list(replies.into_iter().map(|reply| reply.unwrap_or_default().value)).into()
+}
+
+fn items(step: &StepRef, scope: &Scope) -> Result<Vec<Scope>, StepError> {
+    let Some(list) = step.for_each.as_ref().map(|for_each| &for_each.list) else { return Ok(Vec::new()) };
+    let limit = scope.limits().items;
+    let fault = match list.render(scope) {
+        Ok(Value::List(items)) if items.len() <= limit => {
+            return Ok(items.iter().enumerate().map(|(index, item)| scope.for_item(index, item)).collect());
+        }
+        Ok(Value::List(items)) => {
+            format!("`for_each` has {} items, more than the limit of {limit}", items.len())
+        }
+        Ok(other) => format!("`for_each` needs a list, but {} is {}", list.label(), other.kind()),
+        Err(fault) => fault,
+    };
+    // `when` applies to each item, but one that no item can change also guards the list.
+    let guard = step
+        .when
+        .iter()
+        .find(|when| !when.uses().any(|found| matches!(found.name, Name::Item | Name::Index)));
+    if guard.is_some_and(|when| when.is_true(scope) == Ok(false)) {
+        Ok(Vec::new())
+    } else {
+        Err(scope.fault(fault))
+    }
+}
+
+fn output(file: &Definition, scope: &Scope) -> Result<Json, String> {
+    let value = match &file.output {
+        Some(output) => output.render(scope)?,
+        None => Value::object(
+            scope.snapshot.steps.iter().map(|known| (Arc::clone(&known.name), known.value.clone())),
+        ),
+    };
+    let Some(response) = &file.response else { return Ok(value.into()) };
+    let mut headers = HeaderMap::new();
+    render_headers(&response.headers, scope, &mut headers)?;
+    Ok(Json { value, head: Some(Arc::new(Head { status: response.status, headers })) })
+}

@@ -1,0 +1,95 @@
+//! From definitions to runnable flows, with the environment filled in.
+
+mod action;
+mod graph;
+mod policies;
+mod repeat;
+mod shared;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use http::header::{AUTHORIZATION, COOKIE};
+use stepweave::Flow;
+
+pub(crate) use self::action::Function;
+pub(crate) use self::shared::Shared;
+use crate::expr::Name;
+use crate::json::Json;
+use crate::limits::Limits;
+use crate::problem::Problem;
+use crate::scope::Setting;
+use crate::secrets::Secrets;
+use crate::syntax::{Action, Definition};
+use crate::value::Value;
+
+/// Its input has been checked already.
+pub(crate) type Compiled = Flow<Value, Json>;
+
+/// What the files are given from outside.
+pub(crate) struct Surroundings<'a> {
+    pub limits: Limits,
+    /// An error says what is wrong with the variable: "is not set".
+    pub env: &'a dyn Fn(&str) -> Result<String, &'static str>,
+    /// `None` when every call is mocked.
+    pub functions: Option<&'a HashMap<String, Function>>,
+}
+
+struct Compiler<'a> {
+    setting: Arc<Setting>,
+    functions: Option<&'a HashMap<String, Function>>,
+    shared: &'a mut Shared,
+    problems: Vec<Problem>,
+    done: HashMap<*const Definition, Compiled>,
+}
+
+/// `files` has each file after those that it runs, and the last is the one that is wanted.
+pub(crate) fn compile(
+    files: &[Arc<Definition>],
+    surroundings: &Surroundings<'_>,
+    shared: &mut Shared,
+) -> Result<Compiled, Vec<Problem>> {
+    let setting = Arc::new(setting(files, surroundings)?);
+    let functions = surroundings.functions;
+    let mut compiler = Compiler { setting, functions, shared, problems: Vec::new(), done: HashMap::new() };
+    let mut last = None;
+    for (index, file) in files.iter().enumerate() {
+        compiler.shared.declare(file, &mut compiler.problems);
+        last = compiler.flow(file, index + 1 == files.len());
+        compiler.done.extend(last.clone().map(|flow| (Arc::as_ptr(file), flow)));
+    }
+    last.filter(|_| compiler.problems.is_empty()).ok_or(compiler.problems)
+}
+
+fn setting(files: &[Arc<Definition>], surroundings: &Surroundings<'_>) -> Result<Setting, Vec<Problem>> {
+    let (mut env, mut secrets, mut problems) = (HashMap::new(), Secrets::default(), Vec::new());
+    let mut secret_headers = HashSet::from([AUTHORIZATION, COOKIE]);
+    for file in files {
+        for found in file.uses() {
+            let Name::Env(name) = found.name else { continue };
+            env.entry(Arc::clone(name)).or_insert_with(|| match (surroundings.env)(name) {
+                Ok(value) => {
+                    secrets.add_env(&value);
+                    Value::from(value)
+                }
+                Err(fault) => {
+                    let span = file.source.narrow(found.expression.span, found.words);
+                    problems.push(Problem::new(
+                        &file.source,
+                        span,
+                        format!("the environment variable `{name}` {fault}"),
+                    ));
+                    Value::Null
+                }
+            });
+        }
+        let own = file
+            .actions()
+            .filter_map(Action::request)
+            .flat_map(|request| request.forward_headers.iter().flatten());
+        secret_headers.extend(file.forward_headers.iter().chain(own).cloned());
+    }
+    let setting =
+        Setting { env, limits: surroundings.limits, secrets, secret_headers: Vec::from_iter(secret_headers) };
+    if problems.is_empty() { Ok(setting) } else { Err(problems) }
+}

@@ -1,0 +1,55 @@
+//! Paging and polling.
+//!
+//! Each round is a small run of its own, so that retries start from the page that failed, and so that a pause
+//! between rounds holds no pool slot.
+
+use std::sync::Arc;
+
+use stepweave::{Context, Flow, StepError};
+
+use super::action::{StepRef, part_of};
+use crate::expr::Lookup;
+use crate::json::Json;
+use crate::limits::size;
+use crate::scope::Scope;
+use crate::syntax::Repeat;
+use crate::value::Value;
+
+pub(super) async fn repeat(
+    step: StepRef,
+    round: Flow<Scope, Json>,
+    cx: Context,
+    scope: Scope,
+) -> Result<Json, StepError> {
+    let Some(Repeat { condition, max, every }) = &step.repeat else {
+        unreachable!("only a repeat has rounds")
+    };
+    let mut scope = scope.with(|extras| extras.step = Some(Arc::from(cx.step())));
+    let (mut replies, mut room) = (Vec::new(), scope.limits().value_size);
+    loop {
+        if step.for_each.is_none() {
+            scope.index = replies.len();
+        }
+        let options = part_of(&cx, format!("{}/{}", cx.step(), replies.len()));
+        let Json { value, head } = round.run_with(scope.clone(), options).await.into_result()?;
+        room = room.checked_sub(value.weight().max(size_of::<Value>())).ok_or_else(|| {
+            scope.fault(format!(
+                "its replies add up to more than the value-size limit of {}",
+                size(scope.limits().value_size)
+            ))
+        })?;
+        replies.push(value.clone());
+        scope = scope.with(|extras| extras.previous = value);
+        if !condition.is_true(&scope).map_err(|fault| scope.fault(fault))? {
+            return Ok(Json { value: Value::list(replies), head });
+        } else if replies.len() >= *max as usize {
+            return Err(
+                scope.fault(format!("it reached its `max` of {max} rounds, and `while` is still true"))
+            );
+        } else if every.is_zero() {
+            tokio::task::yield_now().await;
+        } else {
+            tokio::time::sleep(*every).await;
+        }
+    }
+}

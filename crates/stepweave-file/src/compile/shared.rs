@@ -1,0 +1,74 @@
+//! What all the files of one loader share: pools, breakers and connections.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use stepweave::{Breaker, BuildError, Pool};
+
+use crate::http::Clients;
+use crate::problem::Problem;
+use crate::syntax::{At, BreakerSettings, Definition, PoolSettings};
+
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub(super) pools: Registry<PoolSettings, Pool>,
+    pub(super) breakers: Registry<BreakerSettings, Breaker>,
+    pub(super) clients: Clients,
+}
+
+pub(super) struct Registry<S, T>(HashMap<Arc<str>, Declared<S, T>>);
+
+struct Declared<S, T> {
+    settings: S,
+    place: String,
+    built: T,
+}
+
+impl Shared {
+    pub fn declare(&mut self, file: &Definition, problems: &mut Vec<Problem>) {
+        self.pools.declare(file, &file.pools, "pool", PoolSettings::build, problems);
+        self.breakers.declare(file, &file.breakers, "breaker", BreakerSettings::build, problems);
+    }
+}
+
+impl<S: Clone + PartialEq, T: Clone> Registry<S, T> {
+    pub fn get(&self, name: Option<&At<Arc<str>>>) -> Option<T> {
+        Some(self.0.get(&name?.value)?.built.clone())
+    }
+
+    fn declare(
+        &mut self,
+        file: &Definition,
+        declarations: &IndexMap<Arc<str>, At<S>>,
+        what: &str,
+        build: fn(&S, &str) -> Result<T, BuildError>,
+        problems: &mut Vec<Problem>,
+    ) {
+        for (name, At { value: settings, span }) in declarations {
+            match self.0.get(name) {
+                Some(earlier) if earlier.settings == *settings => {}
+                Some(earlier) => {
+                    let message = format!("the {what} `{name}` has other settings at {}", earlier.place);
+                    let problem = problems.push_mut(Problem::new(&file.source, *span, message));
+                    problem
+                        .help(format!("one name is one {what} in all files: make them agree, or rename one"));
+                }
+                None => match build(settings, name) {
+                    Ok(built) => {
+                        let declared =
+                            Declared { settings: settings.clone(), place: file.source.place(*span), built };
+                        self.0.insert(Arc::clone(name), declared);
+                    }
+                    Err(error) => problems.push(Problem::new(&file.source, *span, error.to_string())),
+                },
+            }
+        }
+    }
+}
+
+impl<S, T> Default for Registry<S, T> {
+    fn default() -> Self {
+        Self(HashMap::new())
+    }
+}

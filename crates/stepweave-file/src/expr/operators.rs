@@ -1,0 +1,133 @@
+//! Arithmetic and comparison. Integers are exact, and mix freely with decimals.
+
+use std::cmp::Ordering;
+
+use cel::common::ast::operators;
+
+use super::{Budget, standard};
+use crate::value::Value;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Operator {
+    Add,
+    Subtract,
+    Multiply,
+    Divide,
+    Remainder,
+    Equal,
+    NotEqual,
+    Less,
+    LessOrEqual,
+    Greater,
+    GreaterOrEqual,
+    In,
+}
+
+const NAMES: [(&str, Operator); 12] = [
+    (operators::ADD, Operator::Add),
+    (operators::SUBSTRACT, Operator::Subtract),
+    (operators::MULTIPLY, Operator::Multiply),
+    (operators::DIVIDE, Operator::Divide),
+    (operators::MODULO, Operator::Remainder),
+    (operators::EQUALS, Operator::Equal),
+    (operators::NOT_EQUALS, Operator::NotEqual),
+    (operators::LESS, Operator::Less),
+    (operators::LESS_EQUALS, Operator::LessOrEqual),
+    (operators::GREATER, Operator::Greater),
+    (operators::GREATER_EQUALS, Operator::GreaterOrEqual),
+    (operators::IN, Operator::In),
+];
+
+impl Operator {
+    pub fn named(name: &str) -> Option<Self> {
+        NAMES.iter().find(|entry| entry.0 == name).map(|entry| entry.1)
+    }
+
+    fn name(self) -> &'static str {
+        NAMES.iter().find(|entry| entry.1 == self).map_or("", |entry| entry.0)
+    }
+
+    pub fn apply(self, left: &Value, right: &Value, budget: &mut Budget<'_>) -> Result<Value, String> {
+        let mut ordered = |wanted: fn(Ordering) -> bool| {
+            budget.scan(left.weight().min(right.weight()))?;
+            left.compare(right).map(wanted).ok_or_else(|| self.mismatch(left, right))
+        };
+        Ok(Value::Bool(match (self, right) {
+            (Self::Less, _) => ordered(Ordering::is_lt)?,
+            (Self::LessOrEqual, _) => ordered(Ordering::is_le)?,
+            (Self::Greater, _) => ordered(Ordering::is_gt)?,
+            (Self::GreaterOrEqual, _) => ordered(Ordering::is_ge)?,
+            (Self::Equal | Self::NotEqual, _) => {
+                budget.scan(left.weight().min(right.weight()))?;
+                (left == right) == (self == Self::Equal)
+            }
+            (Self::In, Value::List(items)) => {
+                let position = items.iter().position(|item| item == left);
+                let compared = position.map_or(items.len(), |position| position + 1);
+                budget.scan(compared.saturating_mul(left.weight()).min(right.weight()))?;
+                position.is_some()
+            }
+            (Self::In, Value::Object(fields)) => {
+                budget.scan(left.weight())?;
+                fields.contains_key(&*left.to_text())
+            }
+            (Self::In, _) => return Err(self.mismatch(left, right)),
+            _ => return self.calculate(left, right, budget),
+        }))
+    }
+
+    fn calculate(self, left: &Value, right: &Value, budget: &mut Budget<'_>) -> Result<Value, String> {
+        if matches!(self, Self::Divide | Self::Remainder) && right.as_f64() == Some(0.0) {
+            return Err("it divides by zero".into());
+        }
+        match (left, right) {
+            (&Value::Int(left), &Value::Int(right)) => {
+                let result = match self {
+                    Self::Add => left.checked_add(right),
+                    Self::Subtract => left.checked_sub(right),
+                    Self::Multiply => left.checked_mul(right),
+                    Self::Divide => left.checked_div(right),
+                    _ => left.checked_rem(right),
+                };
+                result.map(Value::Int).ok_or_else(too_large)
+            }
+            _ if let (Some(left), Some(right)) = (left.as_f64(), right.as_f64()) => decimal(match self {
+                Self::Add => left + right,
+                Self::Subtract => left - right,
+                Self::Multiply => left * right,
+                Self::Divide => left / right,
+                _ => left % right,
+            }),
+            (Value::Text(left), Value::Text(right)) if self == Self::Add => {
+                budget.reserve_bytes(left.len() + right.len())?;
+                Ok([&**left, right].concat().into())
+            }
+            (Value::List(left), Value::List(right)) if self == Self::Add => {
+                budget.reserve_values(left.len() + right.len())?;
+                budget.admit(Value::list(left.iter().chain(right.iter()).cloned()))
+            }
+            (Value::Cel(_), Value::Cel(_)) => {
+                standard::call(self.name(), false, &[left.clone(), right.clone()], budget)
+            }
+            _ => Err(self.mismatch(left, right)),
+        }
+    }
+
+    fn mismatch(self, left: &Value, right: &Value) -> String {
+        let symbol = self.name().trim_matches(['_', '@']);
+        let is_text = |value: &Value| matches!(value, Value::Text(_));
+        let mixes =
+            (is_text(left) && right.as_f64().is_some()) || (is_text(right) && left.as_f64().is_some());
+        let help = if mixes { " (convert one with `string`, `int` or `double`)" } else { "" };
+        format!("`{symbol}` does not apply to {} and {}{help}", left.kind(), right.kind())
+    }
+}
+
+/// JSON has no infinity and no NaN.
+pub(super) fn decimal(number: f64) -> Result<Value, String> {
+    if number.is_finite() { Ok(Value::Decimal(number, None)) } else { Err(too_large()) }
+}
+
+pub(super) fn too_large() -> String {
+    "a number is out of range".into()
+}

@@ -1,0 +1,86 @@
+//! Calls the `cel` crate for the standard functions on strings, bytes and time.
+
+use std::sync::{Arc, LazyLock};
+
+use cel::common::ast::{CallExpr, Expr, IdedExpr};
+use cel::{Context, Env, ExecutionError, extensions};
+
+use super::Budget;
+use super::operators::decimal;
+use crate::value::Value;
+
+/// Setting up a call costs about as much as this many operations of our own.
+const CALL_COST: usize = 40;
+
+static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
+    let mut env = Env::stdlib();
+    for extension in [extensions::strings, extensions::encoders] {
+        env.add_extension(extension).expect("the extensions declare different functions");
+    }
+    Arc::new(env)
+});
+
+/// A method's first argument is its target.
+pub(super) fn call(
+    name: &str,
+    method: bool,
+    arguments: &[Value],
+    budget: &mut Budget<'_>,
+) -> Result<Value, String> {
+    budget.spend(CALL_COST)?;
+    let mut context = Context::with_env(Arc::clone(&ENV));
+    let mut args = Vec::new();
+    for (index, argument) in arguments.iter().enumerate() {
+        budget.scan(argument.weight())?;
+        let variable = format!("a{index}");
+        context.add_variable_from_value(&variable, to_cel(argument).ok_or_else(|| refusal(name, arguments))?);
+        args.push(IdedExpr { id: 0, expr: Expr::Ident(variable) });
+    }
+    let target = method.then(|| Box::new(args.remove(0)));
+    let call = IdedExpr { id: 0, expr: Expr::Call(CallExpr { func_name: name.into(), target, args }) };
+    let result = match context.resolve(&call) {
+        Ok(result) => from_cel(result)?,
+        Err(ExecutionError::FunctionError { message, .. }) => {
+            return Err(format!("`{name}` failed: {message}"));
+        }
+        Err(_) => return Err(refusal(name, arguments)),
+    };
+    budget.reserve_bytes(result.weight())?;
+    Ok(result)
+}
+
+pub(super) fn refusal(name: &str, arguments: &[Value]) -> String {
+    let kinds: Vec<_> = arguments.iter().map(Value::kind).collect();
+    format!("`{}` does not apply to {}", name.trim_matches('_'), kinds.join(" and "))
+}
+
+/// As CEL writes these in JSON: RFC 3339, seconds, and base64.
+pub(super) fn to_text(special: Arc<cel::Value>, budget: &mut Budget<'_>) -> Result<Value, String> {
+    let function = if matches!(*special, cel::Value::Bytes(_)) { "base64.encode" } else { "string" };
+    call(function, false, &[Value::Cel(special)], budget)
+}
+
+fn to_cel(value: &Value) -> Option<cel::Value> {
+    Some(match value {
+        Value::Bool(flag) => cel::Value::Bool(*flag),
+        Value::Int(int) if let Ok(int) = i64::try_from(*int) => cel::Value::Int(int),
+        Value::Int(_) | Value::Decimal(..) => cel::Value::Float(value.as_f64()?),
+        Value::Text(text) => (**text).into(),
+        Value::Cel(special) => (**special).clone(),
+        _ => return None,
+    })
+}
+
+fn from_cel(value: cel::Value) -> Result<Value, String> {
+    Ok(match value {
+        cel::Value::Bool(flag) => Value::Bool(flag),
+        cel::Value::Int(int) => Value::Int(int.into()),
+        cel::Value::UInt(int) => Value::Int(int.into()),
+        cel::Value::Float(number) => decimal(number)?,
+        cel::Value::String(text) => text.as_str().into(),
+        cel::Value::List(items) => {
+            Value::list(items.iter().cloned().map(from_cel).collect::<Result<Vec<_>, _>>()?)
+        }
+        special => Value::Cel(Arc::new(special)),
+    })
+}

@@ -1,0 +1,67 @@
+//! The error of a step in a flow file.
+
+use std::fmt;
+use std::sync::Arc;
+
+use stepweave::StepError;
+
+use crate::json::{Head, Json};
+use crate::value::Value;
+
+/// What went wrong in a step of a flow file. Get it from a [`StepError`] with `downcast_ref`.
+///
+/// Its message is free of secrets. Its [`body`](Self::body) is just as the backend sent it.
+#[derive(Clone, Default)]
+pub struct Failure {
+    pub(crate) message: String,
+    pub(crate) head: Option<Arc<Head>>,
+    pub(crate) body: Value,
+    pub(crate) meant_for_caller: bool,
+}
+
+impl Failure {
+    /// The status of the reply, or of the `fail` step.
+    pub fn status(&self) -> Option<u16> {
+        self.head.as_ref().map(|head| head.status)
+    }
+
+    /// The body of the reply: JSON, a string, or null.
+    pub fn body(&self) -> Json {
+        self.body.clone().into()
+    }
+
+    /// Whether the file means its caller to see this: it is from a `fail` step, or its status is listed in
+    /// `pass_status`.
+    pub fn is_meant_for_caller(&self) -> bool {
+        self.meant_for_caller
+    }
+}
+
+/// As expressions see an error.
+pub(crate) fn error_value(step: Option<&str>, error: &StepError) -> Value {
+    let failure = error.downcast_ref::<Failure>();
+    Value::object([
+        ("step", step.into()),
+        ("kind", error.kind().as_str().into()),
+        ("message", error.to_string().into()),
+        ("status", failure.and_then(Failure::status).into()),
+        ("body", failure.map(|failure| failure.body.clone()).unwrap_or_default()),
+    ])
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl fmt::Debug for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Failure")
+            .field("message", &self.message)
+            .field("status", &self.status())
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::error::Error for Failure {}

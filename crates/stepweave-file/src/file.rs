@@ -1,0 +1,77 @@
+//! A loaded flow file.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+use stepweave::{Run, RunOptions};
+
+use crate::compile::Compiled;
+use crate::json::Json;
+use crate::syntax::{Definition, check_input};
+
+/// A flow file that is ready to run. It is cheap to clone, and any number of runs can share it.
+#[derive(Clone)]
+pub struct FlowFile {
+    definition: Arc<Definition>,
+    flow: Compiled,
+}
+
+impl FlowFile {
+    pub(crate) fn new(definition: &Arc<Definition>, flow: Compiled) -> Self {
+        Self { definition: Arc::clone(definition), flow }
+    }
+
+    /// The flow's name.
+    pub fn name(&self) -> &str {
+        self.flow.name()
+    }
+
+    /// Checks the input, and gives a future that runs the flow once, as [`Flow::run`](stepweave::Flow::run) does.
+    ///
+    /// The input is anything that serializes to a JSON object, or `&()` for none.
+    ///
+    /// # Errors
+    ///
+    /// If the input is not what the file declares. Nothing has run then.
+    pub fn run<I: Serialize>(
+        &self,
+        input: &I,
+    ) -> Result<impl Future<Output = Run<Json>> + Send + use<I>, InputError> {
+        self.run_with(input, RunOptions::new())
+    }
+
+    /// Like [`run`](Self::run), with a trace id, a way to cancel, or [`RequestHeaders`](crate::RequestHeaders).
+    ///
+    /// # Errors
+    ///
+    /// As [`run`](Self::run).
+    pub fn run_with<I: Serialize>(
+        &self,
+        input: &I,
+        options: RunOptions,
+    ) -> Result<impl Future<Output = Run<Json>> + Send + use<I>, InputError> {
+        let given = Json::of(input).map_err(|error| InputError(format!("the input is not JSON: {error}")))?;
+        Ok(self
+            .flow
+            .run_with(check_input(&self.definition.inputs, &given.value).map_err(InputError)?, options))
+    }
+}
+
+impl fmt::Debug for FlowFile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FlowFile").field("path", &self.definition.source.path).finish_non_exhaustive()
+    }
+}
+
+/// An input that is not what a file declares. Its message names each field at fault.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct InputError(String);
+
+impl fmt::Display for InputError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for InputError {}

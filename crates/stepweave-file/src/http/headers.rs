@@ -1,0 +1,62 @@
+//! Headers to and from values.
+
+use std::fmt;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::expr::Lookup;
+use crate::template::Template;
+use crate::value::Value;
+
+/// The headers of the request that a run serves. Give them to [`RunOptions::value`](stepweave::RunOptions::value),
+/// and the file can read them as `request.headers` and pass them on with `forward_headers`.
+#[derive(Clone, Default)]
+pub struct RequestHeaders(pub(crate) HeaderMap);
+
+impl From<HeaderMap> for RequestHeaders {
+    fn from(headers: HeaderMap) -> Self {
+        Self(headers)
+    }
+}
+
+/// Shows only the names.
+impl fmt::Debug for RequestHeaders {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+/// Names are in lower case, and the values of a repeated header are joined with commas.
+pub(crate) fn headers_value(headers: Option<&HeaderMap>) -> Value {
+    Value::object(headers.into_iter().flat_map(|headers| {
+        headers.keys().map(|name| {
+            let values: Vec<_> =
+                headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
+            (name.as_str(), values.join(", ").into())
+        })
+    }))
+}
+
+/// Each replaces any header of its name. Null leaves the header out, and a list repeats it.
+pub(crate) fn render_headers(
+    templates: &[(HeaderName, Template)],
+    scope: &dyn Lookup,
+    headers: &mut HeaderMap,
+) -> Result<(), String> {
+    templates.iter().for_each(|(name, _)| drop(headers.remove(name)));
+    for (name, template) in templates {
+        let value = template.render(scope)?;
+        let values = if let Value::List(items) = &value { items } else { std::slice::from_ref(&value) };
+        for value in values.iter().filter(|value| !value.is_null()) {
+            append(headers, name, &value.to_text())?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn append(headers: &mut HeaderMap, name: &HeaderName, text: &str) -> Result<(), String> {
+    let value = HeaderValue::from_bytes(text.as_bytes()).map_err(|_| {
+        format!("the value of the header `{name}` holds a line break or another control character")
+    })?;
+    headers.try_append(name, value).map(drop).map_err(|_| "there are too many headers".into())
+}

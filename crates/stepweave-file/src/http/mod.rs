@@ -1,0 +1,15 @@
+//! HTTP steps.
+
+mod client;
+mod headers;
+mod pairs;
+mod reply;
+mod request;
+mod url;
+
+pub(crate) use self::client::Clients;
+pub use self::headers::RequestHeaders;
+pub(crate) use self::headers::{headers_value, render_headers};
+pub(crate) use self::reply::{Incoming, Trouble};
+pub(crate) use self::request::{Endpoint, Outgoing, idempotency_key};
+pub(crate) use self::url::{check_origin, encode};

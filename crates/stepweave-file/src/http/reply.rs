@@ -1,0 +1,167 @@
+//! Reads a reply, and says whether it is a success, whether to retry, and whether the write may have happened.
+
+use std::error::Error;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use encoding_rs::{Encoding, UTF_8};
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, Method, StatusCode};
+use mime::Mime;
+use stepweave::StepError;
+
+use crate::failure::Failure;
+use crate::json::{Head, Json};
+use crate::limits::size;
+use crate::secrets::Secrets;
+use crate::syntax::Request;
+use crate::value::Value;
+
+/// How much of a failing reply its error quotes.
+const QUOTED_BYTES: usize = 200;
+const QUOTED_URL_BYTES: usize = 300;
+
+pub(crate) struct Incoming {
+    pub head: Head,
+    pub body: Result<Vec<u8>, Trouble>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Trouble {
+    /// Nothing was sent.
+    Unreachable(String),
+    /// The connection broke after the request may have been sent.
+    Lost(String),
+    /// Asking again would give the same.
+    Unusable(String),
+}
+
+pub(super) async fn receive(
+    reply: reqwest::Result<reqwest::Response>,
+    limit: usize,
+) -> Result<Incoming, Trouble> {
+    let mut reply = reply.map_err(|error| {
+        let trouble = if error.is_connect() { Trouble::Unreachable } else { Trouble::Lost };
+        trouble(root_cause(&error))
+    })?;
+    let head = Head { status: reply.status().as_u16(), headers: std::mem::take(reply.headers_mut()) };
+    let too_large = || Trouble::Unusable(format!("is larger than the reply-size limit of {}", size(limit)));
+    let body = async {
+        if reply.content_length().is_some_and(|length| length > limit as u64) {
+            return Err(too_large());
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = reply.chunk().await.map_err(|error| Trouble::Lost(root_cause(&error)))? {
+            if body.len() + chunk.len() > limit {
+                return Err(too_large());
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    };
+    Ok(Incoming { head, body: body.await })
+}
+
+pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    std::iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+pub(super) struct Judge<'a> {
+    pub request: &'a Request,
+    pub is_undo: bool,
+    /// These two are worked out only for a failure.
+    pub target: &'a dyn Fn() -> String,
+    pub secrets: &'a dyn Fn() -> Secrets,
+}
+
+impl Judge<'_> {
+    pub fn judge(&self, incoming: Result<Incoming, Trouble>) -> Result<Json, StepError> {
+        let Incoming { head, body } = incoming.map_err(|trouble| self.troubled(trouble, None))?;
+        let (status, head) = (head.status, Arc::new(head));
+        let is_gone = self.is_undo && self.request.method == Method::DELETE && matches!(status, 404 | 410);
+        let is_accepted = is_gone || self.request.accept_status.contains(&status);
+        let value = body.as_ref().map_err(Clone::clone).and_then(|body| decode(&head.headers, body));
+        let lenient =
+            || body.as_ref().map_or(Value::Null, |body| String::from_utf8_lossy(body).as_ref().into());
+        match value {
+            Ok(value) if is_accepted || (200..300).contains(&status) => Ok(Json { value, head: Some(head) }),
+            // Nothing reads an undo's value, and an accepted status says all that matters.
+            Err(_) if is_accepted || (self.is_undo && (200..300).contains(&status)) => {
+                Ok(Json { value: lenient(), head: Some(head) })
+            }
+            Err(trouble) if (200..300).contains(&status) => Err(self.troubled(trouble, Some(head))),
+            value => Err(self.refused(head, value.unwrap_or_else(|_| lenient()))),
+        }
+    }
+
+    fn troubled(&self, trouble: Trouble, head: Option<Arc<Head>>) -> StepError {
+        let error = |what: String| {
+            StepError::from(Failure { message: self.message(&what, ""), head, ..Failure::default() })
+        };
+        match trouble {
+            Trouble::Unreachable(cause) => error(format!("could not connect: {cause}")),
+            Trouble::Lost(cause) => error(format!("got no whole reply: {cause}")).outcome_unknown(),
+            Trouble::Unusable(fault) => {
+                error(format!("got a reply that {fault}")).outcome_unknown().permanent()
+            }
+        }
+    }
+
+    fn refused(&self, head: Arc<Head>, body: Value) -> StepError {
+        let status = head.status;
+        let reason = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
+        let note = if (300..400).contains(&status) { " (redirects are not followed)" } else { "" };
+        let what = format!("answered {status} {}", reason.unwrap_or_default());
+        let quoted = if body.is_null() { "".into() } else { body.to_text() };
+        let message = self.message(&format!("{}{note}", what.trim_end()), &quoted);
+        let pause = retry_after(&head.headers);
+        let meant_for_caller = self.request.pass_status.contains(&status);
+        let mut error =
+            StepError::from(Failure { message, head: Some(head), body: body.clone(), meant_for_caller });
+        error = pause.into_iter().fold(error, StepError::with_retry_after);
+        error = if status >= 500 { error.outcome_unknown() } else { error };
+        if matches!(status, 408 | 429 | 500 | 502..) { error } else { error.permanent() }
+    }
+
+    /// On one line, and with nothing that a terminal would obey.
+    fn message(&self, what: &str, quoted: &str) -> String {
+        let secrets = (self.secrets)();
+        let target = secrets.scrub(&(self.target)(), QUOTED_URL_BYTES);
+        let separator = if quoted.trim().is_empty() { "" } else { ": " };
+        let message = format!(
+            "{target} {}{separator}{}",
+            secrets.scrub(what, QUOTED_URL_BYTES),
+            secrets.scrub(quoted, QUOTED_BYTES)
+        );
+        message
+            .split(|character: char| character.is_whitespace() || character.is_control())
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join(" ")
+    }
+}
+
+fn decode(headers: &HeaderMap, body: &[u8]) -> Result<Value, Trouble> {
+    let mime = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.parse::<Mime>().ok());
+    let charset = mime
+        .as_ref()
+        .and_then(|mime| Encoding::for_label(mime.get_param(mime::CHARSET)?.as_str().as_bytes()));
+    let (text, encoding, malformed) = charset.unwrap_or(UTF_8).decode(body);
+    let is_json = mime.map(|mime| mime.subtype() == mime::JSON || mime.suffix() == Some(mime::JSON));
+    match is_json {
+        _ if malformed => Err(Trouble::Unusable(format!("is not {} text", encoding.name()))),
+        _ if text.is_empty() => Ok(Value::Null),
+        Some(true) if text.trim().is_empty() => Ok(Value::Null),
+        Some(true) => {
+            Value::parse(&text).map_err(|error| Trouble::Unusable(format!("is not usable JSON: {error}")))
+        }
+        Some(false) => Ok(text.as_ref().into()),
+        None => Ok(Value::parse(&text).unwrap_or_else(|_| text.as_ref().into())),
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
+    let by_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(by_date)
+}

@@ -1,0 +1,184 @@
+//! Builds a step's request, sends it, and judges the reply.
+
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use reqwest::Client;
+use stepweave::{Context, StepError};
+use url::{Position, Url};
+
+use super::headers::append;
+use super::pairs::encode_pairs;
+use super::reply::{Judge, receive};
+use super::url::{UrlFault, UrlTemplate};
+use super::{Clients, render_headers};
+use crate::expr::{Budget, Lookup, Name};
+use crate::json::Json;
+use crate::scope::{Scope, Setting};
+use crate::secrets::Secrets;
+use crate::syntax::{Body, Request};
+use crate::template::Template;
+use crate::testing::Mocks;
+use crate::value::Value;
+
+const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+/// What an HTTP action needs besides its definition.
+pub(crate) struct Endpoint {
+    url: UrlTemplate,
+    client: Client,
+    forwarded: Vec<HeaderName>,
+    is_undo: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct Outgoing {
+    pub method: Method,
+    pub url: Url,
+    pub headers: HeaderMap,
+    pub body: Option<String>,
+}
+
+impl Endpoint {
+    pub fn new(
+        request: &Request,
+        forwarded: &[HeaderName],
+        is_undo: bool,
+        setting: &Setting,
+        clients: &mut Clients,
+    ) -> Result<Self, UrlFault> {
+        let env = |name: &str| {
+            setting.env.get(name).map(|value| value.to_text().trim().to_owned()).unwrap_or_default()
+        };
+        let url = UrlTemplate::new(&request.url.value, env)?;
+        let client = clients.for_origin(&url.start).map_err(|message| UrlFault {
+            span: None,
+            message,
+            help: "install the system's CA certificates, or set SSL_CERT_FILE",
+        })?;
+        Ok(Self {
+            url,
+            client,
+            forwarded: request.forward_headers.as_deref().unwrap_or(forwarded).to_vec(),
+            is_undo,
+        })
+    }
+
+    pub async fn call(&self, request: &Request, cx: &Context, scope: &Scope) -> Result<Json, StepError> {
+        let outgoing = self.build(request, cx, scope).map_err(|message| scope.fault(message))?;
+        let (url, limit) = (outgoing.url.clone(), scope.limits().reply_size);
+        let private = private_values(request, &outgoing);
+        let (incoming, private) = match cx.value::<Mocks>() {
+            Some(mocks) => (mocks.send(scope.step_path(cx), self.is_undo, outgoing).await, private),
+            None => {
+                let mut builder =
+                    self.client.request(outgoing.method, outgoing.url).headers(outgoing.headers);
+                // A bodiless write still says `Content-Length: 0`, without which some servers refuse it.
+                if let Some(body) = outgoing.body {
+                    builder = builder.body(body);
+                } else if matches!(request.method, Method::POST | Method::PUT | Method::PATCH) {
+                    builder = builder.header(http::header::CONTENT_LENGTH, 0);
+                }
+                let (client, built) = builder.build_split();
+                // A password in the URL has become a header by now.
+                let basic = built.as_ref().ok().and_then(|built| built.headers().get(AUTHORIZATION).cloned());
+                let reply = async { client.execute(built?).await };
+                (receive(reply.await, limit).await, private.into_iter().chain(basic).collect())
+            }
+        };
+        let secrets = || {
+            let mut secrets: Secrets = scope.secrets().into_owned();
+            private
+                .iter()
+                .for_each(|value: &HeaderValue| secrets.add(&String::from_utf8_lossy(value.as_bytes())));
+            secrets
+        };
+        let target = || {
+            format!(
+                "{} {}{}",
+                request.method,
+                url.origin().ascii_serialization(),
+                &url[Position::BeforePath..Position::AfterPath]
+            )
+        };
+        Judge { request, is_undo: self.is_undo, target: &target, secrets: &secrets }.judge(incoming)
+    }
+
+    fn build(&self, request: &Request, cx: &Context, scope: &Scope) -> Result<Outgoing, String> {
+        let pairs =
+            |object: &Template, what| encode_pairs(&object.render(scope)?, what, Budget::new(scope.limits()));
+        let query = request.query.as_ref().map(|query| pairs(query, "query")).transpose()?;
+        let url = self.url.render(&request.url.value, query.as_deref().unwrap_or_default(), scope)?;
+        let mut headers = HeaderMap::new();
+        headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.8"));
+        let incoming = scope.request_headers().map(|headers| &headers.0);
+        let span = rand::random::<u64>().max(1);
+        append(&mut headers, &TRACEPARENT, &format!("00-{}-{span:016x}-01", cx.trace_id()))?;
+        match incoming.and_then(|incoming| incoming.get(REQUEST_ID)) {
+            Some(id) => drop(headers.insert(REQUEST_ID, id.clone())),
+            None => append(&mut headers, &REQUEST_ID, &cx.trace_id().to_string())?,
+        }
+        if request.is_write() || request.idempotency_key.is_some() {
+            append(
+                &mut headers,
+                &IDEMPOTENCY_KEY,
+                &idempotency_key(Some(request), scope, || cx.idempotency_key())?,
+            )?;
+        }
+        for (incoming, name) in
+            incoming.iter().flat_map(|incoming| self.forwarded.iter().map(move |name| (incoming, name)))
+        {
+            if incoming.contains_key(name) {
+                headers.remove(name);
+                headers.extend(incoming.get_all(name).iter().map(|value| (name.clone(), value.clone())));
+            }
+        }
+        render_headers(&request.headers, scope, &mut headers)?;
+        let (body, content_type) = match &request.body {
+            None => return Ok(Outgoing { method: request.method.clone(), url, headers, body: None }),
+            Some(Body::Form(form)) => (pairs(form, "form")?, "application/x-www-form-urlencoded"),
+            Some(Body::Json(body)) => {
+                let is_json = headers
+                    .get(CONTENT_TYPE)
+                    .is_none_or(|own| own.to_str().is_ok_and(|own| own.contains("json")));
+                match body.render(scope)? {
+                    Value::Text(text) if !is_json => (text.to_string(), ""),
+                    value => (value.to_string(), "application/json"),
+                }
+            }
+        };
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+        Ok(Outgoing { method: request.method.clone(), url, headers, body: Some(body) })
+    }
+}
+
+/// The key that the file chooses, or else the step's own.
+pub(crate) fn idempotency_key(
+    request: Option<&Request>,
+    scope: &Scope,
+    own: impl FnOnce() -> String,
+) -> Result<String, String> {
+    match request
+        .and_then(|request| request.idempotency_key.as_ref())
+        .map(|key| key.render(scope))
+        .transpose()?
+    {
+        None | Some(Value::Null) => Ok(own()),
+        Some(key) if key.to_text().is_empty() => Err("the idempotency key is empty".into()),
+        Some(key) => Ok(key.to_text().into_owned()),
+    }
+}
+
+/// Headers made from secrets may hold them in another form, such as base64.
+fn private_values(request: &Request, outgoing: &Outgoing) -> Vec<HeaderValue> {
+    let is_derived = |template: &Template| {
+        let derives = |expression: &&crate::expr::Expression| expression.as_env().is_none();
+        let mut uses =
+            template.expressions().into_iter().filter(derives).flat_map(|expression| expression.uses());
+        uses.any(|found| matches!(found.name, Name::Env(_) | Name::Request))
+    };
+    let names =
+        request.headers.iter().filter(|(name, template)| name == AUTHORIZATION || is_derived(template));
+    names.flat_map(|(name, _)| outgoing.headers.get_all(name)).cloned().collect()
+}

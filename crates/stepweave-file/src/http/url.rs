@@ -1,0 +1,186 @@
+//! URLs whose origin is fixed at load, and in which data stays data.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use url::Url;
+
+use crate::expr::Lookup;
+use crate::source::Span;
+use crate::template::Part;
+use crate::value::Value;
+
+/// All but RFC 3986's unreserved characters, which is safe in every place of a URL.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+const MAX_LENGTH: usize = 60_000;
+
+pub(crate) fn encode(text: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(text, RESERVED)
+}
+
+pub(crate) struct UrlFault {
+    pub span: Option<Span>,
+    pub message: String,
+    pub help: &'static str,
+}
+
+fn is_data(part: &Part) -> bool {
+    part.expression().is_some_and(|expression| expression.as_env().is_none())
+}
+
+/// As much of [`origin`]'s check as can be made without the environment.
+pub(crate) fn check_origin(parts: &[Part]) -> Result<(), UrlFault> {
+    let mut fixed = parts.iter().take_while(|part| !is_data(part));
+    let Some(first) = parts.first() else { return Ok(()) };
+    // A variable may hold anything from a port to a whole URL.
+    if fixed.any(|part| part.expression().is_some()) {
+        return Ok(());
+    }
+    let text = if let Part::Text(text) = first { text } else { "" };
+    origin(text, parts.iter().find(|part| is_data(part))).map(drop)
+}
+
+/// `fixed` is what comes before the first piece of data.
+fn origin(fixed: &str, data: Option<&Part>) -> Result<Url, UrlFault> {
+    let after_scheme = fixed.split_once("://").map(|(_, rest)| rest.trim_start_matches(['/', '\\']));
+    if let Some(data) = data.and_then(Part::expression)
+        && !after_scheme.map_or(fixed.contains('/'), |rest| rest.contains(['/', '?', '#']))
+    {
+        return Err(UrlFault {
+            span: Some(data.span),
+            message: "a URL's scheme, host and port must come from the file or from `env`".into(),
+            help: "put data after a `/`, as in `${env.SHOP_URL}/users/${input.id}`",
+        });
+    }
+    let fault = |reason: &str| UrlFault {
+        span: None,
+        message: format!("this is not a URL: {reason}"),
+        help: "write `https://host/path`, or `${env.NAME}/path` with such a URL in NAME",
+    };
+    let scheme = fixed.split_once("://").map(|(scheme, _)| scheme.trim().to_lowercase());
+    if !matches!(scheme.as_deref(), Some("http" | "https")) {
+        return Err(fault("it must begin with `http://` or `https://`"));
+    }
+    Url::parse(fixed).map_err(|error| fault(&error.to_string()))
+}
+
+/// A URL with its variables filled in.
+pub(super) struct UrlTemplate {
+    /// Fixed text, and after it the part that is data, by its index.
+    stretches: Vec<(String, Option<usize>)>,
+    pub start: Url,
+}
+
+impl UrlTemplate {
+    pub fn new(parts: &[Part], env: impl Fn(&str) -> String) -> Result<Self, UrlFault> {
+        let (mut stretches, mut fixed, mut after_variable) = (Vec::new(), String::new(), false);
+        for (index, part) in parts.iter().enumerate() {
+            match part {
+                // `SHOP_URL=http://shop/` is as common as `http://shop`.
+                Part::Text(text) if after_variable && fixed.ends_with('/') && text.starts_with('/') => {
+                    fixed += &text[1..]
+                }
+                Part::Text(text) => fixed += text,
+                Part::Expression(expression) if let Some(name) = expression.as_env() => fixed += &env(name),
+                Part::Expression(_) => stretches.push((std::mem::take(&mut fixed), Some(index))),
+            }
+            after_variable = !is_data(part) && part.expression().is_some();
+        }
+        stretches.push((fixed, None));
+        let start = origin(&stretches[0].0, stretches[0].1.map(|index| &parts[index]))?;
+        Ok(Self { stretches, start })
+    }
+
+    pub fn render(&self, parts: &[Part], query: &str, scope: &dyn Lookup) -> Result<Url, String> {
+        let (mut text, mut data) = (String::new(), Vec::new());
+        for (fixed, index) in &self.stretches {
+            text += fixed;
+            let Some(expression) = index.and_then(|index| parts[index].expression()) else { continue };
+            let value = expression.evaluate(scope)?;
+            if matches!(value, Value::Null | Value::List(_) | Value::Object(_)) {
+                return Err(format!("{} is {}, which cannot stand in a URL", expression.label, value.kind()));
+            }
+            data.push((text.len(), expression));
+            text.extend(encode(&value.to_text()).take(MAX_LENGTH + 1));
+        }
+        if text.len() + query.len() > MAX_LENGTH {
+            return Err(format!("the URL is longer than {MAX_LENGTH} bytes; send the data in a body"));
+        }
+        let path = &text[..text.find(['?', '#']).unwrap_or(text.len())];
+        for (at, expression) in data.into_iter().filter(|&(at, _)| at <= path.len()) {
+            let start = path[..at].rfind(['/', '\\']).map_or(0, |slash| slash + 1);
+            let segment = path[start..].split(['/', '\\']).next().unwrap_or_default();
+            if matches!(segment.to_lowercase().replace("%2e", ".").as_str(), "" | "." | "..") {
+                let what = if segment.is_empty() { "empty".into() } else { format!("`{segment}`") };
+                return Err(format!(
+                    "{} makes a path segment that is {what}, which would change the path",
+                    expression.label
+                ));
+            }
+        }
+        let mut url = Url::parse(&text).map_err(|error| format!("the URL is not valid: {error}"))?;
+        if !query.is_empty() {
+            let whole = url.query().filter(|own| !own.is_empty()).map(|own| format!("{own}&{query}"));
+            url.set_query(Some(whole.as_deref().unwrap_or(query)));
+        }
+        Ok(url)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use percent_encoding::percent_decode_str;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::expr::{Expression, Name, Names, Vocabulary};
+    use crate::limits::Limits;
+
+    struct Item(Value, Limits);
+
+    impl Lookup for Item {
+        fn get(&self, _: &Name) -> Value {
+            self.0.clone()
+        }
+
+        fn limits(&self) -> &Limits {
+            &self.1
+        }
+    }
+
+    /// `@` stands for the item.
+    fn render(pattern: &str, item: &str) -> Result<Url, String> {
+        let vocabulary = Vocabulary::default();
+        let names = Names { item: true, ..Names::new(&vocabulary) };
+        let data = || Part::Expression(Expression::compile("item", names, Span::default(), "test").unwrap());
+        let parts: Vec<_> =
+            pattern.split('@').flat_map(|text| [data(), Part::Text(text.into())]).skip(1).collect();
+        let template = UrlTemplate::new(&parts, |_| String::new()).map_err(|fault| fault.message)?;
+        template.render(&parts, "", &Item(item.into(), Limits::default()))
+    }
+
+    #[test]
+    fn data_cannot_reach_the_origin() {
+        for pattern in
+            ["@", "@/a", "http://@/a", "http://shop.test@", "http://shop.test:@/a", "http:///@", "http:/@"]
+        {
+            assert!(render(pattern, "1").is_err(), "{pattern}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(500) })]
+
+        #[test]
+        fn any_value_arrives_whole_in_its_own_place(item in prop_oneof![r"[./\\%2eE?#&=+@: \t\n;]{0,5}", ".{0,12}"]) {
+            let Ok(url) = render("https://shop.test/a/@/z?q=@&end=1", &item) else {
+                prop_assert!(matches!(item.as_str(), "" | "." | ".."));
+                return Ok(());
+            };
+            let segments: Vec<_> = url.path_segments().unwrap().map(|part| percent_decode_str(part).decode_utf8_lossy()).collect();
+            prop_assert_eq!(segments, ["a", &item, "z"]);
+            let query: Vec<_> = url.query_pairs().map(|(name, value)| format!("{name}:{value}")).collect();
+            prop_assert_eq!(query, [format!("q:{item}"), "end:1".into()]);
+            prop_assert_eq!((url.host_str(), url.fragment()), (Some("shop.test"), None));
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Loads stepweave flow files: YAML with HTTP steps and CEL expressions, run by the [`stepweave`] engine.
+//!
+//! ```
+//! use serde_json::json;
+//! use stepweave_file::Loader;
+//!
+//! const QUOTE: &str = "
+//! input:
+//!   sku: string
+//!   quantity: {type: integer, default: 1}
+//! steps:
+//!   price:
+//!     call: price_of
+//!     with: ${input.sku}
+//!     timeout: 200ms
+//! output: ${input.quantity * steps.price}
+//! ";
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let mut loader = Loader::new().function("price_of", async |_cx, sku: String| Ok(sku.len() * 100));
+//! let quote = loader.load_text("quote.yaml", QUOTE)?;
+//!
+//! let run = quote.run(&json!({"sku": "A1", "quantity": 3}))?.await;
+//! assert_eq!(run.into_result()?.parse::<u32>()?, 600);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! The manual describes the files themselves.
+
+mod compile;
+mod expr;
+mod failure;
+mod file;
+mod http;
+mod json;
+mod limits;
+mod loader;
+mod problem;
+mod review;
+mod schema;
+mod scope;
+mod secrets;
+mod source;
+mod syntax;
+mod template;
+mod testing;
+mod value;
+mod yaml;
+
+pub use crate::failure::Failure;
+pub use crate::file::{FlowFile, InputError};
+pub use crate::http::RequestHeaders;
+pub use crate::json::Json;
+pub use crate::limits::Limits;
+pub use crate::loader::Loader;
+pub use crate::problem::LoadError;
+
+/// For the other stepweave crates, which pin this one's exact version. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::problem::{Problem, render};
+    pub use crate::review::{Outline, Review, review};
+    pub use crate::schema::schema;
+    pub use crate::source::read_text;
+    pub use crate::testing::{Case, Suite, is_test_file};
+}

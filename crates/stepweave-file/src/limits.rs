@@ -1,0 +1,73 @@
+//! Bounds on what a file, a reply or an expression may ask of the machine.
+
+const MIB: usize = 1 << 20;
+
+/// How deeply lists and objects may nest, in a file, an input or a reply.
+pub(crate) const MAX_DEPTH: usize = 128;
+
+/// How deeply flow files may run one another.
+pub(crate) const MAX_FILE_NESTING: usize = 32;
+
+/// The longest expression, in bytes.
+pub(crate) const MAX_EXPRESSION_LENGTH: usize = 16 * 1024;
+
+/// The limits that can be adjusted. Whatever is past one is refused with a message that names it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub struct Limits {
+    pub(crate) file_size: usize,
+    pub(crate) steps: usize,
+    pub(crate) reply_size: usize,
+    pub(crate) items: usize,
+    pub(crate) expression_work: usize,
+    pub(crate) value_size: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            file_size: 4 * MIB,
+            steps: 10_000,
+            reply_size: 64 * MIB,
+            items: 1_000_000,
+            expression_work: 20_000_000,
+            value_size: 256 * MIB,
+        }
+    }
+}
+
+impl Limits {
+    /// The size of one flow file in bytes, also once its aliases are expanded. The default is 4 MiB.
+    pub fn file_size(self, file_size: usize) -> Self {
+        Self { file_size, ..self }
+    }
+
+    /// The steps in one file. The default is 10,000.
+    pub fn steps(self, steps: usize) -> Self {
+        Self { steps, ..self }
+    }
+
+    /// The size of one reply in bytes, after decompression. The default is 64 MiB.
+    pub fn reply_size(self, reply_size: usize) -> Self {
+        Self { reply_size, ..self }
+    }
+
+    /// The items of one `for_each`. The default is 1,000,000.
+    pub fn items(self, items: usize) -> Self {
+        Self { items, ..self }
+    }
+
+    /// The operations that one expression may take. The default is 20 million.
+    pub fn expression_work(self, expression_work: usize) -> Self {
+        Self { expression_work, ..self }
+    }
+
+    /// The bytes that one expression may build, and that one `repeat` may collect. The default is 256 MiB.
+    pub fn value_size(self, value_size: usize) -> Self {
+        Self { value_size, ..self }
+    }
+}
+
+pub(crate) fn size(bytes: usize) -> String {
+    bytesize::ByteSize(bytes as u64).to_string().replace(".0 ", " ")
+}

@@ -1,0 +1,111 @@
+//! Looks over flows without running them or needing their environment.
+
+mod outline;
+mod time;
+mod values;
+mod writes;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fixedbitset::FixedBitSet;
+
+pub use self::outline::Outline;
+use crate::compile::Shared;
+use crate::limits::Limits;
+use crate::problem::{Problem, tidy};
+use crate::source::Span;
+use crate::syntax::{Action, Definition, Files};
+
+/// What was found in some files and those that they run.
+pub struct Review {
+    /// Errors, and warnings about the files that have no errors.
+    pub problems: Vec<Problem>,
+    /// Of the files that were asked for, and have no errors.
+    pub outlines: Vec<Outline>,
+}
+
+/// What a parent needs to know of a flow that it runs.
+#[derive(Debug, Clone, Copy, Default)]
+struct Summary {
+    worst_case: Duration,
+    writes: bool,
+}
+
+struct Reviewer<'a> {
+    file: &'a Definition,
+    summaries: &'a HashMap<*const Definition, Summary>,
+    /// For each step, all those that have ended before it starts.
+    earlier: Vec<FixedBitSet>,
+    problems: &'a mut Vec<Problem>,
+}
+
+/// Finds all that is wrong with these files, and all that is risky.
+pub fn review(paths: &[PathBuf], limits: &Limits) -> Review {
+    let mut files = Files::new(limits);
+    let wanted: Vec<_> = paths.iter().filter_map(|path| files.open(path)).collect();
+    let (mut problems, mut shared, mut summaries) = (files.problems, Shared::default(), HashMap::new());
+    files.flows.iter().for_each(|file| shared.declare(file, &mut problems));
+    let broken: Vec<_> =
+        problems.iter().filter_map(|problem| Some(Arc::clone(&problem.place.as_ref()?.0))).collect();
+    for file in
+        files.flows.iter().filter(|file| !broken.iter().any(|source| Arc::ptr_eq(source, &file.source)))
+    {
+        let is_nested = files
+            .flows
+            .iter()
+            .flat_map(|parent| parent.actions())
+            .filter_map(Action::nested)
+            .any(|inner| Arc::ptr_eq(inner, file));
+        let mut reviewer =
+            Reviewer { file, summaries: &summaries, earlier: earlier_steps(file), problems: &mut problems };
+        let worst_case = reviewer.review_time(is_nested);
+        reviewer.review_values();
+        let summary = Summary { worst_case, writes: reviewer.review_writes() };
+        summaries.insert(Arc::as_ptr(file), summary);
+    }
+    problems.retain(|problem| !is_accepted(problem));
+    tidy(&mut problems);
+    let outline = |file: Arc<Definition>| {
+        Some(Outline { worst_case: summaries.get(&Arc::as_ptr(&file))?.worst_case, file })
+    };
+    Review { problems, outlines: wanted.into_iter().filter_map(outline).collect() }
+}
+
+fn earlier_steps(file: &Definition) -> Vec<FixedBitSet> {
+    let mut earlier = vec![FixedBitSet::new(); file.steps.len()];
+    for &index in &file.order {
+        let mut before = FixedBitSet::with_capacity(file.steps.len());
+        for need in &file.steps[index].needs {
+            before.insert(need.value);
+            before.union_with(&earlier[need.value]);
+        }
+        earlier[index] = before;
+    }
+    earlier
+}
+
+/// By `# accept CODE: reason`, on the warning's line or among the comment lines just above it.
+fn is_accepted(problem: &Problem) -> bool {
+    let (Some(code), Some((source, span))) = (problem.warning, &problem.place) else { return false };
+    let line = source.line_of(span.start);
+    let above =
+        (1..line).rev().map(|line| source.line(line)).take_while(|line| line.trim_start().starts_with('#'));
+    let mut comments = above.chain([source.line(line)]).flat_map(|line| line.split('#').skip(1));
+    comments.any(|comment| {
+        comment.trim_start().strip_prefix("accept ").is_some_and(|rest| rest.starts_with(code))
+    })
+}
+
+impl Reviewer<'_> {
+    fn warn(&mut self, code: &'static str, span: Span, message: String, help: impl Into<String>) {
+        let problem = Problem { warning: Some(code), ..Problem::new(&self.file.source, span, message) };
+        self.problems.push_mut(problem).help(help);
+    }
+
+    fn summary_of(&self, action: &Action) -> Summary {
+        action.nested().and_then(|inner| self.summaries.get(&Arc::as_ptr(inner))).copied().unwrap_or_default()
+    }
+}

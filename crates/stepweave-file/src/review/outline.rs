@@ -1,0 +1,150 @@
+//! A flow described for people: as a table of its policies, and as a graph.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use humantime::format_duration;
+
+use crate::syntax::{Action, DEFAULT_DEADLINE, Definition, StepDefinition};
+use crate::template::Template;
+use crate::value::Value;
+
+/// A file that has no errors.
+pub struct Outline {
+    pub(super) file: Arc<Definition>,
+    pub(super) worst_case: Duration,
+}
+
+impl Outline {
+    /// The flow's name, route and time, and on a second line its description.
+    pub fn heading(&self) -> String {
+        let file = &self.file;
+        let route =
+            file.route.iter().map(String::as_str).chain(file.background.then_some("in the background"));
+        let route: Vec<_> = route.collect();
+        let route = if route.is_empty() { String::new() } else { format!(" ({})", route.join(", ")) };
+        let deadline = format_duration(file.deadline.map_or(DEFAULT_DEADLINE, |deadline| deadline.value));
+        let description =
+            file.description.iter().map(|text| format!("\n{}", text.trim_end())).collect::<String>();
+        format!(
+            "{}{route}: deadline {deadline}, longest path {}{description}",
+            file.name,
+            format_duration(self.worst_case)
+        )
+    }
+
+    /// The headings, and then a row for each step.
+    pub fn policy_table(&self) -> Vec<[String; 6]> {
+        let headings = ["step", "required", "waits for", "limit", "on failure", "undo"].map(String::from);
+        let rows = self.file.steps.iter().map(|step| {
+            let needs = step.needs.iter().map(|need| self.file.steps[need.value].name.to_string());
+            let required = match (step.on_failure, step.fallback.is_some(), step.when.is_some()) {
+                (true, ..) => "on_failure",
+                (_, true, _) => "no",
+                (_, _, true) => "unless skipped",
+                _ => "yes",
+            };
+            let undo = step.undo.as_ref().map(|undo| verb(&undo.action));
+            let undo = undo.or(step.commit.then(|| "point of no return".into()));
+            [
+                step.name.to_string(),
+                required.into(),
+                listed(needs),
+                limits(step),
+                on_failure(step),
+                listed(undo),
+            ]
+        });
+        std::iter::once(headings).chain(rows).collect()
+    }
+
+    /// A Mermaid flowchart.
+    pub fn mermaid(&self) -> String {
+        let steps = &self.file.steps;
+        let mut chart = String::from("flowchart TD\n");
+        let node = |(index, step): (usize, &StepDefinition)| {
+            let notes = [
+                Some(verb(&step.action)),
+                step.for_each.as_ref().map(|_| "for each".into()),
+                step.repeat.as_ref().map(|_| "repeat".into()),
+                step.timeout.map(|timeout| format_duration(timeout.value).to_string()),
+                step.undo.as_ref().map(|_| "undo".into()),
+                step.commit.then(|| "commit".into()),
+            ];
+            let (open, close) = if step.when.is_some() { ("{{", "}}") } else { ("[", "]") };
+            let class = if step.fallback.is_some() { ":::optional" } else { "" };
+            let notes = escaped(&listed(notes.into_iter().flatten()));
+            format!("    s{index}{open}\"{}<br/>{notes}\"{close}{class}\n", escaped(&step.name))
+        };
+        let main = self.file.main_steps().len();
+        chart.extend(steps.iter().enumerate().take(main).map(node));
+        if main < steps.len() {
+            chart.push_str("    subgraph on_failure\n");
+            chart.extend(steps.iter().enumerate().skip(main).map(|step| format!("    {}", node(step))));
+            chart.push_str("    end\n");
+        }
+        for (index, step) in steps.iter().enumerate() {
+            for need in step.needs.iter().filter(|need| steps[need.value].on_failure == step.on_failure) {
+                let _ = writeln!(chart, "    s{} --> s{index}", need.value);
+            }
+        }
+        chart + "    classDef optional stroke-dasharray: 5 5\n"
+    }
+}
+
+fn verb(action: &Action) -> String {
+    match action {
+        Action::Http(request) => request.method.to_string(),
+        Action::Value(_) => "value".into(),
+        Action::Fail { status, .. } => format!("fail {status}"),
+        Action::Flow(nested) => format!("flow {}", nested.path.value),
+        Action::Call { name, .. } => format!("call {}", name.value),
+    }
+}
+
+fn limits(step: &StepDefinition) -> String {
+    let each = if step.for_each.is_some() { " an item" } else { "" };
+    let attempt = step.retry.as_ref().and_then(|retry| retry.attempt_timeout);
+    let limits = [
+        step.timeout.map(|timeout| format!("{}{each}", format_duration(timeout.value))),
+        attempt.map(|attempt| format!("{} an attempt", format_duration(attempt))),
+        step.for_each
+            .as_ref()
+            .and_then(|for_each| for_each.concurrency)
+            .map(|items| format!("{items} at once")),
+        step.repeat.as_ref().map(|repeat| format!("{} rounds", repeat.max)),
+        step.pool.as_ref().map(|pool| format!("pool {}", pool.value)),
+        step.breaker.as_ref().map(|breaker| format!("breaker {}", breaker.value)),
+    ];
+    listed(limits.into_iter().flatten())
+}
+
+fn on_failure(step: &StepDefinition) -> String {
+    let last = match &step.fallback {
+        Some(Template::Fixed(Value::Null)) => "go on with null",
+        Some(_) => "go on with the fallback",
+        None if step.on_failure => "log it",
+        None => "fail the run",
+    };
+    let first = step.retry.as_ref().map(|retry| format!("{} attempts", retry.attempts));
+    let first = first.or(step.hedge.map(|delay| format!("hedge at {}", format_duration(delay.value))));
+    first.map_or(last.into(), |first| format!("{first}, then {last}"))
+}
+
+fn listed(parts: impl IntoIterator<Item = String>) -> String {
+    let parts: Vec<_> = parts.into_iter().collect();
+    if parts.is_empty() { "-".into() } else { parts.join(", ") }
+}
+
+/// Mermaid reads HTML and Markdown in labels, and has entity codes of its own.
+fn escaped(text: &str) -> String {
+    let is_plain = |character: char| character.is_alphanumeric() || " -_.,/".contains(character);
+    text.chars()
+        .map(
+            |character| {
+                if is_plain(character) { character.into() } else { format!("#{};", character as u32) }
+            },
+        )
+        .collect()
+}

@@ -1,0 +1,186 @@
+//! What a step's expressions can see in one run.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use http::HeaderName;
+use stepweave::{Context, Outcome, StepError};
+
+use crate::expr::{Lookup, Name};
+use crate::failure::{Failure, error_value};
+use crate::http::{RequestHeaders, headers_value};
+use crate::json::Head;
+use crate::limits::Limits;
+use crate::secrets::Secrets;
+use crate::value::Value;
+
+/// Long enough for any sentence, and short enough for a log line.
+const MAX_MESSAGE: usize = 2000;
+
+/// What is fixed when a file is loaded.
+pub(crate) struct Setting {
+    pub env: HashMap<Arc<str>, Value>,
+    pub limits: Limits,
+    pub secrets: Secrets,
+    /// The request's headers whose values are secret.
+    pub secret_headers: Vec<HeaderName>,
+}
+
+/// A step that has ended.
+#[derive(Clone)]
+pub(crate) struct Known {
+    pub index: usize,
+    pub name: Arc<str>,
+    pub value: Value,
+    pub outcome: Outcome,
+    pub error: Option<StepError>,
+    pub head: Option<Arc<Head>>,
+    /// For a fan-out, the items that degraded.
+    pub failures: Option<Value>,
+}
+
+/// What all the items of a step share.
+pub(crate) struct Snapshot {
+    pub setting: Arc<Setting>,
+    pub cx: Context,
+    pub input: Value,
+    /// Those that the step names, by index.
+    pub steps: Vec<Known>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Scope {
+    pub snapshot: Arc<Snapshot>,
+    pub item: Value,
+    pub index: usize,
+    /// Few steps need these, and a fan-out holds a scope for each item.
+    extras: Option<Arc<Extras>>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Extras {
+    pub previous: Value,
+    pub error: Value,
+    pub result: Value,
+    pub key: Value,
+    /// The path of the step, where the context has that of one round of it.
+    pub step: Option<Arc<str>>,
+}
+
+impl Scope {
+    pub fn new(snapshot: Snapshot) -> Self {
+        Self { snapshot: Arc::new(snapshot), item: Value::Null, index: 0, extras: None }
+    }
+
+    pub fn for_item(&self, index: usize, item: &Value) -> Self {
+        Self { item: item.clone(), index, ..self.clone() }
+    }
+
+    pub fn with(mut self, change: impl FnOnce(&mut Extras)) -> Self {
+        change(Arc::make_mut(self.extras.get_or_insert_default()));
+        self
+    }
+
+    pub fn step_path<'a>(&'a self, cx: &'a Context) -> &'a str {
+        self.extras.as_ref().and_then(|extras| extras.step.as_deref()).unwrap_or(cx.step())
+    }
+
+    pub fn request_headers(&self) -> Option<&RequestHeaders> {
+        self.snapshot.cx.value()
+    }
+
+    pub fn secrets(&self) -> Cow<'_, Secrets> {
+        let setting = &self.snapshot.setting;
+        let mut secrets = Cow::Borrowed(&setting.secrets);
+        for headers in self.request_headers().into_iter() {
+            for value in setting.secret_headers.iter().flat_map(|name| headers.0.get_all(name)) {
+                secrets.to_mut().add(&String::from_utf8_lossy(value.as_bytes()));
+            }
+        }
+        secrets
+    }
+
+    /// Every message that leaves a step passes through here.
+    pub fn failure(&self, message: &str) -> Failure {
+        Failure { message: self.secrets().scrub(message, MAX_MESSAGE), ..Failure::default() }
+    }
+
+    /// A fault in the file or its data, which trying again cannot mend.
+    pub fn fault(&self, message: impl AsRef<str>) -> StepError {
+        StepError::from(self.failure(message.as_ref())).permanent()
+    }
+
+    fn known(&self, index: usize) -> Option<&Known> {
+        let steps = &self.snapshot.steps;
+        steps.binary_search_by_key(&index, |known| known.index).ok().map(|place| &steps[place])
+    }
+
+    fn extra(&self, read: fn(&Extras) -> &Value) -> Value {
+        self.extras.as_deref().map(read).cloned().unwrap_or_default()
+    }
+}
+
+impl Lookup for Scope {
+    fn get(&self, name: &Name) -> Value {
+        let Snapshot { setting, cx, input, .. } = &*self.snapshot;
+        match name {
+            Name::Input => input.clone(),
+            Name::InputField(field) => input.field(field).cloned().unwrap_or_default(),
+            Name::Step(index) => self.known(*index).map(|known| known.value.clone()).unwrap_or_default(),
+            Name::Info(index) => self.known(*index).map(Known::info).unwrap_or_default(),
+            Name::Env(name) => setting.env.get(name).cloned().unwrap_or_default(),
+            Name::Request => {
+                Value::object([("headers", headers_value(self.request_headers().map(|headers| &headers.0)))])
+            }
+            Name::Run => Value::object([
+                ("id", cx.run_id().to_string().into()),
+                ("trace_id", cx.trace_id().to_string().into()),
+                ("started_at", humantime::format_rfc3339_millis(cx.started_at()).to_string().into()),
+            ]),
+            Name::Item => self.item.clone(),
+            Name::Index => self.index.into(),
+            Name::Previous => self.extra(|extras| &extras.previous),
+            Name::Error => self.extra(|extras| &extras.error),
+            Name::Result => self.extra(|extras| &extras.result),
+            Name::Key => self.extra(|extras| &extras.key),
+        }
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.snapshot.setting.limits
+    }
+}
+
+impl Known {
+    fn info(&self) -> Value {
+        let failure = self.error.as_ref().and_then(StepError::downcast_ref::<Failure>);
+        let head = self.head.as_ref().or(failure.and_then(|failure| failure.head.as_ref()));
+        Value::object([
+            ("outcome", self.outcome.as_str().into()),
+            ("error", self.error.as_ref().map(|error| error_value(Some(&self.name), error)).into()),
+            ("status", head.map(|head| head.status).into()),
+            ("headers", headers_value(head.map(|head| &head.headers))),
+            ("failures", self.failures.clone().unwrap_or_else(|| Value::list([]))),
+        ])
+    }
+}
+
+/// All that a retry's condition sees.
+pub(crate) struct ErrorScope<'a> {
+    pub setting: &'a Setting,
+    pub error: Value,
+}
+
+impl Lookup for ErrorScope<'_> {
+    fn get(&self, name: &Name) -> Value {
+        match name {
+            Name::Env(name) => self.setting.env.get(name).cloned().unwrap_or_default(),
+            _ => self.error.clone(),
+        }
+    }
+
+    fn limits(&self) -> &Limits {
+        &self.setting.limits
+    }
+}

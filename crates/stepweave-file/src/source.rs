@@ -1,0 +1,90 @@
+//! A file's text, and places in it.
+
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use crate::expr::is_word_part;
+use crate::limits::size;
+
+/// A range of bytes in a [`Source`].
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Span {
+    pub start: usize,
+    pub end: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Source {
+    pub path: PathBuf,
+    pub text: String,
+    line_starts: Vec<usize>,
+}
+
+impl Source {
+    pub fn new(path: &Path, text: &str) -> Self {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let line_starts = std::iter::once(0).chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { path: path.to_owned(), text, line_starts }
+    }
+
+    pub fn read(path: &Path, max_size: usize) -> Result<Self, String> {
+        let file = File::open(path).map_err(|error| error.to_string())?;
+        Ok(Self::new(path, &read_text(file, max_size, "file-size")?))
+    }
+
+    /// From 1.
+    pub fn line_of(&self, offset: usize) -> usize {
+        self.line_starts.partition_point(|&start| start <= offset)
+    }
+
+    /// Without its line break.
+    pub fn line_range(&self, line: usize) -> Range<usize> {
+        self.line_starts[line - 1]..self.line_starts.get(line).map_or(self.text.len(), |next| next - 1)
+    }
+
+    pub fn line(&self, line: usize) -> &str {
+        &self.text[self.line_range(line)]
+    }
+
+    /// Where `part` stands within `span`, or all of `span` if quoting or folding has changed it.
+    pub fn narrow(&self, span: Span, part: &str) -> Span {
+        let found = self.text.get(span.start..span.end).and_then(|text| text.find(part));
+        found.map_or(span, |at| Span { start: span.start + at, end: span.start + at + part.len() })
+    }
+
+    /// Like [`narrow`](Self::narrow), passing over longer words that contain this one.
+    pub fn narrow_to_word(&self, span: Span, word: &str) -> Span {
+        let text = self.text.get(span.start..span.end).unwrap_or_default();
+        let stands_alone = |&at: &usize| {
+            !text[..at].ends_with(is_word_part) && !text[at + word.len()..].starts_with(is_word_part)
+        };
+        let found = text.match_indices(word).map(|(at, _)| at).find(stands_alone);
+        found.map_or(span, |at| Span { start: span.start + at, end: span.start + at + word.len() })
+    }
+
+    /// Such as `order.yaml:17`.
+    pub fn place(&self, span: Span) -> String {
+        let name = self.path.file_name().unwrap_or_default().display();
+        format!("{name}:{}", self.line_of(span.start))
+    }
+}
+
+/// Reads UTF-8, or whatever a byte-order mark says. `limit` is the name of the limit that `max_size` is.
+pub fn read_text(reader: impl Read, max_size: usize, limit: &str) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    reader
+        .take((max_size as u64).saturating_add(1))
+        .read_to_end(&mut bytes)
+        .map_err(|error| error.to_string())?;
+    if bytes.len() > max_size {
+        return Err(format!("it is larger than the {limit} limit of {}", size(max_size)));
+    }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
+        let line = text.split('\u{fffd}').next().unwrap_or_default().matches('\n').count() + 1;
+        return Err(format!("line {line} is not UTF-8 text; save it as UTF-8"));
+    }
+    Ok(text.into_owned())
+}

@@ -1,0 +1,118 @@
+//! Reads a file and those that it runs, each once.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::{Action, Definition, Nested, Reader, StepDefinition};
+use crate::limits::{Limits, MAX_FILE_NESTING};
+use crate::problem::{Problem, suggest};
+use crate::source::Source;
+use crate::yaml;
+
+pub(crate) struct Files<'a> {
+    limits: &'a Limits,
+    pub problems: Vec<Problem>,
+    /// Each file after those that it runs.
+    pub flows: Vec<Arc<Definition>>,
+    /// By canonical path. `None` is a file that could not be understood.
+    read: HashMap<PathBuf, Option<Arc<Definition>>>,
+    /// The chain of files being read, by canonical path and as they were named.
+    open: Vec<(PathBuf, PathBuf)>,
+    /// Whether a file, or one that it runs, has an undo or a commit.
+    effects: HashMap<PathBuf, bool>,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(limits: &'a Limits) -> Self {
+        let (read, effects) = (HashMap::new(), HashMap::new());
+        Self { limits, problems: Vec::new(), flows: Vec::new(), read, open: Vec::new(), effects }
+    }
+
+    pub fn open(&mut self, path: &Path) -> Option<Arc<Definition>> {
+        self.try_open(path).unwrap_or_else(|message| {
+            self.problems.push(Problem::unplaced(message));
+            None
+        })
+    }
+
+    pub fn parse(&mut self, source: Source) -> Option<Arc<Definition>> {
+        let source = Arc::new(source);
+        let root = yaml::parse(&source, self.limits.file_size, &mut self.problems)?;
+        let flow =
+            Arc::new(Reader { source: &source, problems: &mut self.problems }.flow(&root, self.limits)?);
+        for step in &flow.steps {
+            for (index, action) in step.actions().enumerate() {
+                if let Action::Flow(nested) = action {
+                    self.link(&source, step, nested, index > 0);
+                }
+            }
+        }
+        let inner_effects = flow.actions().filter_map(Action::nested).any(|inner| self.has_effects(inner));
+        self.effects
+            .insert(source.path.clone(), inner_effects || flow.steps.iter().any(StepDefinition::has_effect));
+        self.flows.push(Arc::clone(&flow));
+        Some(flow)
+    }
+
+    fn try_open(&mut self, path: &Path) -> Result<Option<Arc<Definition>>, String> {
+        let unreadable = |reason: String| format!("cannot read {}: {reason}", path.display());
+        // A pipe has no canonical path, and a missing file is reported when it is read.
+        let identity = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        if let Some(start) = self.open.iter().position(|(open, _)| *open == identity) {
+            let chain = self.open[start..].iter().map(|(_, path)| &**path).chain([path]);
+            let names: Vec<_> =
+                chain.map(|path| path.file_name().unwrap_or_default().to_string_lossy()).collect();
+            return Err(format!("these files run each other in a cycle: {}", names.join(" -> ")));
+        } else if let Some(flow) = self.read.get(&identity) {
+            return Ok(flow.clone());
+        } else if self.open.len() >= MAX_FILE_NESTING {
+            return Err(format!("flow files nest more than {MAX_FILE_NESTING} deep here"));
+        }
+        let source = Source::read(path, self.limits.file_size).map_err(unreadable)?;
+        self.open.push((identity.clone(), path.to_owned()));
+        let flow = self.parse(source);
+        self.open.pop();
+        self.read.insert(identity, flow.clone());
+        Ok(flow)
+    }
+
+    fn has_effects(&self, flow: &Definition) -> bool {
+        self.effects.get(&flow.source.path) == Some(&true)
+    }
+
+    fn link(&mut self, source: &Arc<Source>, step: &StepDefinition, nested: &Nested, is_undo: bool) {
+        let Nested { path, with, file } = nested;
+        if path.value.is_empty() {
+            return;
+        }
+        let opened = self.try_open(&source.path.parent().unwrap_or(Path::new("")).join(&path.value));
+        let has_effects = matches!(&opened, Ok(Some(inner)) if self.has_effects(inner));
+        let mut reader = Reader { source, problems: &mut self.problems };
+        let Ok(Some(inner)) = opened.map_err(|message| reader.error(path.span, message)) else { return };
+        if has_effects && (is_undo || step.on_failure || step.runs_flow_whole()) {
+            reader.error(path.span, format!("`{}` has an undo or a commit of its own, which cannot be honoured here", path.value)).help(
+                "such a flow cannot be an undo or an on_failure step, or be run with `retry`, `hedge`, `breaker`, \
+                 `repeat`, `undo` or `commit`: put those on the steps inside it",
+            );
+        }
+        if let Some(given) = with.value.keys() {
+            for name in given.iter().filter(|&&name| !inner.inputs.contains_key(name)) {
+                reader
+                    .error(
+                        source.narrow_to_word(with.span, name),
+                        format!("`{}` has no input `{name}`", path.value),
+                    )
+                    .help(suggest(name, inner.inputs.keys().map(|name| &**name)));
+            }
+            for (name, _) in
+                inner.inputs.iter().filter(|(name, field)| field.is_required() && !given.contains(&&***name))
+            {
+                reader
+                    .error(path.span, format!("`{}` needs the input `{name}`", path.value))
+                    .help("give it under `with`");
+            }
+        }
+        file.get_or_init(|| inner);
+    }
+}

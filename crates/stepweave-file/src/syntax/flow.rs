@@ -1,0 +1,124 @@
+//! The top of a file.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::{At, Definition, InputField, Reader, Response, Table, keys};
+use crate::expr::{Names, Vocabulary};
+use crate::limits::Limits;
+use crate::problem::suggest;
+use crate::source::Span;
+use crate::yaml::{Entry, Kind, Node};
+
+const METHODS: &[&str] = &["GET", "POST", "PUT", "PATCH", "DELETE"];
+
+impl Reader<'_> {
+    pub(super) fn flow(&mut self, root: &Node, limits: &Limits) -> Option<Definition> {
+        let table = if let Kind::Map(entries) = &root.kind { Table(entries) } else { Table::default() };
+        self.refuse_unknown(table.0, "the file", keys::names(&[keys::FLOW]));
+        let (main, on_failure) = (self.entries(table.get("steps")), self.entries(table.get("on_failure")));
+        if table.get("steps").is_none_or(|steps| steps.node.is_null()) && table.get("output").is_none() {
+            let start = root.span.start;
+            self.error(Span { start, end: start }, "the file has no `steps`");
+        }
+        if let Some(extra) = main.iter().chain(on_failure).nth(limits.steps) {
+            self.error(extra.key_span, format!("the file has more than the limit of {} steps", limits.steps));
+            return None;
+        }
+        let inputs = self.named(table.get("input"), Self::input_field);
+        let mut vocabulary = Vocabulary { inputs: inputs.keys().cloned().collect(), steps: IndexMap::new() };
+        vocabulary.steps.extend(main.iter().map(|step| (Arc::clone(&step.key), false)));
+        let (on_failure, repeated): (Vec<_>, _) =
+            on_failure.iter().partition(|step| !vocabulary.steps.contains_key(&step.key));
+        for step in repeated {
+            self.error(step.key_span, format!("there is a step named `{}` already", step.key));
+        }
+        vocabulary.steps.extend(on_failure.iter().map(|step| (Arc::clone(&step.key), true)));
+        let names = Names::new(&vocabulary);
+        let mut steps: Vec<_> = main.iter().map(|step| self.step(step, names)).collect();
+        steps.extend(
+            on_failure.iter().map(|step| self.step(step, Names { error: true, on_failure: true, ..names })),
+        );
+        let stem = self.source.path.file_stem().unwrap_or_default().to_string_lossy();
+        let mut flow = Definition {
+            source: Arc::clone(self.source),
+            name: self.text(table.get("name")).unwrap_or(&stem).to_owned(),
+            description: self
+                .text(table.get("description").filter(|entry| !entry.node.is_null()))
+                .map(str::to_owned),
+            route: table.get("route").and_then(|route| self.route(route, &inputs)),
+            background: self.flag(table.get("background")).unwrap_or(false),
+            inputs,
+            deadline: self.time(table.get("deadline")),
+            sequential: self.flag(table.get("sequential")),
+            pools: self.named(table.get("pools"), Self::pool),
+            breakers: self.named(table.get("breakers"), Self::breaker),
+            forward_headers: self.forwarded(table.get("forward_headers")),
+            response: table.get("response").map(|response| self.response(response, names)),
+            steps,
+            order: Vec::new(),
+            output: table.get("output").map(|output| self.template(&output.node, names)),
+        };
+        for step in &flow.steps {
+            self.refuse_undeclared(step.pool.as_ref(), &flow.pools, "pool");
+            self.refuse_undeclared(step.breaker.as_ref(), &flow.breakers, "breaker");
+        }
+        self.put_in_order(&mut flow);
+        Some(flow)
+    }
+
+    fn named<T>(&mut self, entry: Option<&Entry>, read: fn(&mut Self, &Entry) -> T) -> IndexMap<Arc<str>, T> {
+        self.entries(entry).iter().map(|entry| (Arc::clone(&entry.key), read(self, entry))).collect()
+    }
+
+    fn refuse_undeclared<T>(
+        &mut self,
+        name: Option<&At<Arc<str>>>,
+        declared: &IndexMap<Arc<str>, T>,
+        what: &str,
+    ) {
+        if let Some(name) = name.filter(|name| !declared.contains_key(&name.value)) {
+            let choices = declared.keys().map(|name| &**name);
+            let help = if declared.is_empty() {
+                format!("declare it under `{what}s`")
+            } else {
+                suggest(&name.value, choices)
+            };
+            self.error(name.span, format!("unknown {what} `{}`", name.value)).help(help);
+        }
+    }
+
+    fn response(&mut self, entry: &Entry, names: Names<'_>) -> Response {
+        let table = self.table(entry, keys::names(&[keys::RESPONSE]));
+        Response {
+            status: self.status(table.get("status"), 200, 399).unwrap_or(200),
+            headers: self.headers(table.get("headers"), names),
+        }
+    }
+
+    fn route(&mut self, entry: &Entry, inputs: &IndexMap<Arc<str>, InputField>) -> Option<String> {
+        let read = |node: &'_ Node| {
+            let [method, path] = node.text()?.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+            let method = METHODS.iter().find(|known| known.eq_ignore_ascii_case(method))?;
+            (path.starts_with('/') && !path.contains(['?', '#'])).then(|| format!("{method} {path}"))
+        };
+        let route = self.setting(Some(entry), "a method and a path, as in `GET /users/{user_id}`", read)?;
+        for segment in
+            route.value.split('/').filter(|segment| segment.contains(['{', '}']) || segment.starts_with(':'))
+        {
+            let span = self.source.narrow(route.span, segment);
+            match segment.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')) {
+                Some(name) if inputs.contains_key(name) => {}
+                Some(name) => {
+                    let help = suggest(name, inputs.keys().map(|name| &**name));
+                    self.error(span, format!("the route names `{name}`, which is not an input")).help(help);
+                }
+                None => {
+                    self.error(span, "a route's parameter is a whole segment in braces, as in `/users/{id}`");
+                }
+            }
+        }
+        Some(route.value)
+    }
+}

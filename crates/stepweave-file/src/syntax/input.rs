@@ -1,0 +1,111 @@
+//! A flow's declared input, and the check of a run's input against it.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use super::{Reader, keys};
+use crate::problem::suggest;
+use crate::value::Value;
+use crate::yaml::{Entry, Kind};
+
+#[derive(Debug)]
+pub(crate) struct InputField {
+    /// One of [`keys::TYPES`].
+    pub kind: &'static str,
+    pub default: Option<Value>,
+    pub optional: bool,
+}
+
+impl InputField {
+    pub fn is_required(&self) -> bool {
+        self.default.is_none() && !self.optional
+    }
+
+    fn admit(&self, value: &Value) -> Result<Value, String> {
+        match (self.kind, value) {
+            ("integer", _) if let Some(int) = value.as_int() => Ok(Value::Int(int)),
+            ("string", Value::Text(_))
+            | ("number", Value::Int(_) | Value::Decimal(..))
+            | ("boolean", Value::Bool(_))
+            | ("list", Value::List(_))
+            | ("object", Value::Object(_)) => Ok(value.clone()),
+            (kind, _) => Err(format!("must be {}, but it is {}", with_article(kind), value.kind())),
+        }
+    }
+}
+
+fn with_article(kind: &str) -> String {
+    format!("{} {kind}", if kind.starts_with(['i', 'o']) { "an" } else { "a" })
+}
+
+impl Reader<'_> {
+    pub(super) fn input_field(&mut self, entry: &Entry) -> InputField {
+        let mut field = InputField { kind: "string", default: None, optional: false };
+        if !matches!(entry.node.kind, Kind::Map(_)) {
+            field.kind = self.word(entry, keys::TYPES, "type").unwrap_or(field.kind);
+            return field;
+        }
+        let table = self.table(entry, keys::names(&[keys::INPUT]));
+        field.optional = self.flag(table.get("optional")).unwrap_or(false);
+        let Some(kind) = table.get("type") else {
+            self.error(entry.key_span, format!("input `{}` needs a `type`", entry.key));
+            return field;
+        };
+        let Some(kind) = self.word(kind, keys::TYPES, "type") else { return field };
+        field.kind = kind;
+        match table.get("default").map(|default| &default.node) {
+            Some(node) if node.is_null() => field.optional = true,
+            Some(node) if let Some(text) = node.text().filter(|_| kind == "string") => {
+                if text.contains("${") {
+                    self.error(node.span, "a default cannot hold an expression").help(format!(
+                        "make it optional, and write `input.{}.orValue(…)` where it is used",
+                        entry.key
+                    ));
+                }
+                field.default = Some(text.into());
+            }
+            Some(node) => match field.admit(&node.to_value()) {
+                Ok(default) => field.default = Some(default),
+                Err(reason) => {
+                    self.error(node.span, format!("the default of `{}` {reason}", entry.key));
+                }
+            },
+            None => {}
+        }
+        field
+    }
+}
+
+/// The input in the declared order, with defaults filled in. Null counts as not given. The error names every
+/// field at fault.
+pub(crate) fn check_input(fields: &IndexMap<Arc<str>, InputField>, input: &Value) -> Result<Value, String> {
+    let mut faults = Vec::new();
+    match input {
+        Value::Null => {}
+        Value::Object(given) => {
+            for name in given.keys().filter(|name| !fields.contains_key(*name)).take(20) {
+                let help = suggest(name, fields.keys().map(|name| &**name));
+                faults.push(format!("`{name:.60}` is not an input of this flow ({help})"));
+            }
+        }
+        other => return Err(format!("the input must be an object, but it is {}", other.kind())),
+    }
+    let mut checked = Vec::with_capacity(fields.len());
+    for (name, field) in fields {
+        match input
+            .field(name)
+            .filter(|value| !value.is_null())
+            .or(field.default.as_ref())
+            .map(|value| field.admit(value))
+        {
+            Some(Ok(value)) => checked.push((Arc::clone(name), value)),
+            Some(Err(reason)) => faults.push(format!("input `{name}` {reason}")),
+            None if field.optional => {}
+            None => {
+                faults.push(format!("input `{name}` is missing (it must be {})", with_article(field.kind)))
+            }
+        }
+    }
+    if faults.is_empty() { Ok(Value::object(checked)) } else { Err(faults.join("; ")) }
+}

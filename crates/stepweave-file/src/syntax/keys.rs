@@ -1,0 +1,196 @@
+//! Every key of a flow file. Unknown keys are found from these tables, and the JSON Schema is made from them.
+
+pub(crate) struct Key {
+    pub name: &'static str,
+    pub shape: Shape,
+    pub about: &'static str,
+}
+
+pub(crate) type Keys = &'static [&'static [Key]];
+
+pub(crate) enum Shape {
+    Any,
+    Text,
+    Flag,
+    Count,
+    Number,
+    Duration,
+    Expression,
+    Word(&'static [&'static str]),
+    /// A list, or one item on its own.
+    Several(&'static Shape),
+    /// A map whose keys the writer chooses.
+    Named(&'static Shape),
+    Table(Keys),
+    Either(&'static [Shape]),
+    Step,
+}
+
+const fn key(name: &'static str, shape: Shape, about: &'static str) -> Key {
+    Key { name, shape, about }
+}
+
+const NAMES: Shape = Shape::Several(&Shape::Text);
+const STATUSES: Shape = Shape::Several(&Shape::Count);
+const OBJECT: Shape = Shape::Either(&[Shape::Named(&Shape::Any), Shape::Expression]);
+const CONDITION: Shape = Shape::Either(&[Shape::Expression, Shape::Flag]);
+const RATE: Shape = Shape::Either(&[Shape::Text, Shape::Count]);
+
+pub(crate) const TYPES: &[&str] = &["string", "integer", "number", "boolean", "list", "object"];
+pub(crate) const WHEN_FULL: &[&str] = &["reject", "wait", "drop_oldest"];
+
+pub(crate) const FLOW: &[Key] = &[
+    key("name", Shape::Text, "The flow's name. The default is the file's name without its extension."),
+    key("description", Shape::Text, "What the flow is for."),
+    key("route", Shape::Text, "The method and path at which a server offers it: `GET /users/{user_id}`."),
+    key(
+        "input",
+        Shape::Named(&Shape::Either(&[Shape::Word(TYPES), Shape::Table(&[INPUT])])),
+        "The fields of the input. A missing or undeclared field is refused.",
+    ),
+    key("deadline", Shape::Duration, "The time limit for the whole run. The default is 30s."),
+    key("sequential", Shape::Flag, "Each step also waits for the one listed above it."),
+    key(
+        "pools",
+        Shape::Named(&Shape::Table(&[POOL])),
+        "Limits on calls at once. One name is one pool in all files.",
+    ),
+    key(
+        "breakers",
+        Shape::Named(&Shape::Table(&[BREAKER])),
+        "Circuit breakers. One name is one breaker in all files.",
+    ),
+    key("forward_headers", NAMES, "The request's headers that HTTP steps pass on. By default, none."),
+    key("background", Shape::Flag, "A server answers 202 at once, and runs the flow afterwards."),
+    key("response", Shape::Table(&[RESPONSE]), "The status and headers of a server's successful answer."),
+    key(
+        "steps",
+        Shape::Named(&Shape::Step),
+        "The steps. Each starts as soon as those that it names have ended.",
+    ),
+    key("on_failure", Shape::Named(&Shape::Step), "Steps that run once the run has failed and been undone."),
+    key("output", Shape::Any, "The result. The default is an object of every step's value."),
+];
+
+pub(crate) const INPUT: &[Key] = &[
+    key("type", Shape::Word(TYPES), "The field's type."),
+    key("default", Shape::Any, "Its value when it is not given."),
+    key("optional", Shape::Flag, "It may be left out, and is then null."),
+    key("description", Shape::Text, "What the field means."),
+];
+
+pub(crate) const POOL: &[Key] = &[
+    key("limit", Shape::Count, "How many calls may run at once."),
+    key("queue", Shape::Count, "How many more may wait."),
+    key("when_full", Shape::Word(WHEN_FULL), "What happens when the queue is full. The default is reject."),
+    key("rate", RATE, "How often calls may start: `100/s`, `5/min`."),
+];
+
+pub(crate) const BREAKER: &[Key] = &[
+    key(
+        "failure_rate",
+        Shape::Either(&[Shape::Text, Shape::Number]),
+        "The share of failures that opens it: `50%`.",
+    ),
+    key("min_calls", Shape::Count, "It stays closed until the window holds this many calls."),
+    key(
+        "window",
+        Shape::Either(&[Shape::Duration, Shape::Count]),
+        "The calls that count: a time, or a number.",
+    ),
+    key("open_for", Shape::Duration, "How long it refuses calls before it probes."),
+    key("probes", Shape::Count, "How many calls it lets through to see whether the backend has recovered."),
+];
+
+pub(crate) const RESPONSE: &[Key] = &[
+    key("status", Shape::Count, "The default is 200."),
+    key("headers", Shape::Named(&Shape::Any), "Values may hold expressions."),
+];
+
+pub(crate) const ACTIONS: &[Key] = &[
+    key("get", Shape::Text, "Reads this URL."),
+    key("post", Shape::Text, "Sends a POST to this URL."),
+    key("put", Shape::Text, "Sends a PUT to this URL."),
+    key("patch", Shape::Text, "Sends a PATCH to this URL."),
+    key("delete", Shape::Text, "Sends a DELETE to this URL."),
+    key("value", Shape::Any, "Works out a value."),
+    key(
+        "fail",
+        Shape::Either(&[Shape::Text, Shape::Table(&[FAIL])]),
+        "Fails the run, for a business reason.",
+    ),
+    key("flow", Shape::Text, "Runs another flow file. The path starts from this file."),
+    key("call", Shape::Text, "Calls the Rust function that is registered under this name."),
+];
+
+pub(crate) const HTTP: &[Key] = &[
+    key("query", OBJECT, "Query parameters. A list repeats its name, and null is left out."),
+    key("headers", Shape::Named(&Shape::Any), "Headers to send. Null is left out."),
+    key("body", Shape::Any, "The body, sent as JSON."),
+    key("form", OBJECT, "The body, sent as a form. Objects nest as `a[b]=1`."),
+    key("accept_status", STATUSES, "Statuses other than 2xx that count as success."),
+    key("pass_status", STATUSES, "Failing statuses that a server passes on as its own answer."),
+    key("idempotency_key", Shape::Text, "The Idempotency-Key to send, in place of the step's own."),
+    key("forward_headers", NAMES, "Replaces the flow's list for this step."),
+];
+
+pub(crate) const WITH: &[Key] = &[key("with", Shape::Any, "The input of the `flow` or `call`.")];
+
+pub(crate) const FAIL: &[Key] =
+    &[key("message", Shape::Text, "Why the run fails."), key("status", Shape::Count, "The default is 422.")];
+
+pub(crate) const PERSISTENCE: &[Key] = &[
+    key("timeout", Shape::Duration, "The time limit, with every attempt and pause: `300ms`."),
+    key(
+        "retry",
+        Shape::Either(&[Shape::Count, Shape::Table(&[RETRY])]),
+        "How many attempts, counting the first.",
+    ),
+];
+
+pub(crate) const POLICIES: &[Key] = &[
+    key("description", Shape::Text, "What the step is for."),
+    key("after", NAMES, "Steps to wait for, whose values it does not use."),
+    key("when", CONDITION, "The step is skipped unless this is true."),
+    key(
+        "hedge",
+        Shape::Duration,
+        "For reads: a second call if the first is this slow. The first success wins.",
+    ),
+    key("fallback", Shape::Any, "The value if the step fails. It can use `error`."),
+    key("optional", Shape::Flag, "If the step fails, its value is null and the run goes on."),
+    key("pool", Shape::Text, "The pool that its calls take a slot in."),
+    key("breaker", Shape::Text, "The circuit breaker that guards its calls."),
+    key(
+        "for_each",
+        Shape::Any,
+        "Runs the step for each `item` of this list. The value is a list in the same order.",
+    ),
+    key("concurrency", Shape::Count, "How many items run at once. The default is 16."),
+    key("max_failures", Shape::Count, "How many items may degrade before the step fails."),
+    key("repeat", Shape::Table(&[REPEAT]), "Runs the action again and again, for paging and polling."),
+    key("commit", Shape::Flag, "The point of no return: once it has succeeded, nothing is undone."),
+    key("undo", Shape::Table(UNDO), "Reverses the step if the run fails. It can use `result` and `key`."),
+];
+
+pub(crate) const RETRY: &[Key] = &[
+    key("attempts", Shape::Count, "How many attempts, counting the first. The default is 3."),
+    key("backoff", Shape::Duration, "The longest first pause; later ones double. The default is 100ms."),
+    key("max_backoff", Shape::Duration, "The longest pause. The default is 10s."),
+    key("attempt_timeout", Shape::Duration, "The time limit for each attempt."),
+    key("budget", RATE, "How many retries all runs of this step may make between them: `10/s`."),
+    key("when", CONDITION, "Which errors are retried. It can use `error`."),
+];
+
+pub(crate) const REPEAT: &[Key] = &[
+    key("while", CONDITION, "Checked after each reply, which is `previous`."),
+    key("max", Shape::Count, "The step fails if it would take more rounds than this. The default is 1000."),
+    key("every", Shape::Duration, "The pause between rounds."),
+];
+
+pub(crate) const STEP: Keys = &[ACTIONS, HTTP, WITH, PERSISTENCE, POLICIES];
+pub(crate) const UNDO: Keys = &[ACTIONS, HTTP, WITH, PERSISTENCE];
+
+pub(crate) fn names(keys: &[&'static [Key]]) -> impl Iterator<Item = &'static str> {
+    keys.iter().copied().flatten().map(|key| key.name)
+}

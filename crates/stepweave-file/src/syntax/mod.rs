@@ -1,0 +1,83 @@
+//! A flow file as it was written: read, and checked as far as can be without its environment.
+
+mod action;
+mod files;
+mod flow;
+mod input;
+pub(crate) mod keys;
+mod order;
+mod protection;
+mod reader;
+mod step;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderName;
+use indexmap::IndexMap;
+
+pub(crate) use self::action::{Action, Body, Nested, Request};
+pub(crate) use self::files::Files;
+pub(crate) use self::input::{InputField, check_input};
+pub(crate) use self::protection::{BreakerSettings, PoolSettings, RetrySettings};
+pub(crate) use self::reader::{Reader, Table};
+pub(crate) use self::step::{Repeat, StepDefinition};
+use crate::expr::Use;
+use crate::source::{Source, Span};
+use crate::template::Template;
+
+pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
+
+/// A setting and where it stands.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct At<T> {
+    pub value: T,
+    pub span: Span,
+}
+
+#[derive(Debug)]
+pub(crate) struct Definition {
+    pub source: Arc<Source>,
+    pub name: String,
+    pub description: Option<String>,
+    pub route: Option<String>,
+    pub background: bool,
+    pub inputs: IndexMap<Arc<str>, InputField>,
+    pub deadline: Option<At<Duration>>,
+    pub sequential: Option<bool>,
+    pub pools: IndexMap<Arc<str>, At<PoolSettings>>,
+    pub breakers: IndexMap<Arc<str>, At<BreakerSettings>>,
+    pub forward_headers: Vec<HeaderName>,
+    pub response: Option<Response>,
+    /// As they are listed, with the `on_failure` steps last.
+    pub steps: Vec<StepDefinition>,
+    /// Every step after those that it needs, and otherwise as listed.
+    pub order: Vec<usize>,
+    pub output: Option<Template>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Response {
+    pub status: u16,
+    pub headers: Vec<(HeaderName, Template)>,
+}
+
+impl Definition {
+    pub fn main_steps(&self) -> &[StepDefinition] {
+        &self.steps[..self.steps.partition_point(|step| !step.on_failure)]
+    }
+
+    /// What the output and the response name.
+    pub fn output_uses(&self) -> impl Iterator<Item = Use<'_>> {
+        let headers = self.response.iter().flat_map(|response| &response.headers).map(|(_, value)| value);
+        self.output.iter().chain(headers).flat_map(Template::uses)
+    }
+
+    pub fn uses(&self) -> impl Iterator<Item = Use<'_>> {
+        self.steps.iter().flat_map(StepDefinition::uses).chain(self.output_uses())
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        self.steps.iter().flat_map(StepDefinition::actions)
+    }
+}

@@ -1,0 +1,170 @@
+//! The settings of retries, pools and breakers.
+
+use std::time::Duration;
+
+use stepweave::{Breaker, BuildError, Pool, WhenFull};
+
+use super::reader::parse_time;
+use super::{At, Reader, keys};
+use crate::expr::Names;
+use crate::source::Span;
+use crate::template::Template;
+use crate::yaml::{Entry, Kind, Node};
+
+const DEFAULT_ATTEMPTS: u32 = 3;
+const DEFAULT_BACKOFF: Duration = Duration::from_millis(100);
+const DEFAULT_MAX_BACKOFF: Duration = Duration::from_secs(10);
+
+/// So many in so long.
+type Rate = (u32, Duration);
+
+#[derive(Debug)]
+pub(crate) struct RetrySettings {
+    pub span: Span,
+    pub attempts: u32,
+    pub backoff: Duration,
+    pub max_backoff: Duration,
+    pub attempt_timeout: Option<Duration>,
+    pub budget: Option<Rate>,
+    pub when: Option<Template>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct PoolSettings {
+    limit: Option<u32>,
+    queue: Option<u32>,
+    when_full: WhenFull,
+    rate: Option<Rate>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) struct BreakerSettings {
+    failure_rate: Option<f64>,
+    min_calls: Option<u32>,
+    window: Option<Window>,
+    open_for: Option<Duration>,
+    probes: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Window {
+    Time(Duration),
+    Calls(u32),
+}
+
+impl RetrySettings {
+    /// The sum of its pauses when each is as long as it can be. They are at least half that.
+    pub fn longest_pauses(&self) -> Duration {
+        let pause = |index| self.backoff.saturating_mul(2u32.saturating_pow(index)).min(self.max_backoff);
+        let (pauses, growing) = (self.attempts - 1, (self.attempts - 1).min(u32::BITS));
+        (0..growing)
+            .map(pause)
+            .sum::<Duration>()
+            .saturating_add(pause(growing).saturating_mul(pauses - growing))
+    }
+}
+
+impl PoolSettings {
+    pub fn build(&self, name: &str) -> Result<Pool, BuildError> {
+        let mut pool = Pool::builder(name).when_full(self.when_full);
+        pool = self.limit.into_iter().fold(pool, |pool, limit| pool.limit(limit as usize));
+        pool = self.queue.into_iter().fold(pool, |pool, queue| pool.queue(queue as usize));
+        self.rate.into_iter().fold(pool, |pool, (calls, per)| pool.rate(calls, per)).build()
+    }
+}
+
+impl BreakerSettings {
+    pub fn build(&self, name: &str) -> Result<Breaker, BuildError> {
+        let mut breaker = match self.window {
+            Some(Window::Time(time)) => Breaker::builder(name).window(time),
+            Some(Window::Calls(calls)) => Breaker::builder(name).window_calls(calls),
+            None => Breaker::builder(name),
+        };
+        breaker = self.failure_rate.into_iter().fold(breaker, |breaker, rate| breaker.failure_rate(rate));
+        breaker = self.min_calls.into_iter().fold(breaker, |breaker, calls| breaker.min_calls(calls));
+        breaker = self.open_for.into_iter().fold(breaker, |breaker, time| breaker.open_for(time));
+        self.probes.into_iter().fold(breaker, |breaker, probes| breaker.probes(probes)).build()
+    }
+}
+
+impl Reader<'_> {
+    pub(super) fn retry(&mut self, entry: Option<&Entry>, names: Names<'_>) -> Option<RetrySettings> {
+        let entry = entry?;
+        let (table, attempts) = if matches!(entry.node.kind, Kind::Map(_)) {
+            let table = self.table(entry, keys::names(&[keys::RETRY]));
+            (table, table.get("attempts"))
+        } else {
+            (Default::default(), Some(entry))
+        };
+        let backoff = self.pause(table.get("backoff")).map_or(DEFAULT_BACKOFF, |pause| pause.value);
+        Some(RetrySettings {
+            span: entry.key_span,
+            attempts: self.count(attempts, 1).unwrap_or(DEFAULT_ATTEMPTS),
+            backoff,
+            max_backoff: self
+                .pause(table.get("max_backoff"))
+                .map_or(backoff.max(DEFAULT_MAX_BACKOFF), |max| max.value),
+            attempt_timeout: self.time(table.get("attempt_timeout")).map(|time| time.value),
+            budget: self.rate(table.get("budget"), Duration::from_secs(60)),
+            when: self.condition(table.get("when"), Names { error: true, error_only: true, ..names }),
+        })
+    }
+
+    pub(super) fn pool(&mut self, entry: &Entry) -> At<PoolSettings> {
+        let table = self.table(entry, keys::names(&[keys::POOL]));
+        let value = PoolSettings {
+            limit: self.count(table.get("limit"), 1),
+            queue: self.count(table.get("queue"), 0),
+            when_full: match table
+                .get("when_full")
+                .and_then(|entry| self.word(entry, keys::WHEN_FULL, "choice"))
+            {
+                Some("wait") => WhenFull::Wait,
+                Some("drop_oldest") => WhenFull::DropOldest,
+                _ => WhenFull::Reject,
+            },
+            rate: self.rate(table.get("rate"), Duration::from_secs(1)),
+        };
+        At { value, span: entry.key_span }
+    }
+
+    pub(super) fn breaker(&mut self, entry: &Entry) -> At<BreakerSettings> {
+        let table = self.table(entry, keys::names(&[keys::BREAKER]));
+        let share = |node: &Node| {
+            let (number, whole) =
+                node.text()?.strip_suffix('%').map_or((node.text()?, 1.0), |number| (number, 100.0));
+            Some(number.trim().parse::<f64>().ok()? / whole).filter(|&share| share > 0.0 && share <= 1.0)
+        };
+        let window = |node: &Node| {
+            let text = node.text()?;
+            text.parse().ok().map(Window::Calls).or_else(|| parse_time(text).map(Window::Time))
+        };
+        let value = BreakerSettings {
+            failure_rate: self
+                .setting(table.get("failure_rate"), "a share such as `50%` or `0.5`", share)
+                .map(|at| at.value),
+            min_calls: self.count(table.get("min_calls"), 1),
+            window: self
+                .setting(table.get("window"), "a time such as `10s`, or a number of calls", window)
+                .map(|at| at.value),
+            open_for: self.time(table.get("open_for")).map(|time| time.value),
+            probes: self.count(table.get("probes"), 1),
+        };
+        At { value, span: entry.key_span }
+    }
+
+    /// A plain number is so many in `usual`.
+    fn rate(&mut self, entry: Option<&Entry>, usual: Duration) -> Option<Rate> {
+        let read = |node: &Node| {
+            let text = node.text()?;
+            let (count, per) = match text.split_once('/') {
+                Some((count, per)) => {
+                    (count, parse_time(per.trim()).or_else(|| parse_time(&format!("1{}", per.trim())))?)
+                }
+                None => (text, usual),
+            };
+            Some((count.trim().parse().ok()?, per)).filter(|&(count, per)| count > 0 && !per.is_zero())
+        };
+        Some(self.setting(entry, "a rate such as `10/s` or `5/min`", read)?.value)
+    }
+}

@@ -1,0 +1,283 @@
+//! Reads settings out of YAML. Whatever is wrong is noted and passed over, so that one pass finds it all.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderName;
+
+use super::At;
+use crate::expr::{Expression, Mistake, Names};
+use crate::problem::{Problem, suggest};
+use crate::source::{Source, Span};
+use crate::template::{Part, Piece, Template, split};
+use crate::value::Value;
+use crate::yaml::{Entry, Kind, Node, QUOTE_IT};
+
+/// Timers cannot be set much further ahead, and a longer time is surely a slip.
+const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
+
+pub(crate) struct Reader<'a> {
+    pub source: &'a Arc<Source>,
+    pub problems: &'a mut Vec<Problem>,
+}
+
+/// A map whose keys are fixed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Table<'n>(pub &'n [Entry]);
+
+impl<'n> Table<'n> {
+    pub fn get(self, key: &str) -> Option<&'n Entry> {
+        self.0.iter().find(|entry| &*entry.key == key)
+    }
+}
+
+impl Reader<'_> {
+    pub fn error(&mut self, span: Span, message: impl Into<String>) -> &mut Problem {
+        self.problems.push_mut(Problem::new(self.source, span, message))
+    }
+
+    /// Notes that the entry's value is not `wanted`.
+    pub fn expected(&mut self, entry: &Entry, wanted: &str) -> &mut Problem {
+        let span = if entry.node.text().is_some() { entry.node.span } else { entry.key_span };
+        self.error(span, format!("`{}` must be {wanted}, but it is {}", entry.key, entry.node.describe()))
+    }
+
+    pub fn entries<'n>(&mut self, entry: Option<&'n Entry>) -> &'n [Entry] {
+        match entry.map(|entry| (entry, &entry.node.kind)) {
+            Some((_, Kind::Map(entries))) => entries,
+            Some((entry, kind)) if !entry.node.is_null() => {
+                let problem = self.expected(entry, "a map of `name: …` lines");
+                if matches!(kind, Kind::List(_)) {
+                    problem.help("leave out the `- ` before each name");
+                }
+                &[]
+            }
+            _ => &[],
+        }
+    }
+
+    pub fn table<'n>(&mut self, entry: &'n Entry, known: impl Iterator<Item = &'static str>) -> Table<'n> {
+        let entries = self.entries(Some(entry));
+        self.refuse_unknown(entries, &format!("`{}`", entry.key), known);
+        Table(entries)
+    }
+
+    /// Keys that begin with `x-` are the writer's own, and a place to keep anchors.
+    pub fn refuse_unknown(
+        &mut self,
+        entries: &[Entry],
+        owner: &str,
+        known: impl Iterator<Item = &'static str>,
+    ) {
+        let known: Vec<_> = known.chain(["$schema"]).collect();
+        for entry in
+            entries.iter().filter(|entry| !known.contains(&&*entry.key) && !entry.key.starts_with("x-"))
+        {
+            let help = suggest(&entry.key, known[..known.len() - 1].iter().copied());
+            self.error(entry.key_span, format!("unknown key `{}` in {owner}", entry.key)).help(help);
+        }
+    }
+
+    /// Reads an entry that may be absent. `read` gives `None` if the value is not `wanted`.
+    pub fn setting<'n, T>(
+        &mut self,
+        entry: Option<&'n Entry>,
+        wanted: &str,
+        read: impl FnOnce(&'n Node) -> Option<T>,
+    ) -> Option<At<T>> {
+        let entry = entry?;
+        let value = read(&entry.node);
+        if value.is_none() {
+            let problem = self.expected(entry, wanted);
+            if entry.node.text().is_some_and(|text| text.contains("${")) {
+                problem
+                    .help("this setting is fixed when the file is loaded, so it cannot hold an expression");
+            }
+        }
+        Some(At { value: value?, span: entry.node.span })
+    }
+
+    pub fn text<'n>(&mut self, entry: Option<&'n Entry>) -> Option<&'n str> {
+        Some(self.setting(entry, "text", Node::text)?.value)
+    }
+
+    pub fn flag(&mut self, entry: Option<&Entry>) -> Option<bool> {
+        let read = |node: &Node| if let Some(Value::Bool(flag)) = node.scalar() { Some(*flag) } else { None };
+        Some(self.setting(entry, "`true` or `false`", read)?.value)
+    }
+
+    pub fn count(&mut self, entry: Option<&Entry>, least: u32) -> Option<u32> {
+        let read = |node: &Node| node.text()?.parse().ok().filter(|&count| count >= least);
+        Some(self.setting(entry, &format!("a whole number from {least} to {}", u32::MAX), read)?.value)
+    }
+
+    pub fn status(&mut self, entry: Option<&Entry>, least: u16, most: u16) -> Option<u16> {
+        let read = |node: &Node| node.text()?.parse().ok().filter(|status| (least..=most).contains(status));
+        Some(self.setting(entry, &format!("an HTTP status from {least} to {most}"), read)?.value)
+    }
+
+    /// One of `words`.
+    pub fn word(&mut self, entry: &Entry, words: &[&'static str], what: &str) -> Option<&'static str> {
+        let text = self.text(Some(entry))?;
+        let word = words.iter().copied().find(|&word| word == text);
+        if word.is_none() {
+            self.error(entry.node.span, format!("unknown {what} `{text}`"))
+                .help(suggest(text, words.iter().copied()));
+        }
+        word
+    }
+
+    /// A time that may be zero.
+    pub fn pause(&mut self, entry: Option<&Entry>) -> Option<At<Duration>> {
+        let entry = entry?;
+        if let Some(number) = entry.node.text().filter(|text| Value::parse_number(text).is_some()) {
+            self.error(entry.node.span, format!("`{}` needs a unit", entry.key))
+                .help(format!("write `{number}ms` or `{number}s`"));
+            return None;
+        }
+        self.setting(Some(entry), "a time such as `300ms`, `1.5s` or `2m`, of at most a year", |node| {
+            parse_time(node.text()?)
+        })
+    }
+
+    pub fn time(&mut self, entry: Option<&Entry>) -> Option<At<Duration>> {
+        let time = self.pause(entry)?;
+        if time.value.is_zero() {
+            self.expected(entry?, "longer than zero");
+        }
+        Some(time)
+    }
+
+    /// The items of a list, or one item that stands alone, each under the list's key.
+    pub fn several(entry: Option<&Entry>) -> Vec<Entry> {
+        match entry.map(|entry| (entry, &entry.node.kind)) {
+            Some((entry, Kind::List(nodes))) => {
+                nodes.iter().map(|node| Entry { node: node.clone(), ..entry.clone() }).collect()
+            }
+            Some((entry, _)) if !entry.node.is_null() => vec![entry.clone()],
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn header_name(&mut self, name: &str, span: Span) -> Option<HeaderName> {
+        let message = match HeaderName::try_from(name) {
+            Ok(name) if !matches!(name.as_str(), "content-length" | "transfer-encoding" | "upgrade") => {
+                return Some(name);
+            }
+            Ok(_) => format!("the header `{name}` belongs to the connection, and cannot be set"),
+            Err(_) => format!("`{name}` is not a header's name"),
+        };
+        self.error(span, message);
+        None
+    }
+
+    pub fn template(&mut self, node: &Node, names: Names<'_>) -> Template {
+        let template = match &node.kind {
+            Kind::Scalar { value: Value::Text(text), block, .. } => {
+                let mut parts = self.parts(text, node.span, names);
+                if *block
+                    && matches!(&parts[..], [Part::Expression(_), Part::Text(end)] if end.trim().is_empty())
+                {
+                    parts.pop();
+                }
+                return match <[Part; 1]>::try_from(parts) {
+                    Ok([Part::Expression(expression)]) => Template::Whole(expression),
+                    Ok([Part::Text(text)]) => Template::Fixed(text.into()),
+                    Err(parts) => Template::Joined(parts),
+                };
+            }
+            Kind::Scalar { value, .. } => return Template::Fixed(value.clone()),
+            Kind::List(nodes) => {
+                Template::List(nodes.iter().map(|node| self.template(node, names)).collect())
+            }
+            Kind::Map(entries) => Template::Object(
+                entries
+                    .iter()
+                    .map(|entry| (self.plain_key(entry), self.template(&entry.node, names)))
+                    .collect(),
+            ),
+        };
+        template.folded()
+    }
+
+    fn plain_key(&mut self, entry: &Entry) -> Arc<str> {
+        match split(&entry.key).as_deref() {
+            Ok([]) => {}
+            Ok([Piece::Text(text)]) => return text.as_str().into(),
+            Ok(_) => {
+                self.error(entry.key_span, "a key cannot hold an expression")
+                    .help("build the whole object in one: \"${ {input.name: 1} }\"");
+            }
+            Err(_) => {
+                self.error(entry.key_span, "YAML reads the `: ` in this expression as the end of a key")
+                    .help(QUOTE_IT);
+            }
+        }
+        Arc::clone(&entry.key)
+    }
+
+    /// It is empty if anything is wrong.
+    pub fn parts(&mut self, text: &str, span: Span, names: Names<'_>) -> Vec<Part> {
+        let pieces = split(text).unwrap_or_else(|unclosed| {
+            let help = format!(
+                "close it with `}}`, and any string in it; write `$${{` for a literal `${{`; or {QUOTE_IT}"
+            );
+            self.error(self.source.narrow(span, unclosed), "this `${` is never closed").help(help);
+            Vec::new()
+        });
+        let (mut rest, known) = (span, self.problems.len());
+        let read = |piece| match piece {
+            Piece::Text(text) => Some(Part::Text(text)),
+            Piece::Code(code) => {
+                let span = self.source.narrow(rest, &format!("${{{code}}}"));
+                rest.start = if span == rest { rest.start } else { span.end };
+                let compiled = Expression::compile(code, names, span, &self.source.place(span));
+                compiled.map_err(|mistakes| self.mistakes(span, mistakes)).ok().map(Part::Expression)
+            }
+        };
+        let parts = pieces.into_iter().filter_map(read).collect();
+        if self.problems.len() == known { parts } else { Vec::new() }
+    }
+
+    pub fn mistakes(&mut self, span: Span, mistakes: impl IntoIterator<Item = Mistake>) {
+        for Mistake { part, message, help } in mistakes {
+            let span = if part.is_empty() { span } else { self.source.narrow_to_word(span, &part) };
+            self.error(span, message).help = help;
+        }
+    }
+
+    /// A template that must be one expression, or else a value of the kind that `fits`.
+    pub fn template_of(
+        &mut self,
+        entry: Option<&Entry>,
+        names: Names<'_>,
+        wanted: &str,
+        fits: fn(&Kind) -> bool,
+    ) -> Option<Template> {
+        let (entry, known) = (entry?, self.problems.len());
+        let template = self.template(&entry.node, names);
+        if template.whole().is_none() && !fits(&entry.node.kind) && self.problems.len() == known {
+            let problem = self.expected(entry, wanted);
+            if let Some(text) = entry.node.text() {
+                let code = text.replace("${", "").replace('}', "");
+                problem.help(format!("put all of an expression inside the braces: `${{{}}}`", code.trim()));
+            }
+        }
+        Some(template)
+    }
+
+    pub fn condition(&mut self, entry: Option<&Entry>, names: Names<'_>) -> Option<Template> {
+        let is_flag = |kind: &Kind| matches!(kind, Kind::Scalar { value: Value::Bool(_), .. });
+        self.template_of(entry, names, "one expression, `true` or `false`", is_flag)
+    }
+
+    pub fn object(&mut self, entry: Option<&Entry>, names: Names<'_>) -> Option<Template> {
+        let entry = entry.filter(|entry| !entry.node.is_null());
+        self.template_of(entry, names, "a map or one expression", |kind| matches!(kind, Kind::Map(_)))
+    }
+}
+
+/// `1M` would be a month, where a minute is likelier meant.
+pub(super) fn parse_time(text: &str) -> Option<Duration> {
+    humantime::parse_duration(text).ok().filter(|&time| time <= LONGEST_TIME && !text.contains('M'))
+}

@@ -1,0 +1,207 @@
+//! One step and its policies.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Action, At, Reader, RetrySettings, Table, keys};
+use crate::expr::{Expression, Names, Use, is_word_part};
+use crate::source::Span;
+use crate::template::Template;
+use crate::value::Value;
+use crate::yaml::{Entry, Kind};
+
+const DEFAULT_MAX_ROUNDS: u32 = 1000;
+
+#[derive(Debug)]
+pub(crate) struct StepDefinition {
+    pub name: Arc<str>,
+    pub span: Span,
+    pub on_failure: bool,
+    pub action: Action,
+    /// The steps that it names, lists in `after`, or follows in a sequential flow, and where that is said.
+    pub needs: Vec<At<usize>>,
+    pub when: Option<Template>,
+    pub timeout: Option<At<Duration>>,
+    pub retry: Option<RetrySettings>,
+    pub hedge: Option<At<Duration>>,
+    /// Null if the step is optional.
+    pub fallback: Option<Template>,
+    pub pool: Option<At<Arc<str>>>,
+    pub breaker: Option<At<Arc<str>>>,
+    pub for_each: Option<ForEach>,
+    pub repeat: Option<Repeat>,
+    pub commit: bool,
+    pub undo: Option<Undo>,
+}
+
+#[derive(Debug)]
+pub(crate) struct ForEach {
+    pub list: Template,
+    pub concurrency: Option<u32>,
+    pub max_failures: Option<u32>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Repeat {
+    pub condition: Template,
+    pub max: u32,
+    pub every: Duration,
+}
+
+#[derive(Debug)]
+pub(crate) struct Undo {
+    pub action: Action,
+    pub timeout: Option<At<Duration>>,
+    pub retry: Option<RetrySettings>,
+}
+
+/// Keys that cannot be used together, and why.
+const CONFLICTS: &[(&str, &str, &str)] = &[
+    ("fallback", "optional", "a step with a fallback is optional already"),
+    ("commit", "undo", "a commit is the point of no return"),
+    ("retry", "hedge", "a hedge is a retry that does not wait for the failure"),
+    ("undo", "hedge", "only reads can be hedged"),
+    ("commit", "hedge", "only reads can be hedged"),
+    ("repeat", "undo", "use `for_each`, whose items are undone one by one"),
+];
+
+impl StepDefinition {
+    pub fn actions(&self) -> impl Iterator<Item = &Action> {
+        std::iter::once(&self.action).chain(self.undo.as_ref().map(|undo| &undo.action))
+    }
+
+    pub fn uses(&self) -> impl Iterator<Item = Use<'_>> {
+        let retries = self.retry.iter().chain(self.undo.iter().flat_map(|undo| &undo.retry));
+        let templates = (self.for_each.iter().map(|for_each| &for_each.list))
+            .chain(&self.when)
+            .chain(self.repeat.iter().map(|repeat| &repeat.condition))
+            .chain(&self.fallback)
+            .chain(retries.flat_map(|retry| &retry.when));
+        self.actions()
+            .flat_map(Action::expressions)
+            .flat_map(Expression::uses)
+            .chain(templates.flat_map(Template::uses))
+    }
+
+    pub fn has_effect(&self) -> bool {
+        self.commit || self.undo.is_some()
+    }
+
+    /// Whether it has a policy that must treat a nested flow as one piece of work.
+    pub fn runs_flow_whole(&self) -> bool {
+        self.has_effect()
+            || self.retry.is_some()
+            || self.hedge.is_some()
+            || self.breaker.is_some()
+            || self.repeat.is_some()
+    }
+}
+
+impl Reader<'_> {
+    pub(super) fn step(&mut self, entry: &Entry, names: Names<'_>) -> StepDefinition {
+        if entry.key.is_empty()
+            || !entry.key.chars().all(|character| is_word_part(character) || character == '-')
+        {
+            self.error(entry.key_span, format!("`{}` cannot be a step's name", entry.key))
+                .help("use letters of any script, digits, `_` and `-`");
+        }
+        let table = self.table(entry, keys::names(keys::STEP));
+        let each = Names { item: table.get("for_each").is_some(), ..names };
+        let round = Names { previous: table.get("repeat").is_some(), ..each };
+        let optional = self.flag(table.get("optional")).unwrap_or(false);
+        let fallback = table
+            .get("fallback")
+            .map(|fallback| self.template(&fallback.node, Names { error: true, ..each }));
+        let mut step = StepDefinition {
+            name: Arc::clone(&entry.key),
+            span: entry.key_span,
+            on_failure: names.on_failure,
+            action: self.action(entry, table, round),
+            needs: Self::several(table.get("after"))
+                .iter()
+                .filter_map(|after| self.after(after, names))
+                .collect(),
+            when: self.condition(table.get("when"), each),
+            timeout: self.time(table.get("timeout")),
+            retry: self.retry(table.get("retry"), names),
+            hedge: self.time(table.get("hedge")),
+            fallback: fallback.or(optional.then_some(Template::Fixed(Value::Null))),
+            pool: self.setting(table.get("pool"), "a pool's name", |node| node.text().map(Arc::from)),
+            breaker: self
+                .setting(table.get("breaker"), "a breaker's name", |node| node.text().map(Arc::from)),
+            for_each: self.for_each(table, names),
+            repeat: table.get("repeat").and_then(|repeat| self.repeat(repeat, round)),
+            commit: self.flag(table.get("commit")).unwrap_or(false),
+            undo: table.get("undo").map(|undo| self.undo(undo, Names { undo: true, ..each })),
+        };
+        let named = step.uses().filter_map(|found| {
+            Some(At {
+                value: found.name.step()?,
+                span: self.source.narrow(found.expression.span, found.words),
+            })
+        });
+        step.needs.extend(named.collect::<Vec<_>>());
+        self.refuse_conflicts(&step, table);
+        step
+    }
+
+    fn after(&mut self, entry: &Entry, names: Names<'_>) -> Option<At<usize>> {
+        let step = names.step(self.text(Some(entry))?);
+        let value = step.map_err(|mistake| self.mistakes(entry.node.span, [mistake])).ok()?;
+        Some(At { value, span: entry.node.span })
+    }
+
+    fn for_each(&mut self, table: Table<'_>, names: Names<'_>) -> Option<ForEach> {
+        let is_list = |kind: &Kind| matches!(kind, Kind::List(_));
+        let Some(list) = self.template_of(table.get("for_each"), names, "a list or one expression", is_list)
+        else {
+            for stray in ["concurrency", "max_failures"].into_iter().filter_map(|key| table.get(key)) {
+                self.error(stray.key_span, format!("`{}` applies only with `for_each`", stray.key));
+            }
+            return None;
+        };
+        let concurrency = self.count(table.get("concurrency"), 1);
+        Some(ForEach { list, concurrency, max_failures: self.count(table.get("max_failures"), 0) })
+    }
+
+    fn repeat(&mut self, entry: &Entry, names: Names<'_>) -> Option<Repeat> {
+        let table = self.table(entry, keys::names(&[keys::REPEAT]));
+        if table.get("while").is_none() {
+            self.error(entry.key_span, "`repeat` needs a `while`")
+                .help("as in `while: ${previous.next != null}`");
+        }
+        let max = self.count(table.get("max"), 1).unwrap_or(DEFAULT_MAX_ROUNDS);
+        let every = self.pause(table.get("every")).map_or(Duration::ZERO, |every| every.value);
+        Some(Repeat { condition: self.condition(table.get("while"), names)?, max, every })
+    }
+
+    fn undo(&mut self, entry: &Entry, names: Names<'_>) -> Undo {
+        let table = self.table(entry, keys::names(keys::UNDO));
+        Undo {
+            action: self.action(entry, table, names),
+            timeout: self.time(table.get("timeout")),
+            retry: self.retry(table.get("retry"), names),
+        }
+    }
+
+    fn refuse_conflicts(&mut self, step: &StepDefinition, table: Table<'_>) {
+        let set = |key| {
+            table
+                .get(key)
+                .filter(|entry| key == "fallback" || entry.node.scalar() != Some(&Value::Bool(false)))
+        };
+        for &(first, second, reason) in CONFLICTS {
+            if let (Some(_), Some(entry)) = (set(first), set(second)) {
+                self.error(entry.key_span, format!("`{second}` does not go with `{first}`")).help(reason);
+            }
+        }
+        if let (Some(hedge), Some(request)) =
+            (set("hedge"), step.action.request().filter(|request| request.is_write()))
+        {
+            self.error(hedge.key_span, format!("only reads can be hedged, and this is a {}", request.method));
+        }
+        if let Some(effect) = set("undo").or(set("commit")).filter(|_| step.on_failure) {
+            self.error(effect.key_span, format!("an on_failure step cannot have `{}`", effect.key));
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! YAML that holds expressions.
+
+use std::sync::Arc;
+
+use crate::expr::{Budget, Expression, Lookup, Use, closing_brace};
+use crate::value::Value;
+
+#[derive(Debug)]
+pub(crate) enum Template {
+    /// Holds no expression.
+    Fixed(Value),
+    /// A string that is one expression, and so keeps its type.
+    Whole(Expression),
+    Joined(Vec<Part>),
+    List(Vec<Template>),
+    Object(Vec<(Arc<str>, Template)>),
+}
+
+#[derive(Debug)]
+pub(crate) enum Part {
+    Text(String),
+    Expression(Expression),
+}
+
+/// A stretch of a string, before any expression in it is parsed.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Piece<'a> {
+    Text(String),
+    Code(&'a str),
+}
+
+/// The error is the text from a `${` that is never closed.
+pub(crate) fn split(mut rest: &str) -> Result<Vec<Piece<'_>>, &str> {
+    let (mut pieces, mut text) = (Vec::new(), String::new());
+    while let Some(at) = rest.find("${") {
+        let (before, code) = (&rest[..at], &rest[at + 2..]);
+        if let Some(before) = before.strip_suffix('$') {
+            text.extend([before, "${"]);
+            rest = code;
+            continue;
+        }
+        let end = closing_brace(code).ok_or(&rest[at..])?;
+        text.push_str(before);
+        pieces.extend((!text.is_empty()).then(|| Piece::Text(std::mem::take(&mut text))));
+        pieces.push(Piece::Code(&code[..end]));
+        rest = &code[end + 1..];
+    }
+    text.push_str(rest);
+    pieces.extend((!text.is_empty()).then_some(Piece::Text(text)));
+    Ok(pieces)
+}
+
+impl Part {
+    pub fn expression(&self) -> Option<&Expression> {
+        if let Self::Expression(expression) = self { Some(expression) } else { None }
+    }
+}
+
+impl Template {
+    /// Builds a list or object that holds no expression once, rather than in every run.
+    pub fn folded(self) -> Self {
+        let fixed =
+            |template: &Self| if let Self::Fixed(value) = template { Some(value.clone()) } else { None };
+        let value = match &self {
+            Self::List(items) => items.iter().map(fixed).collect::<Option<Vec<_>>>().map(Value::list),
+            Self::Object(fields) => {
+                let fields = fields.iter().map(|(key, field)| Some((Arc::clone(key), fixed(field)?)));
+                fields.collect::<Option<Vec<_>>>().map(Value::object)
+            }
+            _ => None,
+        };
+        value.map_or(self, Self::Fixed)
+    }
+
+    pub fn render(&self, scope: &dyn Lookup) -> Result<Value, String> {
+        let mut budget = Budget::new(scope.limits());
+        match self {
+            Self::Fixed(value) => Ok(value.clone()),
+            Self::Whole(expression) => expression.evaluate(scope),
+            Self::Joined(parts) => {
+                let mut text = String::new();
+                for part in parts {
+                    match part {
+                        Part::Text(fixed) => text.push_str(fixed),
+                        Part::Expression(expression) => {
+                            let value = expression.evaluate(scope)?;
+                            budget.reserve_bytes(value.weight())?;
+                            text.push_str(&value.to_text());
+                        }
+                    }
+                }
+                Ok(text.into())
+            }
+            Self::List(items) => budget.admit(Value::list(
+                items.iter().map(|item| item.render(scope)).collect::<Result<Vec<_>, _>>()?,
+            )),
+            Self::Object(fields) => {
+                let fields = fields.iter().map(|(key, field)| Ok((Arc::clone(key), field.render(scope)?)));
+                budget.admit(Value::object(fields.collect::<Result<Vec<_>, String>>()?))
+            }
+        }
+    }
+
+    /// For a condition.
+    pub fn is_true(&self, scope: &dyn Lookup) -> Result<bool, String> {
+        match self.render(scope)? {
+            Value::Bool(flag) => Ok(flag),
+            other => {
+                Err(format!("a condition must be true or false, but {} is {}", self.label(), other.kind()))
+            }
+        }
+    }
+
+    pub fn label(&self) -> &str {
+        self.whole().map_or("it", |expression| &expression.label)
+    }
+
+    pub fn whole(&self) -> Option<&Expression> {
+        if let Self::Whole(expression) = self { Some(expression) } else { None }
+    }
+
+    pub fn expressions(&self) -> Vec<&Expression> {
+        match self {
+            Self::Fixed(_) => Vec::new(),
+            Self::Whole(expression) => vec![expression],
+            Self::Joined(parts) => parts.iter().filter_map(Part::expression).collect(),
+            Self::List(items) => items.iter().flat_map(Self::expressions).collect(),
+            Self::Object(fields) => fields.iter().flat_map(|(_, field)| field.expressions()).collect(),
+        }
+    }
+
+    pub fn uses(&self) -> impl Iterator<Item = Use<'_>> {
+        self.expressions().into_iter().flat_map(Expression::uses)
+    }
+
+    /// The keys of the object that it gives, if they are known without running it.
+    pub fn keys(&self) -> Option<Vec<&str>> {
+        match self {
+            Self::Object(fields) => Some(fields.iter().map(|(key, _)| &**key).collect()),
+            Self::Fixed(Value::Object(fields)) => Some(fields.keys().map(|key| &**key).collect()),
+            _ => None,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn code() -> impl Strategy<Value = String> {
+        let atom = prop_oneof!["[a-z.+ ]{1,5}", r#"'[a-z{}$" ]{0,5}'"#, r#""([a-z{}$']|\\"|\\\\){0,5}""#];
+        // Blanks keep strings from running together into triple quotes or taking a prefix.
+        atom.prop_map(|atom| format!(" {atom} ")).prop_recursive(3, 12, 3, |inner| {
+            prop::collection::vec(inner, 0..3).prop_map(|parts| format!("{{{}}}", parts.concat()))
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
+
+        #[test]
+        fn any_text_splits_or_is_refused_without_panic(text in r#"[$${{}}'"\\rb 库a]{0,24}"#) {
+            if let Err(unclosed) = split(&text) {
+                prop_assert!(unclosed.starts_with("${") && text.ends_with(unclosed));
+            }
+        }
+
+        #[test]
+        fn escaped_text_reads_back_as_itself(text in r#"[$${{}}'"\\ 库a]{1,24}"#) {
+            let escaped = text.replace("${", "$${");
+            prop_assert_eq!(split(&escaped), Ok(vec![Piece::Text(text)]));
+        }
+
+        #[test]
+        fn expressions_are_found_whole(parts in prop::collection::vec(("[a-z{}'\" 库]{1,6}", code()), 0..4)) {
+            let text: String = parts.iter().map(|(text, code)| format!("{text}${{{code}}}")).collect();
+            let expected = parts.iter().flat_map(|(text, code)| [Piece::Text(text.clone()), Piece::Code(code)]);
+            prop_assert_eq!(split(&text), Ok(expected.collect()));
+        }
+    }
+}

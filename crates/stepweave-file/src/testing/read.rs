@@ -1,0 +1,194 @@
+//! Reads a test file.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderValue};
+
+use super::expect::{Calls, Expectation};
+use super::mocks::{Answer, Target};
+use super::{Case, Suite};
+use crate::limits::Limits;
+use crate::problem::{Problem, suggest};
+use crate::source::{Source, Span};
+use crate::syntax::{Action, At, Definition, Files, Reader, Table};
+use crate::value::Value;
+use crate::yaml::{self, Entry, Kind};
+
+const SETUP: [&str; 4] = ["env", "input", "headers", "mocks"];
+const ANSWER: [&str; 6] = ["reply", "status", "headers", "delay", "error", "hang"];
+const EXPECT: [&str; 7] = ["status", "output", "error", "outcomes", "calls", "elapsed", "within"];
+const ERROR: [&str; 5] = ["step", "kind", "message", "status", "body"];
+const CALL: [&str; 6] = ["method", "url", "path", "headers", "body", "with"];
+const STATUSES: &[&str] = &["succeeded", "degraded", "failed", "stuck"];
+const OUTCOMES: &[&str] = &["succeeded", "degraded", "failed", "skipped", "cancelled", "not_started"];
+
+pub(super) fn suite(path: &Path, limits: &Limits, problems: &mut Vec<Problem>) -> Option<Suite> {
+    let unreadable =
+        |reason| problems.push(Problem::unplaced(format!("cannot read {}: {reason}", path.display())));
+    let source = Arc::new(Source::read(path, limits.file_size).map_err(unreadable).ok()?);
+    let root = yaml::parse(&source, limits.file_size, problems)?;
+    let mut reader = Reader { source: &source, problems };
+    let top = if let Kind::Map(entries) = &root.kind { Table(entries) } else { Table::default() };
+    reader.refuse_unknown(top.0, "the file", ["flow", "tests"].into_iter().chain(SETUP));
+    let mut files = Files::new(limits);
+    let flow = files.open(
+        &reader.text(top.get("flow")).map_or_else(|| flow_beside(path), |flow| path.with_file_name(flow)),
+    );
+    reader.problems.append(&mut files.problems);
+    let flow = flow?;
+    let tests = reader.entries(top.get("tests"));
+    if tests.is_empty() {
+        reader.error(
+            top.get("tests").map_or(Span::default(), |tests| tests.key_span),
+            "the file has no `tests`",
+        );
+    }
+    let cases = tests.iter().map(|test| reader.case(test, top, &flow)).collect();
+    Some(Suite { source, flows: files.flows, limits: *limits, cases })
+}
+
+/// `order.yaml` for `order.test.yaml`.
+fn flow_beside(test: &Path) -> PathBuf {
+    let flow = |extension| test.with_extension("").with_extension(extension);
+    ["yaml", "yml", "json"].map(flow).into_iter().find(|flow| flow.exists()).unwrap_or_else(|| flow("yaml"))
+}
+
+impl Reader<'_> {
+    /// What `shared` sets up holds for every test that does not say otherwise.
+    fn case(&mut self, entry: &Entry, shared: Table<'_>, flow: &Definition) -> Case {
+        let own = self.table(entry, SETUP.into_iter().chain(["expect"]));
+        let mut both = |key| [shared, own].map(|table| self.entries(table.get(key))).concat();
+        let (env, input, headers, mocks) = (both("env"), both("input"), both("headers"), both("mocks"));
+        if own.get("expect").is_none_or(|expect| expect.node.is_null()) {
+            self.error(entry.key_span, "this test expects nothing")
+                .help("add `expect: {status: succeeded}`, at the least");
+        }
+        Case {
+            name: entry.key.to_string(),
+            span: entry.key_span,
+            env: env
+                .iter()
+                .filter_map(|entry| Some((Arc::clone(&entry.key), self.text(Some(entry))?.into())))
+                .collect(),
+            input: Value::object(input.iter().map(|entry| (Arc::clone(&entry.key), entry.node.to_value()))),
+            headers: self.fixed_headers(&headers),
+            script: mocks.iter().map(|mock| (self.target(mock, flow, true), self.answers(mock))).collect(),
+            expectation: own.get("expect").map(|expect| self.expectation(expect, flow)).unwrap_or_default(),
+        }
+    }
+
+    fn fixed_headers(&mut self, entries: &[Entry]) -> HeaderMap {
+        let mut headers = HeaderMap::new();
+        for entry in entries.iter().take(1000) {
+            let Some(name) = self.header_name(&entry.key, entry.key_span) else { continue };
+            headers.remove(&name);
+            for one in Self::several(Some(entry)) {
+                let value = self.setting(Some(&one), "one line of text", |node| {
+                    HeaderValue::from_bytes(node.text()?.as_bytes()).ok()
+                });
+                if let Some(value) = value {
+                    headers.append(&name, value.value);
+                }
+            }
+        }
+        headers
+    }
+
+    /// A misspelt name would mock nothing, and `calls: {typo: 0}` would always pass.
+    fn target(&mut self, entry: &Entry, flow: &Definition, must_call: bool) -> Target {
+        let path = entry.key.strip_prefix("undo ").unwrap_or(&entry.key).trim();
+        let target = Target { path: path.into(), is_undo: entry.key.starts_with("undo ") };
+        let (mut file, mut found) = (Some(flow), None);
+        for part in path.split('/') {
+            let steps = file.map_or(&[][..], |file| &file.steps);
+            match (steps.iter().find(|step| &*step.name == part), found) {
+                (Some(step), _) => (file, found) = (step.action.nested().map(|inner| &**inner), Some(step)),
+                (None, Some(step))
+                    if part == "undo"
+                        && let Some(undo) = &step.undo =>
+                {
+                    file = undo.action.nested().map(|inner| &**inner)
+                }
+                (None, Some(step))
+                    if part.parse::<usize>().is_ok()
+                        && (step.for_each.is_some() || step.repeat.is_some()) => {}
+                (None, _) => {
+                    self.error(entry.key_span, format!("unknown step `{part}`"))
+                        .help(suggest(part, steps.iter().map(|step| &*step.name)));
+                    return target;
+                }
+            }
+        }
+        let action = found.and_then(|step| step.actions().nth(usize::from(target.is_undo)));
+        match action {
+            Some(Action::Http(_) | Action::Call { .. }) => {}
+            None => {
+                self.error(entry.key_span, format!("`{path}` has no undo"));
+            }
+            Some(_) if must_call => {
+                self.error(entry.key_span, format!("`{target}` makes no call of its own"))
+                    .help("a step in a nested flow is named `outer/inner`");
+            }
+            Some(_) => {}
+        }
+        target
+    }
+
+    fn answers(&mut self, entry: &Entry) -> Vec<Answer> {
+        let answer = |entry: &Entry| {
+            let table = self.table(entry, ANSWER.into_iter());
+            let headers = self.entries(table.get("headers"));
+            Answer {
+                delay: self.pause(table.get("delay")).map(|delay| delay.value).unwrap_or_default(),
+                hang: self.flag(table.get("hang")).unwrap_or(false),
+                error: self.text(table.get("error")).map(str::to_owned),
+                status: self.status(table.get("status"), 200, 599),
+                headers: self.fixed_headers(headers),
+                reply: table.get("reply").map(|reply| reply.node.to_value()).unwrap_or_default(),
+            }
+        };
+        let answers: Vec<_> = Self::several(Some(entry)).iter().map(answer).collect();
+        if answers.is_empty() { vec![Answer::default()] } else { answers }
+    }
+
+    fn expectation(&mut self, entry: &Entry, flow: &Definition) -> Expectation {
+        let table = self.table(entry, EXPECT.into_iter());
+        let outcomes = self.entries(table.get("outcomes")).iter().filter_map(|entry| {
+            let value = self.word(entry, OUTCOMES, "outcome")?;
+            Some((self.target(entry, flow, false).path, At { value, span: entry.node.span }))
+        });
+        Expectation {
+            outcomes: outcomes.collect(),
+            status: table.get("status").and_then(|entry| {
+                Some(At { value: self.word(entry, STATUSES, "status")?, span: entry.node.span })
+            }),
+            output: table
+                .get("output")
+                .map(|entry| At { value: entry.node.to_value(), span: entry.key_span }),
+            error: table.get("error").map(|entry| self.parts_that_matter(entry, &ERROR)),
+            calls: self
+                .entries(table.get("calls"))
+                .iter()
+                .map(|entry| (self.target(entry, flow, true), self.calls(entry)))
+                .collect(),
+            elapsed: self.pause(table.get("elapsed")),
+            within: self.time(table.get("within")),
+        }
+    }
+
+    fn calls(&mut self, entry: &Entry) -> At<Calls> {
+        let value = match entry.node.kind {
+            Kind::Scalar { .. } => Calls::Count(self.count(Some(entry), 0).unwrap_or(0) as usize),
+            _ => Calls::Each(
+                Self::several(Some(entry)).iter().map(|call| self.parts_that_matter(call, &CALL)).collect(),
+            ),
+        };
+        At { value, span: entry.key_span }
+    }
+
+    fn parts_that_matter(&mut self, entry: &Entry, known: &[&'static str]) -> At<Value> {
+        self.table(entry, known.iter().copied());
+        At { value: entry.node.to_value(), span: entry.node.span }
+    }
+}

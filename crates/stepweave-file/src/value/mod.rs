@@ -1,0 +1,205 @@
+//! Data as flows see it: JSON that keeps its key order and every digit, and is cheap to clone.
+
+mod read;
+mod write;
+
+use std::cmp::Ordering;
+use std::ops::Deref;
+use std::sync::{Arc, OnceLock};
+
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+
+pub(crate) type Fields = IndexMap<Arc<str>, Value>;
+
+#[derive(Debug, Clone, Default)]
+pub(crate) enum Value {
+    #[default]
+    Null,
+    Bool(bool),
+    /// Wide enough for both signed and unsigned 64-bit ids.
+    Int(i128),
+    /// With its digits as they were written, unless it was worked out.
+    Decimal(f64, Option<Arc<RawValue>>),
+    Text(Arc<str>),
+    List(Arc<Lazy<Vec<Value>>>),
+    Object(Arc<Lazy<Fields>>),
+    /// A timestamp, a duration or bytes. Like `Optional`, it exists only while an expression is evaluated.
+    Cel(Arc<cel::Value>),
+    Optional(Option<Arc<Value>>),
+}
+
+/// The contents of a list or object. One that came as JSON is parsed a level at a time, when it is first
+/// looked into, and is written out as it came.
+#[derive(Debug)]
+pub(crate) struct Lazy<T> {
+    raw: Option<Box<RawValue>>,
+    parsed: OnceLock<T>,
+    weight: usize,
+    depth: usize,
+}
+
+impl<T: read::Contents> Deref for Lazy<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.parsed
+            .get_or_init(|| self.raw.as_deref().map(|raw| T::parse(raw, self.depth)).unwrap_or_default())
+    }
+}
+
+impl Value {
+    pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
+        let items: Vec<_> = items.into_iter().collect();
+        let (weight, depth) = measure(items.iter().map(|item| (0, item)));
+        Self::List(Arc::new(Lazy { raw: None, parsed: items.into(), weight, depth }))
+    }
+
+    pub fn object<K: Into<Arc<str>>>(fields: impl IntoIterator<Item = (K, Self)>) -> Self {
+        let fields: Fields = fields.into_iter().map(|(key, value)| (key.into(), value)).collect();
+        let (weight, depth) = measure(fields.iter().map(|(key, value)| (key.len() + 3, value)));
+        Self::Object(Arc::new(Lazy { raw: None, parsed: fields.into(), weight, depth }))
+    }
+
+    pub fn is_null(&self) -> bool {
+        matches!(self, Self::Null)
+    }
+
+    /// Whether it is a list or object just as it was read.
+    pub fn is_raw(&self) -> bool {
+        matches!(self, Self::List(list) if list.raw.is_some())
+            || matches!(self, Self::Object(object) if object.raw.is_some())
+    }
+
+    pub fn field(&self, name: &str) -> Option<&Self> {
+        if let Self::Object(fields) = self { fields.get(name) } else { None }
+    }
+
+    pub fn as_f64(&self) -> Option<f64> {
+        match *self {
+            Self::Int(int) => Some(int as f64),
+            Self::Decimal(decimal, _) => Some(decimal),
+            _ => None,
+        }
+    }
+
+    /// An integer, or a decimal such as `3.0` that is exactly one.
+    pub fn as_int(&self) -> Option<i128> {
+        const EXACT_BELOW: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+        match *self {
+            Self::Int(int) => Some(int),
+            Self::Decimal(decimal, _) if decimal.fract() == 0.0 && decimal.abs() < EXACT_BELOW => {
+                Some(decimal as i128)
+            }
+            _ => None,
+        }
+    }
+
+    /// About how many bytes it takes as JSON. Values share their parts, so this can far exceed their memory.
+    pub fn weight(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len() + 2,
+            Self::Decimal(_, Some(digits)) => digits.get().len(),
+            Self::List(list) => list.weight,
+            Self::Object(object) => object.weight,
+            Self::Optional(Some(value)) => value.weight(),
+            Self::Cel(special) if let cel::Value::Bytes(bytes) = &**special => bytes.len(),
+            _ => 4,
+        }
+    }
+
+    /// At most how deeply it nests.
+    pub fn depth(&self) -> usize {
+        match self {
+            Self::List(list) => list.depth,
+            Self::Object(object) => object.depth,
+            Self::Optional(Some(value)) => value.depth() + 1,
+            _ => 0,
+        }
+    }
+
+    /// Its kind, for a message: "a list".
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Null => "null",
+            Self::Bool(_) => "a boolean",
+            Self::Int(_) => "an integer",
+            Self::Decimal(..) => "a decimal number",
+            Self::Text(_) => "a string",
+            Self::List(_) => "a list",
+            Self::Object(_) => "an object",
+            Self::Optional(_) => "an optional",
+            Self::Cel(special) => match **special {
+                cel::Value::Timestamp(_) => "a timestamp",
+                cel::Value::Duration(_) => "a duration",
+                _ => "bytes",
+            },
+        }
+    }
+
+    /// `None` if the two are not of kinds that have an order between them.
+    pub fn compare(&self, other: &Self) -> Option<Ordering> {
+        match (self, other) {
+            (Self::Int(left), Self::Int(right)) => Some(left.cmp(right)),
+            (Self::Int(int), Self::Decimal(decimal, _)) => {
+                Some((*int as f64).partial_cmp(decimal)?.then(int.cmp(&(*decimal as i128))))
+            }
+            (Self::Decimal(..), Self::Int(_)) => other.compare(self).map(Ordering::reverse),
+            (Self::Decimal(left, _), Self::Decimal(right, _)) => left.partial_cmp(right),
+            (Self::Text(left), Self::Text(right)) => Some(left.cmp(right)),
+            (Self::Bool(left), Self::Bool(right)) => Some(left.cmp(right)),
+            (Self::Cel(left), Self::Cel(right)) => left.partial_cmp(right),
+            _ => None,
+        }
+    }
+}
+
+fn measure<'a>(parts: impl Iterator<Item = (usize, &'a Value)>) -> (usize, usize) {
+    parts.fold((2, 1), |(weight, depth), (key, value)| {
+        (weight.saturating_add(value.weight()).saturating_add(key + 1), depth.max(value.depth() + 1))
+    })
+}
+
+/// Numbers are equal by value, and objects whatever their order.
+impl PartialEq for Value {
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Null, Self::Null) => true,
+            (Self::List(left), Self::List(right)) => ***left == ***right,
+            (Self::Object(left), Self::Object(right)) => ***left == ***right,
+            (Self::Optional(left), Self::Optional(right)) => left == right,
+            (Self::Cel(left), Self::Cel(right)) => left == right,
+            _ => self.compare(other) == Some(Ordering::Equal),
+        }
+    }
+}
+
+impl From<&str> for Value {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<String> for Value {
+    fn from(text: String) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<usize> for Value {
+    fn from(number: usize) -> Self {
+        Self::Int(number as i128)
+    }
+}
+
+impl From<u16> for Value {
+    fn from(number: u16) -> Self {
+        Self::Int(number.into())
+    }
+}
+
+impl<T: Into<Self>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}

@@ -1,0 +1,121 @@
+//! JSON text to values.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use indexmap::IndexMap;
+use serde::de::{Deserialize, Deserializer, Visitor};
+use serde_json::value::RawValue;
+
+use super::{Fields, Lazy, Value};
+use crate::limits::MAX_DEPTH;
+
+impl Value {
+    /// Checks the whole text, but parses only its top.
+    pub fn parse(json: &str) -> Result<Self, String> {
+        let raw: &RawValue = serde_json::from_str(json).map_err(|error| error.to_string())?;
+        let (compact, depth) = compact(raw.get());
+        if depth > MAX_DEPTH {
+            return Err(format!("its lists and objects nest more than {MAX_DEPTH} deep"));
+        }
+        match compact {
+            Some(compact) => {
+                Ok(Self::of(&RawValue::from_string(compact).map_err(|error| error.to_string())?, depth))
+            }
+            None => Ok(Self::of(raw, depth)),
+        }
+    }
+
+    /// A number as JSON writes them.
+    pub fn parse_number(text: &str) -> Option<Self> {
+        let begins_well = text.starts_with(|first: char| first == '-' || first.is_ascii_digit());
+        begins_well.then(|| serde_json::from_str(text).ok()).flatten().map(|raw| Self::of(raw, 0))
+    }
+
+    fn of(raw: &RawValue, depth: usize) -> Self {
+        let json = raw.get();
+        match json.as_bytes().first() {
+            Some(b'{') => Self::Object(lazy(raw, depth)),
+            Some(b'[') => Self::List(lazy(raw, depth)),
+            Some(b'"') => Self::Text(checked::<LenientText>(raw).0),
+            Some(b't') => Self::Bool(true),
+            Some(b'f') => Self::Bool(false),
+            Some(b'n') | None => Self::Null,
+            Some(_) => match json.parse() {
+                Ok(int) if json != "-0" => Self::Int(int),
+                _ => Self::Decimal(json.parse().unwrap_or(f64::NAN), Some(raw.to_owned().into())),
+            },
+        }
+    }
+}
+
+fn lazy<T>(raw: &RawValue, depth: usize) -> Arc<Lazy<T>> {
+    Arc::new(Lazy { raw: Some(raw.to_owned()), parsed: OnceLock::new(), weight: raw.get().len(), depth })
+}
+
+/// Valid JSON without the blanks between its tokens, if it has any, and how deeply it nests.
+fn compact(json: &str) -> (Option<String>, usize) {
+    let (mut kept, mut kept_until) = (None::<String>, 0);
+    let (mut depth, mut deepest, mut in_string, mut escaped) = (0, 0, false, false);
+    for (at, byte) in json.bytes().enumerate() {
+        match byte {
+            _ if escaped => escaped = false,
+            b'\\' => escaped = true,
+            b'"' => in_string = !in_string,
+            _ if in_string => {}
+            b'[' | b'{' => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
+            b']' | b'}' => depth -= 1,
+            b' ' | b'\t' | b'\r' | b'\n' => {
+                kept.get_or_insert_default().push_str(&json[kept_until..at]);
+                kept_until = at + 1;
+            }
+            _ => {}
+        }
+    }
+    (kept.map(|kept| kept + &json[kept_until..]), deepest)
+}
+
+pub(crate) trait Contents: Default {
+    fn parse(raw: &RawValue, depth: usize) -> Self;
+}
+
+impl Contents for Vec<Value> {
+    fn parse(raw: &RawValue, depth: usize) -> Self {
+        checked::<Vec<&RawValue>>(raw).into_iter().map(|item| Value::of(item, depth - 1)).collect()
+    }
+}
+
+impl Contents for Fields {
+    fn parse(raw: &RawValue, depth: usize) -> Self {
+        let fields = checked::<IndexMap<LenientText, &RawValue>>(raw);
+        fields.into_iter().map(|(key, value)| (key.0, Value::of(value, depth - 1))).collect()
+    }
+}
+
+fn checked<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> T {
+    serde_json::from_str(raw.get()).expect("the whole text was checked, and its first byte gives its kind")
+}
+
+/// JavaScript cuts strings in the middle of a surrogate pair. That is valid JSON, though it is not text.
+#[derive(PartialEq, Eq, Hash)]
+struct LenientText(Arc<str>);
+
+impl<'de> Deserialize<'de> for LenientText {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Bytes;
+
+        impl Visitor<'_> for Bytes {
+            type Value = LenientText;
+
+            fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str("a string")
+            }
+
+            fn visit_bytes<E>(self, bytes: &[u8]) -> Result<LenientText, E> {
+                Ok(LenientText(String::from_utf8_lossy(bytes).into()))
+            }
+        }
+
+        deserializer.deserialize_bytes(Bytes)
+    }
+}

@@ -1,0 +1,258 @@
+//! YAML as a tree that remembers where each part stands, so that every problem can be shown in place.
+//!
+//! Only what JSON would call a number, a boolean or null is one. `no`, `01234` and `1_000` are text.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
+
+use crate::limits::{MAX_DEPTH, size};
+use crate::problem::Problem;
+use crate::source::{Source, Span};
+use crate::value::Value;
+
+pub(crate) const QUOTE_IT: &str = "quote the whole value, as in \"${a ? b : c}\": YAML gives a meaning of its own to \
+    `: ` and ` #`, and to braces and commas inside `{…}` or `[…]`";
+
+#[derive(Debug, Clone)]
+pub(crate) struct Node {
+    pub span: Span,
+    pub kind: Kind,
+    /// Its size and depth with aliases expanded.
+    weight: usize,
+    depth: usize,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Kind {
+    /// `block`: written after `|` or `>`, which end it with a line break.
+    Scalar {
+        value: Value,
+        text: Arc<str>,
+        block: bool,
+    },
+    List(Arc<[Node]>),
+    Map(Arc<[Entry]>),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Entry {
+    pub key: Arc<str>,
+    pub key_span: Span,
+    pub node: Node,
+}
+
+impl Node {
+    pub fn scalar(&self) -> Option<&Value> {
+        if let Kind::Scalar { value, .. } = &self.kind { Some(value) } else { None }
+    }
+
+    /// A scalar as it was written, unless it is null.
+    pub fn text(&self) -> Option<&str> {
+        match &self.kind {
+            Kind::Scalar { value, text, .. } if !value.is_null() => Some(text),
+            _ => None,
+        }
+    }
+
+    pub fn is_null(&self) -> bool {
+        self.scalar().is_some_and(Value::is_null)
+    }
+
+    /// As plain data, with no expression read.
+    pub fn to_value(&self) -> Value {
+        match &self.kind {
+            Kind::Scalar { value, .. } => value.clone(),
+            Kind::List(nodes) => Value::list(nodes.iter().map(Self::to_value)),
+            Kind::Map(entries) => {
+                Value::object(entries.iter().map(|entry| (entry.key.clone(), entry.node.to_value())))
+            }
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        match &self.kind {
+            Kind::List(_) => "a list".into(),
+            Kind::Map(_) => "a map".into(),
+            Kind::Scalar { .. } => self.text().map_or("nothing".into(), |text| format!("`{text:.60}`")),
+        }
+    }
+}
+
+/// The file's one document. Problems that leave the rest readable go to `problems`.
+pub(crate) fn parse(source: &Arc<Source>, max_size: usize, problems: &mut Vec<Problem>) -> Option<Node> {
+    let mut builder = Builder { source, max_size, problems, anchors: HashMap::new(), open: Vec::new() };
+    builder.document().map_err(|problem| problems.push(*problem)).ok()
+}
+
+struct Builder<'a> {
+    source: &'a Arc<Source>,
+    max_size: usize,
+    problems: &'a mut Vec<Problem>,
+    anchors: HashMap<usize, Node>,
+    open: Vec<Open>,
+}
+
+/// A list or map whose end has not come yet.
+struct Open {
+    span: Span,
+    anchor: usize,
+    children: Vec<Node>,
+}
+
+impl Builder<'_> {
+    fn document(&mut self) -> Result<Node, Box<Problem>> {
+        let mut root = None;
+        for event in Parser::new_from_str(&self.source.text) {
+            let (event, span) = event.map_err(|error| self.syntax_error(&error))?;
+            let span = Span { start: self.offset(&span.start), end: self.offset(&span.end) };
+            let Some(node) = self.take(event, span)? else { continue };
+            match self.open.last_mut() {
+                Some(parent) => parent.children.push(node),
+                None if node.is_null() => {}
+                None if root.is_none() => root = Some(node),
+                None => {
+                    return Err(self.error(node.span, "a second YAML document begins here; a file holds one"));
+                }
+            }
+        }
+        root.ok_or_else(|| self.error(Span::default(), "the file is empty"))
+    }
+
+    /// The node that this event completes, if any.
+    fn take(&mut self, event: Event<'_>, span: Span) -> Result<Option<Node>, Box<Problem>> {
+        let (node, anchor) = match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                (self.scalar(&value, style, tag.as_deref(), span), anchor_id)
+            }
+            Event::Alias { anchor_id, .. } => match self.anchors.get(&anchor_id) {
+                Some(node) => (node.clone(), 0),
+                None => return Err(self.error(span, "an alias cannot stand inside its own anchor")),
+            },
+            Event::SequenceStart { anchor_id, tag, .. } | Event::MappingStart { anchor_id, tag, .. } => {
+                self.refuse_custom(tag.as_deref(), span);
+                self.open.push(Open { span, anchor: anchor_id, children: Vec::new() });
+                return if self.open.len() > MAX_DEPTH { Err(self.too_deep(span)) } else { Ok(None) };
+            }
+            Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
+                let Some(Open { span: start, anchor, children }) = self.open.pop() else { return Ok(None) };
+                let weight = children.iter().fold(1, |sum: usize, child| sum.saturating_add(child.weight));
+                let depth = children.iter().map(|child| child.depth).max().unwrap_or(0) + 1;
+                let span = Span { start: start.start, end: span.end };
+                if weight > self.max_size {
+                    let limit = size(self.max_size);
+                    return Err(
+                        self.error(span, format!("its aliases expand past the file-size limit of {limit}"))
+                    );
+                } else if depth > MAX_DEPTH {
+                    return Err(self.too_deep(span));
+                }
+                let is_map = matches!(event, Event::MappingEnd { .. });
+                let kind =
+                    if is_map { Kind::Map(self.entries(&children)) } else { Kind::List(children.into()) };
+                (Node { span, kind, weight, depth }, anchor)
+            }
+            _ => return Ok(None),
+        };
+        if anchor != 0 {
+            self.anchors.insert(anchor, node.clone());
+        }
+        Ok(Some(node))
+    }
+
+    fn scalar(&mut self, text: &str, style: ScalarStyle, tag: Option<&Tag>, span: Span) -> Node {
+        self.refuse_custom(tag, span);
+        let plain = matches!(style, ScalarStyle::Plain { .. })
+            && !tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
+        let text: Arc<str> = text.into();
+        let value = match &*text {
+            _ if !plain => None,
+            "" | "~" | "null" | "Null" | "NULL" => Some(Value::Null),
+            "true" | "True" | "TRUE" => Some(Value::Bool(true)),
+            "false" | "False" | "FALSE" => Some(Value::Bool(false)),
+            text => Value::parse_number(text),
+        };
+        let value = value.unwrap_or_else(|| Value::Text(Arc::clone(&text)));
+        let block = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. });
+        Node { span, weight: text.len().max(1), depth: 0, kind: Kind::Scalar { value, text, block } }
+    }
+
+    /// Merged entries take the place of their `<<`, and give way to the map's own.
+    fn entries(&mut self, children: &[Node]) -> Arc<[Entry]> {
+        let pairs = children.chunks_exact(2).map(|pair| (&pair[0], &pair[1]));
+        let own: HashSet<_> = pairs.clone().filter_map(|(key, _)| key.text()).collect();
+        let mut seen = HashSet::new();
+        let mut entries = Vec::new();
+        for (key, node) in pairs {
+            match &key.kind {
+                Kind::Scalar { text, .. } if &**text == "<<" => {
+                    let maps =
+                        if let Kind::List(maps) = &node.kind { maps } else { std::slice::from_ref(node) };
+                    for map in maps {
+                        let Kind::Map(merged) = &map.kind else {
+                            self.problems.push(Problem::new(self.source, key.span, "`<<` merges only maps"));
+                            continue;
+                        };
+                        let is_new =
+                            |entry: &&Entry| !own.contains(&*entry.key) && seen.insert(entry.key.clone());
+                        entries.extend(merged.iter().filter(is_new).cloned());
+                    }
+                }
+                Kind::Scalar { text, .. } if seen.insert(Arc::clone(text)) => {
+                    entries.push(Entry { key: Arc::clone(text), key_span: key.span, node: node.clone() });
+                }
+                Kind::Scalar { text, .. } => {
+                    self.problems.push(Problem::new(
+                        self.source,
+                        key.span,
+                        format!("`{text}` is given twice"),
+                    ));
+                }
+                _ => {
+                    let mut problem = Problem::new(self.source, key.span, "a key must be text");
+                    problem.help("an expression is written `${…}`");
+                    self.problems.push(problem);
+                }
+            }
+        }
+        entries.into()
+    }
+
+    fn refuse_custom(&mut self, tag: Option<&Tag>, span: Span) {
+        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema()) {
+            let mut problem =
+                Problem::new(self.source, span, format!("unknown YAML tag `{}`", tag.original()));
+            problem.help("quote a value that begins with `!`");
+            self.problems.push(problem);
+        }
+    }
+
+    fn syntax_error(&self, error: &ScanError) -> Box<Problem> {
+        let start = self.offset(error.marker());
+        let span = Span { start, end: self.source.text.ceil_char_boundary(start + 1) };
+        let mut problem = self.error(span, format!("this is not valid YAML: {}", error.info()));
+        let line = self.source.line(self.source.line_of(start));
+        let indent = &line[..line.len() - line.trim_start().len()];
+        if indent.contains(|character| character != ' ') {
+            problem.help("indent with plain spaces, not tabs or other blanks");
+        } else if line.contains("${") {
+            problem.help(QUOTE_IT);
+        }
+        problem
+    }
+
+    fn offset(&self, marker: &Marker) -> usize {
+        let text = &self.source.text;
+        let counted = || text.char_indices().nth(marker.index()).map_or(text.len(), |(offset, _)| offset);
+        text.floor_char_boundary(marker.byte_offset().unwrap_or_else(counted))
+    }
+
+    fn too_deep(&self, span: Span) -> Box<Problem> {
+        self.error(span, format!("lists and maps nest more than {MAX_DEPTH} deep here"))
+    }
+
+    fn error(&self, span: Span, message: impl Into<String>) -> Box<Problem> {
+        Box::new(Problem::new(self.source, span, message))
+    }
+}
