@@ -7,7 +7,9 @@ use anstyle::Style;
 use stepweave::{Outcome, Report, Status, StepReport, UndoStatus};
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::{BAD, DOUBTFUL, FAINT, GOOD, STRONG, UNDO, clipped, counted, fitted, printable, wrapped};
+use crate::terminal::{
+    BAD, DOUBTFUL, FAINT, GOOD, STRONG, UNDO, clipped, counted, fitted, printable, wrapped,
+};
 
 /// Of a fan-out, this many items are shown, and as many again of those that went wrong.
 const ITEMS_SHOWN: usize = 6;
@@ -50,7 +52,8 @@ pub fn draw(report: &Report, width: usize) -> String {
         let (name, note) = (fitted(&row.name, names), clipped(&row.note, notes));
         picture +=
             &format!("  {name} {style}{bar}{style:#} {elapsed:>TIME_COLUMNS$}  {style}{note}{style:#}\n");
-        let lines = row.error.iter().flat_map(|error| wrapped(&printable(error), width.saturating_sub(names + 5)));
+        let lines =
+            row.error.iter().flat_map(|error| wrapped(&printable(error), width.saturating_sub(names + 5)));
         for (lead, line) in ["└", " ", " ", " "].into_iter().zip(lines) {
             picture += &format!("  {:names$} {FAINT}{lead} {line}{FAINT:#}\n", "");
         }

@@ -163,7 +163,7 @@ mod tests {
         #[test]
         fn any_text_splits_or_is_refused_without_panic(text in r#"[$${{}}'"\\rb 库a]{0,24}"#) {
             if let Err(unclosed) = split(&text) {
-                prop_assert!(unclosed.starts_with("${") && text.ends_with(unclosed));
+                prop_assert_eq!((&unclosed[..2], text.ends_with(unclosed)), ("${", true));
             }
         }
 

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread::Thread;
+use std::time::Duration;
 
 use crate::context::{Context, RunInfo};
 use crate::error::{ErrorKind, RunError, StepError};
@@ -147,8 +148,12 @@ impl<'a> Record<'a> {
         let limit = self.slots[limited].limit;
         let owner =
             self.lineage(limited).take_while(|&id| self.slots[id].limit == limit).last().unwrap_or(limited);
-        let time =
-            humantime::format_duration(self.def(owner).time_limit().unwrap_or(limit.since(Moment::START)));
+        // The caller may have given a deadline that is earlier than the flow's own.
+        let own =
+            self.def(owner).time_limit().filter(|&own| self.slots[owner].started.after(Some(own)) == limit);
+        let given =
+            Duration::from_millis(limit.since(Moment::START).as_millis().try_into().unwrap_or(u64::MAX));
+        let time = humantime::format_duration(own.unwrap_or(given));
         match owner {
             ROOT => format!("the run's deadline of {time} passed"),
             _ if owner == id => format!("timed out after {time}"),

@@ -1,0 +1,55 @@
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::Path;
+use axum::routing::get;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::Notify;
+
+use crate::run::DOUBLE;
+use crate::support::*;
+
+#[tokio::test]
+async fn a_bad_line_is_reported_by_number_and_the_rest_run() {
+    let desk = Desk::with(&[("double.yaml", DOUBLE)]);
+    let lines = [
+        b"\xef\xbb\xbf{\"n\": 1}\r\n\r\n{oops\n{\"m\": 1}\n{\"n\": -1}\n\xff\n",
+        &[b'1'; 200][..],
+        b"\n{\"n\": 2}",
+    ]
+    .concat();
+    let arguments =
+        ["run", "double.yaml", "--inputs", "-", "--max-input-size", "100", "--report", "reports.jsonl"];
+    let ended = desk.pipe(&lines, &arguments).await;
+    insta::assert_snapshot!(format!("{}\n{}", ended.out, ended.err));
+    assert_eq!((ended.code, desk.read("reports.jsonl").lines().count()), (1, 3));
+}
+
+#[tokio::test]
+async fn results_keep_the_order_of_the_lines_when_runs_do_not() {
+    let second_seen = Arc::new(Notify::new());
+    let answer = async move |Path(n): Path<u32>| {
+        if n == 1 { second_seen.notified().await } else { second_seen.notify_one() }
+    };
+    let url = serve(Router::new().route("/{n}", get(answer))).await;
+    let flow = "{input: {n: integer}, steps: {a: {get: '${env.URL}/${input.n}'}}, output: '${input.n}'}";
+    let desk = Desk::with(&[("flow.yaml", flow), ("in.jsonl", "{\"n\":1}\n{\"n\":2}\n")]).env("URL", &url);
+    let ended = desk.run(&["run", "flow.yaml", "--inputs", "in.jsonl", "--concurrency", "2"]).await;
+    let results = "{\"line\":1,\"status\":\"succeeded\",\"output\":1}\n{\"line\":2,\"status\":\"succeeded\",\"output\":2}\n";
+    assert_eq!((ended.code, &*ended.out, &*ended.err), (0, results, "2 lines: 2 succeeded\n"));
+}
+
+#[tokio::test]
+async fn a_result_is_printed_before_the_input_ends_and_a_closed_output_stops_the_work() {
+    let desk = Desk::with(&[("double.yaml", DOUBLE)]);
+    let mut child = desk.command(&["run", "double.yaml", "--inputs", "-"]).spawn().unwrap();
+    let (mut input, mut output) =
+        (child.stdin.take().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    input.write_all(b"{\"n\": 4}\n").await.unwrap();
+    assert!(output.next_line().await.unwrap().unwrap().ends_with(r#"{"double":8}}"#));
+    drop(output);
+    // Another test's child may hold the pipe open for a moment, so go on until ours has left.
+    while input.write_all(b"{\"n\": 5}\n").await.is_ok() {}
+    let ended = Ended::from(child.wait_with_output().await.unwrap());
+    assert!(ended.code == 1 && ended.err.contains("stopped early"), "{ended:?}");
+}

@@ -1,0 +1,114 @@
+//! `check`, `test`, `graph`, `schema` and `completions`.
+
+use crate::support::*;
+
+fn examples() -> [String; 2] {
+    ["examples", "crates/stepweave-file/examples"].map(|folder| in_repository(folder).display().to_string())
+}
+
+#[tokio::test]
+async fn every_example_checks_clean_without_its_environment_and_passes_its_tests() {
+    let (desk, [top, with_functions]) = (Desk::with(&[]), examples());
+    let checked = desk.run(&["check", "--strict", &top, &with_functions]).await;
+    assert_eq!((checked.code, &*checked.err), (0, "10 files checked: no problems\n"));
+    let tested = desk.run(&["test", &top, &with_functions]).await;
+    assert!(tested.code == 0 && tested.out.matches(".test.yaml").count() == 5, "{tested:?}");
+}
+
+#[tokio::test]
+async fn a_warning_fails_only_a_strict_check() {
+    let desk = Desk::with(&[
+        ("risky.yaml", "steps: {a: {get: 'http://a.test'}}"),
+        ("wrong.yml", "steps: {a: {gte: 1}}"),
+    ]);
+    assert_eq!(desk.run(&["check", "risky.yaml"]).await.code, 0);
+    assert_eq!(desk.run(&["check", "--strict", "risky.yaml"]).await.code, 2);
+    let both = desk.run(&["check", "."]).await;
+    assert!(both.code == 2 && both.err.ends_with("2 files checked: 1 error, 1 warning\n"), "{both:?}");
+}
+
+#[tokio::test]
+async fn a_flow_is_explained_and_drawn() {
+    let (desk, order) = (Desk::with(&[]), in_repository("examples/order.yaml").display().to_string());
+    insta::assert_snapshot!(
+        desk.run(&["check", "--explain", &order]).await.out + &desk.run(&["graph", &order]).await.out
+    );
+}
+
+const FLOW: &str = "
+input: {id: integer}
+steps:
+  user: {get: '${env.API}/users/${input.id}', headers: {x-key: '${env.KEY}'}}
+  greet: {post: '${env.API}/greetings', body: {name: '${steps.user.name}'}}
+output: {name: '${steps.user.name}', tags: [a]}
+";
+
+#[tokio::test]
+async fn each_kind_of_expectation_can_fail_and_says_what_was_found() {
+    let tests = "input: {id: 1}
+env: {KEY: k}
+mocks: {user: {reply: {name: Ann}, delay: 1h}}
+tests:
+  an unmocked call:
+    mocks: {user: {reply: {name: Ann}}}
+    expect: {status: failed}
+  a failure that is not asked for:
+    expect: {calls: {greet: 0}}
+  a wrong error:
+    expect: {error: {kind: failed}}
+  a wrong input:
+    input: {id: one}
+    expect: {status: failed}
+  everything else:
+    mocks: {user: {reply: {name: Ann}, delay: 5ms}, greet: {}}
+    expect:
+      output: {name: Ann, tags: [b]}
+      outcomes: {greet: skipped}
+      calls:
+        user: {headers: {X-Key: other}}
+        greet: 2
+      within: 4ms
+  this one passes:
+    expect: {error: {kind: timeout}, elapsed: 30s}
+";
+    let desk = Desk::with(&[("flow.yaml", FLOW), ("flow.test.yaml", tests)]);
+    let ended = desk.run(&["test", "flow.yaml"]).await;
+    insta::assert_snapshot!(ended.out);
+    assert_eq!((ended.code, desk.run(&["test", ".", "--only", "passes"]).await.code), (1, 0));
+}
+
+#[tokio::test]
+async fn a_test_that_could_not_fail_is_refused() {
+    for (tests, cause) in [
+        ("tests: {t: {expect: {calls: {gret: 0}}}}", "did you mean `greet`?"),
+        ("tests: {t: {expect: {calls: {undo greet: 0}}}}", "`greet` has no undo"),
+        ("tests: {t: {expect: {outptu: 1}}}", "did you mean `output`?"),
+        ("tests: {t: {input: {id: 1}}}", "expects nothing"),
+        ("mocks: {}", "has no `tests`"),
+    ] {
+        let ended = Desk::with(&[("flow.yaml", FLOW), ("flow.test.yaml", tests)]).run(&["test", "."]).await;
+        assert!(ended.code == 2 && ended.err.contains(cause), "{ended:?}");
+    }
+    assert_eq!(Desk::with(&[("flow.yaml", FLOW)]).run(&["test", "."]).await.code, 2);
+}
+
+#[tokio::test]
+async fn the_schema_describes_every_key_and_the_manual_covers_each() {
+    let schema: serde_json::Value =
+        serde_json::from_str(&Desk::with(&[]).run(&["schema"]).await.out).unwrap();
+    let manual = std::fs::read_to_string(in_repository("docs/flow-files.md")).unwrap();
+    let tables =
+        [&schema, &schema["definitions"]["step"]].map(|table| table["properties"].as_object().unwrap());
+    assert!(tables.iter().all(|table| table.len() > 10));
+    for (key, property) in tables.into_iter().flatten() {
+        assert!(property["description"].is_string() && manual.contains(&format!("`{key}")), "{key}");
+    }
+}
+
+#[tokio::test]
+async fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish", "powershell"] {
+        let ended = Desk::with(&[]).run(&["completions", shell]).await;
+        assert!(ended.code == 0 && ended.out.contains("explain"), "{shell}");
+    }
+}

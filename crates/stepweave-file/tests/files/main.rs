@@ -1,0 +1,52 @@
+//! Flow files from the outside: against a backend on loopback, or with registered functions on the paused clock.
+
+mod backend;
+mod keys;
+mod limits;
+mod mistakes;
+mod replies;
+mod requests;
+mod review;
+mod saved_files;
+mod secrets;
+mod undo;
+
+use std::time::Duration;
+
+use serde_json::Value;
+use stepweave::{Run, StepError};
+use stepweave_file::{Json, Loader};
+
+/// Its functions: `echo` returns its argument; `slow` does so after that many milliseconds; `broken` fails.
+fn loader() -> Loader {
+    Loader::new()
+        .function("echo", async |_, with: Json| Ok(with))
+        .function("slow", async |_, millis: u64| {
+            tokio::time::sleep(Duration::from_millis(millis)).await;
+            Ok(millis)
+        })
+        .function("broken", async |_, _: Value| Err::<(), StepError>("it is broken".into()))
+}
+
+async fn run_with(mut loader: Loader, flow: &str, input: &str) -> Run<Json> {
+    loader.load_text("flow.yaml", flow).unwrap().run(&input.parse::<Json>().unwrap()).unwrap().await
+}
+
+async fn run(flow: &str, input: &str) -> Run<Json> {
+    run_with(loader(), flow, input).await
+}
+
+/// The output as JSON, or else the error.
+fn result(run: &Run<Json>) -> String {
+    run.result().map_or_else(ToString::to_string, ToString::to_string)
+}
+
+fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+    folder
+}

@@ -1,0 +1,165 @@
+use std::io::Write;
+
+use stepweave::Status;
+use stepweave_file::Failure;
+
+use crate::backend::*;
+
+const GET: &str = "
+steps:
+  a:
+    get: ${env.URL}/a
+    retry: {attempts: 2, backoff: 0ms}
+output: ${steps.a}
+";
+
+pub fn gzipped(body: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(body).unwrap();
+    reply(200, "content-type: application/json\ncontent-encoding: gzip", encoder.finish().unwrap())
+}
+
+/// The result, and how many calls it took.
+async fn read(reply: Vec<u8>) -> (String, usize) {
+    let backend = Backend::always(reply).await;
+    (backend.result(GET, "{}").await, backend.requests().len())
+}
+
+#[tokio::test]
+async fn a_reply_is_json_text_or_null() {
+    for (reply, value) in [
+        (reply(204, "", ""), "null"),
+        (json(200, ""), "null"),
+        (reply(200, "content-type: text/plain", "ok"), r#""ok""#),
+        (reply(200, "content-type: text/plain", "123"), r#""123""#),
+        (reply(200, "content-type: text/plain; charset=gbk", b"\xbf\xe2\xb4\xe6"), r#""库存""#),
+        (reply(200, "", "[1]"), "[1]"),
+        (reply(201, "content-type: application/hal+json; charset=UTF-8", "\u{feff}{}"), "{}"),
+        (json(200, "{\n \"z\": 1.10,\n \"a\": [1e400, \" \\\" \"]\n}\n"), r#"{"z":1.10,"a":[1e400," \" "]}"#),
+        (gzipped(br#"{"z":1,"a":2}"#), r#"{"z":1,"a":2}"#),
+    ] {
+        assert_eq!(read(reply).await, (value.into(), 1));
+    }
+}
+
+#[tokio::test]
+async fn an_unreadable_reply_is_an_error_that_names_the_step() {
+    let mut cut_off = json(200, r#"{"a": 1}"#);
+    cut_off.truncate(cut_off.len() - 3);
+    for (reply, reason, calls) in [
+        (json(200, r#"{"a": "#), "got a reply that is not usable JSON: EOF while parsing a value", 1),
+        (json(200, &format!("{}{}", "[".repeat(100_000), "]".repeat(100_000))), "nest more than 128 deep", 1),
+        (reply(200, "content-type: image/png", b"\x89PNG"), "got a reply that is not UTF-8 text", 1),
+        (cut_off, "got no whole reply", 2),
+        (b"rubbish\r\n\r\n".to_vec(), "got no whole reply", 2),
+    ] {
+        let (error, made) = read(reply).await;
+        assert!(
+            error.starts_with("step `a` failed: GET URL/a ") && error.contains(reason) && made == calls,
+            "{error}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn only_statuses_that_may_pass_are_retried() {
+    for (status, calls) in [(408, 2), (429, 2), (500, 2), (503, 2), (501, 1), (400, 1), (404, 1), (409, 1)] {
+        assert_eq!(read(reply(status, "", "")).await.1, calls, "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_refused_connection_is_retried_and_needs_no_undo() {
+    // A socket that is bound but does not listen keeps its port from other tests.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let flow = "steps: {a: {post: '${env.URL}', retry: {attempts: 2, backoff: 0ms}, undo: {value: 1}}}";
+    let run = crate::run_with(
+        crate::loader().env("URL", format!("http://{}", closed.local_addr().unwrap())),
+        flow,
+        "{}",
+    )
+    .await;
+    assert!(crate::result(&run).contains("could not connect"));
+    assert_eq!((run.report().steps[0].attempts, run.report().steps[0].undo), (2, None));
+}
+
+#[tokio::test]
+async fn a_retry_after_that_cannot_fit_ends_the_step_at_once() {
+    for wait in ["3600", "Fri, 01 Jan 2100 00:00:00 GMT", "18446744073709551615"] {
+        let (error, calls) = read(reply(429, &format!("retry-after: {wait}"), "")).await;
+        assert_eq!((&*error, calls), ("step `a` failed: GET URL/a answered 429 Too Many Requests", 1));
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_is_not_followed() {
+    let (error, calls) = read(reply(307, "location: /elsewhere", "")).await;
+    assert!(
+        error.ends_with("answered 307 Temporary Redirect (redirects are not followed)") && calls == 1,
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn a_fallback_and_info_see_the_status_and_body() {
+    let backend =
+        Backend::always(reply(409, "content-type: application/json\nX-Left: 0", r#"{"code":"no_stock"}"#))
+            .await;
+    let flow = "
+steps:
+  a:
+    get: ${env.URL}
+    fallback: ['${error.step}', '${error.kind}', '${error.status}', '${error.body.code}']
+  b: {get: '${env.URL}', accept_status: [409]}
+output: ${[steps.a, info.a.outcome, info.a.error.status, info.a.headers.x-left, steps.b.code, info.b.status, info.b.error]}
+";
+    assert_eq!(
+        backend.result(flow, "{}").await,
+        r#"[["a","failed",409,"no_stock"],"degraded",409,"0","no_stock",409,null]"#
+    );
+}
+
+#[tokio::test]
+async fn a_retry_condition_widens_or_narrows_what_is_retried() {
+    for (status, calls) in [(409, 2), (503, 1)] {
+        let backend = Backend::always(reply(status, "", "")).await;
+        backend.result(&GET.replace("0ms", "0ms, when: '${error.status == 409}'"), "{}").await;
+        assert_eq!(backend.requests().len(), calls);
+    }
+}
+
+#[tokio::test]
+async fn a_passed_status_fails_the_run_and_is_meant_for_the_caller() {
+    let backend = Backend::always(json(401, r#"{"why": "expired"}"#)).await;
+    for (passed, meant) in [(401, true), (403, false)] {
+        let run =
+            backend.run(&format!("steps: {{a: {{get: '${{env.URL}}', pass_status: {passed}}}}}"), "{}").await;
+        let failure = run.result().unwrap_err().cause().downcast_ref::<Failure>().unwrap();
+        assert_eq!((failure.status(), failure.is_meant_for_caller()), (Some(401), meant));
+        assert_eq!(failure.body().to_string(), r#"{"why":"expired"}"#);
+    }
+}
+
+#[tokio::test]
+async fn only_a_required_call_fails_the_page() {
+    let flow =
+        "steps: {price: {get: '${env.URL}/price'}, coupon: {get: '${env.URL}/coupon', optional: true}}";
+    let failing = |path: &'static str| {
+        Backend::start(
+            move |request| if request.line.ends_with(path) { json(500, "") } else { json(200, "1") },
+        )
+    };
+    assert!(
+        failing("price")
+            .await
+            .result(flow, "{}")
+            .await
+            .starts_with("step `price` failed: GET URL/price answered 500")
+    );
+    let run = failing("coupon").await.run(flow, "{}").await;
+    assert_eq!(
+        (run.status(), crate::result(&run)),
+        (Status::Degraded, r#"{"price":1,"coupon":null}"#.into())
+    );
+}

@@ -1,0 +1,101 @@
+use stepweave::Status;
+
+use crate::backend::*;
+
+/// The shipped order flow, with time to spare on a busy machine.
+fn order() -> String {
+    let flow = include_str!("../../../../examples/order.yaml").replace("SHOP_URL", "URL");
+    flow.lines()
+        .filter(|line| !line.contains("timeout:") && !line.contains("deadline:"))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+#[tokio::test]
+async fn a_create_behind_a_504_is_undone_by_its_key_and_then_the_lock() {
+    for undo_status in [204, 404, 410] {
+        let backend = Backend::start(move |request| match &*request.line {
+            "POST /orders" => reply(504, "", ""),
+            line if line.starts_with("DELETE /orders") => reply(undo_status, "", ""),
+            _ => json(200, r#"{"available": 5, "id": 7}"#),
+        })
+        .await;
+        assert_eq!(backend.run(&order(), r#"{"sku": "A1"}"#).await.status(), Status::Failed);
+        let requests = backend.requests();
+        let key = |index: usize| requests[index].header("idempotency-key")[0];
+        let (undo_create, undo_lock) =
+            (format!("DELETE /orders/{}", key(2)), format!("DELETE /locks/{}", key(1)));
+        assert_eq!(
+            backend.lines(),
+            ["GET /stock/A1", "POST /locks", "POST /orders", &undo_create, &undo_lock, "POST /alerts"]
+        );
+        assert_ne!(key(2), key(3));
+    }
+}
+
+#[tokio::test]
+async fn each_item_is_undone_with_its_own_result_and_key() {
+    let backend = Backend::start(|request| json(200, &request.body)).await;
+    let flow = "
+steps:
+  lock:
+    for_each: [a, b, c]
+    concurrency: 1
+    post: ${env.URL}/locks
+    body: {id: '${item}${index}'}
+    idempotency_key: key-${item}
+    undo: {post: '${env.URL}/unlock/${result.id}/${key}'}
+  refuse: {after: lock, fail: no}
+";
+    assert_eq!(backend.result(flow, "{}").await, "step `refuse` failed: no");
+    assert_eq!(
+        backend.lines()[3..],
+        ["POST /unlock/c2/key-c", "POST /unlock/b1/key-b", "POST /unlock/a0/key-a"]
+    );
+}
+
+#[tokio::test]
+async fn nothing_is_undone_past_a_commit() {
+    let backend = Backend::always(reply(204, "", "")).await;
+    let flow = "
+sequential: true
+steps:
+  lock: {post: '${env.URL}/lock', undo: {delete: '${env.URL}/lock'}}
+  pay: {post: '${env.URL}/pay', commit: true}
+  ship: {fail: no van}
+";
+    assert_eq!(
+        backend.result(flow, "{}").await,
+        "step `ship` failed: no van; the run is stuck past its point of no return"
+    );
+    assert_eq!(backend.lines(), ["POST /lock", "POST /pay"]);
+}
+
+#[tokio::test]
+async fn a_flow_that_is_retried_or_repeated_whole_keeps_its_keys_and_run_id() {
+    let backend =
+        Backend::start(|request| reply(if request.line.contains("retried") { 503 } else { 204 }, "", ""))
+            .await;
+    let outer = "
+sequential: true
+steps:
+  retried: {flow: write.yaml, with: {path: retried}, retry: {attempts: 2, backoff: 0ms}, optional: true}
+  repeated: {flow: write.yaml, with: {path: repeated}, repeat: {while: '${index < 1}'}}
+  undone: {value: 1, undo: {flow: write.yaml, with: {path: undo}}}
+  refuse: {fail: no}
+";
+    let inner =
+        "{input: {path: string}, steps: {write: {post: '${env.URL}/${input.path}', body: '${run.id}'}}}";
+    let folder = crate::folder(&[("outer.yaml", outer), ("write.yaml", inner)]);
+    let run = backend.loader().load(folder.path().join("outer.yaml")).unwrap().run(&()).unwrap().await;
+    assert_eq!(
+        backend.lines(),
+        ["retried", "retried", "repeated", "repeated", "undo"].map(|path| format!("POST /{path}"))
+    );
+    let requests = backend.requests();
+    let mut keys: Vec<_> = requests.iter().map(|request| request.header("idempotency-key")).collect();
+    assert_eq!(keys[0], keys[1]);
+    keys.dedup();
+    assert_eq!(keys.len(), 4);
+    assert!(requests.iter().all(|request| request.body == format!("\"{}\"", run.report().run_id)));
+}

@@ -1,0 +1,12 @@
+//! What a flow promises, checked on the paused clock.
+
+mod building;
+mod context;
+mod failure;
+mod fan_out;
+mod graph;
+mod nesting;
+mod report;
+mod support;
+mod time;
+mod undo;

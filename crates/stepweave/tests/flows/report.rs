@@ -1,0 +1,53 @@
+use serde_json::{Value, json};
+use stepweave::{Flow, Needs, Report};
+
+use crate::support::*;
+
+#[tokio::test(start_paused = true)]
+async fn a_report_has_the_documented_fields() {
+    let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("user-home"));
+    flow.add(events.step("balance", (), 350));
+    flow.add(events.step("coupons", (), 600).timeout(ms(300)).optional());
+    let run = flow.build(()).unwrap().run(()).await;
+    let mut saved = serde_json::to_value(run.report()).unwrap();
+    for varying in ["/run_id", "/trace_id", "/started_at", "/steps/0/thread", "/steps/1/thread"] {
+        let field = saved.pointer_mut(varying).unwrap();
+        assert!(field.take().is_string(), "{varying}");
+    }
+    let step = |name, outcome, elapsed: f64, error: Value| {
+        json!({"name": name, "outcome": outcome, "started_ms": 0.0, "queued_ms": 0.0, "elapsed_ms": elapsed,
+            "attempts": 1, "thread": null, "error": error, "undo": null})
+    };
+    let timeout = json!({"kind": "timeout", "message": "timed out after 300ms"});
+    let expected = json!({"flow": "user-home", "run_id": null, "trace_id": null, "status": "degraded", "started_at": null,
+        "elapsed_ms": 350.0, "critical_path": ["balance"], "error": null,
+        "steps": [step("balance", "succeeded", 350.0, Value::Null), step("coupons", "degraded", 300.0, timeout)]});
+    assert_eq!(saved, expected);
+}
+
+#[tokio::test]
+async fn a_saved_report_reads_back_equal() {
+    let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("stuck"));
+    let lock =
+        flow.add(events.step("lock", (), 1).undo(async |_, (), _| Err("refused".into())).undo_retry(1));
+    let create = flow.add(failing("create", lock, 1).recover((), async |_, (), _| Err("no fallback".into())));
+    flow.add(events.step("notify", create, 1));
+    flow.on_failure(events.step("alert", (), 1));
+    let run = flow.build(()).unwrap().run(()).await;
+    let saved = serde_json::to_string(run.report()).unwrap();
+    assert_eq!(&serde_json::from_str::<Report>(&saved).unwrap(), run.report());
+    assert_eq!(run.report().error.as_ref().unwrap().step.as_deref(), Some("create"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_critical_path_follows_what_each_step_waited_for_last() {
+    let (events, (mut flow, delays)) = (Events::new(), Flow::builder::<Vec<u64>>("path"));
+    let quick = flow.add(events.step("quick", (), 10));
+    let items =
+        flow.for_each(delays, |delay| stepweave::Step::new("item", delay, |_, delay| after(delay, ())));
+    let skipped = flow.add(events.step("skipped", (quick, items), 1).when(().map(|()| false)));
+    flow.add(events.step("last", skipped, 10));
+    flow.add(events.step("aside", (), 55));
+    let run = flow.build(()).unwrap().run(vec![20, 50, 30]).await;
+    assert_eq!(run.report().critical_path, ["item/1", "last"]);
+}
