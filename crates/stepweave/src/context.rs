@@ -7,9 +7,11 @@ use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
 
+use crate::error::{ErrorKind, StepError};
 use crate::flow::Plan;
 use crate::ids::{RunId, TraceId};
 use crate::moment::Moment;
+use crate::pool::Interrupt;
 use crate::schedule::SpecId;
 
 /// The caller's own values. A later one hides an earlier one of the same type.
@@ -54,11 +56,13 @@ impl RunInfo {
 pub struct Context {
     pub(crate) run: Arc<RunInfo>,
     pub(crate) spec: SpecId,
-    /// Set where the plan cannot know the path: inside a fan-out.
+    /// Set where the plan cannot know the path: inside a fan-out, and in a task.
     pub(crate) path: Option<Arc<str>>,
     pub(crate) limit: Moment,
     pub(crate) attempt: u32,
     pub(crate) undoing: bool,
+    /// Set for work on a thread pool.
+    pub(crate) interrupt: Option<Arc<Interrupt>>,
 }
 
 impl Context {
@@ -77,12 +81,12 @@ impl Context {
         self.run.started_at
     }
 
-    /// The name of the flow that was run.
+    /// The name of the flow that was run. It is empty in a task that is part of no run.
     pub fn flow(&self) -> &str {
         &self.run.plan.name
     }
 
-    /// This step's path, such as `price` or `lock/3/reserve`.
+    /// This step's path, such as `price` or `lock/3/reserve`; or this task's.
     pub fn step(&self) -> &str {
         self.path.as_deref().unwrap_or_else(|| &self.run.plan.steps[self.spec].label)
     }
@@ -95,12 +99,40 @@ impl Context {
     /// When this work will be stopped: the earliest of the run's deadline, the step's timeout and the
     /// attempt's.
     pub fn deadline(&self) -> Option<Instant> {
-        self.limit.instant(self.run.origin)
+        self.own_limit().instant(self.run.origin)
     }
 
     /// The time left until [`deadline`](Self::deadline).
     pub fn remaining(&self) -> Option<Duration> {
         self.deadline().map(|deadline| deadline.saturating_duration_since(Instant::now()))
+    }
+
+    /// Whether blocking work should give up: it has timed out or been cancelled, or its pool is shutting down now.
+    ///
+    /// Check it between pieces of work. When it becomes true the pool's thread is also
+    /// [unparked](std::thread::Thread::unpark). Async work is simply dropped, so there it only says whether the
+    /// deadline has passed.
+    #[doc(alias("isInterrupted", "interrupted"))]
+    pub fn is_cancelled(&self) -> bool {
+        self.interrupt.as_ref().map_or_else(|| self.is_out_of_time(), |interrupt| interrupt.is_raised())
+    }
+
+    /// Blocks the thread for `time`. On a [`ThreadPool`](crate::ThreadPool) it ends early when the work
+    /// [is cancelled](Self::is_cancelled).
+    ///
+    /// # Errors
+    ///
+    /// If the work is cancelled.
+    #[doc(alias = "sleep")]
+    pub fn blocking_sleep(&self, time: Duration) -> Result<(), StepError> {
+        let began = std::time::Instant::now();
+        while !self.is_cancelled() {
+            match time.saturating_sub(began.elapsed()) {
+                Duration::ZERO => return Ok(()),
+                left => std::thread::park_timeout(left),
+            }
+        }
+        Err(StepError::of_kind(ErrorKind::Cancelled, "the work was told to stop"))
     }
 
     /// A key to send with a write, so that a backend applies it once however often it is tried.
@@ -121,13 +153,45 @@ impl Context {
         self.run.values.iter().rev().find_map(|value| value.downcast_ref())
     }
 
+    /// For a task that is part of no run.
+    pub(crate) fn standalone(name: &str) -> Self {
+        let run = RunInfo::begin(Plan::empty(), None, Vec::new());
+        let path = Some(name.into());
+        Self { run, spec: 0, path, limit: Moment::NEVER, attempt: 1, undoing: false, interrupt: None }
+    }
+
+    /// For a task or a stage that this work starts.
+    pub(crate) fn child(&self, name: impl fmt::Display) -> Self {
+        let (run, path) = (Arc::clone(&self.run), Some(format!("{}/{name}", self.step()).into()));
+        Self { run, path, limit: self.own_limit(), attempt: 1, interrupt: None, ..*self }
+    }
+
+    /// Adds to what this context says, without changing the rest of its run.
+    pub(crate) fn extended(self, trace_id: Option<TraceId>, values: CallerValues) -> Self {
+        if trace_id.is_none() && values.is_empty() {
+            return self;
+        }
+        let ids = OnceLock::from((self.run_id(), trace_id.unwrap_or_else(|| self.trace_id())));
+        let values = self.run.values.iter().cloned().chain(values).collect();
+        let run = RunInfo { plan: Arc::clone(&self.run.plan), values, ids, ..*self.run };
+        Self { run: Arc::new(run), ..self }
+    }
+
+    fn own_limit(&self) -> Moment {
+        let of_attempt = self.interrupt.as_ref().and_then(|interrupt| interrupt.limit.get());
+        of_attempt.map_or(self.limit, |&limit| limit.min(self.limit))
+    }
+
     pub(crate) fn is_out_of_time(&self) -> bool {
         self.remaining().is_some_and(|left| left.is_zero())
     }
 
-    /// The step's path without item numbers, for metrics.
+    /// For metrics: the step's path without item numbers or, outside a run, the task's own name.
     pub(crate) fn label(&self) -> &str {
-        &self.run.plan.steps[self.spec].label
+        match self.run.plan.steps[self.spec].label.as_str() {
+            "" => self.step().rsplit('/').next().unwrap_or_default(),
+            label => label,
+        }
     }
 
     pub(crate) fn caller_values(&self) -> &CallerValues {

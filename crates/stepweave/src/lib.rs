@@ -28,8 +28,12 @@
 //! A [`Flow`] is built once and run for each request. [`Step`] has the policies, [`Context`] is what a step
 //! knows about its run, and a [`Report`] says afterwards what happened.
 //!
+//! A [`Task`] is for a chain that is put together on the spot, as with Java's `CompletableFuture`. Steps and
+//! tasks share [`Pool`]s, [`ThreadPool`]s, [`Breaker`]s and [`RetryBudget`]s.
+//!
 //! Runs need a Tokio runtime with its timer enabled.
 
+mod ambient;
 mod context;
 mod error;
 mod flow;
@@ -41,18 +45,20 @@ mod report;
 mod run;
 mod schedule;
 mod sync;
+mod task;
 mod telemetry;
 
 pub use crate::context::Context;
-pub use crate::error::{BuildError, ErrorKind, RunError, StepError};
+pub use crate::error::{BuildError, ErrorKind, RunError, StepError, TaskError};
 pub use crate::flow::{
     Always, Data, Derived, Flow, FlowBuilder, Handle, Maybe, Needs, Presence, Settled, Step,
 };
 pub use crate::ids::{RunId, TraceId};
 pub use crate::policy::{Breaker, BreakerBuilder, BreakerState, Retry, RetryBudget};
-pub use crate::pool::{Pool, PoolBuilder, PoolStats, WhenFull};
+pub use crate::pool::{Overflow, Pool, PoolBuilder, PoolStats, ThreadPool, ThreadPoolBuilder, WhenFull};
 pub use crate::report::{ErrorReport, Outcome, Report, Status, StepReport, UndoStatus};
 pub use crate::run::{Run, RunOptions};
+pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 
 /// For the other stepweave crates, which pin this one's exact version. It may change in any release.
 #[doc(hidden)]

@@ -3,7 +3,7 @@
 use metrics::{Counter, Gauge};
 
 use crate::context::Context;
-use crate::error::{RunError, StepError};
+use crate::error::{RunError, StepError, TaskError};
 use crate::pool::PoolStats;
 
 /// Counts a step's failure, whether or not a fallback follows.
@@ -38,6 +38,17 @@ pub(crate) fn run_unread(cx: &Context, error: &RunError) {
 pub(crate) fn run_lost(cx: &Context) {
     let what = "the runtime shut down during a run, so its undo and on_failure steps cannot run";
     tracing::error!(flow = cx.flow(), run_id = %cx.run_id(), trace_id = %cx.trace_id(), "{what}");
+}
+
+/// Logs a task's error that no reader will see.
+pub(crate) fn task_error_unread(cx: &Context, error: &TaskError, what: &'static str) {
+    tracing::warn!(
+        task = error.name().unwrap_or(cx.step()),
+        trace_id = %cx.trace_id(),
+        kind = error.kind().as_str(),
+        error = error.cause().to_string(),
+        "{what}"
+    );
 }
 
 /// Counts a retry that is going ahead, or that its budget refused.

@@ -3,6 +3,7 @@
 mod build;
 mod run;
 mod step;
+mod task;
 
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 pub use self::build::BuildError;
 pub use self::run::RunError;
 pub use self::step::StepError;
+pub use self::task::TaskError;
 
 /// Why a step failed, in terms that need no parsing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]

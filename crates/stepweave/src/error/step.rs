@@ -4,14 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{ErrorKind, RunError};
+use super::{ErrorKind, RunError, TaskError};
 
 type Source = dyn Error + Send + Sync + 'static;
 
 /// The error that a step returns. `?` makes one from any error, and `.into()` from a string.
 ///
-/// The original can be had back with [`downcast_ref`](Self::downcast_ref). The error of another run converts
-/// to its root cause, so no chain of wrappers builds up.
+/// The original can be had back with [`downcast_ref`](Self::downcast_ref). The error of a run or a task
+/// converts to its root cause, so no chain of wrappers builds up.
 ///
 /// ```
 /// use stepweave::StepError;
@@ -66,8 +66,12 @@ impl StepError {
     ///
     /// Timeouts and panics are marked already.
     #[must_use]
-    pub fn outcome_unknown(mut self) -> Self {
-        Arc::make_mut(&mut self.0).outcome_unknown = true;
+    pub fn outcome_unknown(self) -> Self {
+        self.with_outcome_unknown(true)
+    }
+
+    pub(crate) fn with_outcome_unknown(mut self, unknown: bool) -> Self {
+        Arc::make_mut(&mut self.0).outcome_unknown = unknown;
         self
     }
 
@@ -124,7 +128,10 @@ impl<E: Into<Box<Source>>> From<E> for StepError {
             Err(other) if other.is::<tokio::time::error::Elapsed>() => {
                 Self::of_kind(ErrorKind::Timeout, other)
             }
-            Err(other) => Self::of_kind(ErrorKind::Failed, other),
+            Err(other) => match other.downcast::<TaskError>() {
+                Ok(task) => task.cause,
+                Err(other) => Self::of_kind(ErrorKind::Failed, other),
+            },
         }
     }
 }

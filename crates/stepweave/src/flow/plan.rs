@@ -1,10 +1,10 @@
 //! A flow made ready to run: nested flows laid out flat, and names worked out once.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use super::definition::Blueprint;
-use super::{Body, StepDef};
+use super::{Body, Flow, StepDef};
 use crate::error::BuildError;
 use crate::policy::Policy;
 use crate::report::Report;
@@ -59,6 +59,13 @@ impl Plan {
             next += 1;
         }
         Ok(plan)
+    }
+
+    /// A flow with no name and no steps, for the context of a task that is part of no run.
+    pub fn empty() -> Arc<Self> {
+        static EMPTY: LazyLock<Flow<(), ()>> =
+            LazyLock::new(|| Flow::builder("").0.build(()).expect("an empty flow has no faults"));
+        Arc::clone(&EMPTY.plan)
     }
 
     fn check(&self, id: SpecId) -> Result<(), BuildError> {

@@ -13,7 +13,7 @@ use super::{Always, AnyValue, Body, Data, Derived, Flow, Maybe, Needs, Presence,
 use crate::context::Context;
 use crate::error::StepError;
 use crate::policy::{Breaker, Retry};
-use crate::pool::Pool;
+use crate::pool::{Pool, ThreadPool};
 use crate::report::Outcome;
 
 /// A piece of work that is given a `V` and returns a `T`, with the policies for when it goes wrong.
@@ -46,6 +46,30 @@ impl<V: Data, T: Data> Step<V, T> {
         Fut: Future<Output = Result<T, StepError>> + Send + 'static,
     {
         Self::with_body(name.into(), needs.clone(), Body::Work(Box::new(Call { needs, body })))
+    }
+
+    /// A step whose `body` blocks or computes, and so runs on one of `threads`.
+    ///
+    /// Such work cannot be dropped. When it times out or is cancelled, the run goes on at once and `body` is told
+    /// through [`Context::is_cancelled`]. It keeps its thread, and any slot in a [`pool`](Self::pool), until it
+    /// returns; a retry or an undo may overlap it.
+    ///
+    /// ```
+    /// # use stepweave::{Flow, Step, ThreadPool};
+    /// let cpu = ThreadPool::builder("cpu").core(2).build()?;
+    /// let (mut flow, text) = Flow::builder::<String>("count");
+    /// let words = flow.add(Step::blocking("words", text, &cpu, |_cx, text| Ok(text.split(' ').count())));
+    /// let flow: Flow<String, usize> = flow.build(words)?;
+    /// # Ok::<(), stepweave::BuildError>(())
+    /// ```
+    pub fn blocking<N, F>(name: impl Into<String>, needs: N, threads: &ThreadPool, body: F) -> Self
+    where
+        N: Needs<Values = V>,
+        F: FnOnce(Context, V) -> Result<T, StepError> + Clone + Send + Sync + 'static,
+    {
+        let mut step = Self::new(name, needs, async |cx, values| body(cx, values));
+        step.def.policy.threads = Some(threads.clone());
+        step
     }
 
     /// A step that runs another flow as part of this run.

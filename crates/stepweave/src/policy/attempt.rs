@@ -11,25 +11,28 @@ use super::breaker::{Pass, Verdict};
 use super::{Action, Breaker, Policy, Progress};
 use crate::context::Context;
 use crate::error::StepError;
+use crate::pool::{Interrupt, Permit};
 
 pub(super) struct Attempt<'a> {
-    policy: &'a Policy,
-    cx: Context,
-    progress: &'a Arc<Progress>,
+    pub policy: &'a Policy,
+    pub cx: Context,
+    pub progress: &'a Arc<Progress>,
     /// Taken when the attempt ends, so it is still here only if the attempt is dropped midway.
     pass: Option<Pass<'a>>,
     began: bool,
+    /// Blocking work begins on another thread, and says so here.
+    pub interrupt: Option<Arc<Interrupt>>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(policy: &'a Policy, cx: Context, progress: &'a Arc<Progress>) -> Self {
-        Self { policy, cx, progress, pass: None, began: false }
+        Self { policy, cx, progress, pass: None, began: false, interrupt: None }
     }
 
-    pub async fn run<T>(mut self, work: &impl Action<T>) -> Result<T, StepError> {
+    pub async fn run<T: Send + 'static>(mut self, work: &impl Action<T>) -> Result<T, StepError> {
         let result = self.admit_and_call(work).await;
         let (pass, error) = (self.pass.take(), result.as_ref().err());
-        if self.began {
+        if self.has_begun() {
             self.progress.attempt_ended(error);
             if let Some(mut pass) = pass {
                 pass.verdict = Verdict::of(error);
@@ -40,14 +43,22 @@ impl<'a> Attempt<'a> {
         result
     }
 
-    async fn admit_and_call<T>(&mut self, work: &impl Action<T>) -> Result<T, StepError> {
+    async fn admit_and_call<T: Send + 'static>(&mut self, work: &impl Action<T>) -> Result<T, StepError> {
         self.pass = self.policy.breaker.as_ref().map(Breaker::admit).transpose()?;
-        let Some(pool) = &self.policy.pool else { return self.call(work).await };
-        let _permit = pool.acquire(&self.cx, self.progress).await?;
-        pool.unless_stopped(pin!(self.call(work))).await
+        let Some(pool) = &self.policy.pool else { return self.call(None, work).await };
+        let permit = pool.acquire(&self.cx, self.progress).await?;
+        pool.unless_stopped(pin!(self.call(Some(permit), work))).await
     }
 
-    async fn call<T>(&mut self, work: &impl Action<T>) -> Result<T, StepError> {
+    async fn call<T: Send + 'static>(
+        &mut self,
+        permit: Option<Permit>,
+        work: &impl Action<T>,
+    ) -> Result<T, StepError> {
+        if let Some(threads) = &self.policy.threads {
+            // Boxed, so that async work carries no room for it.
+            return Box::pin(self.call_on(threads, permit, work)).await;
+        }
         let (mut cx, timeout) = (self.cx.clone(), self.timeout());
         if timeout.is_some() {
             cx.limit = cx.limit.min(cx.run.now().after(timeout));
@@ -63,7 +74,11 @@ impl<'a> Attempt<'a> {
         AssertUnwindSafe(limited).catch_unwind().await.unwrap_or_else(|panic| Err(StepError::panicked(panic)))
     }
 
-    fn timeout(&self) -> Option<Duration> {
+    fn has_begun(&self) -> bool {
+        self.began || self.interrupt.as_ref().is_some_and(|interrupt| interrupt.limit.get().is_some())
+    }
+
+    pub fn timeout(&self) -> Option<Duration> {
         self.policy.retry.as_ref().and_then(|retry| retry.attempt_timeout)
     }
 }
@@ -71,8 +86,8 @@ impl<'a> Attempt<'a> {
 impl Drop for Attempt<'_> {
     /// A timeout and a cancellation both drop the attempt, and only the clock tells them apart.
     fn drop(&mut self) {
-        if let Some(pass) = &mut self.pass
-            && self.began
+        if let Some(mut pass) = self.pass.take()
+            && self.has_begun()
             && self.cx.is_out_of_time()
         {
             pass.verdict = Verdict::Failing;

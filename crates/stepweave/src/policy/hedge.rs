@@ -12,7 +12,7 @@ use super::{Action, Attempt, Policy, Progress};
 use crate::context::Context;
 use crate::error::{ErrorKind, StepError};
 
-pub(super) async fn hedge<T>(
+pub(super) async fn hedge<T: Send + 'static>(
     policy: &Policy,
     delay: Duration,
     cx: Context,

@@ -4,6 +4,7 @@
 //! applies the first two, outside this, by dropping the future.
 
 mod attempt;
+mod blocking;
 mod breaker;
 mod budget;
 mod hedge;
@@ -24,7 +25,7 @@ pub(crate) use self::rate::Rate;
 pub use self::retry::Retry;
 use crate::context::Context;
 use crate::error::StepError;
-use crate::pool::Pool;
+use crate::pool::{Pool, ThreadPool};
 use crate::telemetry;
 
 /// Work that can be tried any number of times.
@@ -48,12 +49,14 @@ pub(crate) struct Policy {
     pub hedge: Option<Duration>,
     pub breaker: Option<Breaker>,
     pub pool: Option<Pool>,
+    /// Set for blocking work, and only for that.
+    pub threads: Option<ThreadPool>,
 }
 
 impl Policy {
     /// Whether the work can simply be called.
     pub fn is_empty(&self) -> bool {
-        matches!(self, Self { retry: None, hedge: None, breaker: None, pool: None })
+        matches!(self, Self { retry: None, hedge: None, breaker: None, pool: None, threads: None })
     }
 
     /// Why these settings cannot work, if they cannot.
@@ -76,7 +79,7 @@ impl Policy {
         }
     }
 
-    async fn retrying<T>(
+    async fn retrying<T: Send + 'static>(
         &self,
         mut cx: Context,
         progress: &Arc<Progress>,

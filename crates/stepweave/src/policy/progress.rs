@@ -6,6 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::error::StepError;
+use crate::moment::Moment;
+use crate::pool::Interrupt;
 use crate::sync::Mutex;
 
 #[derive(Debug, Default)]
@@ -31,6 +33,19 @@ impl Tally {
     /// Whether work that failed or was dropped just now may have taken effect.
     pub fn outcome_unknown(&self) -> bool {
         self.earlier_outcome_unknown || self.in_flight > 0
+    }
+
+    /// Adds to the message of a timeout the error that it would otherwise hide.
+    pub fn explain_timeout(&self, message: String) -> String {
+        match &self.last_error {
+            Some(earlier) => format!("{message}; an earlier attempt failed with: {earlier}"),
+            None => message,
+        }
+    }
+
+    fn begin(&mut self) {
+        self.attempts += 1;
+        self.in_flight += 1;
     }
 
     fn time_the_queue(&mut self) {
@@ -64,10 +79,23 @@ impl Progress {
     }
 
     pub(super) fn attempt_began(&self) {
+        self.change(Tally::begin);
+    }
+
+    /// For a pool's thread, which must not begin the work if this is false.
+    ///
+    /// An attempt that is dropped raises `interrupt` before anybody reads the tally. Looking at it under the lock
+    /// means that the reader finds either an attempt that began or one that never will.
+    pub(super) fn attempt_began_here(&self, interrupt: &Interrupt, limit: Moment) -> bool {
         self.change(|tally| {
-            tally.attempts += 1;
-            tally.in_flight += 1;
-        });
+            let wanted = !tally.withdrawn && !interrupt.is_raised();
+            if wanted {
+                interrupt.limit.get_or_init(|| limit);
+                tally.thread = Some(std::thread::current());
+                tally.begin();
+            }
+            wanted
+        })
     }
 
     pub(super) fn attempt_ended(&self, error: Option<&StepError>) {

@@ -1,8 +1,14 @@
 //! One slow backend must not use up what the others need. A pool gives it a bounded share.
 
 mod slots;
+mod threads;
 
+use std::io;
+
+pub(crate) use self::slots::Permit;
 pub use self::slots::{Pool, PoolBuilder, WhenFull};
+pub(crate) use self::threads::{Caller, Interrupt, Job, Ticket};
+pub use self::threads::{Overflow, ThreadPool, ThreadPoolBuilder};
 use crate::error::{ErrorKind, StepError};
 
 /// What a pool is doing at one moment, and what it has done so far.
@@ -21,6 +27,9 @@ pub struct PoolStats {
     /// Work that had a slot or a thread and has given it back, however it ended.
     #[doc(alias = "getCompletedTaskCount")]
     pub completed: u64,
+    /// The threads of a [`ThreadPool`], busy or idle. A [`Pool`] has none.
+    #[doc(alias = "getPoolSize")]
+    pub threads: usize,
 }
 
 /// Why a pool will not run some work.
@@ -29,19 +38,22 @@ enum Refusal {
     Full,
     Displaced,
     ShutDown,
+    NoThread(io::ErrorKind),
 }
 
 impl Refusal {
     fn error(self, pool: &str) -> StepError {
-        let rejected = |why| StepError::of_kind(ErrorKind::Rejected, format!("pool `{pool}` {why}"));
+        let rejected = |why: &str| StepError::of_kind(ErrorKind::Rejected, format!("pool `{pool}` {why}"));
         match self {
             Self::Full => rejected("is full"),
             Self::Displaced => rejected("is full, and dropped its oldest queued work"),
             Self::ShutDown => rejected("is shut down").permanent(),
+            Self::NoThread(why) => rejected(&format!("could not start a thread: {why}")),
         }
     }
 }
 
 pub(crate) fn expired_in_queue(pool: &str) -> StepError {
     StepError::of_kind(ErrorKind::Timeout, format!("timed out in the queue of pool `{pool}`"))
+        .with_outcome_unknown(false)
 }

@@ -62,8 +62,8 @@ impl<'p> Driver<'p> {
             Purpose::Fallback => record.out_of_time(id, record.nodes[id].parent),
             Purpose::Undo => StepError::timed_out(self.def(id).undo_timeout).to_string(),
         };
-        if let Some(Tally { last_error: Some(earlier), .. }) = self.tally(id, purpose) {
-            message = format!("{message}; an earlier attempt failed with: {earlier}");
+        if let Some(tally) = self.tally(id, purpose) {
+            message = tally.explain_timeout(message);
         }
         self.job_ended(Ended {
             node: id,

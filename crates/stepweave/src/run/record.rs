@@ -94,6 +94,7 @@ impl<'a> Record<'a> {
             limit: self.slots[id].limit,
             attempt: 1,
             undoing: false,
+            interrupt: None,
         }
     }
 

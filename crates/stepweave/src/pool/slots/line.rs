@@ -115,7 +115,12 @@ impl Line {
         self.advance();
     }
 
-    pub fn release(&mut self) {
+    pub fn overrun(&mut self) {
+        self.stats.overrunning += 1;
+    }
+
+    pub fn release(&mut self, overran: bool) {
+        self.stats.overrunning -= usize::from(overran);
         self.stats.active -= 1;
         self.stats.completed += 1;
         self.advance();

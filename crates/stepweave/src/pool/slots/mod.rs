@@ -115,7 +115,7 @@ impl Pool {
     pub(crate) async fn acquire(&self, cx: &Context, progress: &Progress) -> Result<Permit, StepError> {
         let refused = |refusal: Refusal| refusal.error(self.name());
         let Some(ticket) = self.change(|line| line.arrive(cx.step())).map_err(refused)? else {
-            return Ok(Permit { pool: self.clone() });
+            return Ok(Permit::new(self));
         };
         let (mut place, _waiting) = (Place { pool: self, ticket: Some(ticket) }, progress.waiting());
         let mut timer = pin!(None);
@@ -133,7 +133,7 @@ impl Pool {
         });
         let answer = answer.await.ok_or_else(|| expired_in_queue(self.name()))?;
         place.ticket = None;
-        answer.map(|()| Permit { pool: self.clone() }).map_err(refused)
+        answer.map(|()| Permit::new(self)).map_err(refused)
     }
 
     /// Runs `work` until it ends or [`shutdown_now`](Self::shutdown_now) is called.
@@ -188,10 +188,23 @@ impl Drop for Place<'_> {
 /// One slot. The work owns it, so that every exit gives it back.
 pub(crate) struct Permit {
     pool: Pool,
+    overran: AtomicBool,
+}
+
+impl Permit {
+    fn new(pool: &Pool) -> Self {
+        Self { pool: pool.clone(), overran: AtomicBool::new(false) }
+    }
+
+    /// Its work was told to stop, and has not. Called at most once.
+    pub fn overrun(&self) {
+        self.overran.store(true, Ordering::Relaxed);
+        self.pool.change(Line::overrun);
+    }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.pool.change(Line::release);
+        self.pool.change(|line| line.release(self.overran.load(Ordering::Relaxed)));
     }
 }

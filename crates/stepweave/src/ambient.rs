@@ -1,0 +1,32 @@
+//! What a thread knows without being told, and loses when work moves to another.
+
+use tokio::runtime::Handle;
+use tracing::Span;
+
+#[derive(Clone)]
+pub(crate) struct Ambient {
+    pub span: Span,
+    pub runtime: Option<Handle>,
+}
+
+impl Ambient {
+    pub fn current() -> Self {
+        Self { span: Span::current(), runtime: Handle::try_current().ok() }
+    }
+
+    /// Fills whatever is missing from `other`.
+    pub fn or(self, other: &Self) -> Self {
+        Self {
+            span: if self.span.is_none() { other.span.clone() } else { self.span },
+            runtime: self.runtime.or_else(|| other.runtime.clone()),
+        }
+    }
+
+    pub fn enter<T>(&self, code: impl FnOnce() -> T) -> T {
+        // Entering a runtime panics on a thread whose locals are being destroyed, where a task may be dropped.
+        let can_enter =
+            |_: &&Handle| !Handle::try_current().is_err_and(|why| why.is_thread_local_destroyed());
+        let _runtime = self.runtime.as_ref().filter(can_enter).map(Handle::enter);
+        self.span.in_scope(code)
+    }
+}

@@ -1,0 +1,83 @@
+//! An attempt whose work runs on a thread pool.
+//!
+//! Blocking work comes here as a future like any other, but one that does everything in its first poll. That
+//! poll happens on the pool's thread.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{Either, select};
+use tokio::sync::oneshot;
+
+use super::{Action, Attempt};
+use crate::context::Context;
+use crate::error::{ErrorKind, StepError, contain};
+use crate::pool::{Caller, Job, Permit, ThreadPool, Ticket, expired_in_queue};
+
+impl Attempt<'_> {
+    pub(super) async fn call_on<T: Send + 'static>(
+        &mut self,
+        threads: &ThreadPool,
+        permit: Option<Permit>,
+        work: &impl Action<T>,
+    ) -> Result<T, StepError> {
+        let interrupt = Arc::clone(self.interrupt.insert(Arc::default()));
+        let cx = Context { interrupt: Some(Arc::clone(&interrupt)), ..self.cx.clone() };
+        let future = contain(|| work.begin(cx.clone()))?;
+        let (timeout, permit) = (self.timeout(), permit.map(Arc::new));
+        let ((begin, begun), (answer, answered)) = (oneshot::channel(), oneshot::channel());
+        let body = {
+            let (progress, interrupt) = (Arc::clone(self.progress), Arc::clone(&interrupt));
+            let (pool, permit) = (threads.name().to_owned(), permit.clone());
+            move || {
+                let _permit = permit;
+                if cx.is_out_of_time() {
+                    return Err(expired_in_queue(&pool));
+                }
+                let limit = cx.run.now().after(timeout);
+                if !progress.attempt_began_here(&interrupt, limit) {
+                    return Err(StepError::of_kind(ErrorKind::Cancelled, "cancelled before it began"));
+                }
+                // The caller may have gone since.
+                let _ = begin.send(limit);
+                future.now_or_never().expect("blocking work ends in its first poll")
+            }
+        };
+        let _waiting = self.progress.waiting();
+        let job = Job::new(self.cx.step(), interrupt, body, |result| drop(answer.send(result)));
+        let _claim = Claim { ticket: threads.hand_in(job, Caller::Async)?, permit };
+        // Only an attempt timeout and a hedge need to be woken when the work begins.
+        let is_timed = timeout.is_some() || self.policy.hedge.is_some();
+        let timed_out = pin!(async {
+            if is_timed
+                && let Ok(limit) = begun.await
+                && let Some((timeout, limit)) = timeout.zip(limit.instant(self.cx.run.origin))
+            {
+                tokio::time::sleep_until(limit).await;
+                return StepError::timed_out(timeout);
+            }
+            std::future::pending().await
+        });
+        match select(answered, timed_out).await {
+            Either::Left((result, _)) => result.expect("a job is answered unless it is abandoned"),
+            Either::Right((error, _)) => Err(error),
+        }
+    }
+}
+
+/// Abandons the job when its attempt ends. A job that is running keeps its slot in the async pool too.
+struct Claim {
+    ticket: Option<Ticket>,
+    permit: Option<Arc<Permit>>,
+}
+
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if self.ticket.as_ref().is_some_and(Ticket::abandon)
+            && let Some(permit) = &self.permit
+        {
+            permit.overrun();
+        }
+    }
+}

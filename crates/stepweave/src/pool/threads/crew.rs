@@ -1,0 +1,194 @@
+//! Which job gets a thread, which waits and which is turned away, by the rules of Java's `ThreadPoolExecutor`.
+//!
+//! A job is `queued`, then `ready` (promised a thread, though no particular one), then `running`.
+//!
+//! Invariants, between calls:
+//! 1. `ready` and `running` together are no more than `threads`, so a ready job never waits for another job.
+//! 2. While anything is queued, they are exactly as many.
+//!
+//! A thread leaves only when nothing is ready. It is not running a job either, so by 2 nothing is queued, and 1
+//! still holds without it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Interrupt, Job, Overflow};
+use crate::pool::{PoolStats, Refusal};
+use crate::sync::thread::{self, JoinHandle, Thread, ThreadId};
+
+pub(super) type JobId = u64;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Settings {
+    pub core: usize,
+    pub max: usize,
+    pub keep_alive: Duration,
+    pub queue: usize,
+    pub when_full: Overflow,
+}
+
+pub(super) enum Placement {
+    Accepted { id: JobId, displaced: Option<Job> },
+    Caller(Job),
+    Aborted(Job, Refusal),
+    Discarded(Job, Refusal),
+}
+
+pub(super) enum Abandoned {
+    Withdrawn(Job),
+    Interrupted,
+    AlreadyOver,
+}
+
+pub(super) struct Crew {
+    pub settings: Settings,
+    pub closed: bool,
+    /// Each thread that leaves waits for the one before, so joining this one joins them all.
+    pub last_to_leave: Option<JoinHandle<()>>,
+    threads: HashMap<ThreadId, JoinHandle<()>>,
+    queued: BTreeMap<JobId, Job>,
+    ready: BTreeMap<JobId, Job>,
+    running: BTreeMap<JobId, (Arc<Interrupt>, Thread)>,
+    next_id: JobId,
+    hired: u64,
+    stats: PoolStats,
+}
+
+impl Crew {
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            settings,
+            closed: false,
+            last_to_leave: None,
+            threads: HashMap::new(),
+            queued: BTreeMap::new(),
+            ready: BTreeMap::new(),
+            running: BTreeMap::new(),
+            next_id: 0,
+            hired: 0,
+            stats: PoolStats::default(),
+        }
+    }
+
+    pub fn stats(&self) -> PoolStats {
+        PoolStats {
+            active: self.active(),
+            queued: self.queued.len(),
+            threads: self.threads.len(),
+            ..self.stats
+        }
+    }
+
+    pub fn is_terminated(&self) -> bool {
+        self.closed && self.threads.is_empty()
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn includes_this_thread(&self) -> bool {
+        self.threads.contains_key(&thread::current().id())
+    }
+
+    /// `hire` starts the thread with the given number.
+    pub fn place(
+        &mut self,
+        job: Job,
+        caller_may_block: bool,
+        hire: impl FnOnce(u64) -> io::Result<JoinHandle<()>>,
+    ) -> Placement {
+        let Settings { core, max, queue, when_full, .. } = self.settings;
+        if self.closed {
+            return self.refuse(job, Refusal::ShutDown, when_full == Overflow::Abort);
+        }
+        let (threads, has_room) = (self.threads.len(), self.queued.len() < queue);
+        let has_idle = self.active() < threads;
+        self.next_id += 1;
+        let (id, mut displaced) = (self.next_id, None);
+        if threads < core.max(1) || (!has_idle && !has_room && threads < max) {
+            match hire(self.hired + 1) {
+                Ok(handle) => drop(self.threads.insert(handle.thread().id(), handle)),
+                Err(error) => return self.refuse(job, Refusal::NoThread(error.kind()), true),
+            }
+            self.hired += 1;
+            self.ready.insert(id, job);
+        } else if has_idle {
+            self.ready.insert(id, job);
+        } else {
+            match when_full {
+                _ if has_room => {}
+                Overflow::CallerRuns if caller_may_block => return Placement::Caller(job),
+                Overflow::CallerRuns => {}
+                Overflow::DiscardOldest if queue > 0 => {
+                    displaced = self.queued.pop_first().map(|(_, oldest)| oldest);
+                    self.stats.rejected += 1;
+                }
+                _ => return self.refuse(job, Refusal::Full, when_full != Overflow::Discard),
+            }
+            self.queued.insert(id, job);
+        }
+        Placement::Accepted { id, displaced }
+    }
+
+    pub fn take(&mut self) -> Option<(JobId, Job)> {
+        let (id, job) = self.ready.pop_first()?;
+        self.running.insert(id, (Arc::clone(&job.interrupt), thread::current()));
+        Some((id, job))
+    }
+
+    pub fn finish(&mut self, id: JobId) {
+        let overran = self.running.remove(&id).is_some_and(|(interrupt, _)| interrupt.is_raised());
+        self.stats.overrunning -= usize::from(overran);
+        self.stats.completed += 1;
+        self.ready.extend(self.queued.pop_first());
+    }
+
+    /// Takes this thread off the books, and gives the one that it must wait for.
+    pub fn leave(&mut self) -> Option<JoinHandle<()>> {
+        let own = self.threads.remove(&thread::current().id());
+        std::mem::replace(&mut self.last_to_leave, own)
+    }
+
+    pub fn abandon(&mut self, id: JobId) -> Abandoned {
+        if let Some(job) = self.queued.remove(&id) {
+            Abandoned::Withdrawn(job)
+        } else if let Some(job) = self.ready.remove(&id) {
+            self.ready.extend(self.queued.pop_first());
+            Abandoned::Withdrawn(job)
+        } else if let Some(running) = self.running.get(&id) {
+            self.stats.overrunning += interrupt(running);
+            Abandoned::Interrupted
+        } else {
+            Abandoned::AlreadyOver
+        }
+    }
+
+    /// Interrupts the running jobs, and gives the others, oldest first.
+    pub fn stop(&mut self) -> Vec<Job> {
+        self.closed = true;
+        self.stats.overrunning += self.running.values().map(interrupt).sum::<usize>();
+        let mut unstarted = std::mem::take(&mut self.ready);
+        unstarted.append(&mut self.queued);
+        self.stats.rejected += unstarted.len() as u64;
+        unstarted.into_values().collect()
+    }
+
+    fn active(&self) -> usize {
+        self.ready.len() + self.running.len()
+    }
+
+    fn refuse(&mut self, job: Job, refusal: Refusal, aborts: bool) -> Placement {
+        self.stats.rejected += 1;
+        if aborts { Placement::Aborted(job, refusal) } else { Placement::Discarded(job, refusal) }
+    }
+}
+
+/// How many more jobs now overrun.
+fn interrupt((interrupt, thread): &(Arc<Interrupt>, Thread)) -> usize {
+    let is_news = interrupt.raise();
+    thread.unpark();
+    usize::from(is_news)
+}

@@ -1,0 +1,82 @@
+//! Blocking work on its way to a thread, and the way to tell it to stop.
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use crate::ambient::Ambient;
+use crate::error::{StepError, contain};
+use crate::moment::Moment;
+use crate::sync::thread_local;
+
+thread_local! {
+    static IN_JOB: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is not a runtime's. A job is inside a runtime only so that it can spawn tasks there.
+pub(super) fn thread_may_block() -> bool {
+    IN_JOB.with(Cell::get) || tokio::runtime::Handle::try_current().is_err()
+}
+
+/// What blocking work and whoever waits for it know of each other.
+#[derive(Debug, Default)]
+pub(crate) struct Interrupt {
+    raised: AtomicBool,
+    /// Set when an attempt begins, since its own timeout starts only then.
+    pub limit: OnceLock<Moment>,
+}
+
+impl Interrupt {
+    pub fn is_raised(&self) -> bool {
+        self.raised.load(Ordering::SeqCst)
+    }
+
+    /// True the first time.
+    pub(super) fn raise(&self) -> bool {
+        !self.raised.swap(true, Ordering::SeqCst)
+    }
+}
+
+pub(crate) struct Job {
+    pub(super) name: String,
+    pub(super) interrupt: Arc<Interrupt>,
+    call: Box<dyn FnOnce(Result<(), StepError>) -> Answer + Send>,
+}
+
+/// A job's result, held back until the pool's books are straight: whoever hears of it finds the thread free.
+#[must_use]
+pub(super) struct Answer(Box<dyn FnOnce() + Send>);
+
+impl Job {
+    pub fn new<T: Send + 'static>(
+        name: &str,
+        interrupt: Arc<Interrupt>,
+        body: impl FnOnce() -> Result<T, StepError> + Send + 'static,
+        deliver: impl FnOnce(Result<T, StepError>) + Send + 'static,
+    ) -> Self {
+        let ambient = Ambient::current();
+        let call = move |admitted: Result<(), StepError>| {
+            let result = contain(|| ambient.enter(|| admitted.and_then(|()| body()))).flatten();
+            Answer(Box::new(move || deliver(result)))
+        };
+        Self { name: name.to_owned(), interrupt, call: Box::new(call) }
+    }
+
+    pub(super) fn run(self) -> Answer {
+        let outer = IN_JOB.with(|in_job| in_job.replace(true));
+        let answer = (self.call)(Ok(()));
+        IN_JOB.with(|in_job| in_job.set(outer));
+        answer
+    }
+
+    pub(super) fn refuse(self, error: StepError) {
+        (self.call)(Err(error)).deliver();
+    }
+}
+
+impl Answer {
+    /// A value that nobody wants is dropped here, and its destructor must not take the thread down.
+    pub fn deliver(self) {
+        drop(contain(self.0));
+    }
+}

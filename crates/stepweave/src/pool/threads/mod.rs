@@ -1,0 +1,152 @@
+//! The thread pool, for work that would hold up a runtime's threads.
+
+mod builder;
+mod crew;
+mod job;
+mod workers;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use self::builder::{Overflow, ThreadPoolBuilder};
+use self::crew::Settings;
+pub(crate) use self::job::{Interrupt, Job};
+use self::workers::Workers;
+pub(crate) use self::workers::{Caller, Ticket};
+use super::PoolStats;
+use crate::context::Context;
+use crate::error::{StepError, TaskError};
+use crate::flow::Data;
+use crate::task::Task;
+
+/// Idle threads end at once. This bounds the wait for one that is held up in a task's callback.
+const LONGEST_WAIT_ON_DROP: Duration = Duration::from_millis(250);
+
+/// Threads for blocking and CPU-heavy work, named `name-1`, `name-2` and so on. Clones are the same pool.
+///
+/// A new job gets a new thread while there are fewer than `core`; otherwise an idle thread; otherwise a place in
+/// the queue; otherwise a new thread while there are fewer than `max`; otherwise the [`Overflow`] policy applies.
+///
+/// A job cannot be stopped from outside. When it times out or is cancelled it is told so through
+/// [`Context::is_cancelled`], keeps its thread, and counts as [overrunning](PoolStats::overrunning) until it
+/// returns. A job that is still queued then never starts. A panic fails the job and spares the thread.
+///
+/// Dropping the last handle shuts the pool down. If it is idle, its threads are gone when the drop returns;
+/// otherwise they end with the last job, which the drop does not wait for.
+///
+/// ```
+/// use std::time::Duration;
+/// use stepweave::ThreadPool;
+///
+/// let cpu = ThreadPool::builder("cpu").core(2).queue(100).build()?;
+/// let sum = cpu.submit("sum", |_cx| Ok((1..=100).sum::<u32>()))?;
+/// assert_eq!(sum.blocking_wait(Duration::from_secs(10))?, 5050);
+///
+/// cpu.shutdown();
+/// assert!(cpu.blocking_await_termination(Duration::from_secs(10)));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[doc(alias("ThreadPoolExecutor", "ExecutorService"))]
+pub struct ThreadPool(Arc<Owner>);
+
+/// Held by handles but not by threads, so that it is dropped with the last handle.
+struct Owner(Arc<Workers>);
+
+impl ThreadPool {
+    /// Begins a pool. Its name appears in its threads' names, errors and metrics.
+    pub fn builder(name: impl Into<String>) -> ThreadPoolBuilder {
+        ThreadPoolBuilder::new(name.into())
+    }
+
+    fn new(name: String, settings: Settings) -> Self {
+        Self(Arc::new(Owner(Arc::new(Workers::new(name, settings)))))
+    }
+
+    /// The name that it was built with.
+    pub fn name(&self) -> &str {
+        &self.workers().name
+    }
+
+    /// What it is doing at this moment. A job that runs on its caller is not counted.
+    pub fn stats(&self) -> PoolStats {
+        self.workers().crew.lock().stats()
+    }
+
+    /// Runs `body` on the pool, in the current `tracing` span. It needs no runtime.
+    ///
+    /// Dropping the task cancels the job; [`detach`](Task::detach) it to let it run unwatched. For a timeout,
+    /// retries or a run's context, use [`Task::named`] and [`spawn_blocking`](crate::TaskBuilder::spawn_blocking).
+    ///
+    /// # Errors
+    ///
+    /// If there is no room or the pool is shut down, and its policy is [`Overflow::Abort`]; or if the system
+    /// will not start a thread.
+    #[doc(alias("execute", "supplyAsync", "runAsync"))]
+    pub fn submit<T: Data>(
+        &self,
+        name: &str,
+        body: impl FnOnce(Context) -> Result<T, StepError> + Send + 'static,
+    ) -> Result<Task<T>, TaskError> {
+        Task::submitted(self, name, body)
+    }
+
+    /// Refuses new jobs from now on. Running and queued jobs carry on, and then the threads end.
+    pub fn shutdown(&self) {
+        self.workers().shutdown();
+    }
+
+    /// Shuts down, tells running jobs to stop, and rejects those not yet started, whose names it gives in order.
+    #[doc(alias = "shutdownNow")]
+    pub fn shutdown_now(&self) -> Vec<String> {
+        self.workers().shutdown_now()
+    }
+
+    /// Whether it has been shut down and has no threads left.
+    #[doc(alias = "isTerminated")]
+    pub fn is_terminated(&self) -> bool {
+        self.workers().crew.lock().is_terminated()
+    }
+
+    /// Waits at most `timeout` until it [is terminated](Self::is_terminated), and says whether it is.
+    #[doc(alias = "awaitTermination")]
+    pub async fn await_termination(&self, timeout: Duration) -> bool {
+        let terminated = self.workers().on_termination.notified();
+        if !self.is_terminated() {
+            drop(tokio::time::timeout(timeout, terminated).await);
+        }
+        self.workers().join(Duration::ZERO)
+    }
+
+    /// [`await_termination`](Self::await_termination) for code outside a runtime. It blocks the thread.
+    pub fn blocking_await_termination(&self, timeout: Duration) -> bool {
+        self.workers().join(timeout)
+    }
+
+    pub(crate) fn hand_in(&self, job: Job, caller: Caller) -> Result<Option<Ticket>, StepError> {
+        self.workers().hand_in(job, caller)
+    }
+
+    fn workers(&self) -> &Arc<Workers> {
+        &self.0.0
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.shutdown();
+        let crew = self.0.crew.lock();
+        let can_wait = crew.stats().active == 0 && !crew.includes_this_thread();
+        drop(crew);
+        if can_wait {
+            self.0.join(LONGEST_WAIT_ON_DROP);
+        }
+    }
+}
+
+impl fmt::Debug for ThreadPool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ThreadPool").field("name", &self.name()).field("stats", &self.stats()).finish()
+    }
+}

@@ -1,0 +1,163 @@
+//! Where a task's result is put, and who waits for it.
+//!
+//! Invariants:
+//! 1. `result` is set once, under the lock. From then on `state` is empty and nobody looks at it.
+//! 2. Until then, `readers` is the number of `Task` handles. The work holds a `Completer`, which is not one.
+//! 3. Wakers are called and work is stopped outside the lock, since both can run other tasks' stages.
+
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+
+use slab::Slab;
+use tokio::task::AbortHandle;
+
+use super::inline::Inline;
+use super::scope::Scope;
+use crate::error::{ErrorKind, TaskError};
+use crate::policy::Progress;
+use crate::pool::Ticket;
+use crate::sync::Mutex;
+use crate::telemetry;
+
+pub(super) struct Cell<T> {
+    pub scope: Scope,
+    result: OnceLock<Result<T, TaskError>>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    readers: usize,
+    detached: bool,
+    wakers: Slab<Waker>,
+    work: Option<Work>,
+}
+
+/// The way to stop whatever would give a task its result.
+pub(super) enum Work {
+    Inline(Arc<Inline>),
+    Spawned(AbortHandle, Option<Arc<Progress>>),
+    Job(Ticket),
+}
+
+impl Work {
+    fn stop(self) {
+        match self {
+            Self::Inline(inline) => inline.stop(),
+            Self::Spawned(handle, progress) => {
+                // An abort takes effect later, and a pool's thread would not wait for it.
+                progress.as_deref().map(Progress::withdraw);
+                handle.abort();
+            }
+            Self::Job(ticket) => drop(ticket.abandon()),
+        }
+    }
+}
+
+impl<T> Cell<T> {
+    /// It starts with one reader.
+    pub fn new(scope: Scope) -> Arc<Self> {
+        Arc::new(Self {
+            scope,
+            result: OnceLock::new(),
+            state: Mutex::new(State { readers: 1, ..State::default() }),
+        })
+    }
+
+    pub fn result(&self) -> Option<&Result<T, TaskError>> {
+        self.result.get()
+    }
+
+    /// Called before any other reader exists, so a result that is there already came from the work itself.
+    pub fn set_work(&self, work: Work) {
+        self.while_pending(|state| state.work = Some(work));
+    }
+
+    pub fn add_reader(&self) {
+        self.while_pending(|state| state.readers += 1);
+    }
+
+    pub fn remove_reader(&self, key: Option<usize>) {
+        let left = self.while_pending(|state| {
+            state.readers -= 1;
+            (state.readers == 0 && !state.detached, key.map(|key| state.wakers.remove(key)))
+        });
+        if let Some((true, _waker)) = left {
+            self.cancel("nobody was left to read the task");
+        }
+    }
+
+    pub fn detach(&self) {
+        if self.while_pending(|state| state.detached = true).is_none() {
+            self.log_failure();
+        }
+    }
+
+    /// `key` is the reader's place among the wakers.
+    pub fn poll(&self, key: &mut Option<usize>, waker: &Waker) -> Poll<&Result<T, TaskError>> {
+        let _replaced = self.while_pending(|state| match *key {
+            Some(key) if state.wakers[key].will_wake(waker) => None,
+            Some(key) => Some(std::mem::replace(&mut state.wakers[key], waker.clone())),
+            None => {
+                *key = Some(state.wakers.insert(waker.clone()));
+                None
+            }
+        });
+        self.result().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// False if it had a result already.
+    pub fn finish(&self, result: Result<T, TaskError>) -> bool {
+        self.settle(result).map(|state| self.announce(state)).is_some()
+    }
+
+    pub fn cancel(&self, why: &'static str) -> bool {
+        if self.result().is_some() {
+            return false;
+        }
+        let Some(mut state) = self.settle(Err(TaskError::of_kind(ErrorKind::Cancelled, why))) else {
+            return false;
+        };
+        if let Some(work) = state.work.take() {
+            work.stop();
+        }
+        self.announce(state);
+        true
+    }
+
+    fn settle(&self, result: Result<T, TaskError>) -> Option<State> {
+        self.while_pending(|state| {
+            self.result.get_or_init(|| result);
+            std::mem::take(state)
+        })
+    }
+
+    fn announce(&self, state: State) {
+        if state.detached {
+            self.log_failure();
+        }
+        state.wakers.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+
+    fn log_failure(&self) {
+        if let Some(Err(error)) = self.result()
+            && error.kind() != ErrorKind::Cancelled
+        {
+            let log = || telemetry::task_error_unread(self.scope.context(), error, "a detached task failed");
+            self.scope.ambient.span.in_scope(log);
+        }
+    }
+
+    /// If `change` is not called, it is dropped outside the lock with all that it holds.
+    fn while_pending<R>(&self, change: impl FnOnce(&mut State) -> R) -> Option<R> {
+        if self.result().is_some() {
+            return None;
+        }
+        let mut state = self.state.lock();
+        if self.result().is_some() {
+            drop(state);
+            return None;
+        }
+        Some(change(&mut state))
+    }
+}

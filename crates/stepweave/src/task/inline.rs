@@ -1,0 +1,105 @@
+//! Runs a future on whichever thread wakes it, so that plain stages and joins need no runtime and no hop.
+//!
+//! Such a future must wait only for tasks, which wake it with no lock held.
+//!
+//! One stage's end wakes the next, and one stage's drop stops the one before, so a long chain would recurse once
+//! for each stage. Past `MAX_DEPTH`, the next turn is put off until the stack has unwound.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::task::{self, Wake, Waker};
+
+use futures_util::future::BoxFuture;
+
+use crate::ambient::Ambient;
+use crate::error::contain;
+use crate::sync::{Mutex, thread_local};
+
+const MAX_DEPTH: usize = 16;
+
+thread_local! {
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
+    // It has no destructor, so that it still works while other thread-locals drop their tasks. It is freed each
+    // time it is emptied.
+    static PUT_OFF: RefCell<ManuallyDrop<VecDeque<Arc<Inline>>>> =
+        const { RefCell::new(ManuallyDrop::new(VecDeque::new())) };
+}
+
+pub(super) struct Inline {
+    ambient: Ambient,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// Missing while a thread polls it, and once it has ended.
+    future: Option<BoxFuture<'static, ()>>,
+    woken: bool,
+    stopped: bool,
+}
+
+impl Inline {
+    pub fn start(ambient: Ambient, future: BoxFuture<'static, ()>) -> Arc<Self> {
+        let state = Mutex::new(State { future: Some(future), woken: false, stopped: false });
+        let inline = Arc::new(Self { ambient, state });
+        inline.wake_by_ref();
+        inline
+    }
+
+    pub fn stop(self: Arc<Self>) {
+        self.state.lock().stopped = true;
+        self.wake();
+    }
+
+    fn take_turn(self: &Arc<Self>) {
+        DEPTH.with(|depth| depth.update(|depth| depth + 1));
+        // Only a destructor can panic here, and the panic hook has reported it.
+        drop(contain(|| self.ambient.enter(|| self.poll_or_drop())));
+        DEPTH.with(|depth| depth.update(|depth| depth - 1));
+    }
+
+    fn poll_or_drop(self: &Arc<Self>) {
+        let waker = Waker::from(Arc::clone(self));
+        let mut state = self.state.lock();
+        state.woken = true;
+        let Some(mut future) = state.future.take() else { return };
+        while !state.stopped {
+            if !std::mem::take(&mut state.woken) {
+                state.future = Some(future);
+                return;
+            }
+            drop(state);
+            if future.as_mut().poll(&mut task::Context::from_waker(&waker)).is_ready() {
+                return;
+            }
+            state = self.state.lock();
+        }
+        drop(state);
+    }
+}
+
+impl Wake for Inline {
+    fn wake(self: Arc<Self>) {
+        self.wake_by_ref();
+    }
+
+    fn wake_by_ref(self: &Arc<Self>) {
+        match DEPTH.with(Cell::get) {
+            0 => {
+                self.take_turn();
+                catch_up();
+            }
+            1..MAX_DEPTH => self.take_turn(),
+            _ => PUT_OFF.with(|put_off| put_off.borrow_mut().push_back(Arc::clone(self))),
+        }
+    }
+}
+
+/// Takes the turns that this thread has put off.
+pub(super) fn catch_up() {
+    while let Some(inline) = PUT_OFF.with(|put_off| put_off.borrow_mut().pop_front()) {
+        inline.take_turn();
+    }
+    PUT_OFF.with(|put_off| put_off.borrow_mut().shrink_to_fit());
+}

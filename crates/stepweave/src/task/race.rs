@@ -1,0 +1,70 @@
+//! Waiting for only some of several tasks.
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use super::Task;
+use super::scope::Scope;
+use crate::error::{StepError, TaskError};
+use crate::flow::Data;
+use crate::telemetry;
+
+/// Races. Each inherits from the first of its tasks. Of tasks that have ended already, the leftmost comes first.
+/// The losers are cancelled, unless they have other readers.
+impl<T: Data> Task<T> {
+    /// Ends as the first task to end does, with its value or its error. With no tasks, it fails.
+    #[doc(alias("anyOf", "applyToEither", "acceptEither", "runAfterEither"))]
+    pub fn any(tasks: impl IntoIterator<Item = Self>) -> Self {
+        let (scope, mut field) = line_up(tasks);
+        Self::in_line(scope, async move { field.next().await.unwrap_or_else(|| Err(too_few(1, 0))) })
+    }
+
+    /// Gives the first value. If every task fails, it gives the last error. Other errors are logged.
+    #[doc(alias = "invokeAny")]
+    pub fn first_success(tasks: impl IntoIterator<Item = Self>) -> Self {
+        let (scope, field) = line_up(tasks);
+        Self::in_line(scope.clone(), async { Ok(first_values(1, field, scope).await?.remove(0)) })
+    }
+}
+
+impl<T: Data> Task<Vec<T>> {
+    /// Gives the first `needed` values, in the order that they came. It fails as soon as that many can no longer
+    /// come, with the error that settled it. Other errors are logged, and the rest of the tasks are cancelled
+    /// unless they have other readers.
+    pub fn quorum(needed: usize, tasks: impl IntoIterator<Item = Task<T>>) -> Self {
+        let (scope, field) = line_up(tasks);
+        Self::in_line(scope.clone(), first_values(needed, field, scope))
+    }
+}
+
+/// `FuturesUnordered` first polls its futures in the order that they were added.
+fn line_up<T: Data>(tasks: impl IntoIterator<Item = Task<T>>) -> (Scope, FuturesUnordered<Task<T>>) {
+    let mut tasks = tasks.into_iter().peekable();
+    (tasks.peek().map_or_else(Scope::new, Task::stage), tasks.collect())
+}
+
+async fn first_values<T: Data>(
+    needed: usize,
+    mut field: FuturesUnordered<Task<T>>,
+    scope: Scope,
+) -> Result<Vec<T>, TaskError> {
+    if field.len() < needed {
+        return Err(too_few(needed, field.len()));
+    }
+    let mut values = Vec::with_capacity(needed);
+    while values.len() < needed
+        && let Some(result) = field.next().await
+    {
+        match result {
+            Ok(value) => values.push(value),
+            Err(error) if values.len() + field.len() < needed => return Err(error),
+            Err(error) => telemetry::task_error_unread(scope.context(), &error, "a task in a race failed"),
+        }
+    }
+    Ok(values)
+}
+
+fn too_few(needed: usize, given: usize) -> TaskError {
+    let message = format!("a race for {needed} of {given} tasks could never end");
+    TaskError::unnamed(StepError::from(message).permanent())
+}
