@@ -1,0 +1,17 @@
+//! Tasks. What they have in common with Java's futures is checked against the JDK itself, in `jdk`.
+
+mod context;
+mod joins;
+mod lifetime;
+mod long_chains;
+mod stages;
+#[path = "../support/mod.rs"]
+mod support;
+
+use stepweave::Task;
+
+use self::support::{Backend, Reply};
+
+fn call(backend: &Backend, reply: Reply) -> Task<usize> {
+    Task::spawn(backend.call(reply))
+}
