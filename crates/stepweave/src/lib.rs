@@ -38,6 +38,8 @@ mod context;
 mod error;
 mod flow;
 mod ids;
+#[cfg(test)]
+mod interleavings;
 mod moment;
 mod policy;
 mod pool;
