@@ -67,3 +67,13 @@ pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 pub mod __private {
     pub use crate::flow::run_context;
 }
+
+/// Runs the manual's examples as doctests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../../../docs/pools.md")]
+    struct Pools;
+
+    #[doc = include_str!("../../../docs/tasks.md")]
+    struct Tasks;
+}

@@ -32,7 +32,7 @@ const LONGEST_WAIT_ON_DROP: Duration = Duration::from_millis(250);
 /// [`Context::is_cancelled`], keeps its thread, and counts as [overrunning](PoolStats::overrunning) until it
 /// returns. A job that is still queued then never starts. A panic fails the job and spares the thread.
 ///
-/// Dropping the last handle shuts the pool down. If it is idle, its threads are gone when the drop returns;
+/// Dropping the last handle shuts the pool down. If it is idle, the drop waits a moment for its threads to end;
 /// otherwise they end with the last job, which the drop does not wait for.
 ///
 /// ```
