@@ -4,6 +4,7 @@ mod support;
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use stepweave::{ErrorKind, Flow, Outcome, Pool, PoolBuilder, Retry, Status, Step, Task, WhenFull};
 use support::Reply::{self, Fail, Hang, Panic, Succeed};
@@ -243,7 +244,7 @@ async fn no_slot_is_lost_when_callers_come_and_go_on_many_threads() {
         tokio::spawn(async move {
             for _ in 0..300 {
                 let call =
-                    || Task::named("call").pool(&pool).spawn(async |_cx| Ok(tokio::task::yield_now().await));
+                    || Task::named("call").pool(&pool).spawn(|_cx| tokio::task::yield_now().map(Ok));
                 drop(Task::any([call(), call(), call()]).await);
                 assert!(pool.stats().active <= 3);
             }

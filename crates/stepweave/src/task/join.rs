@@ -33,8 +33,8 @@ mod sealed {
     }
 }
 
-/// Tasks that can be joined: a `Vec` of them, or a tuple of two to twelve.
-#[diagnostic::on_unimplemented(message = "`{Self}` is not a tuple or a `Vec` of tasks")]
+/// Tasks that can be joined: a `Vec` or an array of them, or a tuple of two to twelve.
+#[diagnostic::on_unimplemented(message = "`{Self}` is not a tuple, an array or a `Vec` of tasks")]
 pub trait Tasks: Group<Self::Values, Self::Results> + Send + 'static {
     /// Their values, in the same shape.
     type Values: Data;
@@ -133,6 +133,28 @@ impl<T: Data> Group<Vec<T>, Vec<Result<T, TaskError>>> for Vec<Task<T>> {
 
     fn values(results: Vec<Result<T, TaskError>>) -> Result<Vec<T>, TaskError> {
         results.into_iter().collect()
+    }
+}
+
+impl<T: Data, const N: usize> Tasks for [Task<T>; N] {
+    type Values = [T; N];
+    type Results = [Result<T, TaskError>; N];
+}
+
+impl<T: Data, const N: usize> Group<[T; N], [Result<T, TaskError>; N]> for [Task<T>; N] {
+    fn members(&self) -> Vec<Member> {
+        self.iter().map(Task::member).collect()
+    }
+
+    fn results(&self) -> [Result<T, TaskError>; N] {
+        self.each_ref().map(Task::settled)
+    }
+
+    fn values(results: [Result<T, TaskError>; N]) -> Result<[T; N], TaskError> {
+        match results.iter().find_map(|result| result.as_ref().err()) {
+            Some(error) => Err(error.clone()),
+            None => Ok(results.map(|result| result.expect("none has failed"))),
+        }
     }
 }
 

@@ -34,7 +34,9 @@ async fn all_waits_for_everything_and_fail_fast_does_not() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn tuples_keep_their_types() {
+async fn tuples_and_arrays_keep_their_shape() {
+    assert_eq!(Task::all([1, 2].map(Task::completed)).await.unwrap(), [1, 2]);
+    assert_eq!(Task::all(["a", "b"].map(Task::<()>::failed)).await.unwrap_err().to_string(), "a");
     let three = || (Task::completed("a"), call(&Backend::new(), Succeed(5)), Task::completed(true));
     assert_eq!(Task::all(three()).await.unwrap(), ("a", 1, true));
     assert_eq!(Task::all_fail_fast(three()).await.unwrap(), ("a", 1, true));

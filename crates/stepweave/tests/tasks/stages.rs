@@ -75,7 +75,7 @@ async fn a_stage_on_another_pool_takes_its_slot_and_starts_its_clock_when_the_va
         call(&Backend::new(), Succeed(source_takes))
             .then_with(policies, move |_cx, _| called.call(Succeed(20)))
     };
-    Task::all([300, 100, 100].map(stage).to_vec()).await.unwrap();
+    Task::all([300, 100, 100].map(stage)).await.unwrap();
     assert_eq!(backend.began(), [100, 120, 300]);
 }
 
