@@ -161,8 +161,8 @@ impl Context {
     }
 
     /// For a task or a stage that this work starts.
-    pub(crate) fn child(&self, name: impl fmt::Display) -> Self {
-        let (run, path) = (Arc::clone(&self.run), Some(format!("{}/{name}", self.step()).into()));
+    pub(crate) fn child(&self, name: &str) -> Self {
+        let (run, path) = (Arc::clone(&self.run), Some([self.step(), "/", name].concat().into()));
         Self { run, path, limit: self.own_limit(), attempt: 1, interrupt: None, ..*self }
     }
 

@@ -243,8 +243,7 @@ async fn no_slot_is_lost_when_callers_come_and_go_on_many_threads() {
     let callers = (0..8).map(|_| pool.clone()).map(|pool| {
         tokio::spawn(async move {
             for _ in 0..300 {
-                let call =
-                    || Task::named("call").pool(&pool).spawn(|_cx| tokio::task::yield_now().map(Ok));
+                let call = || Task::named("call").pool(&pool).spawn(|_cx| tokio::task::yield_now().map(Ok));
                 drop(Task::any([call(), call(), call()]).await);
                 assert!(pool.stats().active <= 3);
             }

@@ -41,9 +41,11 @@ impl<T> Completer<T> {
     }
 
     /// `work` is dropped before anybody hears of its result, so they find whatever it held released.
-    pub(super) async fn drive(self, work: impl Future<Output = Result<T, TaskError>>) {
-        let result = AssertUnwindSafe(work).catch_unwind().await;
-        self.finish(result.unwrap_or_else(|panic| Err(TaskError::unnamed(StepError::panicked(panic)))));
+    pub(super) fn drive(self, work: impl Future<Output = Result<T, TaskError>>) -> impl Future<Output = ()> {
+        // An `async fn` would hold two copies of `work`.
+        AssertUnwindSafe(work).catch_unwind().map(|result| {
+            self.finish(result.unwrap_or_else(|panic| Err(TaskError::unnamed(StepError::panicked(panic)))));
+        })
     }
 }
 

@@ -42,6 +42,6 @@ impl Scope {
 
     /// Stages are numbered so that each has an idempotency key of its own.
     pub fn stage_context(&self) -> Context {
-        self.context().child(self.chain.stages.fetch_add(1, Ordering::Relaxed) + 1)
+        self.context().child(&(self.chain.stages.fetch_add(1, Ordering::Relaxed) + 1).to_string())
     }
 }

@@ -1,5 +1,6 @@
 //! What can follow one task.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use super::scope::Scope;
@@ -46,7 +47,7 @@ impl<T: Data> Task<T> {
         }
         Task::on_runtime(scope, None, async move {
             let value = self.await?;
-            let result = in_time(&cx, async { stage(cx.clone(), value).await }).await;
+            let result = in_time(&cx, pin!(async { stage(cx.clone(), value).await })).await;
             result.unwrap_or_else(|| Err(deadline_passed())).map_err(TaskError::unnamed)
         })
     }

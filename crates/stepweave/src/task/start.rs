@@ -1,6 +1,5 @@
 //! The three places where a task's work can run: in line, on a runtime, or on a thread pool.
 
-use std::pin::pin;
 use std::sync::Arc;
 
 use futures_util::future::{Either, select};
@@ -93,12 +92,11 @@ impl<T: Data> Task<T> {
 }
 
 /// `None` if the time ran out. Work is not polled after that, not even for the first time.
-pub(super) async fn in_time<T>(cx: &Context, work: impl Future<Output = T>) -> Option<T> {
-    let work = pin!(work);
+pub(super) async fn in_time<T>(cx: &Context, work: impl Future<Output = T> + Unpin) -> Option<T> {
     match cx.deadline() {
         None => Some(work.await),
         Some(_) if cx.is_out_of_time() => None,
-        Some(deadline) => match select(pin!(tokio::time::sleep_until(deadline)), work).await {
+        Some(deadline) => match select(Box::pin(tokio::time::sleep_until(deadline)), work).await {
             Either::Left(_) => None,
             Either::Right((value, _)) => Some(value),
         },
