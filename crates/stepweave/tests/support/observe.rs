@@ -25,7 +25,11 @@ impl io::Write for LogWriter {
 /// The subscriber is global, since only that one reaches other threads.
 pub fn keep_logs() {
     static INSTALL: Once = Once::new();
-    INSTALL.call_once(|| tracing_subscriber::fmt().with_writer(|| LogWriter).init());
+    INSTALL.call_once(|| {
+        tracing_subscriber::fmt().with_writer(|| LogWriter).init();
+        // Another test may have reached a log line just now, and cached that nobody listens.
+        tracing::callsite::rebuild_interest_cache();
+    });
 }
 
 /// The lines that mention `text`, which should be one that no other test logs.
