@@ -34,15 +34,15 @@ pub fn draw(report: &Report, width: usize) -> String {
         .chain(steps.iter().filter_map(|step| undo_row(step)))
         .collect();
     rows.sort_by_key(|row| row.stage);
-    let names = rows.iter().map(|row| row.name.width()).max().unwrap_or(0).min(width / 3);
+    let names = rows.iter().map(|row| row.name.width()).max().unwrap_or(0).min(width * 3 / 10);
     let notes = rows.iter().map(|row| row.note.width()).max().unwrap_or(0).min(width / 4);
-    let bars = width.saturating_sub(names + notes + TIME_COLUMNS + 6).clamp(4, 60);
+    let bars = width.saturating_sub(names + notes + TIME_COLUMNS + 6).clamp(1, 60);
     let style = match report.status {
         Status::Succeeded => GOOD,
         Status::Degraded => DOUBTFUL,
         _ => BAD,
     };
-    let flow = clipped(&printable(&report.flow), width / 2);
+    let flow = clipped(&printable(&report.flow), width / 3);
     let mut picture =
         format!("{STRONG}{flow}{STRONG:#} {style}{}{style:#} in {}\n", report.status, time(report.elapsed));
     for row in &rows {
@@ -59,7 +59,7 @@ pub fn draw(report: &Report, width: usize) -> String {
         }
     }
     if hidden > 0 {
-        picture += &format!("  {FAINT}and {} of fan-outs{FAINT:#}\n", counted(hidden, "more row"));
+        picture += &format!("  {FAINT}and {} not shown{FAINT:#}\n", counted(hidden, "row"));
     }
     picture
 }

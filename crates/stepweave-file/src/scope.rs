@@ -64,7 +64,7 @@ pub(crate) struct Extras {
     pub error: Value,
     pub result: Value,
     pub key: Value,
-    /// The path of the step, where the context has that of one round of it.
+    /// The path of a round of a `repeat`. Its context has that of the step which carries the round out.
     pub step: Option<Arc<str>>,
 }
 

@@ -26,10 +26,22 @@ pub(crate) struct RunInfo {
     given_trace_id: Option<TraceId>,
     /// Drawn on first use, as many runs never ask.
     ids: OnceLock<(RunId, TraceId)>,
+    pub part_of: Option<Arc<PartOf>>,
+}
+
+/// Makes a run the work of one step of another: it shares that run's id, and its paths begin with this one.
+pub(crate) struct PartOf {
+    pub run_id: RunId,
+    pub path: String,
 }
 
 impl RunInfo {
-    pub fn begin(plan: Arc<Plan>, trace_id: Option<TraceId>, values: CallerValues) -> Arc<Self> {
+    pub fn begin(
+        plan: Arc<Plan>,
+        trace_id: Option<TraceId>,
+        values: CallerValues,
+        part_of: Option<Arc<PartOf>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             plan,
             origin: Instant::now(),
@@ -37,11 +49,15 @@ impl RunInfo {
             values,
             given_trace_id: trace_id,
             ids: OnceLock::new(),
+            part_of,
         })
     }
 
     pub fn ids(&self) -> (RunId, TraceId) {
-        *self.ids.get_or_init(|| (RunId::random(), self.given_trace_id.unwrap_or_else(TraceId::random)))
+        *self.ids.get_or_init(|| {
+            let run_id = self.part_of.as_ref().map_or_else(RunId::random, |outer| outer.run_id);
+            (run_id, self.given_trace_id.unwrap_or_else(TraceId::random))
+        })
     }
 
     pub fn now(&self) -> Moment {
@@ -155,7 +171,7 @@ impl Context {
 
     /// For a task that is part of no run.
     pub(crate) fn standalone(name: &str) -> Self {
-        let run = RunInfo::begin(Plan::empty(), None, Vec::new());
+        let run = RunInfo::begin(Plan::empty(), None, Vec::new(), None);
         let path = Some(name.into());
         Self { run, spec: 0, path, limit: Moment::NEVER, attempt: 1, undoing: false, interrupt: None }
     }
@@ -173,7 +189,7 @@ impl Context {
         }
         let ids = OnceLock::from((self.run_id(), trace_id.unwrap_or_else(|| self.trace_id())));
         let values = self.run.values.iter().cloned().chain(values).collect();
-        let run = RunInfo { plan: Arc::clone(&self.run.plan), values, ids, ..*self.run };
+        let run = RunInfo { plan: Arc::clone(&self.run.plan), values, ids, part_of: None, ..*self.run };
         Self { run: Arc::new(run), ..self }
     }
 

@@ -66,11 +66,18 @@ pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::flow::{items_of, run_context};
+    pub use crate::run::part_of;
 }
 
 /// Runs the manual's examples as doctests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../../../README.md")]
+    struct Readme;
+
+    #[doc = include_str!("../../../docs/rust.md")]
+    struct Flows;
+
     #[doc = include_str!("../../../docs/pools.md")]
     struct Pools;
 

@@ -19,7 +19,9 @@ async fn https_works_only_with_a_trusted_certificate() {
         ("own.pem", &own.cert.pem()),
         ("other.pem", &other.cert.pem()),
     ]);
-    let config = ServerConfig::builder_with_provider(Arc::new(default_provider())).with_safe_default_protocol_versions().unwrap()
+    let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
+        .with_safe_default_protocol_versions()
+        .unwrap()
         .with_no_client_auth()
         .with_single_cert(vec![own.cert.der().clone()], own.signing_key.into());
     let (acceptor, listener) =

@@ -4,7 +4,8 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use http::HeaderMap;
-use stepweave::{Context, ErrorKind, RunOptions, StepError};
+use stepweave::__private::part_of;
+use stepweave::{Context, ErrorKind, StepError};
 
 use super::policies::wants_retry;
 use super::{Compiled, Compiler};
@@ -138,10 +139,6 @@ impl Performer {
             _ => unreachable!("an action is compiled with its means"),
         }
     }
-}
-
-pub(super) fn part_of(cx: &Context, _path: String) -> RunOptions {
-    RunOptions::new().within(cx)
 }
 
 pub(super) fn nested_input(nested: &Nested, scope: &Scope) -> Result<Value, StepError> {

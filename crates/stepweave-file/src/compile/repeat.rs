@@ -5,9 +5,10 @@
 
 use std::sync::Arc;
 
+use stepweave::__private::part_of;
 use stepweave::{Context, Flow, StepError};
 
-use super::action::{StepRef, part_of};
+use super::action::StepRef;
 use crate::expr::Lookup;
 use crate::json::Json;
 use crate::limits::size;
@@ -19,18 +20,19 @@ pub(super) async fn repeat(
     step: StepRef,
     round: Flow<Scope, Json>,
     cx: Context,
-    scope: Scope,
+    mut scope: Scope,
 ) -> Result<Json, StepError> {
     let Some(Repeat { condition, max, every }) = &step.repeat else {
         unreachable!("only a repeat has rounds")
     };
-    let mut scope = scope.with(|extras| extras.step = Some(Arc::from(cx.step())));
     let (mut replies, mut room) = (Vec::new(), scope.limits().value_size);
     loop {
         if step.for_each.is_none() {
             scope.index = replies.len();
         }
-        let options = part_of(&cx, format!("{}/{}", cx.step(), replies.len()));
+        let path = format!("{}/{}", cx.step(), replies.len());
+        scope = scope.with(|extras| extras.step = Some(Arc::from(&*path)));
+        let options = part_of(&cx, path);
         let Json { value, head } = round.run_with(scope.clone(), options).await.into_result()?;
         room = room.checked_sub(value.weight().max(size_of::<Value>())).ok_or_else(|| {
             scope.fault(format!(

@@ -51,12 +51,15 @@ impl Respelt {
             let end = if first == '\'' || first == '"' {
                 string_end(text, at).unwrap_or(text.len())
             } else if is_word_part(first) {
-                let owner = text[..at]
-                    .strip_suffix(['.', '?'])
-                    .filter(|before| !before.ends_with(' '))
-                    .map(|_| previous);
+                let is_field = text[..at].ends_with('.') || text[..at].ends_with(".?");
+                let owner = Some(previous)
+                    .filter(|owner| is_field && text[..at].trim_end_matches(['.', '?']).ends_with(owner));
                 previous = &rest[..word_length(rest, owner, vocabulary)];
-                respelt.push_word(previous, text[..at].ends_with('.') || text[..at].ends_with(".?"));
+                // After a name, a digit begins a field and not a fraction.
+                let is_named =
+                    owner.is_some_and(|owner| owner.starts_with(|first: char| !first.is_ascii_digit()));
+                let is_keyword = matches!(previous, "in" | "true" | "false" | "null");
+                respelt.push_word(previous, (is_field && is_keyword) || (is_named && first.is_ascii_digit()));
                 at += previous.len();
                 continue;
             } else {
@@ -73,9 +76,8 @@ impl Respelt {
         index.and_then(|index| self.originals.get(index).cloned()).unwrap_or_else(|| word.into())
     }
 
-    fn push_word(&mut self, word: &str, is_field: bool) {
-        let is_keyword = is_field && matches!(word, "in" | "true" | "false" | "null");
-        if word.is_ascii() && !word.contains('-') && !is_keyword {
+    fn push_word(&mut self, word: &str, would_be_misread: bool) {
+        if word.is_ascii() && !word.contains('-') && !would_be_misread {
             return self.text.push_str(word);
         }
         self.text.push_str(&format!("{}{}", self.prefix, self.originals.len()));

@@ -14,6 +14,9 @@ use crate::value::Value;
 
 const MAX_NESTING: u16 = 48;
 
+/// At that depth the generated parser needs more stack than a thread usually has. Only what is used is mapped.
+const PARSER_STACK: usize = 32 << 20;
+
 /// `type(x)` gives one of these as a string, and each stands for that string.
 const TYPES: &[&str] = &["int", "double", "bool", "string", "bytes", "list", "map", "null_type"];
 
@@ -28,8 +31,9 @@ pub(super) fn compile(text: &str, names: Names<'_>) -> Result<Expr, Vec<Mistake>
     }
     let respelt = Respelt::new(text, names.vocabulary);
     // An empty environment expands no macros, so loops arrive as the calls that they look like.
-    let parser = cel::Env::default().parser().max_recursion_depth(MAX_NESTING).error_recovery_limit(1);
-    let tree = parser.parse(&respelt.text).map_err(|errors| vec![syntax_mistake(text, &errors)])?;
+    let parser = || cel::Env::default().parser().max_recursion_depth(MAX_NESTING).error_recovery_limit(1);
+    let tree = stacker::grow(PARSER_STACK, || parser().parse(&respelt.text));
+    let tree = tree.map_err(|errors| vec![syntax_mistake(text, &errors)])?;
     let mut lowering = Lowering { names, respelt, locals: Vec::new(), mistakes: Vec::new() };
     let expr = lowering.expr(&tree);
     if lowering.mistakes.is_empty() { Ok(expr) } else { Err(lowering.mistakes) }
@@ -242,6 +246,11 @@ impl Lowering<'_> {
 
     fn function(&mut self, name: &str, target: Option<&IdedExpr>, arguments: &[IdedExpr]) -> Expr {
         let Some(function) = Function::named(name) else {
+            // A misspelt loop's variable would be reported as an unknown name.
+            let may_be_loop =
+                target.is_some() && matches!(arguments, [IdedExpr { expr: ast::Expr::Ident(_), .. }, _, ..]);
+            let inner = target.into_iter().chain(arguments.iter().filter(|_| !may_be_loop));
+            inner.for_each(|tree| drop(self.expr(tree)));
             let help = match name {
                 "len" | "length" | "count" => "did you mean `size`?".into(),
                 _ if LOOPS.contains(&name) => format!("write it after the list: `list.{name}(x, …)`"),

@@ -200,6 +200,12 @@ impl Reader<'_> {
         {
             self.error(hedge.key_span, format!("only reads can be hedged, and this is a {}", request.method));
         }
+        if let Some(pool) =
+            set("pool").filter(|_| matches!(step.action, Action::Flow(_)) && step.runs_flow_whole())
+        {
+            self.error(pool.key_span, "this flow would hold a slot while its own steps wait for one")
+                .help("put `pool` on the steps inside it");
+        }
         if let Some(effect) = set("undo").or(set("commit")).filter(|_| step.on_failure) {
             self.error(effect.key_span, format!("an on_failure step cannot have `{}`", effect.key));
         }

@@ -181,9 +181,9 @@ async fn one_name_is_one_pool_in_all_of_a_loaders_files() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_pools_rate_spaces_calls_out() {
-    let flow = "{pools: {api: {rate: 10/s}}, steps: {a: {for_each: [1, 2, 3, 4], call: echo, pool: api}}}";
-    assert_eq!(timed(flow).await.1, 300);
+async fn a_pools_rate_limits_the_calls_in_any_period() {
+    let flow = "{pools: {api: {rate: 2/s}}, steps: {a: {for_each: [1, 2, 3, 4, 5], call: echo, pool: api}}}";
+    assert_eq!(timed(flow).await.1, 2000);
 }
 
 #[tokio::test(start_paused = true)]

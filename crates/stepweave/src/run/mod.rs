@@ -18,8 +18,8 @@ use tracing::Instrument;
 use self::driver::Driver;
 use self::finished::History;
 pub use self::finished::Run;
-pub use self::options::RunOptions;
 use self::options::Signal;
+pub use self::options::{RunOptions, part_of};
 pub(crate) use self::record::{Record, Slot};
 use crate::context::RunInfo;
 use crate::error::contain;
@@ -29,8 +29,8 @@ use crate::schedule::ROOT;
 use crate::telemetry;
 
 pub(crate) async fn execute<O: 'static>(plan: Arc<Plan>, input: AnyValue, options: RunOptions) -> Run<O> {
-    let RunOptions { trace_id, deadline, cancel, values } = options;
-    let run = RunInfo::begin(plan, trace_id, values);
+    let RunOptions { trace_id, deadline, cancel, values, part_of } = options;
+    let run = RunInfo::begin(plan, trace_id, values, part_of);
     let limit = deadline.map_or(Moment::NEVER, |deadline| Moment::of(deadline, run.origin));
     if !run.plan.outlives_caller {
         return Run::new(drive(run, input, limit, cancel, None).await);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::context::{CallerValues, Context};
+use crate::context::{CallerValues, Context, PartOf};
 use crate::ids::TraceId;
 
 pub(super) type Signal = Pin<Box<dyn Future<Output = ()> + Send>>;
@@ -20,6 +20,7 @@ pub struct RunOptions {
     pub(super) deadline: Option<Instant>,
     pub(super) cancel: Option<Signal>,
     pub(super) values: CallerValues,
+    pub(super) part_of: Option<Arc<PartOf>>,
 }
 
 impl RunOptions {
@@ -64,6 +65,15 @@ impl RunOptions {
         self.values.splice(..0, cx.caller_values().iter().cloned());
         self.trace_id.get_or_insert_with(|| cx.trace_id());
         cx.deadline().into_iter().fold(self, Self::deadline)
+    }
+}
+
+/// Like [`RunOptions::within`], but the steps' keys follow from the outer run's id and `path`, and so are the
+/// same when the outer step is tried again.
+pub fn part_of(cx: &Context, path: String) -> RunOptions {
+    RunOptions {
+        part_of: Some(Arc::new(PartOf { run_id: cx.run_id(), path })),
+        ..RunOptions::new().within(cx)
     }
 }
 

@@ -91,7 +91,10 @@ impl<'a> Record<'a> {
         Context {
             run: Arc::clone(self.run),
             spec,
-            path: self.run.plan.steps[spec].in_fan_out.then(|| self.path(id).into()),
+            path: match &self.run.part_of {
+                Some(outer) => Some(format!("{}/{}", outer.path, self.path(id)).into()),
+                None => self.run.plan.steps[spec].in_fan_out.then(|| self.path(id).into()),
+            },
             limit: self.slots[id].limit,
             attempt: 1,
             undoing: false,
