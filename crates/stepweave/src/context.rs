@@ -21,7 +21,8 @@ pub(crate) type CallerValues = Vec<Arc<dyn Any + Send + Sync>>;
 pub(crate) struct RunInfo {
     pub plan: Arc<Plan>,
     pub origin: Instant,
-    pub started_at: SystemTime,
+    /// Worked out on first use, like the ids.
+    started_at: OnceLock<SystemTime>,
     values: CallerValues,
     given_trace_id: Option<TraceId>,
     /// Drawn on first use, as many runs never ask.
@@ -45,7 +46,7 @@ impl RunInfo {
         Arc::new(Self {
             plan,
             origin: Instant::now(),
-            started_at: SystemTime::now(),
+            started_at: OnceLock::new(),
             values,
             given_trace_id: trace_id,
             ids: OnceLock::new(),
@@ -60,6 +61,14 @@ impl RunInfo {
         })
     }
 
+    pub fn started_at(&self) -> SystemTime {
+        *self.started_at.get_or_init(|| {
+            let began = SystemTime::now().checked_sub(self.origin.elapsed());
+            began.map_or(SystemTime::UNIX_EPOCH, |began| began.max(SystemTime::UNIX_EPOCH))
+        })
+    }
+
+    #[inline]
     pub fn now(&self) -> Moment {
         Moment::of(Instant::now(), self.origin)
     }
@@ -94,7 +103,7 @@ impl Context {
 
     /// When the run began.
     pub fn started_at(&self) -> SystemTime {
-        self.run.started_at
+        self.run.started_at()
     }
 
     /// The name of the flow that was run. It is empty in a task that is part of no run.
@@ -189,7 +198,14 @@ impl Context {
         }
         let ids = OnceLock::from((self.run_id(), trace_id.unwrap_or_else(|| self.trace_id())));
         let values = self.run.values.iter().cloned().chain(values).collect();
-        let run = RunInfo { plan: Arc::clone(&self.run.plan), values, ids, part_of: None, ..*self.run };
+        let run = RunInfo {
+            plan: Arc::clone(&self.run.plan),
+            values,
+            ids,
+            started_at: self.started_at().into(),
+            part_of: None,
+            ..*self.run
+        };
         Self { run: Arc::new(run), ..self }
     }
 

@@ -12,14 +12,24 @@ impl Moment {
     pub const START: Self = Self(0);
     pub const NEVER: Self = Self(u64::MAX);
 
+    #[inline]
     pub fn of(instant: Instant, origin: Instant) -> Self {
         Self::START.after(Some(instant.saturating_duration_since(origin)))
     }
 
     /// The moment `limit` later, or never if there is no limit.
+    #[inline]
     pub fn after(self, limit: Option<Duration>) -> Self {
-        let nanos = limit.and_then(|limit| u64::try_from(limit.as_nanos()).ok());
-        nanos.map_or(Self::NEVER, |nanos| Self(self.0.saturating_add(nanos)))
+        let nanos = |limit: Duration| {
+            limit.as_secs().saturating_mul(1_000_000_000).saturating_add(limit.subsec_nanos().into())
+        };
+        self.later_by(limit.map_or(Self::NEVER, |limit| Self(nanos(limit))))
+    }
+
+    /// As long after this as `span` is after the start.
+    #[inline]
+    pub fn later_by(self, span: Self) -> Self {
+        Self(self.0.saturating_add(span.0))
     }
 
     pub fn since(self, earlier: Self) -> Duration {

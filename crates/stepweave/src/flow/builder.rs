@@ -11,11 +11,14 @@ use super::definition::{Blueprint, FanOut};
 use super::handle::{Source, Wire};
 use super::needs::wires_of;
 use super::plan::Hook;
-use super::{Always, AnyValue, Body, Data, Flow, Handle, Needs, Plan, Presence, Step, StepDef, View};
+use super::{
+    Always, AnyValue, Body, Data, Flow, Handle, Needs, Plan, Presence, Step, StepDef, View, hold, peek,
+};
 use crate::context::Context;
 use crate::error::{BuildError, RunError, StepError};
 use crate::report::Report;
 use crate::run::Slot;
+use crate::schedule::Node;
 
 const DEFAULT_CONCURRENCY: usize = 16;
 const DEFAULT_ON_FAILURE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -109,7 +112,7 @@ impl<I: Data> FlowBuilder<I> {
         let list = Box::new(move |view: &View<'_>| {
             let elements = list.read(view)?;
             let length = elements.len();
-            Ok((Box::new(elements) as AnyValue, length))
+            Ok((hold(elements), length))
         });
         let fan_out =
             FanOut { list, item: Arc::new(item), collect: collect::<T, P>, concurrency, max_failures };
@@ -159,7 +162,7 @@ impl<I: Data> FlowBuilder<I> {
         if let Some(fault) = self.fault {
             return Err(BuildError::new(format!("flow `{}`: {fault}", self.name)));
         }
-        let output = Box::new(move |view: &View<'_>| Ok(Box::new(output.read(view)?) as AnyValue));
+        let output = Box::new(output);
         let blueprint =
             Blueprint { steps: self.steps, handlers: self.handlers, output, deadline: self.deadline };
         let plan = Plan::new(self.name, Arc::new(blueprint), self.hooks)?;
@@ -223,8 +226,8 @@ impl<I: Data> FlowBuilder<I> {
     }
 }
 
-fn collect<T: Data, P: Presence>(items: &[Slot]) -> AnyValue {
-    Box::new(items.iter().map(|item| P::read::<T>(item.value.as_ref())).collect::<Vec<_>>())
+fn collect<T: Data, P: Presence>(items: &[Node<Slot>]) -> AnyValue {
+    hold(items.iter().map(|item| P::read::<T>(peek(&item.slot.value))).collect::<Vec<_>>())
 }
 
 impl<I> fmt::Debug for FlowBuilder<I> {

@@ -1,12 +1,14 @@
 //! Steps and flows as they were declared, with their types erased.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{AnyValue, View, Work};
+use super::{AnyValue, Needs, View, Work, hold};
 use crate::error::StepError;
 use crate::policy::{Policy, Retry};
 use crate::run::Slot;
+use crate::schedule::Node;
 
 const DEFAULT_UNDO_TIMEOUT: Duration = Duration::from_secs(30);
 const DEFAULT_UNDO_ATTEMPTS: u32 = 3;
@@ -45,7 +47,7 @@ pub(crate) struct FanOut {
     /// Gives the list and its length.
     pub list: Reader<(AnyValue, usize)>,
     pub item: Arc<StepDef>,
-    pub collect: fn(&[Slot]) -> AnyValue,
+    pub collect: fn(&[Node<Slot>]) -> AnyValue,
     pub concurrency: usize,
     pub max_failures: usize,
 }
@@ -53,8 +55,27 @@ pub(crate) struct FanOut {
 pub(crate) struct Blueprint {
     pub steps: Vec<Arc<StepDef>>,
     pub handlers: Vec<Arc<StepDef>>,
-    pub output: Reader<AnyValue>,
+    pub output: Box<dyn Output>,
     pub deadline: Option<Duration>,
+}
+
+pub(crate) trait Output: Send + Sync {
+    /// For a nested flow.
+    fn hold(&self, view: &View<'_>) -> Result<AnyValue, StepError>;
+
+    /// For the run itself. `place` is an `Option` of the output's type.
+    fn put(&self, view: &View<'_>, place: &mut dyn Any) -> Result<(), StepError>;
+}
+
+impl<N: Needs> Output for N {
+    fn hold(&self, view: &View<'_>) -> Result<AnyValue, StepError> {
+        self.read(view).map(hold)
+    }
+
+    fn put(&self, view: &View<'_>, place: &mut dyn Any) -> Result<(), StepError> {
+        *place.downcast_mut().expect("a flow's output has the flow's type") = Some(self.read(view)?);
+        Ok(())
+    }
 }
 
 impl StepDef {

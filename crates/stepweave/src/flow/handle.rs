@@ -1,10 +1,11 @@
 //! Typed references to values that a run will have.
 
+use std::any::Any;
 use std::fmt;
 
 use super::needs::sealed::Read;
 use super::view::typed;
-use super::{AnyValue, Data, Derived, Needs, View};
+use super::{Data, Derived, Needs, View, peek};
 use crate::error::StepError;
 use crate::report::Outcome;
 use crate::schedule::{NodeId, Shape};
@@ -69,7 +70,7 @@ impl<T: Data> Handle<T> {
 pub fn items_of<E: Data, T>(fan_out: Handle<Vec<T>>) -> Derived<Vec<E>> {
     let wire = Wire { needs_value: false, ..fan_out.wire };
     Derived::new(vec![wire], move |view| {
-        let list = view.step(wire.source).and_then(|id| view.record.slots[id].input.as_ref());
+        let list = view.step(wire.source).and_then(|id| peek(view.record.nodes[id].slot.input()));
         Ok(Maybe::read(list).unwrap_or_default())
     })
 }
@@ -122,7 +123,7 @@ pub trait Presence: sealed::Sealed + 'static {
     type Value<T: Data>: Data;
 
     #[doc(hidden)]
-    fn read<T: Data>(value: Option<&AnyValue>) -> Self::Value<T>;
+    fn read<T: Data>(value: Option<&dyn Any>) -> Self::Value<T>;
 }
 
 /// Marks a step whose handle gives `T`.
@@ -136,7 +137,7 @@ pub enum Maybe {}
 impl Presence for Always {
     type Value<T: Data> = T;
 
-    fn read<T: Data>(value: Option<&AnyValue>) -> T {
+    fn read<T: Data>(value: Option<&dyn Any>) -> T {
         typed::<T>(value).clone()
     }
 }
@@ -144,7 +145,7 @@ impl Presence for Always {
 impl Presence for Maybe {
     type Value<T: Data> = Option<T>;
 
-    fn read<T: Data>(value: Option<&AnyValue>) -> Option<T> {
+    fn read<T: Data>(value: Option<&dyn Any>) -> Option<T> {
         value.map(|value| Always::read(Some(value)))
     }
 }

@@ -6,6 +6,7 @@ mod handle;
 mod needs;
 mod plan;
 mod step;
+mod value;
 mod view;
 mod work;
 
@@ -17,10 +18,11 @@ pub use self::builder::FlowBuilder;
 pub(crate) use self::definition::{Body, StepDef};
 pub use self::handle::{Always, Handle, Maybe, Presence, Settled, items_of};
 pub use self::needs::{Derived, Needs, run_context};
-pub(crate) use self::plan::Plan;
+pub(crate) use self::plan::{Plan, PlannedStep};
 pub use self::step::Step;
+pub(crate) use self::value::{AnyValue, hold, hold_boxed, peek};
 pub(crate) use self::view::View;
-pub(crate) use self::work::{AnyValue, StepFuture, Work};
+pub(crate) use self::work::Work;
 use crate::run::{Run, RunOptions};
 
 /// A value that can pass between steps. Each step that needs it gets a clone, so put big ones in an `Arc`.
@@ -59,7 +61,7 @@ impl<I: Data, O: Data> Flow<I, O> {
 
     /// Like [`run`](Self::run), with a trace id, a way to cancel, or values for the steps' context.
     pub fn run_with(&self, input: I, options: RunOptions) -> impl Future<Output = Run<O>> + Send + use<I, O> {
-        crate::run::execute(Arc::clone(&self.plan), Box::new(input), options)
+        crate::run::execute(Arc::clone(&self.plan), input, options)
     }
 }
 

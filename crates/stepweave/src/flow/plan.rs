@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use super::definition::Blueprint;
 use super::{Body, Flow, StepDef};
 use crate::error::BuildError;
+use crate::moment::Moment;
 use crate::policy::Policy;
 use crate::report::Report;
 use crate::schedule::{Effect, Shape, Spec, SpecId, link_dependents};
@@ -33,6 +34,10 @@ pub(crate) struct PlannedStep {
     pub label: String,
     /// Its own, with the pool that it inherits.
     pub policy: Policy,
+    /// It has no policy, so its work can simply be called.
+    pub is_plain: bool,
+    /// As a moment, counted from when it starts.
+    pub time_limit: Moment,
     pub in_fan_out: bool,
     depth: usize,
     in_handlers: bool,
@@ -42,6 +47,8 @@ impl Plan {
     pub(super) fn new(name: String, blueprint: Arc<Blueprint>, hooks: Vec<Hook>) -> Result<Self, BuildError> {
         let root = StepDef::new(String::new(), Body::Flow { input: None, blueprint: Arc::clone(&blueprint) });
         let root = PlannedStep {
+            is_plain: true,
+            time_limit: Moment::START.after(root.time_limit()),
             def: Arc::new(root),
             label: String::new(),
             policy: Policy::default(),
@@ -128,7 +135,15 @@ impl Plan {
         if policy.pool.is_none() && !matches!(def.body, Body::Handlers) {
             policy.pool.clone_from(&parent.policy.pool);
         }
-        PlannedStep { def, label, policy, depth: parent.depth + 1, ..*parent }
+        PlannedStep {
+            is_plain: policy.is_empty(),
+            time_limit: Moment::START.after(def.time_limit()),
+            def,
+            label,
+            policy,
+            depth: parent.depth + 1,
+            ..*parent
+        }
     }
 
     fn push(&mut self, step: PlannedStep) -> SpecId {

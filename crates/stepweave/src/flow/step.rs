@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::handle::Wire;
 use super::needs::wires_of;
 use super::work::Call;
-use super::{Always, AnyValue, Body, Data, Derived, Flow, Maybe, Needs, Presence, StepDef, View};
+use super::{Always, Body, Data, Derived, Flow, Maybe, Needs, Presence, StepDef, View, hold, peek};
 use crate::context::Context;
 use crate::error::StepError;
 use crate::policy::{Breaker, Retry};
@@ -79,7 +79,7 @@ impl<V: Data, T: Data> Step<V, T> {
     pub fn nested(name: impl Into<String>, input: impl Needs<Values = V>, flow: &Flow<V, T>) -> Self {
         let input = input.map(|values| values);
         let values = input.clone();
-        let read = move |view: &View<'_>| Ok(Box::new(input.get(view)?) as AnyValue);
+        let read = move |view: &View<'_>| input.get(view).map(hold);
         let body = Body::Flow { input: Some(Box::new(read)), blueprint: Arc::clone(&flow.plan.blueprint) };
         Self::with_body(name.into(), values, body)
     }
@@ -198,7 +198,7 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
     {
         let result = Derived::new(Vec::new(), |view| {
             let succeeded = view.record.nodes[view.node].outcome == Outcome::Succeeded;
-            Ok(Maybe::read::<T>(view.record.slots[view.node].value.as_ref().filter(|_| succeeded)))
+            Ok(Maybe::read::<T>(peek(&view.record.nodes[view.node].slot.value).filter(|_| succeeded)))
         });
         let body = move |cx, (values, result)| undo(cx, values, result);
         self.def.undo = Some(Box::new(Call { needs: (self.values.clone(), result), body }));

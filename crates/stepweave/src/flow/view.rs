@@ -1,7 +1,9 @@
 //! What one step can see of its run.
 
+use std::any::Any;
+
 use super::handle::Source;
-use super::{AnyValue, Data};
+use super::{Data, peek};
 use crate::error::StepError;
 use crate::run::Record;
 use crate::schedule::{NodeId, ROOT, Shape};
@@ -19,16 +21,18 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     /// From a step, of the flow that it was added to.
+    #[inline]
     pub(crate) fn around(record: Record<'a>, node: NodeId) -> Self {
         let (mut flow, mut handlers) = (record.nodes[node].parent, ROOT);
-        loop {
+        while flow != ROOT {
             match record.shape(flow) {
-                Shape::Flow { .. } => return Self { record, node, flow, handlers, error: None },
+                Shape::Flow { .. } => break,
                 Shape::Handlers { .. } => handlers = flow,
                 Shape::FanOut { .. } | Shape::Leaf => {}
             }
             flow = record.nodes[flow].parent;
         }
+        Self { record, node, flow, handlers, error: None }
     }
 
     /// From a flow's output, of its steps.
@@ -41,6 +45,7 @@ impl<'a> View<'a> {
     }
 
     /// The step that gives this value, if a step does.
+    #[inline]
     pub(super) fn step(&self, source: Source) -> Option<NodeId> {
         match source {
             Source::Step(position) => Some(self.record.nodes[self.flow].children.start + position),
@@ -50,14 +55,16 @@ impl<'a> View<'a> {
     }
 
     /// For an item, this is the whole list.
-    pub(super) fn value(&self, source: Source) -> Option<&'a AnyValue> {
-        let slots = self.record.slots;
-        match source {
-            Source::Input => slots[self.flow].input.as_ref(),
-            Source::Item(_) => slots[self.record.nodes[self.node].parent].input.as_ref(),
-            Source::Failure => slots[self.handlers].input.as_ref(),
-            Source::Step(_) | Source::Handler(_) => slots[self.step(source)?].value.as_ref(),
-        }
+    #[inline]
+    pub(super) fn value(&self, source: Source) -> Option<&'a dyn Any> {
+        let nodes = self.record.nodes;
+        peek(match source {
+            Source::Input if self.flow == ROOT => return Some(self.record.input),
+            Source::Input => nodes[self.flow].slot.input(),
+            Source::Item(_) => nodes[nodes[self.node].parent].slot.input(),
+            Source::Failure => nodes[self.handlers].slot.input(),
+            Source::Step(_) | Source::Handler(_) => &nodes[self.step(source)?].slot.value,
+        })
     }
 
     pub(super) fn item<E: Data>(&self, source: Source) -> E {
@@ -66,6 +73,6 @@ impl<'a> View<'a> {
 }
 
 /// Handles are typed, and the builder checks where each is used, so the value is there and is a `T`.
-pub(super) fn typed<T: Data>(value: Option<&AnyValue>) -> &T {
+pub(super) fn typed<T: Data>(value: Option<&dyn Any>) -> &T {
     value.and_then(|value| value.downcast_ref()).expect("a handle's value has the handle's type")
 }

@@ -1,26 +1,27 @@
 //! Users' async functions, with their types erased.
 
-use std::any::Any;
 use std::pin::Pin;
 
 use futures_util::TryFutureExt;
 
-use super::{Data, Needs, View};
+use super::value::hold_future;
+use super::{AnyValue, Data, Needs, View, hold};
 use crate::context::Context;
 use crate::error::StepError;
 
-pub(crate) type AnyValue = Box<dyn Any + Send + Sync>;
+/// A larger future gets a box of its own, so that a wide fan-out does not keep that much for each item.
+const LARGEST_FUTURE_KEPT: usize = 256;
 
-pub(crate) type StepFuture<'a> = Pin<Box<dyn Future<Output = Result<AnyValue, StepError>> + Send + 'a>>;
+pub(super) type StepFuture<'a> = Pin<Box<dyn Future<Output = Result<AnyValue, StepError>> + Send + 'a>>;
 
 /// Work that has its values, and can be tried any number of times.
-pub(crate) type Attempt<'a> = Box<dyn Fn(Context) -> StepFuture<'static> + Send + Sync + 'a>;
+pub(crate) type Attempt = Box<dyn Fn(Context) -> StepFuture<'static> + Send + Sync>;
 
 pub(crate) trait Work: Send + Sync {
     /// Begins the only attempt.
-    fn call(&self, view: &View<'_>, cx: Context) -> Result<StepFuture<'static>, StepError>;
+    fn call(&self, view: &View<'_>, cx: Context) -> Result<AnyValue, StepError>;
 
-    fn bind(&self, view: &View<'_>) -> Result<Attempt<'_>, StepError>;
+    fn bind(&self, view: &View<'_>) -> Result<Attempt, StepError>;
 }
 
 pub(super) struct Call<N, F> {
@@ -35,18 +36,17 @@ where
     Fut: Future<Output = Result<T, StepError>> + Send + 'static,
     T: Data,
 {
-    fn call(&self, view: &View<'_>, cx: Context) -> Result<StepFuture<'static>, StepError> {
-        Ok(erase(self.body.clone()(cx, self.needs.read(view)?)))
+    fn call(&self, view: &View<'_>, cx: Context) -> Result<AnyValue, StepError> {
+        let future = self.body.clone()(cx, self.needs.read(view)?);
+        Ok(if size_of::<Fut>() <= LARGEST_FUTURE_KEPT {
+            hold_future(future)
+        } else {
+            hold_future(Box::pin(future))
+        })
     }
 
-    fn bind(&self, view: &View<'_>) -> Result<Attempt<'_>, StepError> {
-        let values = self.needs.read(view)?;
-        Ok(Box::new(move |cx| erase(self.body.clone()(cx, values.clone()))))
+    fn bind(&self, view: &View<'_>) -> Result<Attempt, StepError> {
+        let (body, values) = (self.body.clone(), self.needs.read(view)?);
+        Ok(Box::new(move |cx| Box::pin(body.clone()(cx, values.clone()).map_ok(hold))))
     }
-}
-
-fn erase<T: Data>(
-    future: impl Future<Output = Result<T, StepError>> + Send + 'static,
-) -> StepFuture<'static> {
-    Box::pin(future.map_ok(|value| Box::new(value) as AnyValue))
 }

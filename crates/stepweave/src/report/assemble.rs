@@ -16,13 +16,14 @@ impl Report {
         status: Status,
         error: Option<&RunError>,
         ended: Moment,
+        first_thread: Option<&Thread>,
     ) -> Self {
         let (run_id, trace_id) = record.run.ids();
         let mut steps = Vec::with_capacity(record.nodes.len());
         if !record.nodes.is_empty() {
-            list_steps(record, ROOT, false, &mut steps);
+            list_steps(record, ROOT, false, first_thread, &mut steps);
         }
-        let since_epoch = record.run.started_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let since_epoch = record.run.started_at().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self {
             flow: record.run.plan.name.clone(),
             run_id,
@@ -37,23 +38,33 @@ impl Report {
     }
 }
 
-fn list_steps(record: Record<'_>, parent: NodeId, on_failure: bool, steps: &mut Vec<StepReport>) {
+fn list_steps(
+    record: Record<'_>,
+    parent: NodeId,
+    on_failure: bool,
+    first_thread: Option<&Thread>,
+    steps: &mut Vec<StepReport>,
+) {
     for id in record.nodes[parent].children.clone() {
-        steps.push(describe(record, id, on_failure));
-        list_steps(record, id, on_failure, steps);
+        steps.push(describe(record, id, on_failure, first_thread));
+        list_steps(record, id, on_failure, first_thread, steps);
     }
-    if let Some(handlers) = record.slots[parent].detail.as_ref().and_then(|detail| detail.handlers) {
-        list_steps(record, handlers, true, steps);
+    if let Some(handlers) = record.nodes[parent].slot.detail.as_ref().and_then(|detail| detail.handlers) {
+        list_steps(record, handlers, true, first_thread, steps);
     }
 }
 
-fn describe(record: Record<'_>, id: NodeId, on_failure: bool) -> StepReport {
-    let (node, slot) = (&record.nodes[id], &record.slots[id]);
+fn describe(record: Record<'_>, id: NodeId, on_failure: bool, first_thread: Option<&Thread>) -> StepReport {
+    let (node, slot) = (&record.nodes[id], &record.nodes[id].slot);
     let detail = slot.detail.as_deref();
     let tally = detail.and_then(|detail| detail.progress.as_ref()).map(|progress| progress.tally());
     let undo_span = detail.and_then(|detail| detail.undo_span.clone());
-    let attempts = tally.as_ref().map_or(u32::from(slot.thread.is_some()), |tally| tally.attempts);
-    let thread = tally.as_ref().and_then(|tally| tally.thread.as_ref()).or(slot.thread.as_ref());
+    let attempts = tally.as_ref().map_or(u32::from(slot.began), |tally| tally.attempts);
+    let thread = tally
+        .as_ref()
+        .and_then(|tally| tally.thread.as_ref())
+        .or(detail.and_then(|detail| detail.thread.as_ref()))
+        .or(first_thread);
     let own = |error| ErrorReport::new(None, error);
     StepReport {
         name: record.path(id),

@@ -2,30 +2,26 @@
 
 use std::sync::Arc;
 use std::task::{self, Poll};
+use std::thread::{self, ThreadId};
 
-use super::Slot;
 use super::driver::Driver;
 use super::jobs::{Ended, Job, Purpose};
+use super::{Record, Slot};
 use crate::context::Context;
 use crate::error::{ErrorKind, StepError, contain};
-use crate::flow::{AnyValue, Body, StepDef, StepFuture, View, Work};
+use crate::flow::{AnyValue, Body, PlannedStep, StepDef, View, Work, hold, hold_boxed};
 use crate::moment::Moment;
-use crate::policy::{Policy, Progress, Tally};
+use crate::policy::{Progress, Tally};
 use crate::report::Status;
-use crate::schedule::{Command, Ending, NodeId, ROOT, Shape};
+use crate::schedule::{Command, Ending, Node, NodeId, ROOT, Shape};
 use crate::telemetry;
 
 impl<'p> Driver<'p> {
+    #[inline(never)]
     pub fn obey(&mut self, command: Command, cx: &mut task::Context<'_>) {
-        self.make_slots();
         match command {
-            Command::Start(id) => {
-                if let Err(error) = self.start(id, cx) {
-                    self.fail(id, error, false);
-                }
-            }
             Command::Close(id) => match contain(|| self.gather(id)).flatten() {
-                Ok(value) => self.succeed(id, Some(value)),
+                Ok(value) => self.succeed(id, value),
                 Err(error) => self.fail(id, error, false),
             },
             Command::Recover(id) => self.recover(id, cx),
@@ -35,12 +31,21 @@ impl<'p> Driver<'p> {
                 self.end(id, Ending::Cancelled);
             }
             Command::Undo(id) => self.undo(id, cx),
-            Command::Finish(_) => unreachable!("the driver stops at `Finish`"),
+            Command::Start(_) | Command::Finish(_) => unreachable!("the driver deals with these itself"),
         }
     }
 
-    pub fn job_ended(&mut self, Ended { node: id, purpose, result }: Ended) {
+    #[inline(always)]
+    pub fn job_ended(&mut self, ended: Ended) {
         self.clock = None;
+        match ended {
+            Ended { node, purpose: Purpose::Work, result: Ok(value) } => self.succeed(node, Some(value)),
+            other => self.job_ended_otherwise(other),
+        }
+    }
+
+    #[inline(never)]
+    fn job_ended_otherwise(&mut self, Ended { node: id, purpose, result }: Ended) {
         match (purpose, result) {
             (Purpose::Work, Ok(value)) => self.succeed(id, Some(value)),
             (Purpose::Work, Err(error)) => {
@@ -72,13 +77,34 @@ impl<'p> Driver<'p> {
         });
     }
 
-    /// An error means that no work began.
-    fn start(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Result<(), StepError> {
-        let (def, now, parent) = (self.def(id), self.now(), self.schedule.nodes()[id].parent);
-        let inherited =
-            if matches!(def.body, Body::Handlers) { Moment::NEVER } else { self.slots[parent].limit };
-        let limit = inherited.min(now.after(def.time_limit()));
-        (self.slots[id].started, self.slots[id].limit) = (now, limit);
+    #[inline(always)]
+    pub fn start(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
+        let Node { spec, parent, .. } = self.schedule.nodes()[id];
+        let (step, now) = (&self.run.plan.steps[spec], self.now());
+        let limit = self.schedule.slot(parent).limit.min(now.later_by(step.time_limit));
+        let slot = self.schedule.slot(id);
+        (slot.started, slot.limit) = (now, limit);
+        let begun = match &step.def.body {
+            Body::Work(work) if step.def.condition.is_none() && now < limit => {
+                self.begin_work(id, step, &**work, cx)
+            }
+            _ => self.consider(id, step, cx),
+        };
+        if let Err(error) = begun {
+            self.fail(id, error, false);
+        }
+    }
+
+    /// Starts anything but work that can simply begin. An error means that no work began.
+    #[inline(never)]
+    fn consider(
+        &mut self,
+        id: NodeId,
+        step: &'p PlannedStep,
+        cx: &mut task::Context<'_>,
+    ) -> Result<(), StepError> {
+        let (def, parent) = (&*step.def, self.schedule.nodes()[id].parent);
+        let Slot { started: now, limit, .. } = *self.schedule.slot(id);
         if let Some(condition) = &def.condition
             && !self.read(id, condition)?
         {
@@ -90,64 +116,85 @@ impl<'p> Driver<'p> {
             Body::Work(_) if limit <= now => {
                 return Err(StepError::of_kind(ErrorKind::Timeout, self.record().out_of_time(id, id)));
             }
-            Body::Work(work) => return self.begin_work(id, &**work, cx),
+            Body::Work(work) => return self.begin_work(id, step, &**work, cx),
             Body::Flow { input: None, .. } => {}
-            Body::Flow { input: Some(input), .. } => self.slots[id].input = Some(self.read(id, input)?),
+            Body::Flow { input: Some(input), .. } => {
+                self.schedule.slot(id).detail().input = Some(self.read(id, input)?)
+            }
             Body::Handlers => {
                 let status = if parent == ROOT { self.schedule.status() } else { Status::Failed };
-                self.slots[id].input = Some(Box::new(self.record().error(parent, status)));
-                self.slots[parent].detail().handlers = Some(id);
+                self.schedule.slot(id).detail().input = Some(hold(self.record().error(parent, status)));
+                self.schedule.slot(id).limit = Moment::NEVER;
+                self.schedule.slot(parent).detail().handlers = Some(id);
             }
             Body::FanOut(fan_out) => {
                 let (list, length) = self.read(id, &fan_out.list)?;
-                (self.slots[id].input, items) = (Some(list), length);
+                (self.schedule.slot(id).detail().input, items) = (Some(list), length);
             }
         }
         self.schedule.opened(id, items);
-        self.make_slots();
         Ok(())
     }
 
+    #[inline(always)]
     fn begin_work(
         &mut self,
         id: NodeId,
+        step: &'p PlannedStep,
         work: &'p dyn Work,
         cx: &mut task::Context<'_>,
     ) -> Result<(), StepError> {
         let context = self.record().context(id);
-        let policy = &self.run.plan.steps[context.spec].policy;
-        let future = if policy.is_empty() {
+        let limit = context.limit;
+        let work = if step.is_plain {
             // A panic here may come from the body, so it is the job's error: the work began.
             let view = View::around(self.record(), id);
             contain(|| work.call(&view, context))
-                .unwrap_or_else(|panic| Ok(Box::pin(std::future::ready(Err(panic)))))?
+                .unwrap_or_else(|panic| Ok(hold_boxed(std::future::ready(Err(panic)))))?
         } else {
-            let progress = Arc::clone(self.slots[id].detail().progress.insert(Arc::default()));
-            self.under_policy(id, work, policy, context, progress)?
+            let progress = Arc::clone(self.schedule.slot(id).detail().progress.insert(Arc::default()));
+            self.under_policy(id, work, context, progress)?
         };
-        self.slots[id].thread = Some(std::thread::current());
-        self.launch(Job { node: id, purpose: Purpose::Work, limit: self.slots[id].limit, future }, cx);
+        self.note_thread(id);
+        self.launch(Job { node: id, purpose: Purpose::Work, limit, work }, cx);
         Ok(())
     }
 
+    #[inline(always)]
+    fn note_thread(&mut self, id: NodeId) {
+        thread_local!(static OWN: ThreadId = thread::current().id());
+        self.schedule.slot(id).began = true;
+        if self.thread.get_or_insert_with(thread::current).id() != OWN.with(|own| *own) {
+            self.schedule.slot(id).detail().thread = Some(thread::current());
+        }
+    }
+
+    #[inline(never)]
     fn under_policy(
         &self,
         id: NodeId,
-        work: &'p dyn Work,
-        policy: &'p Policy,
+        work: &dyn Work,
         context: Context,
         progress: Arc<Progress>,
-    ) -> Result<StepFuture<'p>, StepError> {
-        let attempt = self.read(id, |view| work.bind(view))?;
-        Ok(policy.run(context, progress, attempt))
+    ) -> Result<AnyValue, StepError> {
+        let (attempt, plan) = (self.read(id, |view| work.bind(view))?, Arc::clone(&self.run.plan));
+        Ok(hold_boxed(async move {
+            let step = &plan.steps[context.spec];
+            let policy = if context.undoing { &step.def.undo_policy } else { &step.policy };
+            policy.run(context, progress, attempt).await
+        }))
     }
 
-    fn gather(&self, id: NodeId) -> Result<AnyValue, StepError> {
-        match &self.def(id).body {
-            Body::Flow { blueprint, .. } => (blueprint.output)(&View::inside(self.record(), id)),
-            Body::FanOut(fan_out) => {
-                Ok((fan_out.collect)(&self.slots[self.schedule.nodes()[id].children.clone()]))
+    /// The run's own output has a place of its own, and so no value.
+    fn gather(&mut self, id: NodeId) -> Result<Option<AnyValue>, StepError> {
+        let (def, nodes) = (self.def(id), self.schedule.nodes());
+        let view = View::inside(Record { run: self.run, nodes, input: self.input }, id);
+        match &def.body {
+            Body::Flow { blueprint, .. } if id == ROOT => {
+                blueprint.output.put(&view, self.output).map(|()| None)
             }
+            Body::Flow { blueprint, .. } => blueprint.output.hold(&view).map(Some),
+            Body::FanOut(fan_out) => Ok(Some((fan_out.collect)(&nodes[nodes[id].children.clone()]))),
             Body::Work(_) | Body::Handlers => unreachable!("only flows and fan-outs close"),
         }
     }
@@ -157,10 +204,10 @@ impl<'p> Driver<'p> {
         let (Some(fallback), Some((_, error))) = (&self.def(id).fallback, record.blame(id)) else {
             return self.degrade(id, None);
         };
-        let limit = self.slots[record.nodes[id].parent].limit;
+        let limit = record.nodes[record.nodes[id].parent].slot.limit;
         let view = View::around(record, id).with_error(error);
         match contain(|| fallback.call(&view, Context { limit, ..record.context(id) })).flatten() {
-            Ok(future) => self.launch(Job { node: id, purpose: Purpose::Fallback, limit, future }, cx),
+            Ok(work) => self.launch(Job { node: id, purpose: Purpose::Fallback, limit, work }, cx),
             Err(error) => self.fallback_failed(id, error),
         }
     }
@@ -169,7 +216,7 @@ impl<'p> Driver<'p> {
         let original = self.record().blame(id).map(|(_, original)| original.clone());
         let declined = original.as_ref().is_some_and(|original| original.has_same_source(&error));
         if !declined {
-            let detail = self.slots[id].detail();
+            let detail = self.schedule.slot(id).detail();
             (detail.error, detail.original_error) = (Some(error), original);
         }
         if self.def(id).optional {
@@ -183,12 +230,12 @@ impl<'p> Driver<'p> {
         let (def, now) = (self.def(id), self.now());
         let work = def.undo.as_deref().expect("only a step with an undo is undone");
         let limit = now.after(Some(def.undo_timeout));
-        let detail = self.slots[id].detail();
+        let detail = self.schedule.slot(id).detail();
         detail.undo_span = Some(now..now);
         let progress = Arc::clone(detail.undo_progress.insert(Arc::default()));
         let context = Context { limit, undoing: true, ..self.record().context(id) };
-        match self.under_policy(id, work, &def.undo_policy, context, progress) {
-            Ok(future) => self.launch(Job { node: id, purpose: Purpose::Undo, limit, future }, cx),
+        match self.under_policy(id, work, context, progress) {
+            Ok(work) => self.launch(Job { node: id, purpose: Purpose::Undo, limit, work }, cx),
             Err(error) => self.undo_ended(id, Some(error)),
         }
     }
@@ -199,20 +246,29 @@ impl<'p> Driver<'p> {
         }
         self.schedule.undone(id, error.is_none());
         let now = self.now();
-        let detail = self.slots[id].detail();
+        let detail = self.schedule.slot(id).detail();
         detail.undo_span = detail.undo_span.take().map(|span| span.start..now);
         detail.undo_error = error;
     }
 
-    fn launch(&mut self, job: Job<'p>, cx: &mut task::Context<'_>) {
-        if let Poll::Ready(ended) = self.jobs.launch(job, cx) {
-            self.job_ended(ended);
+    #[inline(always)]
+    fn launch(&mut self, job: Job, cx: &mut task::Context<'_>) {
+        let limit = job.limit;
+        match self.jobs.launch(job, cx) {
+            Poll::Ready(ended) => {
+                self.clock = None;
+                self.job_ended_otherwise(ended);
+            }
+            Poll::Pending => self.next_limit = self.next_limit.min(limit),
         }
     }
 
+    #[inline(always)]
     fn succeed(&mut self, id: NodeId, value: Option<AnyValue>) {
-        self.slots[id].value = value;
-        self.end(id, Ending::Succeeded);
+        let now = self.now();
+        let slot = self.schedule.slot(id);
+        (slot.value, slot.ended) = (value, now);
+        self.schedule.ended(id, Ending::Succeeded);
     }
 
     fn degrade(&mut self, id: NodeId, value: Option<AnyValue>) {
@@ -223,6 +279,7 @@ impl<'p> Driver<'p> {
         self.succeed(id, value);
     }
 
+    #[cold]
     fn fail(&mut self, id: NodeId, error: StepError, unknown: bool) {
         let record = self.record();
         let plan = &self.run.plan;
@@ -232,12 +289,12 @@ impl<'p> Driver<'p> {
         if in_handlers && !def.optional && def.fallback.is_none() {
             telemetry::warn(&record.context(id), &error, "an on_failure step failed");
         }
-        self.slots[id].detail().error = Some(error);
+        self.schedule.slot(id).detail().error = Some(error);
         self.end(id, Ending::Failed { unknown });
     }
 
     fn end(&mut self, id: NodeId, ending: Ending) {
-        self.slots[id].ended = self.now();
+        self.schedule.slot(id).ended = self.now();
         self.schedule.ended(id, ending);
     }
 
@@ -254,7 +311,7 @@ impl<'p> Driver<'p> {
     }
 
     fn progress(&self, id: NodeId, purpose: Purpose) -> Option<&Progress> {
-        let detail = self.slots[id].detail.as_ref()?;
+        let detail = self.schedule.nodes()[id].slot.detail.as_ref()?;
         match purpose {
             Purpose::Work => detail.progress.as_deref(),
             Purpose::Undo => detail.undo_progress.as_deref(),
@@ -264,11 +321,5 @@ impl<'p> Driver<'p> {
 
     fn def(&self, id: NodeId) -> &'p StepDef {
         &self.run.plan.steps[self.schedule.nodes()[id].spec].def
-    }
-
-    fn make_slots(&mut self) {
-        if self.slots.len() < self.schedule.nodes().len() {
-            self.slots.resize_with(self.schedule.nodes().len(), Slot::default);
-        }
     }
 }

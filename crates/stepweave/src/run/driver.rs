@@ -1,15 +1,16 @@
 //! Drives a schedule in memory: polls its jobs and keeps its one timer.
 
+use std::any::Any;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
+use std::thread::Thread;
 
 use tokio::time::Sleep;
 
 use super::jobs::Jobs;
 use super::{Record, Slot};
 use crate::context::RunInfo;
-use crate::flow::AnyValue;
 use crate::moment::Moment;
 use crate::report::Status;
 use crate::schedule::{Command, Node, ROOT, Schedule};
@@ -19,48 +20,65 @@ const TURNS_BEFORE_YIELDING: u32 = 256;
 
 pub(super) struct Driver<'p> {
     pub run: &'p Arc<RunInfo>,
-    pub schedule: Schedule<'p>,
-    pub slots: Vec<Slot>,
-    pub jobs: Jobs<'p>,
+    pub schedule: Schedule<'p, Slot>,
+    pub jobs: Jobs,
+    pub input: &'p (dyn Any + Send + Sync),
+    /// An `Option` of the output's type.
+    pub output: &'p mut (dyn Any + Send),
     /// The last reading of the clock, until users' code has run again.
     pub clock: Option<Moment>,
     /// When the timer is set to fire. It is moved earlier at once, but later only when it has fired.
     alarm: Moment,
+    /// The waker that the timer holds, which is also what keeps these addresses from being used again.
+    alarm_wakes: Option<[usize; 2]>,
+    /// No job's time runs out before this.
+    pub next_limit: Moment,
+    /// The thread on which the first step began.
+    pub thread: Option<Thread>,
     pub finished: bool,
 }
 
 /// What is left of a run when it has ended.
 pub(super) struct Remains {
-    pub nodes: Vec<Node>,
-    pub slots: Vec<Slot>,
+    pub nodes: Vec<Node<Slot>>,
+    pub thread: Option<Thread>,
     pub status: Status,
     pub ended: Moment,
 }
 
 impl<'p> Driver<'p> {
-    pub fn new(run: &'p Arc<RunInfo>, input: AnyValue, limit: Moment) -> Self {
-        let mut slots = Vec::with_capacity(run.plan.specs.len());
-        slots.push(Slot { input: Some(input), limit, ..Slot::default() });
+    #[inline]
+    pub fn new(
+        run: &'p Arc<RunInfo>,
+        input: &'p (dyn Any + Send + Sync),
+        output: &'p mut (dyn Any + Send),
+    ) -> Self {
         Self {
             run,
             schedule: Schedule::new(&run.plan.specs),
-            slots,
+            input,
+            output,
             jobs: Jobs::default(),
             clock: Some(Moment::START),
             alarm: Moment::NEVER,
+            alarm_wakes: None,
+            next_limit: Moment::NEVER,
+            thread: None,
             finished: false,
         }
     }
 
+    #[inline(always)]
     pub fn record(&self) -> Record<'_> {
-        Record { run: self.run, nodes: self.schedule.nodes(), slots: &self.slots }
+        Record { run: self.run, nodes: self.schedule.nodes(), input: self.input }
     }
 
+    #[inline(always)]
     pub fn now(&mut self) -> Moment {
         *self.clock.get_or_insert_with(|| self.run.now())
     }
 
-    pub fn poll(&mut self, cx: &mut task::Context<'_>, mut timer: Pin<&mut Option<Sleep>>) -> Poll<Remains> {
+    pub fn poll(&mut self, cx: &mut task::Context<'_>, mut timer: Pin<&mut Option<Sleep>>) -> Poll<Status> {
         self.jobs.woke();
         let polled = loop {
             // Time is looked at first, so that work is never polled once its timer has fired.
@@ -70,7 +88,7 @@ impl<'p> Driver<'p> {
                 self.expire_jobs();
             }
             match self.advance(cx) {
-                Some(status) => break Poll::Ready(self.remains(status)),
+                Some(status) => return Poll::Ready(status),
                 None if self.set_alarm(cx, timer.as_mut()).is_pending() => break Poll::Pending,
                 None => {}
             }
@@ -85,6 +103,7 @@ impl<'p> Driver<'p> {
         for _ in 0..TURNS_BEFORE_YIELDING {
             match self.schedule.next() {
                 Some(Command::Finish(status)) => return Some(status),
+                Some(Command::Start(id)) => self.start(id, cx),
                 Some(command) => self.obey(command, cx),
                 None => match self.jobs.poll_next(cx) {
                     Poll::Ready(ended) => self.job_ended(ended),
@@ -96,13 +115,15 @@ impl<'p> Driver<'p> {
         None
     }
 
+    #[inline]
     pub fn remains(&mut self, status: Status) -> Remains {
         self.finished = true;
         let ended = self.now();
-        self.slots[ROOT].ended = ended;
-        Remains { nodes: self.schedule.take_nodes(), slots: std::mem::take(&mut self.slots), status, ended }
+        self.schedule.slot(ROOT).ended = ended;
+        Remains { nodes: self.schedule.take_nodes(), thread: self.thread.take(), status, ended }
     }
 
+    #[cold]
     fn expire_jobs(&mut self) {
         self.clock = None;
         let now = self.now().max(std::mem::replace(&mut self.alarm, Moment::NEVER));
@@ -111,19 +132,24 @@ impl<'p> Driver<'p> {
         {
             self.time_out(node);
         }
+        self.next_limit = self.jobs.earliest().map_or(Moment::NEVER, |(limit, _)| limit);
     }
 
     /// Ready if the alarm has gone off already.
     fn set_alarm(&mut self, cx: &mut task::Context<'_>, mut timer: Pin<&mut Option<Sleep>>) -> Poll<()> {
-        if let Some((limit, _)) = self.jobs.earliest()
-            && limit < self.alarm
-            && let Some(instant) = limit.instant(self.run.origin)
+        if self.next_limit < self.alarm
+            && let Some(instant) = self.next_limit.instant(self.run.origin)
         {
-            self.alarm = limit;
+            (self.alarm, self.alarm_wakes) = (self.next_limit, None);
             timer.set(Some(tokio::time::sleep_until(instant)));
         }
+        let waker = Some([cx.waker().data().addr(), std::ptr::from_ref(cx.waker().vtable()).addr()]);
         match timer.as_pin_mut() {
-            Some(timer) if self.alarm != Moment::NEVER => timer.poll(cx),
+            Some(timer) if self.alarm != Moment::NEVER && self.alarm_wakes != waker => {
+                // A timer that is polled with no budget left does not take the waker.
+                self.alarm_wakes = waker.filter(|_| tokio::task::coop::has_budget_remaining());
+                timer.poll(cx)
+            }
             _ => Poll::Pending,
         }
     }

@@ -29,6 +29,7 @@ pub(super) struct History {
 
 impl History {
     /// Closes the run's books, and calls its hooks.
+    #[inline]
     pub fn conclude(run: Arc<RunInfo>, remains: Remains) -> Self {
         let mut history = Self { run, remains, error: None, report: OnceLock::new() };
         let status = history.remains.status;
@@ -45,8 +46,7 @@ impl History {
 
     /// For a run whose task was dropped by a runtime that shut down.
     pub fn lost(run: Arc<RunInfo>) -> Self {
-        let remains =
-            Remains { nodes: Vec::new(), slots: Vec::new(), status: Status::Stuck, ended: run.now() };
+        let remains = Remains { nodes: Vec::new(), thread: None, status: Status::Stuck, ended: run.now() };
         let error = RunError::new(Status::Stuck, None, cancelled(), None);
         Self { run, remains, error: Some(error), report: OnceLock::new() }
     }
@@ -59,31 +59,37 @@ impl History {
     }
 
     fn record(&self) -> Record<'_> {
-        Record { run: &self.run, nodes: &self.remains.nodes, slots: &self.remains.slots }
+        Record { run: &self.run, nodes: &self.remains.nodes, input: &() }
     }
 
     fn report(&self) -> &Report {
         let Remains { status, ended, .. } = self.remains;
-        self.report
-            .get_or_init(|| Box::new(Report::assemble(self.record(), status, self.error.as_ref(), ended)))
-    }
-}
-
-impl<O: 'static> Run<O> {
-    pub(super) fn new(mut history: History) -> Self {
-        let result = match &history.error {
-            Some(error) => Err(error.clone()),
-            None => {
-                let output =
-                    history.remains.slots[ROOT].value.take().and_then(|output| output.downcast().ok());
-                Ok(*output.expect("a flow that ended well has its output"))
-            }
-        };
-        Self { result, history }
+        self.report.get_or_init(|| {
+            Box::new(Report::assemble(
+                self.record(),
+                status,
+                self.error.as_ref(),
+                ended,
+                self.remains.thread.as_ref(),
+            ))
+        })
     }
 }
 
 impl<O> Run<O> {
+    #[inline]
+    pub(super) fn new(history: History, output: Option<O>) -> Self {
+        let result = match &history.error {
+            Some(error) => Err(error.clone()),
+            None => Ok(output.expect("a flow that ended well has its output")),
+        };
+        Self { result, history }
+    }
+
+    pub(super) fn go_unread(self) {
+        self.history.go_unread();
+    }
+
     /// How the run ended.
     pub fn status(&self) -> Status {
         self.history.remains.status

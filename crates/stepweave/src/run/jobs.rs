@@ -8,15 +8,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{self, Poll, Wake, Waker};
 
-use smallvec::SmallVec;
 use tokio::sync::mpsc;
 
 use crate::error::{StepError, contain};
-use crate::flow::{AnyValue, StepFuture};
+use crate::flow::AnyValue;
 use crate::moment::Moment;
 use crate::schedule::NodeId;
 
-const POLLED_TOGETHER: usize = 8;
+/// A set of places in `Jobs::few`.
+type Places = u8;
+
+const POLLED_TOGETHER: usize = Places::BITS as usize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -26,11 +28,11 @@ pub(super) enum Purpose {
 }
 
 /// A node has at most one job at a time.
-pub(super) struct Job<'p> {
+pub(super) struct Job {
     pub node: NodeId,
     pub purpose: Purpose,
     pub limit: Moment,
-    pub future: StepFuture<'p>,
+    pub work: AnyValue,
 }
 
 pub(super) struct Ended {
@@ -39,32 +41,54 @@ pub(super) struct Ended {
     pub result: Result<AnyValue, StepError>,
 }
 
-impl Job<'_> {
-    fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
-        let result =
-            contain(|| self.future.as_mut().poll(cx)).unwrap_or_else(|panic| Poll::Ready(Err(panic)));
-        result.map(|result| Ended { node: self.node, purpose: self.purpose, result })
+impl Job {
+    #[inline(always)]
+    fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), StepError>> {
+        contain(|| self.work.as_mut().poll_value(cx)).unwrap_or_else(|panic| Poll::Ready(Err(panic)))
+    }
+
+    #[inline(always)]
+    fn end(self, result: Result<(), StepError>) -> Ended {
+        let (node, purpose) = (self.node, self.purpose);
+        let result = match result {
+            Ok(()) => Ok(self.work),
+            Err(error) => {
+                self.stop();
+                Err(error)
+            }
+        };
+        Ended { node, purpose, result }
     }
 
     /// Dropping a future runs users' destructors. The panic hook has already reported one that panics.
-    pub fn stop(self) {
+    #[cold]
+    fn stop(self) {
         drop(contain(|| drop(self)));
     }
 }
 
 #[derive(Default)]
-pub(super) struct Jobs<'p> {
-    few: SmallVec<[Job<'p>; 4]>,
-    /// How many at the front of `few` have not been polled since the run last woke.
-    unpolled: usize,
-    many: Option<Box<Many<'p>>>,
+pub(super) struct Jobs {
+    few: [Option<Job>; POLLED_TOGETHER],
+    taken: Places,
+    /// Those that have not been polled since the run last woke.
+    unpolled: Places,
+    many: Option<Box<Many>>,
 }
 
-struct Many<'p> {
-    jobs: HashMap<NodeId, (Job<'p>, Arc<JobWaker>)>,
+struct Many {
+    jobs: HashMap<NodeId, (Job, Arc<JobWaker>)>,
     limits: BTreeSet<(Moment, NodeId)>,
     wake: mpsc::UnboundedSender<NodeId>,
     woken: mpsc::UnboundedReceiver<NodeId>,
+}
+
+impl Many {
+    fn take(&mut self, node: NodeId) -> Option<Job> {
+        let (job, _) = self.jobs.remove(&node)?;
+        self.limits.remove(&(job.limit, node));
+        Some(job)
+    }
 }
 
 struct JobWaker {
@@ -84,86 +108,100 @@ impl Wake for JobWaker {
 }
 
 impl JobWaker {
-    fn poll(self: &Arc<Self>, job: &mut Job<'_>) -> Poll<Ended> {
+    fn poll(self: &Arc<Self>, job: &mut Job) -> Poll<Result<(), StepError>> {
         self.queued.swap(false, Ordering::AcqRel);
         job.poll(&mut task::Context::from_waker(&Waker::from(Arc::clone(self))))
     }
 }
 
-impl<'p> Jobs<'p> {
+impl Jobs {
     /// Polls a new job, and keeps it unless that ends it.
-    pub fn launch(&mut self, mut job: Job<'p>, cx: &mut task::Context<'_>) -> Poll<Ended> {
-        if self.few.len() < POLLED_TOGETHER {
-            let polled = job.poll(cx);
-            if polled.is_ready() {
-                job.stop()
-            } else {
-                self.few.push(job)
-            }
-            return polled;
+    #[inline(always)]
+    pub fn launch(&mut self, mut job: Job, cx: &mut task::Context<'_>) -> Poll<Ended> {
+        let place = self.taken.trailing_ones() as usize;
+        let Some(free) = self.few.get_mut(place) else { return self.launch_among_many(job) };
+        if let Poll::Ready(result) = job.poll(cx) {
+            return Poll::Ready(job.end(result));
         }
+        free.get_or_insert(job);
+        self.taken |= 1 << place;
+        Poll::Pending
+    }
+
+    #[inline(never)]
+    fn launch_among_many(&mut self, mut job: Job) -> Poll<Ended> {
         let many = self.many.get_or_insert_with(|| {
             let (wake, woken) = mpsc::unbounded_channel();
             Box::new(Many { jobs: HashMap::new(), limits: BTreeSet::new(), wake, woken })
         });
         let waker =
             Arc::new(JobWaker { node: job.node, queued: AtomicBool::new(false), wake: many.wake.clone() });
-        let polled = waker.poll(&mut job);
-        if polled.is_ready() {
-            job.stop();
-        } else {
-            many.limits.insert((job.limit, job.node));
-            many.jobs.insert(job.node, (job, waker));
+        if let Poll::Ready(result) = waker.poll(&mut job) {
+            return Poll::Ready(job.end(result));
         }
-        polled
+        many.limits.insert((job.limit, job.node));
+        many.jobs.insert(job.node, (job, waker));
+        Poll::Pending
     }
 
     pub fn woke(&mut self) {
-        self.unpolled = self.few.len();
+        self.unpolled = self.taken;
     }
 
     /// Polls jobs that may have been woken, until one ends.
+    #[inline(always)]
     pub fn poll_next(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
-        while self.unpolled > 0 {
-            self.unpolled -= 1;
-            if let Poll::Ready(ended) = self.few[0].poll(cx) {
-                self.few.remove(0).stop();
-                return Poll::Ready(ended);
+        while self.unpolled != 0 {
+            let place = self.unpolled.trailing_zeros() as usize;
+            self.unpolled &= !(1 << place);
+            if let Some(job) = &mut self.few[place]
+                && let Poll::Ready(result) = job.poll(cx)
+                && let Some(job) = self.vacate(place)
+            {
+                return Poll::Ready(job.end(result));
             }
-            self.few.rotate_left(1);
         }
+        if self.many.is_some() { self.poll_many(cx) } else { Poll::Pending }
+    }
+
+    #[inline(never)]
+    fn poll_many(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
         // Tokio's budget makes the channel yield, so a job that keeps waking itself cannot hold the thread.
         while let Some(many) = &mut self.many
             && let Poll::Ready(Some(node)) = many.woken.poll_recv(cx)
         {
             if let Some((job, waker)) = many.jobs.get_mut(&node)
-                && let Poll::Ready(ended) = waker.poll(job)
+                && let Poll::Ready(result) = waker.poll(job)
+                && let Some(job) = many.take(node)
             {
-                self.stop(node);
-                return Poll::Ready(ended);
+                return Poll::Ready(job.end(result));
             }
         }
         Poll::Pending
     }
 
     pub fn stop(&mut self, node: NodeId) -> Option<Purpose> {
-        let job = if let Some(index) = self.few.iter().position(|job| job.node == node) {
-            self.unpolled -= usize::from(index < self.unpolled);
-            self.few.remove(index)
+        let is_wanted = |job: &Option<Job>| job.as_ref().is_some_and(|job| job.node == node);
+        let job = if let Some(place) = self.few.iter().position(is_wanted) {
+            self.vacate(place)?
         } else {
-            let many = self.many.as_mut()?;
-            let (job, _) = many.jobs.remove(&node)?;
-            many.limits.remove(&(job.limit, node));
-            job
+            self.many.as_mut()?.take(node)?
         };
         let purpose = job.purpose;
         job.stop();
         Some(purpose)
     }
 
+    #[inline(always)]
+    fn vacate(&mut self, place: usize) -> Option<Job> {
+        self.taken &= !(1 << place);
+        self.unpolled &= self.taken;
+        self.few[place].take()
+    }
+
     /// The job whose time runs out first.
     pub fn earliest(&self) -> Option<(Moment, NodeId)> {
         let of_many = self.many.as_ref().and_then(|many| many.limits.first().copied());
-        self.few.iter().map(|job| (job.limit, job.node)).chain(of_many).min()
+        self.few.iter().flatten().map(|job| (job.limit, job.node)).chain(of_many).min()
     }
 }

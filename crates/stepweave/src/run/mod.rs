@@ -23,45 +23,47 @@ pub use self::options::{RunOptions, part_of};
 pub(crate) use self::record::{Record, Slot};
 use crate::context::RunInfo;
 use crate::error::contain;
-use crate::flow::{AnyValue, Plan};
+use crate::flow::{Data, Plan};
 use crate::moment::Moment;
 use crate::schedule::ROOT;
 use crate::telemetry;
 
-pub(crate) async fn execute<O: 'static>(plan: Arc<Plan>, input: AnyValue, options: RunOptions) -> Run<O> {
+pub(crate) async fn execute<I: Data, O: Data>(plan: Arc<Plan>, input: I, options: RunOptions) -> Run<O> {
     let RunOptions { trace_id, deadline, cancel, values, part_of } = options;
     let run = RunInfo::begin(plan, trace_id, values, part_of);
     let limit = deadline.map_or(Moment::NEVER, |deadline| Moment::of(deadline, run.origin));
     if !run.plan.outlives_caller {
-        return Run::new(drive(run, input, limit, cancel, None).await);
+        return drive(run, input, limit, cancel, None).await;
     }
     let (mut answer, answered) = oneshot::channel();
     let shared = Arc::clone(&run);
     let task = async move {
-        let history = drive(shared, input, limit, cancel, Some(&mut answer)).await;
-        if let Err(history) = answer.send(history) {
-            history.go_unread();
+        let ended = drive(shared, input, limit, cancel, Some(&mut answer)).await;
+        if let Err(ended) = answer.send(ended) {
+            ended.go_unread();
         }
     };
     tokio::spawn(task.in_current_span());
-    Run::new(answered.await.unwrap_or_else(|_| History::lost(run)))
+    answered.await.unwrap_or_else(|_| Run::new(History::lost(run), None))
 }
 
-async fn drive(
+async fn drive<I: Data, O: Data>(
     run: Arc<RunInfo>,
-    input: AnyValue,
+    input: I,
     limit: Moment,
     mut cancel: Option<Signal>,
-    mut caller: Option<&mut oneshot::Sender<History>>,
-) -> History {
+    mut caller: Option<&mut oneshot::Sender<Run<O>>>,
+) -> Run<O> {
+    let mut output = None::<O>;
     let remains = {
-        let mut driver = Driver::new(&run, input, limit);
+        let mut driver = Driver::new(&run, &input, &mut output);
+        driver.schedule.slot(ROOT).limit = limit;
         if caller.is_some() {
             // The task may have waited for a thread.
             driver.clock = None;
         }
         let mut timer = pin!(None);
-        poll_fn(|cx| {
+        let status = poll_fn(|cx| {
             let signalled =
                 |signal: &mut Signal| !matches!(contain(|| signal.as_mut().poll(cx)), Ok(Poll::Pending));
             if cancel.take_if(signalled).is_some()
@@ -71,9 +73,10 @@ async fn drive(
             }
             driver.poll(cx, timer.as_mut())
         })
-        .await
+        .await;
+        driver.remains(status)
     };
-    History::conclude(run, remains)
+    Run::new(History::conclude(run, remains), output)
 }
 
 impl Drop for Driver<'_> {

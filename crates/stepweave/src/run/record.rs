@@ -1,5 +1,6 @@
 //! What a run has learnt about each step, and the questions that can be asked of it.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 use std::thread::Thread;
@@ -17,20 +18,22 @@ use crate::schedule::{Node, NodeId, ROOT, Shape};
 #[derive(Default)]
 pub(crate) struct Slot {
     pub value: Option<AnyValue>,
-    /// A flow's input, a fan-out's list, or the error that `on_failure` steps see.
-    pub input: Option<AnyValue>,
     pub started: Moment,
     pub ended: Moment,
     pub limit: Moment,
-    /// Set once its work has been called.
-    pub thread: Option<Thread>,
+    /// Its work has been called.
+    pub began: bool,
     pub detail: Option<Box<Detail>>,
 }
 
 /// What a step that simply succeeds has no need of.
 #[derive(Default)]
 pub(crate) struct Detail {
+    /// A nested flow's input, a fan-out's list, or the error that `on_failure` steps see.
+    pub input: Option<AnyValue>,
     pub error: Option<StepError>,
+    /// Where its work began, if not where the run's first step did.
+    pub thread: Option<Thread>,
     pub original_error: Option<StepError>,
     pub progress: Option<Arc<Progress>>,
     pub undo_progress: Option<Arc<Progress>>,
@@ -41,6 +44,10 @@ pub(crate) struct Detail {
 }
 
 impl Slot {
+    pub fn input(&self) -> &Option<AnyValue> {
+        self.detail.as_ref().map_or(&None, |detail| &detail.input)
+    }
+
     pub fn detail(&mut self) -> &mut Detail {
         self.detail.get_or_insert_default()
     }
@@ -49,8 +56,9 @@ impl Slot {
 #[derive(Clone, Copy)]
 pub(crate) struct Record<'a> {
     pub run: &'a Arc<RunInfo>,
-    pub nodes: &'a [Node],
-    pub slots: &'a [Slot],
+    pub nodes: &'a [Node<Slot>],
+    /// The run's input, while it is under way.
+    pub input: &'a (dyn Any + Send + Sync),
 }
 
 impl<'a> Record<'a> {
@@ -86,31 +94,29 @@ impl<'a> Record<'a> {
         path + name
     }
 
+    #[inline]
     pub fn context(self, id: NodeId) -> Context {
         let spec = self.nodes[id].spec;
-        Context {
-            run: Arc::clone(self.run),
-            spec,
-            path: match &self.run.part_of {
-                Some(outer) => Some(format!("{}/{}", outer.path, self.path(id)).into()),
-                None => self.run.plan.steps[spec].in_fan_out.then(|| self.path(id).into()),
-            },
-            limit: self.slots[id].limit,
-            attempt: 1,
-            undoing: false,
-            interrupt: None,
-        }
+        let has_own_path = self.run.plan.steps[spec].in_fan_out || self.run.part_of.is_some();
+        let (path, limit) = (has_own_path.then(|| self.whole_path(id)), self.nodes[id].slot.limit);
+        Context { run: Arc::clone(self.run), spec, path, limit, attempt: 1, undoing: false, interrupt: None }
+    }
+
+    #[inline(never)]
+    fn whole_path(self, id: NodeId) -> Arc<str> {
+        let path = self.path(id);
+        self.run.part_of.iter().fold(path, |path, outer| format!("{}/{path}", outer.path)).into()
     }
 
     /// A container that fails or is cancelled ends with its last child, and the driver is not told.
     pub fn ended(self, id: NodeId) -> Moment {
-        let Slot { started, ended, .. } = self.slots[id];
+        let Slot { started, ended, .. } = self.nodes[id].slot;
         self.nodes[id].children.clone().map(|child| self.ended(child)).fold(started.max(ended), Moment::max)
     }
 
     /// The root cause of its failing or degrading, and the step where that arose.
     pub fn blame(self, id: NodeId) -> Option<(NodeId, &'a StepError)> {
-        if let Some(error) = self.slots[id].detail.as_ref().and_then(|detail| detail.error.as_ref()) {
+        if let Some(error) = self.nodes[id].slot.detail.as_ref().and_then(|detail| detail.error.as_ref()) {
             return Some((id, error));
         }
         let node = &self.nodes[id];
@@ -136,10 +142,10 @@ impl<'a> Record<'a> {
     }
 
     fn failed_undo(self) -> Option<(NodeId, &'a StepError)> {
-        self.slots
+        self.nodes
             .iter()
             .enumerate()
-            .find_map(|(id, slot)| Some((id, slot.detail.as_ref()?.undo_error.as_ref()?)))
+            .find_map(|(id, node)| Some((id, node.slot.detail.as_ref()?.undo_error.as_ref()?)))
     }
 
     /// It, its parent, and so on up to the run itself.
@@ -149,12 +155,17 @@ impl<'a> Record<'a> {
 
     /// Says whose time ran out, given the innermost node whose limit applied.
     pub fn out_of_time(self, id: NodeId, limited: NodeId) -> String {
-        let limit = self.slots[limited].limit;
-        let owner =
-            self.lineage(limited).take_while(|&id| self.slots[id].limit == limit).last().unwrap_or(limited);
+        let limit = self.nodes[limited].slot.limit;
+        let owner = self
+            .lineage(limited)
+            .take_while(|&id| self.nodes[id].slot.limit == limit)
+            .last()
+            .unwrap_or(limited);
         // The caller may have given a deadline that is earlier than the flow's own.
-        let own =
-            self.def(owner).time_limit().filter(|&own| self.slots[owner].started.after(Some(own)) == limit);
+        let own = self
+            .def(owner)
+            .time_limit()
+            .filter(|&own| self.nodes[owner].slot.started.after(Some(own)) == limit);
         let given =
             Duration::from_millis(limit.since(Moment::START).as_millis().try_into().unwrap_or(u64::MAX));
         let time = humantime::format_duration(own.unwrap_or(given));

@@ -1,28 +1,28 @@
 //! The way forward: releasing steps, and spreading a failure to whatever it dooms.
 
 use super::node::Phase;
-use super::{Chore, Command, Effect, Ending, Node, NodeId, ROOT, Schedule, Shape};
+use super::{Chore, Command, Effect, Ending, Node, NodeId, ROOT, Schedule, Shape, Spec};
 use crate::report::Outcome;
 
-impl Schedule<'_> {
+impl<S: Default> Schedule<'_, S> {
     /// A container has started. `items` is the length of a fan-out's list.
     pub fn opened(&mut self, id: NodeId, items: usize) {
         let first = self.nodes.len();
         match &self.spec(id).shape {
             Shape::Flow { steps, .. } | Shape::Handlers { steps } => {
-                for spec in steps.clone() {
-                    let waiting = self.specs[spec].needs.len();
-                    self.nodes.push(Node::new(spec, id, waiting));
-                    if waiting == 0 {
-                        self.release(self.nodes.len() - 1);
-                    }
-                }
+                self.nodes[id].released = steps.len();
+                let specs = &self.specs[steps.clone()];
+                self.nodes.extend(
+                    steps.clone().zip(specs).map(|(index, spec)| Node::new(index, id, spec.needs.len())),
+                );
+                let free = (first..).zip(specs).filter(|(_, spec)| spec.needs.is_empty());
+                free.for_each(|(child, _)| self.release(child, id));
             }
             &Shape::FanOut { item, concurrency, .. } => {
-                self.nodes.resize(first + items, Node::new(item, id, 0));
+                self.nodes.resize_with(first + items, || Node::new(item, id, 0));
                 let released = items.min(concurrency);
                 self.nodes[id].released = released;
-                (first..first + released).for_each(|child| self.release(child));
+                (first..first + released).for_each(|child| self.release(child, id));
             }
             Shape::Leaf => unreachable!("only containers open"),
         }
@@ -36,7 +36,22 @@ impl Schedule<'_> {
         }
     }
 
+    #[inline(always)]
     pub fn ended(&mut self, id: NodeId, ending: Ending) {
+        let node = &mut self.nodes[id];
+        let (spec, parent) = (&self.specs[node.spec], node.parent);
+        // Most steps end so: it is `finish`, without the cases that cannot arise.
+        if ending == Ending::Succeeded && node.phase == Phase::Running && spec.effect == Effect::None {
+            (node.phase, node.outcome) = (Phase::Ended, Outcome::Succeeded);
+            self.release_followers(spec, parent);
+            self.leave(parent);
+        } else {
+            self.ended_otherwise(id, ending);
+        }
+    }
+
+    #[inline(never)]
+    fn ended_otherwise(&mut self, id: NodeId, ending: Ending) {
         let phase = self.nodes[id].phase;
         let effect = if phase == Phase::Running { self.spec(id).effect } else { Effect::None };
         if effect != Effect::None && matches!(ending, Ending::Succeeded | Ending::Failed { unknown: true }) {
@@ -59,9 +74,10 @@ impl Schedule<'_> {
         }
     }
 
+    #[inline(always)]
     pub(super) fn start(&mut self, id: NodeId) -> Option<Command> {
         if self.is_doomed(id) {
-            self.leave_parent(id);
+            self.leave(self.nodes[id].parent);
             return None;
         }
         self.nodes[id].phase = Phase::Running;
@@ -188,39 +204,41 @@ impl Schedule<'_> {
             return;
         }
         self.nodes[parent].degraded |= outcome == Outcome::Degraded;
-        if went_well && !self.nodes[parent].halted {
-            self.release_followers(id);
+        if went_well {
+            self.release_followers(self.spec(id), parent);
         }
-        self.leave_parent(id);
+        self.leave(parent);
     }
 
-    fn release_followers(&mut self, id: NodeId) {
-        let parent = self.nodes[id].parent;
-        let siblings = self.nodes[parent].children.clone();
-        if let Shape::FanOut { .. } = self.spec(parent).shape {
-            let next = siblings.start + self.nodes[parent].released;
-            if next < siblings.end {
-                self.nodes[parent].released += 1;
-                self.release(next);
-            }
+    #[inline(always)]
+    fn release_followers(&mut self, ended: &Spec, parent: NodeId) {
+        let group = &mut self.nodes[parent];
+        if group.halted {
+            return;
         }
-        for position in &self.spec(id).dependents {
-            let dependent = siblings.start + position;
-            self.nodes[dependent].waiting -= 1;
-            if self.nodes[dependent].waiting == 0 {
-                self.release(dependent);
+        let first = group.children.start;
+        let next_item = first + group.released;
+        if next_item < group.children.end {
+            group.released += 1;
+            self.release(next_item, parent);
+        }
+        for position in &ended.dependents {
+            let waiting = &mut self.nodes[first + position].waiting;
+            *waiting -= 1;
+            if *waiting == 0 {
+                self.release(first + position, parent);
             }
         }
     }
 
-    fn release(&mut self, id: NodeId) {
-        let parent = self.nodes[id].parent;
+    #[inline(always)]
+    fn release(&mut self, id: NodeId, parent: NodeId) {
         self.nodes[parent].active += 1;
         self.chores.push(Chore::Start(id));
     }
 
-    fn leave_parent(&mut self, id: NodeId) {
-        let parent = self.nodes[id].parent;
+    #[inline(always)]
+    fn leave(&mut self, parent: NodeId) {
         self.nodes[parent].active -= 1;
         if self.nodes[parent].active == 0 {
             self.chores.push(Chore::Settle(parent));
@@ -234,6 +252,7 @@ impl Schedule<'_> {
     }
 
     /// Its parent has failed or been cancelled. `on_failure` steps run for just that reason.
+    #[inline(always)]
     fn is_doomed(&self, id: NodeId) -> bool {
         id != ROOT && self.nodes[self.nodes[id].parent].halted && !self.is_handlers(id)
     }

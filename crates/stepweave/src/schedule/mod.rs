@@ -16,6 +16,7 @@
 //! 3. Only a node that has ended is unwound. With 1, an undo never overlaps the work that it undoes.
 //! 4. No rollback begins once `committed` is set.
 
+mod chores;
 mod forward;
 mod graph;
 mod node;
@@ -23,8 +24,7 @@ mod rollback;
 #[cfg(test)]
 mod tests;
 
-use smallvec::SmallVec;
-
+use self::chores::{Chore, Chores};
 pub(crate) use self::graph::{Effect, Shape, Spec, SpecId, link_dependents};
 use self::node::Phase;
 pub(crate) use self::node::{Node, NodeId, ROOT};
@@ -57,22 +57,11 @@ pub(crate) enum Ending {
     Cancelled,
 }
 
-/// Something to look at, in turn. Each is checked when its turn comes, as events may overtake it.
-#[derive(Debug, Clone, Copy)]
-enum Chore {
-    Start(NodeId),
-    Settle(NodeId),
-    Recover(NodeId),
-    Stop(NodeId),
-    Unwind(NodeId),
-}
-
 #[derive(Debug)]
-pub(crate) struct Schedule<'g> {
+pub(crate) struct Schedule<'g, S> {
     specs: &'g [Spec],
-    nodes: Vec<Node>,
-    chores: SmallVec<[Chore; 8]>,
-    next_chore: usize,
+    nodes: Vec<Node<S>>,
+    chores: Chores,
     /// Flows whose `on_failure` steps are due once everything else is over.
     failed_flows: Vec<NodeId>,
     /// Undos and groups of `on_failure` steps under way.
@@ -84,17 +73,17 @@ pub(crate) struct Schedule<'g> {
     root_failure_noted: bool,
 }
 
-impl<'g> Schedule<'g> {
+impl<'g, S: Default> Schedule<'g, S> {
+    #[inline]
     pub fn new(specs: &'g [Spec]) -> Self {
         let mut nodes = Vec::with_capacity(specs.len());
         nodes.push(Node::new(0, ROOT, 0));
-        let mut chores = SmallVec::new();
+        let mut chores = Chores::default();
         chores.push(Chore::Start(ROOT));
         Self {
             specs,
             nodes,
             chores,
-            next_chore: 0,
             failed_flows: Vec::new(),
             afterwork: 0,
             commits_running: 0,
@@ -105,34 +94,39 @@ impl<'g> Schedule<'g> {
         }
     }
 
-    pub fn nodes(&self) -> &[Node] {
+    pub fn nodes(&self) -> &[Node<S>] {
         &self.nodes
     }
 
-    pub fn take_nodes(&mut self) -> Vec<Node> {
+    pub fn slot(&mut self, id: NodeId) -> &mut S {
+        &mut self.nodes[id].slot
+    }
+
+    pub fn take_nodes(&mut self) -> Vec<Node<S>> {
         std::mem::take(&mut self.nodes)
     }
 
     /// The next thing to do, or `None` until the driver has more to tell.
+    #[inline(always)]
     pub fn next(&mut self) -> Option<Command> {
-        while let Some(&chore) = self.chores.get(self.next_chore) {
-            self.next_chore += 1;
-            if self.next_chore == self.chores.len() {
-                self.chores.clear();
-                self.next_chore = 0;
-            }
-            let command = match chore {
-                Chore::Start(id) => self.start(id),
-                Chore::Settle(id) => self.settle(id),
-                Chore::Recover(id) => self.recover(id),
-                Chore::Stop(id) => self.stop(id),
-                Chore::Unwind(id) => self.unwind(id),
-            };
+        while let Some(chore) = self.chores.pop() {
+            let command = if let Chore::Start(id) = chore { self.start(id) } else { self.attend(chore) };
             if command.is_some() {
                 return command;
             }
         }
-        self.conclude()
+        if self.nodes[ROOT].phase == Phase::Ended && self.afterwork == 0 { self.conclude() } else { None }
+    }
+
+    #[inline(never)]
+    fn attend(&mut self, chore: Chore) -> Option<Command> {
+        match chore {
+            Chore::Start(id) => self.start(id),
+            Chore::Settle(id) => self.settle(id),
+            Chore::Recover(id) => self.recover(id),
+            Chore::Stop(id) => self.stop(id),
+            Chore::Unwind(id) => self.unwind(id),
+        }
     }
 
     /// The caller no longer wants the run. Past the point of no return it goes on regardless.
@@ -143,10 +137,8 @@ impl<'g> Schedule<'g> {
         }
     }
 
+    #[inline(never)]
     fn conclude(&mut self) -> Option<Command> {
-        if self.nodes[ROOT].phase != Phase::Ended || self.afterwork > 0 {
-            return None;
-        }
         let status = self.status();
         if status == Status::Stuck {
             self.note_failed_flow(ROOT);

@@ -29,8 +29,10 @@ pub(super) enum Unwinding {
     Done,
 }
 
-#[derive(Debug, Clone)]
-pub(crate) struct Node {
+#[derive(Debug)]
+pub(crate) struct Node<S> {
+    /// The driver's own data. The schedule never looks at it.
+    pub slot: S,
     pub spec: SpecId,
     pub parent: NodeId,
     pub children: Range<NodeId>,
@@ -43,7 +45,7 @@ pub(crate) struct Node {
     pub(super) waiting: usize,
     /// Children under way or, in a rollback, not yet dealt with.
     pub(super) active: usize,
-    /// How many of a fan-out's items have been released.
+    /// How many children its concurrency has let through: for a flow, all of them.
     pub(super) released: usize,
     /// How many children were given to their fallback.
     pub(super) tolerated: usize,
@@ -60,9 +62,11 @@ pub(crate) struct Node {
     pub(super) blocked: bool,
 }
 
-impl Node {
+impl<S: Default> Node<S> {
+    #[inline(always)]
     pub(super) fn new(spec: SpecId, parent: NodeId, waiting: usize) -> Self {
         Self {
+            slot: S::default(),
             spec,
             parent,
             children: 0..0,

@@ -8,7 +8,7 @@ use super::node::Unwinding;
 use super::{Chore, Command, NodeId, Schedule, Shape};
 use crate::report::UndoStatus;
 
-impl Schedule<'_> {
+impl<S: Default> Schedule<'_, S> {
     pub fn undone(&mut self, id: NodeId, succeeded: bool) {
         self.afterwork -= 1;
         self.undo_failed |= !succeeded;

@@ -67,7 +67,7 @@ fn fill_in(dice: &mut Dice, specs: &mut Vec<Spec>, id: SpecId, depth: usize) {
 
 struct Simulation<'g> {
     dice: Dice,
-    schedule: Schedule<'g>,
+    schedule: Schedule<'g, ()>,
     unanswered: Vec<Command>,
     started: HashSet<NodeId>,
     took_effect: HashSet<NodeId>,
