@@ -3,7 +3,7 @@
 
 tools="$PWD/target/ci"
 started=()
-trap 'for pid in "${started[@]}"; do kill "$pid"; done' EXIT
+trap '((${#started[@]} == 0)) || kill "${started[@]}"' EXIT
 
 install_debian() {
     local as_root=()

@@ -124,6 +124,9 @@ fn read_lines(source: impl Read, limit: usize, lines: &mpsc::Sender<Line>) {
             _ if is_cut => Err(format!("it is longer than the input-size limit of {limit} bytes")),
             (_, Err(_)) => Err("it is not UTF-8 text".into()),
             (_, Ok(text)) if text.trim().is_empty() => continue,
+            (_, Ok(text)) if matches!(text.trim(), "[" | "{") => {
+                Err("it is not a whole input: --inputs takes one JSON object a line".into())
+            }
             (_, Ok(text)) => text
                 .trim_end()
                 .parse()

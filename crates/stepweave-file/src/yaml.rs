@@ -236,6 +236,13 @@ impl Builder<'_> {
         let indent = &line[..line.len() - line.trim_start().len()];
         if indent.contains(|character| character != ' ') {
             problem.help("indent with plain spaces, not tabs or other blanks");
+        } else if let Some(odd) = line.chars().find(|&character| is_lookalike(character)) {
+            problem.help(format!(
+                "this line holds U+{:04X}, which only looks like YAML's space or colon",
+                odd as u32
+            ));
+        } else if line.starts_with("```") {
+            problem.help("remove the Markdown fence");
         } else if line.contains("${") {
             problem.help(QUOTE_IT);
         }
@@ -255,4 +262,9 @@ impl Builder<'_> {
     fn error(&self, span: Span, message: impl Into<String>) -> Box<Problem> {
         Box::new(Problem::new(self.source, span, message))
     }
+}
+
+/// Word processors and input methods put these in.
+fn is_lookalike(character: char) -> bool {
+    character == '：' || (character.is_whitespace() && !character.is_ascii())
 }

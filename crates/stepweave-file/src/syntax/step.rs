@@ -134,6 +134,9 @@ impl Reader<'_> {
             commit: self.flag(table.get("commit")).unwrap_or(false),
             undo: table.get("undo").map(|undo| self.undo(undo, Names { undo: true, ..each })),
         };
+        if step.for_each.as_ref().is_some_and(|for_each| for_each.max_failures > Some(0)) {
+            step.fallback.get_or_insert(Template::Fixed(Value::Null));
+        }
         let named = step.uses().filter_map(|found| {
             Some(At {
                 value: found.name.step()?,

@@ -101,6 +101,13 @@ output: ${[steps.each, info.each.failures.map(f, [f.index, f.item, f.error.step]
 }
 
 #[tokio::test]
+async fn max_failures_alone_lets_that_many_items_be_null() {
+    let flow = "steps: {each: {for_each: [1, 0], value: '${1 / item}', max_failures: 1}}";
+    assert_eq!(result(&run(flow, "{}").await), r#"{"each":[1,null]}"#);
+    assert!(result(&run(&flow.replace("[1, 0]", "[0, 0]"), "{}").await).starts_with("step `each/1` failed"));
+}
+
+#[tokio::test]
 async fn a_condition_that_is_not_about_the_item_also_guards_the_list() {
     let flow = "steps: {a: {value: null}, each: {when: '${steps.a != null}', for_each: '${steps.a.rows}', value: 1}}";
     assert_eq!(result(&run(flow, "{}").await), r#"{"a":null,"each":[]}"#);

@@ -19,8 +19,8 @@ async fn ids_values_and_the_span_reach_every_attempt_fallback_and_undo_of_their_
         observe(&cx);
         fail_after(10, StepError::from("down").outcome_unknown()).await
     });
-    let write = write.retry(2).recover((), async move |cx, (), _| after(0, observe(&cx)).await);
-    inner.add(write.undo(async move |cx, (), _| after(0, observe(&cx)).await));
+    let write = write.retry(2).recover((), async move |cx, (), _| after(0, ()).await.map(|()| observe(&cx)));
+    inner.add(write.undo(async move |cx, (), _| after(0, ()).await.map(|()| observe(&cx))));
     let (mut flow, _) = Flow::builder::<()>("outer");
     flow.add(Step::nested("inner", (), &inner.build(()).unwrap()));
     let flow = flow.build(()).unwrap();

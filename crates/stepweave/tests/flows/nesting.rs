@@ -52,7 +52,8 @@ async fn each_flows_on_failure_steps_see_paths_from_that_flow() {
     let alert = |flow: &mut stepweave::FlowBuilder<()>| {
         let events = events.clone();
         flow.on_failure(Step::new("alert", flow.failure(), async move |cx, error| {
-            after(0, events.note(format!("{}:{}", cx.step(), error.step().unwrap()))).await
+            events.note(format!("{}:{}", cx.step(), error.step().unwrap()));
+            Ok(())
         }));
     };
     let ((mut inner, _), (mut outer, _)) = (Flow::builder::<()>("inner"), Flow::builder::<()>("outer"));
