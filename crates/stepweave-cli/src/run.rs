@@ -25,7 +25,7 @@ pub struct Job {
 
 impl Job {
     pub fn options(&self) -> RunOptions {
-        RunOptions::new().value(self.headers.clone()).cancel_on(self.cancel.clone().cancelled_owned())
+        self.headers.clone().into_options().cancel_on(self.cancel.clone().cancelled_owned())
     }
 }
 

@@ -63,7 +63,9 @@ pub fn start_logging(default: Level) {
     }
 
     let asked = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse::<Targets>().ok());
-    let filter = asked.unwrap_or_else(|| Targets::new().with_target("stepweave", default));
+    // The command says itself why a run failed.
+    let usual = || Targets::new().with_target("stepweave", default).with_target("stepweave::run", None);
+    let filter = asked.unwrap_or_else(usual);
     tracing_subscriber::registry()
         .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Log))
         .with(filter)

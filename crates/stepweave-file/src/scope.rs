@@ -64,8 +64,6 @@ pub(crate) struct Extras {
     pub error: Value,
     pub result: Value,
     pub key: Value,
-    /// The path of a round of a `repeat`. Its context has that of the step which carries the round out.
-    pub step: Option<Arc<str>>,
 }
 
 impl Scope {
@@ -80,10 +78,6 @@ impl Scope {
     pub fn with(mut self, change: impl FnOnce(&mut Extras)) -> Self {
         change(Arc::make_mut(self.extras.get_or_insert_default()));
         self
-    }
-
-    pub fn step_path<'a>(&'a self, cx: &'a Context) -> &'a str {
-        self.extras.as_ref().and_then(|extras| extras.step.as_deref()).unwrap_or(cx.step())
     }
 
     pub fn request_headers(&self) -> Option<&RequestHeaders> {

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use tokio::time::Instant;
@@ -12,67 +12,9 @@ use crate::flow::Plan;
 use crate::ids::{RunId, TraceId};
 use crate::moment::Moment;
 use crate::pool::Interrupt;
+pub(crate) use crate::run::{CallerValues, RunInfo};
 use crate::schedule::SpecId;
-
-/// The caller's own values. A later one hides an earlier one of the same type.
-pub(crate) type CallerValues = Vec<Arc<dyn Any + Send + Sync>>;
-
-/// What all the steps of one run share.
-pub(crate) struct RunInfo {
-    pub plan: Arc<Plan>,
-    pub origin: Instant,
-    /// Worked out on first use, like the ids.
-    started_at: OnceLock<SystemTime>,
-    values: CallerValues,
-    given_trace_id: Option<TraceId>,
-    /// Drawn on first use, as many runs never ask.
-    ids: OnceLock<(RunId, TraceId)>,
-    pub part_of: Option<Arc<PartOf>>,
-}
-
-/// Makes a run the work of one step of another: it shares that run's id, and its paths begin with this one.
-pub(crate) struct PartOf {
-    pub run_id: RunId,
-    pub path: String,
-}
-
-impl RunInfo {
-    pub fn begin(
-        plan: Arc<Plan>,
-        trace_id: Option<TraceId>,
-        values: CallerValues,
-        part_of: Option<Arc<PartOf>>,
-    ) -> Arc<Self> {
-        Arc::new(Self {
-            plan,
-            origin: Instant::now(),
-            started_at: OnceLock::new(),
-            values,
-            given_trace_id: trace_id,
-            ids: OnceLock::new(),
-            part_of,
-        })
-    }
-
-    pub fn ids(&self) -> (RunId, TraceId) {
-        *self.ids.get_or_init(|| {
-            let run_id = self.part_of.as_ref().map_or_else(RunId::random, |outer| outer.run_id);
-            (run_id, self.given_trace_id.unwrap_or_else(TraceId::random))
-        })
-    }
-
-    pub fn started_at(&self) -> SystemTime {
-        *self.started_at.get_or_init(|| {
-            let began = SystemTime::now().checked_sub(self.origin.elapsed());
-            began.map_or(SystemTime::UNIX_EPOCH, |began| began.max(SystemTime::UNIX_EPOCH))
-        })
-    }
-
-    #[inline]
-    pub fn now(&self) -> Moment {
-        Moment::of(Instant::now(), self.origin)
-    }
-}
+use crate::telemetry::outgoing_traceparent;
 
 /// Given to every attempt, fallback and undo: ids, the time left, and the caller's own values.
 ///
@@ -101,6 +43,20 @@ impl Context {
         self.run.ids().1
     }
 
+    /// The W3C `traceparent` header to send with a call, so that the callee joins this trace.
+    ///
+    /// It is the one that the caller gave to [`RunOptions::traceparent`](crate::RunOptions::traceparent), or else
+    /// a new one in this trace.
+    pub fn traceparent(&self) -> String {
+        outgoing_traceparent(self).to_string()
+    }
+
+    /// The `x-request-id` header to send with a call: the caller's
+    /// [request id](crate::RunOptions::request_id), or else the trace id.
+    pub fn request_id(&self) -> String {
+        self.run.request_id().map_or_else(|| self.trace_id().to_string(), str::to_owned)
+    }
+
     /// When the run began.
     pub fn started_at(&self) -> SystemTime {
         self.run.started_at()
@@ -108,7 +64,7 @@ impl Context {
 
     /// The name of the flow that was run. It is empty in a task that is part of no run.
     pub fn flow(&self) -> &str {
-        &self.run.plan.name
+        self.run.flow()
     }
 
     /// This step's path, such as `price` or `lock/3/reserve`; or this task's.
@@ -175,7 +131,7 @@ impl Context {
 
     /// The value of this type that the caller gave to [`RunOptions::value`](crate::RunOptions::value).
     pub fn value<T: Any>(&self) -> Option<&T> {
-        self.run.values.iter().rev().find_map(|value| value.downcast_ref())
+        self.run.value()
     }
 
     /// For a task that is part of no run.
@@ -196,34 +152,16 @@ impl Context {
         if trace_id.is_none() && values.is_empty() {
             return self;
         }
-        let ids = OnceLock::from((self.run_id(), trace_id.unwrap_or_else(|| self.trace_id())));
-        let values = self.run.values.iter().cloned().chain(values).collect();
-        let run = RunInfo {
-            plan: Arc::clone(&self.run.plan),
-            values,
-            ids,
-            started_at: self.started_at().into(),
-            part_of: None,
-            ..*self.run
-        };
-        Self { run: Arc::new(run), ..self }
+        Self { run: self.run.extended(trace_id, values), ..self }
     }
 
     fn own_limit(&self) -> Moment {
-        let of_attempt = self.interrupt.as_ref().and_then(|interrupt| interrupt.limit.get());
-        of_attempt.map_or(self.limit, |&limit| limit.min(self.limit))
+        let of_attempt = self.interrupt.as_ref().and_then(|interrupt| interrupt.begun.get());
+        of_attempt.map_or(self.limit, |begun| begun.limit.min(self.limit))
     }
 
     pub(crate) fn is_out_of_time(&self) -> bool {
         self.remaining().is_some_and(|left| left.is_zero())
-    }
-
-    /// For metrics: the step's path without item numbers or, outside a run, the task's own name.
-    pub(crate) fn label(&self) -> &str {
-        match self.run.plan.steps[self.spec].label.as_str() {
-            "" => self.step().rsplit('/').next().unwrap_or_default(),
-            label => label,
-        }
     }
 
     pub(crate) fn caller_values(&self) -> &CallerValues {

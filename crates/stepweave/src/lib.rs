@@ -58,7 +58,7 @@ pub use crate::flow::{
 pub use crate::ids::{RunId, TraceId};
 pub use crate::policy::{Breaker, BreakerBuilder, BreakerState, Retry, RetryBudget};
 pub use crate::pool::{Overflow, Pool, PoolBuilder, PoolStats, ThreadPool, ThreadPoolBuilder, WhenFull};
-pub use crate::report::{ErrorReport, Outcome, Report, Status, StepReport, UndoStatus};
+pub use crate::report::{AttemptReport, ErrorReport, Outcome, Report, Status, StepReport, UndoStatus};
 pub use crate::run::{Run, RunOptions};
 pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 
@@ -67,6 +67,7 @@ pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 pub mod __private {
     pub use crate::flow::{items_of, run_context};
     pub use crate::run::part_of;
+    pub use crate::telemetry::{SpanExporter, set_span_exporter};
 }
 
 /// Runs the manual's examples as doctests.

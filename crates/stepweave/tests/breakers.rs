@@ -184,7 +184,8 @@ async fn an_undo_bypasses_the_breaker_that_its_step_opened() {
 #[tokio::test(start_paused = true)]
 async fn the_metric_is_1_until_it_has_closed() {
     let metrics = Metrics::default();
-    let bank = metrics::with_local_recorder(&metrics, || Guarded::by(touchy()));
+    let _recording = metrics::set_default_local_recorder(&metrics);
+    let bank = Guarded::by(touchy());
     let read = || metrics.gauge("stepweave_breaker_open{breaker=bank}");
     bank.after(&[Fail(0)]).await;
     sleep(ms(1000)).await;

@@ -257,7 +257,8 @@ async fn no_slot_is_lost_when_callers_come_and_go_on_many_threads() {
 #[tokio::test(start_paused = true)]
 async fn metrics_follow_the_pool() {
     let metrics = Metrics::default();
-    let pool = metrics::with_local_recorder(&metrics, || one_slot().queue(2).build().unwrap());
+    let _recording = metrics::set_default_local_recorder(&metrics);
+    let pool = one_slot().queue(2).build().unwrap();
     let read =
         || ["active", "queued"].map(|name| metrics.gauge(&format!("stepweave_pool_{name}{{pool=db}}")));
     let tasks: Vec<_> = (0..4).map(|_| task("call", &pool, &Backend::new(), Succeed(100))).collect();

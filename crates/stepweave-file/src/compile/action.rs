@@ -128,11 +128,10 @@ impl Performer {
                 function(cx, render(with)?.into()).await.map_err(|error| without_secrets(error, &scope))
             }
             (Action::Call { with, .. }, _) if let Some(mocks) = cx.value::<Mocks>() => {
-                mocks.call(scope.step_path(&cx), self.is_undo, render(with)?).await
+                mocks.call(cx.step(), self.is_undo, render(with)?).await
             }
             (Action::Flow(nested), Means::Flow(flow)) => {
-                let path = format!("{}{}", scope.step_path(&cx), if self.is_undo { "/undo" } else { "" });
-                let run = Box::pin(flow.run_with(nested_input(nested, &scope)?, part_of(&cx, path))).await;
+                let run = Box::pin(flow.run_with(nested_input(nested, &scope)?, part_of(&cx, None))).await;
                 // Its earlier steps may have written.
                 run.into_result().map_err(|error| StepError::from(error).outcome_unknown())
             }

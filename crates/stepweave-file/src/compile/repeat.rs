@@ -3,8 +3,6 @@
 //! Each round is a small run of its own, so that retries start from the page that failed, and so that a pause
 //! between rounds holds no pool slot.
 
-use std::sync::Arc;
-
 use stepweave::__private::part_of;
 use stepweave::{Context, Flow, StepError};
 
@@ -30,9 +28,7 @@ pub(super) async fn repeat(
         if step.for_each.is_none() {
             scope.index = replies.len();
         }
-        let path = format!("{}/{}", cx.step(), replies.len());
-        scope = scope.with(|extras| extras.step = Some(Arc::from(&*path)));
-        let options = part_of(&cx, path);
+        let options = part_of(&cx, Some(replies.len()));
         let Json { value, head } = round.run_with(scope.clone(), options).await.into_result()?;
         room = room.checked_sub(value.weight().max(size_of::<Value>())).ok_or_else(|| {
             scope.fault(format!(

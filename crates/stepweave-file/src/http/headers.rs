@@ -3,15 +3,32 @@
 use std::fmt;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
+use stepweave::RunOptions;
 
 use crate::expr::Lookup;
 use crate::template::Template;
 use crate::value::Value;
 
-/// The headers of the request that a run serves. Give them to [`RunOptions::value`](stepweave::RunOptions::value),
-/// and the file can read them as `request.headers` and pass them on with `forward_headers`.
+pub(super) const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+pub(super) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+/// The headers of the request that a run serves.
 #[derive(Clone, Default)]
 pub struct RequestHeaders(pub(crate) HeaderMap);
+
+impl RequestHeaders {
+    /// Options for a run that serves this request.
+    ///
+    /// The run joins the trace of its `traceparent` and passes its `x-request-id` on. The file can read the
+    /// headers as `request.headers`, and pass them on with `forward_headers`.
+    pub fn into_options(self) -> RunOptions {
+        let only = |name| match Vec::from_iter(self.0.get_all(name))[..] {
+            [value] => value.to_str().unwrap_or_default(),
+            _ => "",
+        };
+        RunOptions::new().traceparent(only(TRACEPARENT)).request_id(only(REQUEST_ID)).value(self)
+    }
+}
 
 impl From<HeaderMap> for RequestHeaders {
     fn from(headers: HeaderMap) -> Self {

@@ -6,7 +6,7 @@ use reqwest::Client;
 use stepweave::{Context, StepError};
 use url::{Position, Url};
 
-use super::headers::append;
+use super::headers::{REQUEST_ID, TRACEPARENT, append};
 use super::pairs::encode_pairs;
 use super::reply::{Judge, receive};
 use super::url::{UrlFault, UrlTemplate};
@@ -20,8 +20,7 @@ use crate::template::Template;
 use crate::testing::Mocks;
 use crate::value::Value;
 
-const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
-const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// What an HTTP action needs besides its definition.
@@ -70,7 +69,7 @@ impl Endpoint {
         let (url, limit) = (outgoing.url.clone(), scope.limits().reply_size);
         let private = private_values(request, &outgoing);
         let (incoming, private) = match cx.value::<Mocks>() {
-            Some(mocks) => (mocks.send(scope.step_path(cx), self.is_undo, outgoing).await, private),
+            Some(mocks) => (mocks.send(cx.step(), self.is_undo, outgoing).await, private),
             None => {
                 let mut builder =
                     self.client.request(outgoing.method, outgoing.url).headers(outgoing.headers);
@@ -113,12 +112,16 @@ impl Endpoint {
         let mut headers = HeaderMap::new();
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.8"));
         let incoming = scope.request_headers().map(|headers| &headers.0);
-        let span = rand::random::<u64>().max(1);
-        append(&mut headers, &TRACEPARENT, &format!("00-{}-{span:016x}-01", cx.trace_id()))?;
-        match incoming.and_then(|incoming| incoming.get(REQUEST_ID)) {
-            Some(id) => drop(headers.insert(REQUEST_ID, id.clone())),
-            None => append(&mut headers, &REQUEST_ID, &cx.trace_id().to_string())?,
-        }
+        append(&mut headers, &TRACEPARENT, &cx.traceparent())?;
+        append(&mut headers, &REQUEST_ID, &cx.request_id())?;
+        // It means something only within the trace that it came with.
+        let is_same_trace = |incoming: &&HeaderMap| {
+            incoming.get(TRACEPARENT).and_then(|header| header.as_bytes().get(3..35))
+                == Some(cx.trace_id().to_string().as_bytes())
+        };
+        let states =
+            incoming.filter(is_same_trace).into_iter().flat_map(|incoming| incoming.get_all(TRACESTATE));
+        headers.extend(states.map(|state| (TRACESTATE, state.clone())));
         if request.is_write() || request.idempotency_key.is_some() {
             append(
                 &mut headers,

@@ -1,5 +1,4 @@
 use http::HeaderMap;
-use stepweave::RunOptions;
 use stepweave_file::RequestHeaders;
 
 use crate::backend::*;
@@ -137,7 +136,7 @@ output: [\"${request.headers.x-tenant}\", \"${request.headers['X-Other']}\", '${
     let incoming: HeaderMap =
         incoming.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect();
     let flow = backend.loader().load_text("flow.yaml", flow).unwrap();
-    let run = flow.run_with(&(), RunOptions::new().value(RequestHeaders::from(incoming))).unwrap().await;
+    let run = flow.run_with(&(), RequestHeaders::from(incoming).into_options()).unwrap().await;
     assert_eq!(crate::result(&run), r#"["t1, t2","o",null]"#);
     let [a, b] = &backend.requests()[..] else { panic!() };
     assert_eq!(

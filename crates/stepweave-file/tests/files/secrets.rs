@@ -1,5 +1,4 @@
 use http::HeaderMap;
-use stepweave::RunOptions;
 use stepweave_file::{Json, RequestHeaders};
 
 use crate::backend::*;
@@ -31,7 +30,7 @@ steps:
     let leak = async |_, with: Json| Err::<(), _>(format!("bad {with}").into());
     let mut loader = backend.loader().env("TOKEN", "sesame/tok+en").env("HOOK", hook).function("leak", leak);
     let incoming = HeaderMap::from_iter([("x-tenant".parse().unwrap(), "sesame-tenant".parse().unwrap())]);
-    let options = RunOptions::new().value(RequestHeaders::from(incoming));
+    let options = RequestHeaders::from(incoming).into_options();
     let run = loader.load_text("flow.yaml", flow).unwrap().run_with(&(), options).unwrap().await;
     let shown = format!("{} {run:?} {loader:?}", serde_json::to_string(run.report()).unwrap());
     let requests = backend.requests();

@@ -20,7 +20,7 @@ pub use self::handle::{Always, Handle, Maybe, Presence, Settled, items_of};
 pub use self::needs::{Derived, Needs, run_context};
 pub(crate) use self::plan::{Plan, PlannedStep};
 pub use self::step::Step;
-pub(crate) use self::value::{AnyValue, hold, hold_boxed, peek};
+pub(crate) use self::value::{AnyValue, hold, hold_boxed, peek, settle};
 pub(crate) use self::view::View;
 pub(crate) use self::work::Work;
 use crate::run::{Run, RunOptions};

@@ -10,6 +10,7 @@ use crate::moment::Moment;
 use crate::policy::Policy;
 use crate::report::Report;
 use crate::schedule::{Effect, Shape, Spec, SpecId, link_dependents};
+use crate::telemetry::{FlowMeters, PerRecorder};
 
 /// Nesting can double a flow's size at each level, so both are bounded.
 const MAX_STEPS: usize = 200_000;
@@ -25,6 +26,7 @@ pub(crate) struct Plan {
     pub hooks: Vec<Hook>,
     /// It may have work to finish after its caller has left.
     pub outlives_caller: bool,
+    pub meters: PerRecorder<FlowMeters>,
     pub(super) blueprint: Arc<Blueprint>,
 }
 
@@ -56,8 +58,15 @@ impl Plan {
             depth: 0,
             in_handlers: false,
         };
-        let mut plan =
-            Self { name, specs: Vec::new(), steps: Vec::new(), hooks, outlives_caller: false, blueprint };
+        let mut plan = Self {
+            name,
+            specs: Vec::new(),
+            steps: Vec::new(),
+            hooks,
+            outlives_caller: false,
+            meters: PerRecorder::new(),
+            blueprint,
+        };
         plan.push(root);
         let mut next = 0;
         while next < plan.steps.len() {

@@ -14,7 +14,6 @@ use crate::context::Context;
 use crate::error::StepError;
 use crate::policy::{Breaker, Retry};
 use crate::pool::{Pool, ThreadPool};
-use crate::report::Outcome;
 
 /// A piece of work that is given a `V` and returns a `T`, with the policies for when it goes wrong.
 ///
@@ -197,7 +196,7 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
         Fut: Future<Output = Result<(), StepError>> + Send + 'static,
     {
         let result = Derived::new(Vec::new(), |view| {
-            let succeeded = view.record.nodes[view.node].outcome == Outcome::Succeeded;
+            let succeeded = !view.record.is_made_up_for(view.node);
             Ok(Maybe::read::<T>(peek(&view.record.nodes[view.node].slot.value).filter(|_| succeeded)))
         });
         let body = move |cx, (values, result)| undo(cx, values, result);

@@ -47,6 +47,12 @@ pub(crate) fn hold_boxed(
     Box::pin(Stage::Awaited { future: SyncFuture::new(future.map_ok(Indirect)) })
 }
 
+/// The future of a holder, to be wrapped and held again.
+pub(crate) async fn settle(mut holder: AnyValue) -> Result<AnyValue, StepError> {
+    std::future::poll_fn(|cx| holder.as_mut().poll_value(cx)).await?;
+    Ok(holder)
+}
+
 struct Indirect(AnyValue);
 
 trait Content: Send + Sync {

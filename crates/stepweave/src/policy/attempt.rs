@@ -6,12 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tracing::{Instrument, Span};
 
 use super::breaker::{Pass, Verdict};
-use super::{Action, Breaker, Policy, Progress};
+use super::{Action, Breaker, Policy, Progress, Tried};
 use crate::context::Context;
-use crate::error::StepError;
-use crate::pool::{Interrupt, Permit};
+use crate::error::{ErrorKind, StepError};
+use crate::moment::Moment;
+use crate::pool::{Begun, Interrupt, Permit};
+use crate::report::Outcome;
+use crate::telemetry::spans;
 
 pub(super) struct Attempt<'a> {
     pub policy: &'a Policy,
@@ -19,18 +23,23 @@ pub(super) struct Attempt<'a> {
     pub progress: &'a Arc<Progress>,
     /// Taken when the attempt ends, so it is still here only if the attempt is dropped midway.
     pass: Option<Pass<'a>>,
-    began: bool,
+    asked: Moment,
+    began: Option<Moment>,
+    ending: Option<Result<(), StepError>>,
+    span: Span,
     /// Blocking work begins on another thread, and says so here.
     pub interrupt: Option<Arc<Interrupt>>,
 }
 
 impl<'a> Attempt<'a> {
     pub fn new(policy: &'a Policy, cx: Context, progress: &'a Arc<Progress>) -> Self {
-        Self { policy, cx, progress, pass: None, began: false, interrupt: None }
+        let (asked, span) = (cx.run.now(), spans::attempt(&cx));
+        Self { policy, cx, progress, pass: None, asked, began: None, ending: None, span, interrupt: None }
     }
 
     pub async fn run<T: Send + 'static>(mut self, work: &impl Action<T>) -> Result<T, StepError> {
-        let result = self.admit_and_call(work).await;
+        let span = self.span.clone();
+        let result = self.admit_and_call(work).instrument(span).await;
         let (pass, error) = (self.pass.take(), result.as_ref().err());
         if self.has_begun() {
             self.progress.attempt_ended(error);
@@ -40,6 +49,7 @@ impl<'a> Attempt<'a> {
         } else if let Some(error) = error {
             self.progress.attempt_refused(error);
         }
+        self.ending = Some(error.cloned().map_or(Ok(()), Err));
         result
     }
 
@@ -60,11 +70,10 @@ impl<'a> Attempt<'a> {
             return Box::pin(self.call_on(threads, permit, work)).await;
         }
         let (mut cx, timeout) = (self.cx.clone(), self.timeout());
-        if timeout.is_some() {
-            cx.limit = cx.limit.min(cx.run.now().after(timeout));
-        }
+        let now = if permit.is_some() { cx.run.now() } else { self.asked };
+        cx.limit = cx.limit.min(now.after(timeout));
         self.progress.attempt_began();
-        self.began = true;
+        self.began = Some(now);
         let limited = async {
             let Some(timeout) = timeout else { return work.begin(cx).await };
             tokio::time::timeout(timeout, work.begin(cx))
@@ -75,7 +84,11 @@ impl<'a> Attempt<'a> {
     }
 
     fn has_begun(&self) -> bool {
-        self.began || self.interrupt.as_ref().is_some_and(|interrupt| interrupt.limit.get().is_some())
+        self.began.is_some() || self.on_thread().is_some()
+    }
+
+    fn on_thread(&self) -> Option<&Begun> {
+        self.interrupt.as_ref()?.begun.get()
     }
 
     pub fn timeout(&self) -> Option<Duration> {
@@ -86,11 +99,32 @@ impl<'a> Attempt<'a> {
 impl Drop for Attempt<'_> {
     /// A timeout and a cancellation both drop the attempt, and only the clock tells them apart.
     fn drop(&mut self) {
+        let ended = self.cx.run.now();
+        let timed_out = self.ending.is_none() && self.cx.limit <= ended;
         if let Some(mut pass) = self.pass.take()
+            && timed_out
             && self.has_begun()
-            && self.cx.is_out_of_time()
         {
             pass.verdict = Verdict::Failing;
         }
+        let (outcome, error) = match self.ending.take() {
+            Some(Ok(())) => (Outcome::Succeeded, None),
+            Some(Err(error)) => (Outcome::Failed, Some(error)),
+            None if timed_out => (Outcome::Failed, None),
+            None => (Outcome::Cancelled, None),
+        };
+        let cut_off = (timed_out && !self.span.is_disabled())
+            .then(|| StepError::of_kind(ErrorKind::Timeout, "the time ran out"));
+        spans::close(&self.span, outcome.as_str(), error.as_ref().or(cut_off.as_ref()));
+        let here = || self.began.map(|began| (began, std::thread::current()));
+        let began = self.on_thread().map(|begun| (begun.at, begun.thread.clone())).or_else(here);
+        self.progress.note(Tried {
+            number: self.cx.attempt,
+            asked: self.asked,
+            began,
+            ended,
+            outcome,
+            error,
+        });
     }
 }

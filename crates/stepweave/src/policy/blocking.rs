@@ -35,8 +35,9 @@ impl Attempt<'_> {
                 if cx.is_out_of_time() {
                     return Err(expired_in_queue(&pool));
                 }
-                let limit = cx.run.now().after(timeout);
-                if !progress.attempt_began_here(&interrupt, limit) {
+                let now = cx.run.now();
+                let limit = now.after(timeout);
+                if !progress.attempt_began_here(&interrupt, now, limit) {
                     return Err(StepError::of_kind(ErrorKind::Cancelled, "cancelled before it began"));
                 }
                 // The caller may have gone since.

@@ -20,13 +20,12 @@ use futures_util::future::BoxFuture;
 use self::attempt::Attempt;
 pub use self::breaker::{Breaker, BreakerBuilder, BreakerState};
 pub use self::budget::RetryBudget;
-pub(crate) use self::progress::{Progress, Tally};
+pub(crate) use self::progress::{Progress, Tally, Tried};
 pub(crate) use self::rate::Rate;
 pub use self::retry::Retry;
 use crate::context::Context;
 use crate::error::StepError;
 use crate::pool::{Pool, ThreadPool};
-use crate::telemetry;
 
 /// Work that can be tried any number of times.
 pub(crate) trait Action<T>: Send + Sync {
@@ -57,6 +56,10 @@ impl Policy {
     /// Whether the work can simply be called.
     pub fn is_empty(&self) -> bool {
         matches!(self, Self { retry: None, hedge: None, breaker: None, pool: None, threads: None })
+    }
+
+    pub fn has_pool(&self) -> bool {
+        self.pool.is_some() || self.threads.is_some()
     }
 
     /// Why these settings cannot work, if they cannot.
@@ -96,7 +99,8 @@ impl Policy {
                 return Err(error);
             };
             let granted = retry.budget.as_ref().is_none_or(RetryBudget::spend);
-            telemetry::retry_wanted(&cx, granted);
+            let meters = progress.task.as_deref().or_else(|| cx.run.step_meters(cx.spec));
+            meters.into_iter().for_each(|meters| meters.retry_wanted(granted));
             if !granted {
                 return Err(error);
             }

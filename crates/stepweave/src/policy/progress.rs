@@ -1,17 +1,42 @@
 //! What a policy has learnt so far. It lives outside the policy's future, which a timeout may drop.
 
+use std::sync::Arc;
 use std::thread::Thread;
 use std::time::Duration;
 
+use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::error::StepError;
 use crate::moment::Moment;
-use crate::pool::Interrupt;
+use crate::pool::{Begun, Interrupt};
+use crate::report::Outcome;
 use crate::sync::Mutex;
+use crate::telemetry::StepMeters;
 
-#[derive(Debug, Default)]
-pub(crate) struct Progress(Mutex<Tally>);
+/// Of more attempts than this, the log has the first ones and the last.
+const ATTEMPTS_LOGGED: usize = 100;
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    tally: Mutex<Tally>,
+    log: Mutex<SmallVec<[Tried; 1]>>,
+    /// A task has metrics of its own, where a step's are found through its context.
+    pub task: Option<Arc<StepMeters>>,
+}
+
+/// An attempt that has ended.
+#[derive(Clone)]
+pub(crate) struct Tried {
+    pub number: u32,
+    pub asked: Moment,
+    /// Unless it was refused, or dropped in a queue.
+    pub began: Option<(Moment, Thread)>,
+    pub ended: Moment,
+    pub outcome: Outcome,
+    /// One that was cut off by a time limit has failed, but only its step knows whose limit that was.
+    pub error: Option<StepError>,
+}
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Tally {
@@ -58,13 +83,30 @@ impl Tally {
 }
 
 impl Progress {
+    pub fn of_task(meters: Option<Arc<StepMeters>>) -> Self {
+        Self { task: meters, ..Self::default() }
+    }
+
+    pub fn log(&self) -> SmallVec<[Tried; 1]> {
+        self.log.lock().clone()
+    }
+
+    pub(super) fn note(&self, attempt: Tried) {
+        let mut log = self.log.lock();
+        let replaced = (log.len() == ATTEMPTS_LOGGED).then(|| log.pop());
+        log.push(attempt);
+        // It holds the user's error, so it is dropped outside the lock.
+        drop(log);
+        drop(replaced);
+    }
+
     pub fn tally(&self) -> Tally {
-        self.0.lock().clone()
+        self.tally.lock().clone()
     }
 
     /// If no attempt has begun, sees to it that none ever does, on any thread.
     pub fn withdraw(&self) -> bool {
-        let mut tally = self.0.lock();
+        let mut tally = self.tally.lock();
         tally.withdrawn = tally.attempts == 0;
         tally.withdrawn
     }
@@ -75,7 +117,7 @@ impl Progress {
     }
 
     pub(super) fn has_begun(&self) -> bool {
-        self.0.lock().attempts > 0
+        self.tally.lock().attempts > 0
     }
 
     pub(super) fn attempt_began(&self) {
@@ -86,11 +128,11 @@ impl Progress {
     ///
     /// An attempt that is dropped raises `interrupt` before anybody reads the tally. Looking at it under the lock
     /// means that the reader finds either an attempt that began or one that never will.
-    pub(super) fn attempt_began_here(&self, interrupt: &Interrupt, limit: Moment) -> bool {
+    pub(super) fn attempt_began_here(&self, interrupt: &Interrupt, now: Moment, limit: Moment) -> bool {
         self.change(|tally| {
             let wanted = !tally.withdrawn && !interrupt.is_raised();
             if wanted {
-                interrupt.limit.get_or_init(|| limit);
+                interrupt.begun.get_or_init(|| Begun { at: now, limit, thread: std::thread::current() });
                 tally.thread = Some(std::thread::current());
                 tally.begin();
             }
@@ -110,11 +152,11 @@ impl Progress {
 
     /// A refusal never hides the error of an attempt that began.
     pub(super) fn attempt_refused(&self, error: &StepError) {
-        self.0.lock().last_error.get_or_insert_with(|| error.clone());
+        self.tally.lock().last_error.get_or_insert_with(|| error.clone());
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut Tally) -> T) -> T {
-        let mut tally = self.0.lock();
+        let mut tally = self.tally.lock();
         let changed = change(&mut tally);
         tally.time_the_queue();
         changed

@@ -7,7 +7,7 @@ use std::io;
 
 pub(crate) use self::slots::Permit;
 pub use self::slots::{Pool, PoolBuilder, WhenFull};
-pub(crate) use self::threads::{Caller, Interrupt, Job, Ticket};
+pub(crate) use self::threads::{Begun, Caller, Interrupt, Job, Ticket};
 pub use self::threads::{Overflow, ThreadPool, ThreadPoolBuilder};
 use crate::error::{ErrorKind, StepError};
 

@@ -4,10 +4,11 @@ use std::thread::Thread;
 use std::time::{Duration, SystemTime};
 
 use super::critical_path::critical_path;
-use super::{ErrorReport, Outcome, Report, Status, StepReport};
-use crate::error::RunError;
+use super::{AttemptReport, ErrorReport, Outcome, Report, Status, StepReport};
+use crate::error::{RunError, StepError};
 use crate::moment::Moment;
-use crate::run::Record;
+use crate::policy::{Progress, Tried};
+use crate::run::{Detail, Record};
 use crate::schedule::{NodeId, ROOT};
 
 impl Report {
@@ -19,74 +20,164 @@ impl Report {
         first_thread: Option<&Thread>,
     ) -> Self {
         let (run_id, trace_id) = record.run.ids();
-        let mut steps = Vec::with_capacity(record.nodes.len());
-        if !record.nodes.is_empty() {
-            list_steps(record, ROOT, false, first_thread, &mut steps);
-        }
         let since_epoch = record.run.started_at().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self {
-            flow: record.run.plan.name.clone(),
+            flow: record.run.flow().to_owned(),
             run_id,
             trace_id,
+            request_id: record.run.request_id().map(str::to_owned),
             status,
             started_at: SystemTime::UNIX_EPOCH + whole_micros(since_epoch),
             elapsed: between(Moment::START, ended),
             critical_path: critical_path(record),
             error: error.map(|error| ErrorReport::new(error.step().map(str::to_owned), error.cause())),
-            steps,
+            steps: Self::steps_of(record, first_thread),
         }
     }
-}
 
-fn list_steps(
-    record: Record<'_>,
-    parent: NodeId,
-    on_failure: bool,
-    first_thread: Option<&Thread>,
-    steps: &mut Vec<StepReport>,
-) {
-    for id in record.nodes[parent].children.clone() {
-        steps.push(describe(record, id, on_failure, first_thread));
-        list_steps(record, id, on_failure, first_thread, steps);
-    }
-    if let Some(handlers) = record.nodes[parent].slot.detail.as_ref().and_then(|detail| detail.handlers) {
-        list_steps(record, handlers, true, first_thread, steps);
+    /// Paths and times are those of the outermost run.
+    pub(crate) fn steps_of(record: Record<'_>, first_thread: Option<&Thread>) -> Vec<StepReport> {
+        let runs =
+            std::iter::successors(Some(record.run), |run| run.part_of.as_ref().map(|part| &part.outer.run));
+        let outermost = runs.last().unwrap_or(record.run);
+        let offset = Moment::of(record.run.origin, outermost.origin);
+        let mut steps = Vec::with_capacity(record.nodes.len());
+        if !record.nodes.is_empty() {
+            Assembler { record, first_thread, offset }.list_steps(ROOT, false, &mut steps);
+        }
+        steps
     }
 }
 
-fn describe(record: Record<'_>, id: NodeId, on_failure: bool, first_thread: Option<&Thread>) -> StepReport {
-    let (node, slot) = (&record.nodes[id], &record.nodes[id].slot);
-    let detail = slot.detail.as_deref();
-    let tally = detail.and_then(|detail| detail.progress.as_ref()).map(|progress| progress.tally());
-    let undo_span = detail.and_then(|detail| detail.undo_span.clone());
-    let attempts = tally.as_ref().map_or(u32::from(slot.began), |tally| tally.attempts);
-    let thread = tally
-        .as_ref()
-        .and_then(|tally| tally.thread.as_ref())
-        .or(detail.and_then(|detail| detail.thread.as_ref()))
-        .or(first_thread);
-    let own = |error| ErrorReport::new(None, error);
-    StepReport {
-        name: record.path(id),
-        outcome: node.outcome,
-        started: (node.outcome != Outcome::NotStarted).then(|| between(Moment::START, slot.started)),
-        queued: whole_micros(tally.as_ref().map(|tally| tally.queued).unwrap_or_default()),
-        elapsed: between(slot.started, record.ended(id)),
-        attempts,
-        thread: thread.filter(|_| attempts > 0).map(thread_name),
-        error: record
-            .blame(id)
-            .map(|(culprit, error)| ErrorReport::new((culprit != id).then(|| record.path(culprit)), error)),
-        original_error: detail.and_then(|detail| detail.original_error.as_ref()).map(own),
-        undo: node.undo,
-        undo_started: undo_span.as_ref().map(|span| between(Moment::START, span.start)),
-        undo_elapsed: undo_span.as_ref().map(|span| between(span.start, span.end)),
-        undo_error: detail.and_then(|detail| detail.undo_error.as_ref()).map(own),
-        on_failure,
+#[derive(Clone, Copy)]
+struct Assembler<'a> {
+    record: Record<'a>,
+    first_thread: Option<&'a Thread>,
+    offset: Moment,
+}
+
+impl Assembler<'_> {
+    fn list_steps(self, parent: NodeId, on_failure: bool, steps: &mut Vec<StepReport>) {
+        let Record { nodes, run, .. } = self.record;
+        for id in nodes[parent].children.clone() {
+            let step = steps.push_mut(self.describe(id, on_failure));
+            if let Some(parts) = run.parts.get() {
+                let inner = parts.steps_of(&step.name);
+                if step.outcome == Outcome::Degraded && step.error.is_none() {
+                    step.error = inner.iter().find_map(cause_of_degrading);
+                }
+                steps.extend(
+                    inner
+                        .into_iter()
+                        .map(|inner| StepReport { on_failure: on_failure || inner.on_failure, ..inner }),
+                );
+            }
+            self.list_steps(id, on_failure, steps);
+        }
+        if let Some(handlers) = nodes[parent].slot.detail.as_ref().and_then(|detail| detail.handlers) {
+            self.list_steps(handlers, true, steps);
+        }
+    }
+
+    fn describe(self, id: NodeId, on_failure: bool) -> StepReport {
+        let record = self.record;
+        let (node, slot) = (&record.nodes[id], &record.nodes[id].slot);
+        let detail = slot.detail.as_deref();
+        let tally = record.progress(id).map(Progress::tally);
+        let undo_times = detail.and_then(|detail| detail.undo_times.clone());
+        let (attempts, thread) = record.attempts(id, tally.as_ref(), self.first_thread);
+        let first_sibling = record.nodes[node.parent].children.start;
+        let needs = &record.run.plan.specs[node.spec].needs;
+        let (blamed, undo_error) = (record.blame(id), detail.and_then(|detail| detail.undo_error.as_ref()));
+        StepReport {
+            name: record.whole_path(id),
+            needs: needs.iter().map(|position| record.whole_path(first_sibling + position)).collect(),
+            outcome: node.outcome,
+            started: (node.outcome != Outcome::NotStarted).then(|| self.at(slot.started)),
+            queued: whole_micros(tally.as_ref().map(|tally| tally.queued).unwrap_or_default()),
+            elapsed: between(slot.started, record.ended(id)),
+            attempts,
+            attempt_log: match record.progress(id) {
+                Some(progress) => self.attempt_log(progress, detail.and_then(Detail::error_of_work)),
+                None => Vec::from_iter(thread.map(|thread| self.only_attempt(id, thread))),
+            },
+            thread: thread.map(thread_name),
+            error: blamed.map(|(culprit, error)| {
+                ErrorReport::new((culprit != id).then(|| record.whole_path(culprit)), error)
+            }),
+            original_error: detail.and_then(|detail| detail.original_error.as_ref()).map(own_error),
+            undo: node.undo,
+            undo_started: undo_times.as_ref().map(|times| self.at(times.start)),
+            undo_elapsed: undo_times.as_ref().map(|times| between(times.start, times.end)),
+            undo_attempt_log: detail
+                .and_then(|detail| detail.undo_progress.as_deref())
+                .map_or_else(Vec::new, |progress| self.attempt_log(progress, undo_error)),
+            undo_error: undo_error.map(own_error),
+            on_failure,
+        }
+    }
+
+    fn attempt_log(self, progress: &Progress, last_error: Option<&StepError>) -> Vec<AttemptReport> {
+        let explained = |tried: Tried| {
+            let cut_off = || last_error.filter(|_| tried.outcome == Outcome::Failed).cloned();
+            self.attempt(Tried { error: tried.error.clone().or_else(cut_off), ..tried })
+        };
+        let mut log: Vec<_> = progress.log().into_iter().map(explained).collect();
+        // A hedge can end before the call that it doubles.
+        log.sort_by_key(|attempt| attempt.number);
+        log
+    }
+
+    /// Work with no policy keeps no log.
+    fn only_attempt(self, id: NodeId, thread: &Thread) -> AttemptReport {
+        let node = &self.record.nodes[id];
+        let detail = node.slot.detail.as_deref();
+        let error = detail.and_then(Detail::error_of_work);
+        let outcome = match node.outcome {
+            _ if error.is_some() => Outcome::Failed,
+            Outcome::Cancelled => Outcome::Cancelled,
+            _ => Outcome::Succeeded,
+        };
+        let (asked, ended) =
+            (node.slot.started, detail.and_then(|detail| detail.failed_at).unwrap_or(node.slot.ended));
+        self.attempt(Tried {
+            number: 1,
+            asked,
+            began: Some((asked, thread.clone())),
+            ended,
+            outcome,
+            error: error.cloned(),
+        })
+    }
+
+    fn attempt(self, tried: Tried) -> AttemptReport {
+        let began = tried.began.as_ref().map_or(tried.ended, |&(began, _)| began);
+        AttemptReport {
+            number: tried.number,
+            outcome: tried.outcome,
+            started: self.at(tried.asked),
+            queued: between(tried.asked, began),
+            ran: between(began, tried.ended),
+            thread: tried.began.map(|(_, thread)| thread_name(&thread)),
+            error: tried.error.as_ref().map(own_error),
+        }
+    }
+
+    fn at(self, moment: Moment) -> Duration {
+        between(Moment::START, moment.later_by(self.offset))
     }
 }
 
-fn thread_name(thread: &Thread) -> String {
+fn own_error(error: &StepError) -> ErrorReport {
+    ErrorReport::new(None, error)
+}
+
+fn cause_of_degrading(step: &StepReport) -> Option<ErrorReport> {
+    let error = step.error.clone().filter(|_| step.outcome == Outcome::Degraded)?;
+    Some(ErrorReport { step: error.step.or_else(|| Some(step.name.clone())), ..error })
+}
+
+pub(crate) fn thread_name(thread: &Thread) -> String {
     thread.name().map_or_else(|| format!("{:?}", thread.id()), str::to_owned)
 }
 

@@ -9,6 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::assemble::thread_name;
 pub use self::states::{Outcome, Status, UndoStatus};
 use crate::error::{ErrorKind, StepError};
 use crate::ids::{RunId, TraceId};
@@ -25,6 +26,9 @@ pub struct Report {
     pub run_id: RunId,
     /// The id of the request that the run served.
     pub trace_id: TraceId,
+    /// The caller's own name for that request, if it gave one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
     /// How the run ended.
     pub status: Status,
     /// When it began.
@@ -54,6 +58,9 @@ impl Report {
 pub struct StepReport {
     /// The step's path.
     pub name: String,
+    /// The paths of the steps that it waited for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub needs: Vec<String>,
     /// How it ended.
     pub outcome: Outcome,
     /// When its turn came, from the start of the run.
@@ -67,6 +74,9 @@ pub struct StepReport {
     pub elapsed: Duration,
     /// How many times its work began.
     pub attempts: u32,
+    /// Its attempts, with any that a pool or a breaker refused. Of more than 100, the first 99 and the last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attempt_log: Vec<AttemptReport>,
     /// The thread on which its work began.
     pub thread: Option<String>,
     /// Why it failed or degraded.
@@ -84,12 +94,38 @@ pub struct StepReport {
     #[serde(rename = "undo_elapsed_ms", with = "format::optional_millis")]
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo_elapsed: Option<Duration>,
+    /// Its undo's attempts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undo_attempt_log: Vec<AttemptReport>,
     /// Why its undo failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub undo_error: Option<ErrorReport>,
     /// Whether it is an `on_failure` step, or inside one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_failure: bool,
+}
+
+/// One try at a step's work, or at its undo.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct AttemptReport {
+    /// From 1.
+    pub number: u32,
+    /// Succeeded, failed or cancelled.
+    pub outcome: Outcome,
+    /// When it was asked for, from the start of the run.
+    #[serde(rename = "started_ms", with = "format::millis")]
+    pub started: Duration,
+    /// How long it then waited for room in a pool.
+    #[serde(rename = "queued_ms", with = "format::millis")]
+    pub queued: Duration,
+    /// How long its work then ran.
+    #[serde(rename = "ran_ms", with = "format::millis")]
+    pub ran: Duration,
+    /// The thread on which its work ran, unless it never began.
+    pub thread: Option<String>,
+    /// Why it failed.
+    pub error: Option<ErrorReport>,
 }
 
 /// An error, as a report keeps it.

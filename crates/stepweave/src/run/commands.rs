@@ -4,17 +4,18 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::thread::{self, ThreadId};
 
+use tracing::Instrument;
+
 use super::driver::Driver;
 use super::jobs::{Ended, Job, Purpose};
 use super::{Record, Slot};
 use crate::context::Context;
 use crate::error::{ErrorKind, StepError, contain};
-use crate::flow::{AnyValue, Body, PlannedStep, StepDef, View, Work, hold, hold_boxed};
+use crate::flow::{AnyValue, Body, PlannedStep, StepDef, View, Work, hold, hold_boxed, settle};
 use crate::moment::Moment;
 use crate::policy::{Progress, Tally};
 use crate::report::Status;
-use crate::schedule::{Command, Ending, Node, NodeId, ROOT, Shape};
-use crate::telemetry;
+use crate::schedule::{Command, Ending, Node, NodeId, ROOT};
 
 impl<'p> Driver<'p> {
     #[inline(never)]
@@ -31,6 +32,7 @@ impl<'p> Driver<'p> {
                 self.end(id, Ending::Cancelled);
             }
             Command::Undo(id) => self.undo(id, cx),
+            Command::Announce(id) => self.announce(id),
             Command::Start(_) | Command::Finish(_) => unreachable!("the driver deals with these itself"),
         }
     }
@@ -39,7 +41,9 @@ impl<'p> Driver<'p> {
     pub fn job_ended(&mut self, ended: Ended) {
         self.clock = None;
         match ended {
-            Ended { node, purpose: Purpose::Work, result: Ok(value) } => self.succeed(node, Some(value)),
+            Ended { node, purpose: Purpose::Work, result: Ok(value) } if self.run.parts.get().is_none() => {
+                self.succeed(node, Some(value))
+            }
             other => self.job_ended_otherwise(other),
         }
     }
@@ -47,7 +51,7 @@ impl<'p> Driver<'p> {
     #[inline(never)]
     fn job_ended_otherwise(&mut self, Ended { node: id, purpose, result }: Ended) {
         match (purpose, result) {
-            (Purpose::Work, Ok(value)) => self.succeed(id, Some(value)),
+            (Purpose::Work, Ok(value)) => self.succeed_with_parts(id, value),
             (Purpose::Work, Err(error)) => {
                 let tally = self.tally(id, purpose);
                 let unknown = tally.map_or(error.is_outcome_unknown(), |tally| tally.outcome_unknown());
@@ -84,6 +88,9 @@ impl<'p> Driver<'p> {
         let limit = self.schedule.slot(parent).limit.min(now.later_by(step.time_limit));
         let slot = self.schedule.slot(id);
         (slot.started, slot.limit) = (now, limit);
+        if self.traced {
+            self.open_span(id);
+        }
         let begun = match &step.def.body {
             Body::Work(work) if step.def.condition.is_none() && now < limit => {
                 self.begin_work(id, step, &**work, cx)
@@ -146,7 +153,7 @@ impl<'p> Driver<'p> {
     ) -> Result<(), StepError> {
         let context = self.record().context(id);
         let limit = context.limit;
-        let work = if step.is_plain {
+        let work = if step.is_plain && !self.traced {
             // A panic here may come from the body, so it is the job's error: the work began.
             let view = View::around(self.record(), id);
             contain(|| work.call(&view, context))
@@ -170,7 +177,7 @@ impl<'p> Driver<'p> {
     }
 
     #[inline(never)]
-    fn under_policy(
+    pub fn under_policy(
         &self,
         id: NodeId,
         work: &dyn Work,
@@ -178,11 +185,12 @@ impl<'p> Driver<'p> {
         progress: Arc<Progress>,
     ) -> Result<AnyValue, StepError> {
         let (attempt, plan) = (self.read(id, |view| work.bind(view))?, Arc::clone(&self.run.plan));
-        Ok(hold_boxed(async move {
+        let work = hold_boxed(async move {
             let step = &plan.steps[context.spec];
             let policy = if context.undoing { &step.def.undo_policy } else { &step.policy };
             policy.run(context, progress, attempt).await
-        }))
+        });
+        Ok(self.in_span(id, work))
     }
 
     /// The run's own output has a place of its own, and so no value.
@@ -199,60 +207,13 @@ impl<'p> Driver<'p> {
         }
     }
 
-    fn recover(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
-        let record = self.record();
-        let (Some(fallback), Some((_, error))) = (&self.def(id).fallback, record.blame(id)) else {
-            return self.degrade(id, None);
-        };
-        let limit = record.nodes[record.nodes[id].parent].slot.limit;
-        let view = View::around(record, id).with_error(error);
-        match contain(|| fallback.call(&view, Context { limit, ..record.context(id) })).flatten() {
-            Ok(work) => self.launch(Job { node: id, purpose: Purpose::Fallback, limit, work }, cx),
-            Err(error) => self.fallback_failed(id, error),
-        }
-    }
-
-    fn fallback_failed(&mut self, id: NodeId, error: StepError) {
-        let original = self.record().blame(id).map(|(_, original)| original.clone());
-        let declined = original.as_ref().is_some_and(|original| original.has_same_source(&error));
-        if !declined {
-            let detail = self.schedule.slot(id).detail();
-            (detail.error, detail.original_error) = (Some(error), original);
-        }
-        if self.def(id).optional {
-            self.degrade(id, None);
-        } else {
-            self.end(id, Ending::Failed { unknown: false });
-        }
-    }
-
-    fn undo(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
-        let (def, now) = (self.def(id), self.now());
-        let work = def.undo.as_deref().expect("only a step with an undo is undone");
-        let limit = now.after(Some(def.undo_timeout));
-        let detail = self.schedule.slot(id).detail();
-        detail.undo_span = Some(now..now);
-        let progress = Arc::clone(detail.undo_progress.insert(Arc::default()));
-        let context = Context { limit, undoing: true, ..self.record().context(id) };
-        match self.under_policy(id, work, context, progress) {
-            Ok(work) => self.launch(Job { node: id, purpose: Purpose::Undo, limit, work }, cx),
-            Err(error) => self.undo_ended(id, Some(error)),
-        }
-    }
-
-    fn undo_ended(&mut self, id: NodeId, error: Option<StepError>) {
-        if let Some(error) = &error {
-            telemetry::warn(&self.record().context(id), error, "an undo failed, so the run is stuck");
-        }
-        self.schedule.undone(id, error.is_none());
-        let now = self.now();
-        let detail = self.schedule.slot(id).detail();
-        detail.undo_span = detail.undo_span.take().map(|span| span.start..now);
-        detail.undo_error = error;
+    /// Makes work run in its step's span.
+    pub fn in_span(&self, id: NodeId, work: AnyValue) -> AnyValue {
+        if self.traced { hold_boxed(settle(work).instrument(self.record().span(id))) } else { work }
     }
 
     #[inline(always)]
-    fn launch(&mut self, job: Job, cx: &mut task::Context<'_>) {
+    pub fn launch(&mut self, job: Job, cx: &mut task::Context<'_>) {
         let limit = job.limit;
         match self.jobs.launch(job, cx) {
             Poll::Ready(ended) => {
@@ -264,36 +225,34 @@ impl<'p> Driver<'p> {
     }
 
     #[inline(always)]
-    fn succeed(&mut self, id: NodeId, value: Option<AnyValue>) {
+    pub fn succeed(&mut self, id: NodeId, value: Option<AnyValue>) {
         let now = self.now();
         let slot = self.schedule.slot(id);
         (slot.value, slot.ended) = (value, now);
         self.schedule.ended(id, Ending::Succeeded);
     }
 
-    fn degrade(&mut self, id: NodeId, value: Option<AnyValue>) {
-        let record = self.record();
-        if let Some((_, error)) = record.blame(id) {
-            telemetry::warn(&record.context(id), error, "a step degraded");
+    /// For a step whose work is a run of its own.
+    fn succeed_with_parts(&mut self, id: NodeId, value: AnyValue) {
+        if self.run.parts.get().is_some_and(|parts| parts.degraded_in(&self.record().whole_path(id))) {
+            self.schedule.slot(id).value = Some(value);
+            self.end(id, Ending::SucceededInPart);
+        } else {
+            self.succeed(id, Some(value));
         }
-        self.succeed(id, value);
     }
 
     #[cold]
     fn fail(&mut self, id: NodeId, error: StepError, unknown: bool) {
-        let record = self.record();
-        let plan = &self.run.plan;
-        telemetry::step_failed(&plan.name, &plan.steps[record.nodes[id].spec].label, &error);
-        let def = self.def(id);
-        let in_handlers = record.lineage(id).any(|id| matches!(record.shape(id), Shape::Handlers { .. }));
-        if in_handlers && !def.optional && def.fallback.is_none() {
-            telemetry::warn(&record.context(id), &error, "an on_failure step failed");
-        }
-        self.schedule.slot(id).detail().error = Some(error);
+        let meters = self.run.step_meters(self.schedule.nodes()[id].spec);
+        meters.into_iter().for_each(|meters| meters.failed(error.kind()));
+        let now = self.now();
+        let detail = self.schedule.slot(id).detail();
+        (detail.error, detail.failed_at) = (Some(error), Some(now));
         self.end(id, Ending::Failed { unknown });
     }
 
-    fn end(&mut self, id: NodeId, ending: Ending) {
+    pub fn end(&mut self, id: NodeId, ending: Ending) {
         self.schedule.slot(id).ended = self.now();
         self.schedule.ended(id, ending);
     }
@@ -319,7 +278,7 @@ impl<'p> Driver<'p> {
         }
     }
 
-    fn def(&self, id: NodeId) -> &'p StepDef {
+    pub fn def(&self, id: NodeId) -> &'p StepDef {
         &self.run.plan.steps[self.schedule.nodes()[id].spec].def
     }
 }

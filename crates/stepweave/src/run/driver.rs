@@ -35,6 +35,8 @@ pub(super) struct Driver<'p> {
     pub next_limit: Moment,
     /// The thread on which the first step began.
     pub thread: Option<Thread>,
+    /// Its steps get spans.
+    pub traced: bool,
     pub finished: bool,
 }
 
@@ -44,6 +46,7 @@ pub(super) struct Remains {
     pub thread: Option<Thread>,
     pub status: Status,
     pub ended: Moment,
+    pub is_watched: bool,
 }
 
 impl<'p> Driver<'p> {
@@ -64,6 +67,7 @@ impl<'p> Driver<'p> {
             alarm_wakes: None,
             next_limit: Moment::NEVER,
             thread: None,
+            traced: false,
             finished: false,
         }
     }
@@ -120,7 +124,8 @@ impl<'p> Driver<'p> {
         self.finished = true;
         let ended = self.now();
         self.schedule.slot(ROOT).ended = ended;
-        Remains { nodes: self.schedule.take_nodes(), thread: self.thread.take(), status, ended }
+        let is_watched = self.schedule.announces_every_end();
+        Remains { nodes: self.schedule.take_nodes(), thread: self.thread.take(), status, ended, is_watched }
     }
 
     #[cold]

@@ -3,14 +3,17 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
+use tracing::Span;
+
 use super::Record;
 use super::driver::Remains;
 use super::record::cancelled;
 use crate::context::RunInfo;
 use crate::error::{RunError, contain};
+use crate::moment::Moment;
 use crate::report::{Report, Status};
 use crate::schedule::ROOT;
-use crate::telemetry;
+use crate::telemetry::{is_subscribed, logs, spans};
 
 /// A run that has ended: its result, and its report whether or not it failed.
 #[must_use = "a run may have failed"]
@@ -36,26 +39,44 @@ impl History {
         if !matches!(status, Status::Succeeded | Status::Degraded) {
             history.error = Some(history.record().error(ROOT, status));
         }
+        if history.remains.is_watched || history.error.is_some() || history.run.part_of.is_some() {
+            history.announce();
+        }
         for hook in &history.run.plan.hooks {
             if let Err(panic) = contain(|| hook(history.report())) {
-                telemetry::hook_panicked(&history.run.plan.name, &panic);
+                logs::hook_panicked(&history.record().context(ROOT), &panic);
             }
         }
         history
     }
 
-    /// For a run whose task was dropped by a runtime that shut down.
-    pub fn lost(run: Arc<RunInfo>) -> Self {
-        let remains = Remains { nodes: Vec::new(), thread: None, status: Status::Stuck, ended: run.now() };
-        let error = RunError::new(Status::Stuck, None, cancelled(), None);
-        Self { run, remains, error: Some(error), report: OnceLock::new() }
+    #[inline(never)]
+    fn announce(&mut self) {
+        let span = self.remains.nodes[ROOT].slot.detail.as_mut().and_then(|detail| detail.span.take());
+        let (span, status) = (span.unwrap_or_else(Span::none), self.remains.status);
+        if let Some(part) = &self.run.part_of {
+            return part.hand_in(status, Report::steps_of(self.record(), self.remains.thread.as_ref()));
+        }
+        let elapsed = self.remains.ended.since(Moment::START);
+        self.run.meters().into_iter().for_each(|meters| meters.run_ended(status, elapsed));
+        if self.error.is_some() || is_subscribed() {
+            logs::run_ended(&self.record().context(ROOT), &span, status, elapsed, self.error.as_ref());
+            let failure = self.error.as_ref().filter(|_| status != Status::Cancelled);
+            spans::close(&span, status.as_str(), failure.map(RunError::cause));
+        }
     }
 
-    /// Logs a failure that no caller is left to see.
-    pub fn go_unread(self) {
-        if let Some(error) = self.error.as_ref().filter(|error| error.status() != Status::Cancelled) {
-            telemetry::run_unread(&self.record().context(ROOT), error);
-        }
+    /// For a run whose task was dropped by a runtime that shut down.
+    pub fn lost(run: Arc<RunInfo>) -> Self {
+        let remains = Remains {
+            nodes: Vec::new(),
+            thread: None,
+            status: Status::Stuck,
+            ended: run.now(),
+            is_watched: false,
+        };
+        let error = RunError::new(Status::Stuck, None, cancelled(), None);
+        Self { run, remains, error: Some(error), report: OnceLock::new() }
     }
 
     fn record(&self) -> Record<'_> {
@@ -84,10 +105,6 @@ impl<O> Run<O> {
             None => Ok(output.expect("a flow that ended well has its output")),
         };
         Self { result, history }
-    }
-
-    pub(super) fn go_unread(self) {
-        self.history.go_unread();
     }
 
     /// How the run ended.

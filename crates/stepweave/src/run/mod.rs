@@ -3,9 +3,13 @@
 mod commands;
 mod driver;
 mod finished;
+mod info;
 mod jobs;
 mod options;
+mod parts;
 mod record;
+mod recovery;
+mod watch;
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -18,15 +22,16 @@ use tracing::Instrument;
 use self::driver::Driver;
 use self::finished::History;
 pub use self::finished::Run;
+pub(crate) use self::info::{CallerValues, RunInfo};
+pub use self::options::RunOptions;
 use self::options::Signal;
-pub use self::options::{RunOptions, part_of};
-pub(crate) use self::record::{Record, Slot};
-use crate::context::RunInfo;
+pub use self::parts::part_of;
+pub(crate) use self::record::{Detail, Record, Slot};
 use crate::error::contain;
 use crate::flow::{Data, Plan};
 use crate::moment::Moment;
 use crate::schedule::ROOT;
-use crate::telemetry;
+use crate::telemetry::{self, logs};
 
 pub(crate) async fn execute<I: Data, O: Data>(plan: Arc<Plan>, input: I, options: RunOptions) -> Run<O> {
     let RunOptions { trace_id, deadline, cancel, values, part_of } = options;
@@ -39,9 +44,8 @@ pub(crate) async fn execute<I: Data, O: Data>(plan: Arc<Plan>, input: I, options
     let shared = Arc::clone(&run);
     let task = async move {
         let ended = drive(shared, input, limit, cancel, Some(&mut answer)).await;
-        if let Err(ended) = answer.send(ended) {
-            ended.go_unread();
-        }
+        // If the caller has left, the log has the failure.
+        let _ = answer.send(ended);
     };
     tokio::spawn(task.in_current_span());
     answered.await.unwrap_or_else(|_| Run::new(History::lost(run), None))
@@ -61,6 +65,9 @@ async fn drive<I: Data, O: Data>(
         if caller.is_some() {
             // The task may have waited for a thread.
             driver.clock = None;
+        }
+        if telemetry::is_subscribed() || run.meters().is_some() {
+            driver.watch();
         }
         let mut timer = pin!(None);
         let status = poll_fn(|cx| {
@@ -87,7 +94,7 @@ impl Drop for Driver<'_> {
             return;
         }
         if self.run.plan.outlives_caller {
-            return telemetry::run_lost(&self.record().context(ROOT));
+            return logs::run_lost(&self.record().context(ROOT));
         }
         self.schedule.cancel();
         let status = loop {
@@ -95,6 +102,6 @@ impl Drop for Driver<'_> {
                 break status;
             }
         };
-        History::conclude(Arc::clone(self.run), self.remains(status)).go_unread();
+        History::conclude(Arc::clone(self.run), self.remains(status));
     }
 }

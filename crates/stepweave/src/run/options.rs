@@ -7,8 +7,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use crate::context::{CallerValues, Context, PartOf};
+use super::parts::PartOf;
+use crate::context::{CallerValues, Context};
 use crate::ids::TraceId;
+use crate::telemetry::{RequestId, TraceParent};
 
 pub(super) type Signal = Pin<Box<dyn Future<Output = ()> + Send>>;
 
@@ -33,6 +35,23 @@ impl RunOptions {
     pub fn trace_id(mut self, trace_id: TraceId) -> Self {
         self.trace_id = Some(trace_id);
         self
+    }
+
+    /// Joins the trace of a request, given its W3C `traceparent` header; see [`Context::traceparent`].
+    ///
+    /// A malformed header is ignored, as that standard asks, and the run begins a trace of its own.
+    pub fn traceparent(self, header: &str) -> Self {
+        TraceParent::parse(header)
+            .into_iter()
+            .fold(self, |options, parent| options.trace_id(parent.trace_id).value(parent))
+    }
+
+    /// The caller's own name for the request, such as its `x-request-id` header. It is logged and reported; see
+    /// also [`Context::request_id`].
+    ///
+    /// It is ignored unless it is 1 to 200 printable ASCII characters.
+    pub fn request_id(self, id: &str) -> Self {
+        RequestId::parse(id).into_iter().fold(self, Self::value)
     }
 
     /// Ends the run by this time, if that is before the flow's own deadline.
@@ -65,15 +84,6 @@ impl RunOptions {
         self.values.splice(..0, cx.caller_values().iter().cloned());
         self.trace_id.get_or_insert_with(|| cx.trace_id());
         cx.deadline().into_iter().fold(self, Self::deadline)
-    }
-}
-
-/// Like [`RunOptions::within`], but the steps' keys follow from the outer run's id and `path`, and so are the
-/// same when the outer step is tried again.
-pub fn part_of(cx: &Context, path: String) -> RunOptions {
-    RunOptions {
-        part_of: Some(Arc::new(PartOf { run_id: cx.run_id(), path })),
-        ..RunOptions::new().within(cx)
     }
 }
 

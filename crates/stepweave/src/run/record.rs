@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::thread::Thread;
 use std::time::Duration;
 
+use tracing::Span;
+
 use crate::context::{Context, RunInfo};
 use crate::error::{ErrorKind, RunError, StepError};
 use crate::flow::{AnyValue, StepDef};
 use crate::moment::Moment;
-use crate::policy::Progress;
+use crate::policy::{Progress, Tally};
 use crate::report::{Outcome, Status};
 use crate::schedule::{Node, NodeId, ROOT, Shape};
 
@@ -37,10 +39,23 @@ pub(crate) struct Detail {
     pub original_error: Option<StepError>,
     pub progress: Option<Arc<Progress>>,
     pub undo_progress: Option<Arc<Progress>>,
-    pub undo_span: Option<Range<Moment>>,
+    /// When its work failed.
+    pub failed_at: Option<Moment>,
+    /// It failed, and goes on with its fallback's value or with none.
+    pub made_up_for: bool,
+    /// Its own while it runs, and later its undo's.
+    pub span: Option<Span>,
+    pub undo_times: Option<Range<Moment>>,
     pub undo_error: Option<StepError>,
     /// The group of this flow's `on_failure` steps, if they ran.
     pub handlers: Option<NodeId>,
+}
+
+impl Detail {
+    /// Not that of its fallback.
+    pub fn error_of_work(&self) -> Option<&StepError> {
+        self.original_error.as_ref().or(self.error.as_ref())
+    }
 }
 
 impl Slot {
@@ -68,6 +83,32 @@ impl<'a> Record<'a> {
 
     pub fn def(self, id: NodeId) -> &'a StepDef {
         &self.run.plan.steps[self.nodes[id].spec].def
+    }
+
+    pub fn label(self, id: NodeId) -> &'a str {
+        &self.run.plan.steps[self.nodes[id].spec].label
+    }
+
+    pub fn progress(self, id: NodeId) -> Option<&'a Progress> {
+        self.nodes[id].slot.detail.as_ref()?.progress.as_deref()
+    }
+
+    pub fn is_made_up_for(self, id: NodeId) -> bool {
+        self.nodes[id].slot.detail.as_ref().is_some_and(|detail| detail.made_up_for)
+    }
+
+    /// How many times its work began, and on which thread.
+    pub fn attempts(
+        self,
+        id: NodeId,
+        tally: Option<&'a Tally>,
+        first_thread: Option<&'a Thread>,
+    ) -> (u32, Option<&'a Thread>) {
+        let slot = &self.nodes[id].slot;
+        let attempts = tally.map_or(u32::from(slot.began), |tally| tally.attempts);
+        let own = slot.detail.as_ref().and_then(|detail| detail.thread.as_ref());
+        let thread = tally.and_then(|tally| tally.thread.as_ref()).or(own).or(first_thread);
+        (attempts, thread.filter(|_| attempts > 0))
     }
 
     /// Its place among its siblings: for an item, its index.
@@ -98,14 +139,14 @@ impl<'a> Record<'a> {
     pub fn context(self, id: NodeId) -> Context {
         let spec = self.nodes[id].spec;
         let has_own_path = self.run.plan.steps[spec].in_fan_out || self.run.part_of.is_some();
-        let (path, limit) = (has_own_path.then(|| self.whole_path(id)), self.nodes[id].slot.limit);
+        let (path, limit) = (has_own_path.then(|| self.whole_path(id).into()), self.nodes[id].slot.limit);
         Context { run: Arc::clone(self.run), spec, path, limit, attempt: 1, undoing: false, interrupt: None }
     }
 
+    /// From the outermost run.
     #[inline(never)]
-    fn whole_path(self, id: NodeId) -> Arc<str> {
-        let path = self.path(id);
-        self.run.part_of.iter().fold(path, |path, outer| format!("{}/{path}", outer.path)).into()
+    pub fn whole_path(self, id: NodeId) -> String {
+        self.run.part_of.iter().fold(self.path(id), |path, part| part.path(&path))
     }
 
     /// A container that fails or is cancelled ends with its last child, and the driver is not told.

@@ -12,6 +12,7 @@ pub(super) enum Chore {
     Recover(NodeId),
     Stop(NodeId),
     Unwind(NodeId),
+    Announce(NodeId),
 }
 
 const IN_PLACE: usize = 8;

@@ -41,7 +41,11 @@ impl<S: Default> Schedule<'_, S> {
         let node = &mut self.nodes[id];
         let (spec, parent) = (&self.specs[node.spec], node.parent);
         // Most steps end so: it is `finish`, without the cases that cannot arise.
-        if ending == Ending::Succeeded && node.phase == Phase::Running && spec.effect == Effect::None {
+        if ending == Ending::Succeeded
+            && node.phase == Phase::Running
+            && spec.effect == Effect::None
+            && !self.announces_every_end
+        {
             (node.phase, node.outcome) = (Phase::Ended, Outcome::Succeeded);
             self.release_followers(spec, parent);
             self.leave(parent);
@@ -54,7 +58,12 @@ impl<S: Default> Schedule<'_, S> {
     fn ended_otherwise(&mut self, id: NodeId, ending: Ending) {
         let phase = self.nodes[id].phase;
         let effect = if phase == Phase::Running { self.spec(id).effect } else { Effect::None };
-        if effect != Effect::None && matches!(ending, Ending::Succeeded | Ending::Failed { unknown: true }) {
+        if effect != Effect::None
+            && matches!(
+                ending,
+                Ending::Succeeded | Ending::SucceededInPart | Ending::Failed { unknown: true }
+            )
+        {
             self.committed |= effect == Effect::Commit;
             self.note_effect(id);
         }
@@ -62,6 +71,7 @@ impl<S: Default> Schedule<'_, S> {
             Ending::Succeeded if phase == Phase::Recovering => self.degrade(id),
             Ending::Succeeded if self.nodes[id].degraded => self.finish(id, Outcome::Degraded),
             Ending::Succeeded => self.finish(id, Outcome::Succeeded),
+            Ending::SucceededInPart => self.finish(id, Outcome::Degraded),
             Ending::Skipped => self.finish(id, Outcome::Skipped),
             Ending::Cancelled => self.finish(id, Outcome::Cancelled),
             Ending::Failed { .. } => self.fail(id),
@@ -169,9 +179,6 @@ impl<S: Default> Schedule<'_, S> {
         if self.is_half_done_for_good(id) {
             return self.fail(id);
         }
-        if self.nodes[id].took_effect && !self.committed {
-            self.chores.push(Chore::Unwind(id));
-        }
         self.finish(id, Outcome::Degraded);
     }
 
@@ -193,6 +200,7 @@ impl<S: Default> Schedule<'_, S> {
 
     fn finish(&mut self, id: NodeId, outcome: Outcome) {
         let node = &mut self.nodes[id];
+        let is_made_up_for = node.phase == Phase::Recovering && outcome == Outcome::Degraded;
         node.phase = Phase::Ended;
         node.outcome = outcome;
         let parent = node.parent;
@@ -202,6 +210,10 @@ impl<S: Default> Schedule<'_, S> {
                 self.chores.push(Chore::Unwind(ROOT));
             }
             return;
+        }
+        self.chores.push(Chore::Announce(id));
+        if is_made_up_for && self.nodes[id].took_effect && !self.committed {
+            self.chores.push(Chore::Unwind(id));
         }
         self.nodes[parent].degraded |= outcome == Outcome::Degraded;
         if went_well {

@@ -8,6 +8,7 @@
 //! | `Start` | `ended`; for a container, `opened` unless it is skipped or cannot open |
 //! | `Close`, `Recover`, `Cancel`, `Withdraw` | `ended` |
 //! | `Undo` | `undone` |
+//! | `Announce` | none |
 //!
 //! Invariants:
 //! 1. A container's `active` counts its children that were released and have not ended. It settles only at
@@ -42,6 +43,8 @@ pub(crate) enum Command {
     /// Stop the node's work only if no attempt has begun.
     Withdraw(NodeId),
     Undo(NodeId),
+    /// The node has its outcome. Work that simply succeeds is announced only on request.
+    Announce(NodeId),
     Finish(Status),
 }
 
@@ -49,6 +52,8 @@ pub(crate) enum Command {
 pub(crate) enum Ending {
     /// The work, the container's value or the fallback succeeded.
     Succeeded,
+    /// The work succeeded, but something that it did degraded.
+    SucceededInPart,
     Skipped,
     /// `unknown`: the work may have taken effect all the same.
     Failed {
@@ -71,6 +76,7 @@ pub(crate) struct Schedule<'g, S> {
     cancel_wanted: bool,
     undo_failed: bool,
     root_failure_noted: bool,
+    announces_every_end: bool,
 }
 
 impl<'g, S: Default> Schedule<'g, S> {
@@ -91,7 +97,16 @@ impl<'g, S: Default> Schedule<'g, S> {
             cancel_wanted: false,
             undo_failed: false,
             root_failure_noted: false,
+            announces_every_end: false,
         }
+    }
+
+    pub fn announce_every_end(&mut self) {
+        self.announces_every_end = true;
+    }
+
+    pub fn announces_every_end(&self) -> bool {
+        self.announces_every_end
     }
 
     pub fn nodes(&self) -> &[Node<S>] {
@@ -126,6 +141,7 @@ impl<'g, S: Default> Schedule<'g, S> {
             Chore::Recover(id) => self.recover(id),
             Chore::Stop(id) => self.stop(id),
             Chore::Unwind(id) => self.unwind(id),
+            Chore::Announce(id) => Some(Command::Announce(id)),
         }
     }
 

@@ -70,6 +70,7 @@ struct Simulation<'g> {
     schedule: Schedule<'g, ()>,
     unanswered: Vec<Command>,
     started: HashSet<NodeId>,
+    announced: HashSet<NodeId>,
     took_effect: HashSet<NodeId>,
     undo_begun: HashSet<NodeId>,
     undone: HashSet<NodeId>,
@@ -122,6 +123,7 @@ impl Simulation<'_> {
                 );
                 self.unanswered.push(command);
             }
+            Command::Announce(id) => assert!(self.announced.insert(id), "an end is announced twice"),
             Command::Recover(_) | Command::Finish(_) => self.unanswered.push(command),
         }
     }
@@ -215,7 +217,7 @@ proptest! {
             dice,
             schedule: Schedule::new(&specs),
             unanswered: Vec::new(),
-            started: HashSet::new(),
+            started: HashSet::new(), announced: HashSet::new(),
             took_effect: HashSet::new(),
             undo_begun: HashSet::new(),
             undone: HashSet::new(),

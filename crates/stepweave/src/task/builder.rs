@@ -5,15 +5,19 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tracing::Instrument;
+
 use super::Task;
 use super::scope::Scope;
 use super::start::{deadline_passed, in_time};
+use super::watch::Watch;
 use crate::context::{CallerValues, Context};
 use crate::error::{BuildError, ErrorKind, StepError, TaskError};
 use crate::flow::Data;
 use crate::ids::TraceId;
 use crate::policy::{Breaker, Policy, Progress, Retry};
 use crate::pool::{Pool, ThreadPool};
+use crate::telemetry::{is_subscribed, spans};
 
 /// Starts a [`Task`] under the same policies as a [`Step`](crate::Step), which nest in the same order:
 /// timeout > retry or hedge > breaker > pool > attempt timeout > the work.
@@ -130,20 +134,20 @@ impl TaskBuilder {
         let own_limit = cx.run.now().after(timeout);
         let timeout = timeout.filter(|_| own_limit <= cx.limit);
         cx.limit = cx.limit.min(own_limit);
-        let progress = Arc::<Progress>::default();
+        let meters = cx.run.step_meters(cx.spec).map(|meters| meters.task(&name));
+        let (progress, span) = (Arc::new(Progress::of_task(meters)), spans::task(&cx, &name));
+        let is_watched = progress.task.is_some() || is_subscribed();
+        let mut watch = is_watched.then(|| Watch::new(&cx, span.clone(), &progress, policy.has_pool()));
         Task::on_runtime(scope, Some(Arc::clone(&progress)), async move {
+            watch.iter_mut().for_each(|watch| watch.begin());
             let attempts = policy.run(cx.clone(), Arc::clone(&progress), move |cx| body.clone()(cx));
-            let failure = match in_time(&cx, attempts).await {
-                Some(Ok(value)) => return Ok(value),
-                Some(Err(error)) => Some(error),
-                None => None,
-            };
-            let tally = progress.tally();
-            let cause = failure.unwrap_or_else(|| {
+            let ended = in_time(&cx, attempts.instrument(span)).await.unwrap_or_else(|| {
                 let message = timeout.map_or_else(deadline_passed, StepError::timed_out).to_string();
-                StepError::of_kind(ErrorKind::Timeout, tally.explain_timeout(message))
+                Err(StepError::of_kind(ErrorKind::Timeout, progress.tally().explain_timeout(message)))
             });
-            Err(TaskError::new(Some(&name), cause.with_outcome_unknown(tally.outcome_unknown())))
+            watch.into_iter().for_each(|watch| watch.end(&ended));
+            let unknown = || progress.tally().outcome_unknown();
+            ended.map_err(|cause| TaskError::new(Some(&name), cause.with_outcome_unknown(unknown())))
         })
     }
 

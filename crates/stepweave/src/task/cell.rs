@@ -17,7 +17,7 @@ use crate::error::{ErrorKind, TaskError};
 use crate::policy::Progress;
 use crate::pool::Ticket;
 use crate::sync::Mutex;
-use crate::telemetry;
+use crate::telemetry::logs;
 
 pub(super) struct Cell<T> {
     pub scope: Scope,
@@ -143,7 +143,7 @@ impl<T> Cell<T> {
         if let Some(Err(error)) = self.result()
             && error.kind() != ErrorKind::Cancelled
         {
-            let log = || telemetry::task_error_unread(self.scope.context(), error, "a detached task failed");
+            let log = || logs::task_error_unread(self.scope.context(), error, "a detached task failed");
             self.scope.ambient.span.in_scope(log);
         }
     }

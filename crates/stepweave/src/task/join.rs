@@ -11,7 +11,7 @@ use super::Task;
 use super::scope::Scope;
 use crate::error::TaskError;
 use crate::flow::Data;
-use crate::telemetry;
+use crate::telemetry::logs;
 
 mod sealed {
     use super::{BoxFuture, Scope, TaskError};
@@ -62,7 +62,7 @@ impl<T: Data> Task<T> {
         let (scope, members) = gather(&tasks);
         Self::in_line(scope.clone(), async move {
             for error in errors_of(members).await.iter().skip(1) {
-                telemetry::task_error_unread(scope.context(), error, "another task of a join failed too");
+                logs::task_error_unread(scope.context(), error, "another task of a join failed too");
             }
             G::values(tasks.results())
         })

@@ -7,7 +7,7 @@ use super::Task;
 use super::scope::Scope;
 use crate::error::{StepError, TaskError};
 use crate::flow::Data;
-use crate::telemetry;
+use crate::telemetry::logs;
 
 /// Races. Each inherits from the first of its tasks. Of tasks that have ended already, the leftmost comes first.
 /// The losers are cancelled, unless they have other readers.
@@ -58,7 +58,7 @@ async fn first_values<T: Data>(
         match result {
             Ok(value) => values.push(value),
             Err(error) if values.len() + field.len() < needed => return Err(error),
-            Err(error) => telemetry::task_error_unread(scope.context(), &error, "a task in a race failed"),
+            Err(error) => logs::task_error_unread(scope.context(), &error, "a task in a race failed"),
         }
     }
     Ok(values)

@@ -10,7 +10,7 @@ use crate::context::Context;
 use crate::error::{StepError, TaskError, contain};
 use crate::flow::Data;
 use crate::pool::ThreadPool;
-use crate::telemetry;
+use crate::telemetry::logs;
 
 /// Stages that run on success. A failure passes through them unchanged.
 impl<T: Data> Task<T> {
@@ -174,7 +174,7 @@ impl<T: Data> Task<T> {
                 Ok(_) => return Err(own),
                 Err(first) if first.cause().has_same_source(own.cause()) => {}
                 Err(_) => {
-                    telemetry::task_error_unread(scope.context(), &own, "a stage failed after its source had")
+                    logs::task_error_unread(scope.context(), &own, "a stage failed after its source had")
                 }
             }
             result

@@ -10,13 +10,21 @@ async fn a_report_has_the_documented_fields() {
     flow.add(events.step("coupons", (), 600).timeout(ms(300)).optional());
     let run = flow.build(()).unwrap().run(()).await;
     let mut saved = serde_json::to_value(run.report()).unwrap();
-    for varying in ["/run_id", "/trace_id", "/started_at", "/steps/0/thread", "/steps/1/thread"] {
+    let threads = [
+        "/steps/0/thread",
+        "/steps/1/thread",
+        "/steps/0/attempt_log/0/thread",
+        "/steps/1/attempt_log/0/thread",
+    ];
+    for varying in ["/run_id", "/trace_id", "/started_at"].into_iter().chain(threads) {
         let field = saved.pointer_mut(varying).unwrap();
         assert!(field.take().is_string(), "{varying}");
     }
     let step = |name, outcome, elapsed: f64, error: Value| {
+        let attempt = json!({"number": 1, "outcome": if error.is_null() { "succeeded" } else { "failed" },
+            "started_ms": 0.0, "queued_ms": 0.0, "ran_ms": elapsed, "thread": null, "error": error});
         json!({"name": name, "outcome": outcome, "started_ms": 0.0, "queued_ms": 0.0, "elapsed_ms": elapsed,
-            "attempts": 1, "thread": null, "error": error, "undo": null})
+            "attempts": 1, "attempt_log": [attempt], "thread": null, "error": error, "undo": null})
     };
     let timeout = json!({"kind": "timeout", "message": "timed out after 300ms"});
     let expected = json!({"flow": "user-home", "run_id": null, "trace_id": null, "status": "degraded", "started_at": null,

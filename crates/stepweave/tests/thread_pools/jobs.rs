@@ -88,9 +88,10 @@ fn a_dropped_job_leaves_the_queue_and_a_detached_one_runs() {
 
 #[test]
 fn a_cancelled_job_is_told_and_overruns_until_it_returns() {
-    let metrics = Metrics::default();
-    let pool = metrics::with_local_recorder(&metrics, || one_thread().build().unwrap());
-    let overrunning = || (pool.stats().overrunning, metrics.gauge("stepweave_pool_overrunning{pool=cpu}"));
+    let metrics = Metrics::global();
+    let pool = stepweave::ThreadPool::builder("metered").core(1).build().unwrap();
+    let overrunning =
+        || (pool.stats().overrunning, metrics.gauge("stepweave_pool_overrunning{pool=metered}"));
     let ((began, has_begun), told) = (mpsc::channel(), Gate::default());
     let gate = told.clone();
     let job = pool.submit("job", move |cx| {

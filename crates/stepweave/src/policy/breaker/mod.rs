@@ -14,7 +14,7 @@ pub(super) use self::circuit::Verdict;
 use self::circuit::{Circuit, Settings};
 use crate::error::{ErrorKind, StepError};
 use crate::sync::Mutex;
-use crate::telemetry::BreakerMeter;
+use crate::telemetry::{BreakerMeter, logs};
 
 /// Refuses calls to a backend while too many of them fail. Clones are the same breaker.
 ///
@@ -84,7 +84,10 @@ impl Breaker {
     }
 
     pub(super) fn admit(&self) -> Result<Pass<'_>, StepError> {
-        let admitted = self.0.circuit.lock().admit(Instant::now());
+        let (mut circuit, now) = (self.0.circuit.lock(), Instant::now());
+        self.0.meter.introduce(circuit.state(now) != BreakerState::Closed);
+        let admitted = circuit.admit(now);
+        drop(circuit);
         admitted.map(|epoch| Pass { breaker: &self.0, epoch, verdict: Verdict::Nothing }).map_err(|wait| {
             let message = format!("breaker `{}` is open", self.name());
             StepError::of_kind(ErrorKind::BreakerOpen, message).with_retry_after(wait)
@@ -113,7 +116,7 @@ impl Drop for Pass<'_> {
         let open = state != BreakerState::Closed;
         meter.set_open(open);
         drop(circuit);
-        crate::telemetry::breaker_changed(name, open);
+        logs::breaker_changed(name, open);
     }
 }
 

@@ -22,8 +22,16 @@ pub(super) fn thread_may_block() -> bool {
 #[derive(Debug, Default)]
 pub(crate) struct Interrupt {
     raised: AtomicBool,
-    /// Set when an attempt begins, since its own timeout starts only then.
-    pub limit: OnceLock<Moment>,
+    pub begun: OnceLock<Begun>,
+}
+
+/// An attempt that a thread has taken up.
+#[derive(Debug)]
+pub(crate) struct Begun {
+    pub at: Moment,
+    /// Its own timeout starts only now.
+    pub limit: Moment,
+    pub thread: std::thread::Thread,
 }
 
 impl Interrupt {

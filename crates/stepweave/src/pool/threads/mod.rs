@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use self::builder::{Overflow, ThreadPoolBuilder};
 use self::crew::Settings;
-pub(crate) use self::job::{Interrupt, Job};
+pub(crate) use self::job::{Begun, Interrupt, Job};
 use self::workers::Workers;
 pub(crate) use self::workers::{Caller, Ticket};
 use super::PoolStats;

@@ -1,0 +1,73 @@
+//! Runs that are the work of one step of another run: a round of a loop, or a flow that is retried whole.
+//!
+//! Such a run shares the outer run's id, so its keys are the same when the outer step is tried again. Its steps
+//! are logged, counted and reported as steps of the outer run.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::RunOptions;
+use crate::context::Context;
+use crate::report::{Status, StepReport};
+
+pub(crate) struct PartOf {
+    pub outer: Context,
+    /// Which round it is. A round has one step, which goes by this number.
+    round: Option<usize>,
+}
+
+/// Makes a run the work of the step whose context this is.
+pub fn part_of(cx: &Context, round: Option<usize>) -> RunOptions {
+    RunOptions {
+        part_of: Some(Arc::new(PartOf { outer: cx.clone(), round })),
+        ..RunOptions::new().within(cx)
+    }
+}
+
+impl PartOf {
+    pub fn path(&self, inner: &str) -> String {
+        let (outer, undo) = (self.outer.step(), if self.outer.undoing { "/undo" } else { "" });
+        match self.round {
+            Some(round) => format!("{outer}{undo}/{round}"),
+            None if inner.is_empty() => format!("{outer}{undo}"),
+            None => format!("{outer}{undo}/{inner}"),
+        }
+    }
+
+    /// A later attempt replaces an earlier one, unless it lost a hedge.
+    pub(super) fn hand_in(&self, status: Status, steps: Vec<StepReport>) {
+        let mut parts = self.outer.run.parts.get_or_init(Box::default).lock();
+        let of_step = parts.entry(self.outer.step().to_owned()).or_default();
+        let (key, part) = ((self.outer.undoing, self.round), Part { status, steps });
+        match of_step.binary_search_by_key(&key, |(key, _)| *key) {
+            Ok(_) if status == Status::Cancelled && !self.outer.is_out_of_time() => {}
+            Ok(place) => of_step[place].1 = part,
+            Err(place) => of_step.insert(place, (key, part)),
+        }
+    }
+}
+
+struct Part {
+    status: Status,
+    steps: Vec<StepReport>,
+}
+
+/// By the path of the step that ran them, and then by whether its undo did, and by round.
+type ByStep = HashMap<String, Vec<((bool, Option<usize>), Part)>>;
+
+#[derive(Default)]
+pub(crate) struct Parts(Mutex<ByStep>);
+
+impl Parts {
+    pub fn steps_of(&self, step: &str) -> Vec<StepReport> {
+        self.lock().get(step).into_iter().flatten().flat_map(|(_, part)| part.steps.clone()).collect()
+    }
+
+    pub(super) fn degraded_in(&self, step: &str) -> bool {
+        self.lock().get(step).into_iter().flatten().any(|(_, part)| part.status == Status::Degraded)
+    }
+
+    fn lock(&self) -> MutexGuard<'_, ByStep> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

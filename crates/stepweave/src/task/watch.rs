@@ -1,0 +1,58 @@
+//! Tells logs, traces and metrics how a named task ended.
+
+use std::sync::Arc;
+use std::thread::{self, Thread};
+
+use tracing::Span;
+
+use crate::context::Context;
+use crate::error::StepError;
+use crate::moment::Moment;
+use crate::policy::Progress;
+use crate::report::Outcome;
+use crate::telemetry::logs::Ended;
+
+/// Speaks when it is dropped, which is all that happens to a task that is cancelled.
+pub(super) struct Watch {
+    cx: Context,
+    span: Span,
+    progress: Arc<Progress>,
+    has_pool: bool,
+    started: Moment,
+    thread: Option<Thread>,
+    ending: Option<Result<(), StepError>>,
+}
+
+impl Watch {
+    pub fn new(cx: &Context, span: Span, progress: &Arc<Progress>, has_pool: bool) -> Box<Self> {
+        let (started, progress) = (cx.run.now(), Arc::clone(progress));
+        Box::new(Self { cx: cx.clone(), span, progress, has_pool, started, thread: None, ending: None })
+    }
+
+    pub fn begin(&mut self) {
+        self.thread = Some(thread::current());
+    }
+
+    pub fn end<T>(mut self: Box<Self>, result: &Result<T, StepError>) {
+        self.ending = Some(result.as_ref().map(drop).map_err(Clone::clone));
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        let (outcome, error) = match &self.ending {
+            Some(Ok(())) => (Outcome::Succeeded, None),
+            Some(Err(error)) => (Outcome::Failed, Some(error)),
+            None => (Outcome::Cancelled, None),
+        };
+        let (tally, elapsed) = (self.progress.tally(), self.cx.run.now().since(self.started));
+        if let Some(meters) = &self.progress.task {
+            meters.ended(outcome, elapsed, self.has_pool.then_some(tally.queued));
+            error.into_iter().for_each(|error| meters.failed(error.kind()));
+        }
+        let Self { cx, span, started, .. } = &*self;
+        let (queued, attempts) = (tally.queued, tally.attempts);
+        let thread = tally.thread.as_ref().or(self.thread.as_ref()).filter(|_| attempts > 0);
+        Ended { cx, span, started: *started, elapsed, queued, attempts, thread, error }.task(outcome);
+    }
+}

@@ -1,0 +1,88 @@
+//! The metrics of pools and breakers.
+
+use metrics::{Counter, Gauge};
+
+use super::PerRecorder;
+use crate::pool::PoolStats;
+
+pub(crate) struct BreakerMeter {
+    name: String,
+    gauge: PerRecorder<Gauge>,
+}
+
+impl BreakerMeter {
+    pub fn new(name: &str) -> Self {
+        let meter = Self { name: name.to_owned(), gauge: PerRecorder::new() };
+        meter.introduce(false);
+        meter
+    }
+
+    /// Tells the state to a recorder that has not heard it yet.
+    pub fn introduce(&self, open: bool) -> Option<&Gauge> {
+        self.gauge.get(|| {
+            let gauge = metrics::gauge!("stepweave_breaker_open", "breaker" => self.name.clone());
+            gauge.set(u8::from(open));
+            gauge
+        })
+    }
+
+    pub fn set_open(&self, open: bool) {
+        if let Some(gauge) = self.introduce(open) {
+            gauge.set(u8::from(open));
+        }
+    }
+}
+
+pub(crate) struct PoolMeter {
+    name: String,
+    handles: PerRecorder<PoolHandles>,
+}
+
+struct PoolHandles {
+    active: Gauge,
+    queued: Gauge,
+    overrunning: Gauge,
+    rejected: Counter,
+}
+
+impl PoolMeter {
+    pub fn new(name: &str) -> Self {
+        let meter = Self { name: name.to_owned(), handles: PerRecorder::new() };
+        meter.record(PoolStats::default(), PoolStats::default());
+        meter
+    }
+
+    /// Records differences, so that a pool and its replacement of the same name add up.
+    pub fn record(&self, before: PoolStats, after: PoolStats) {
+        let handles = self.handles.get(|| {
+            let labels = [("pool", self.name.clone())];
+            let handles = PoolHandles {
+                active: metrics::gauge!("stepweave_pool_active", &labels),
+                queued: metrics::gauge!("stepweave_pool_queued", &labels),
+                overrunning: metrics::gauge!("stepweave_pool_overrunning", &labels),
+                rejected: metrics::counter!("stepweave_pool_rejected_total", &labels),
+            };
+            handles.shift(PoolStats::default(), before);
+            handles
+        });
+        if let Some(handles) = handles {
+            handles.shift(before, after);
+        }
+    }
+}
+
+impl PoolHandles {
+    fn shift(&self, before: PoolStats, after: PoolStats) {
+        let shift = |gauge: &Gauge, before: usize, after: usize| {
+            if before != after {
+                gauge.increment(after as f64 - before as f64);
+            }
+        };
+        shift(&self.active, before.active, after.active);
+        shift(&self.queued, before.queued, after.queued);
+        shift(&self.overrunning, before.overrunning, after.overrunning);
+        if after.rejected != before.rejected {
+            self.rejected.increment(after.rejected - before.rejected);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The metrics of runs, steps and tasks. Each handle is resolved once, when it is first needed.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock, PoisonError, RwLock};
+use std::time::Duration;
+
+use metrics::{Counter, Histogram};
+
+use crate::error::ErrorKind;
+use crate::flow::Plan;
+use crate::report::{Outcome, Status, UndoStatus};
+use crate::schedule::SpecId;
+
+/// A task's name may be made up as the program runs, so only this many get series of their own.
+const MOST_TASK_NAMES: usize = 200;
+const OTHER_TASKS: &str = "(other)";
+
+pub(crate) struct FlowMeters {
+    flow: String,
+    /// Set where the flow is the work of a step in another.
+    outer_label: Option<String>,
+    steps: Box<[OnceLock<Box<StepMeters>>]>,
+    runs: OnceLock<([Counter; STATUSES.len()], Histogram)>,
+}
+
+const STATUSES: [Status; 5] =
+    [Status::Succeeded, Status::Degraded, Status::Failed, Status::Cancelled, Status::Stuck];
+
+impl FlowMeters {
+    pub fn new(plan: &Plan) -> Self {
+        let steps = plan.steps.iter().map(|_| OnceLock::new()).collect();
+        Self { flow: plan.name.clone(), outer_label: None, steps, runs: OnceLock::new() }
+    }
+
+    pub fn step(&self, plan: &Plan, spec: SpecId) -> &StepMeters {
+        self.steps[spec].get_or_init(|| {
+            let own = &plan.steps[spec].label;
+            let label = self.outer_label.as_ref().map_or_else(|| own.clone(), |outer| join(outer, own));
+            Box::new(StepMeters::new(&self.flow, label))
+        })
+    }
+
+    /// Every status has a series from the first run on, since a rate cannot see a series' first value.
+    pub fn runs(&self) -> &([Counter; STATUSES.len()], Histogram) {
+        self.runs.get_or_init(|| {
+            let flow = || self.flow.clone();
+            let counter = |status: Status| {
+                metrics::counter!("stepweave_runs_total", "flow" => flow(), "status" => status.as_str())
+            };
+            (STATUSES.map(counter), metrics::histogram!("stepweave_run_duration_seconds", "flow" => flow()))
+        })
+    }
+
+    pub fn run_ended(&self, status: Status, elapsed: Duration) {
+        let (counters, duration) = self.runs();
+        let place = STATUSES.iter().position(|&known| known == status);
+        place.into_iter().for_each(|place| counters[place].increment(1));
+        duration.record(elapsed);
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct StepMeters {
+    flow: String,
+    step: String,
+    outcomes: [OnceLock<Counter>; 6],
+    errors: [OnceLock<Counter>; 6],
+    retries: [OnceLock<Counter>; 2],
+    undos: [OnceLock<Counter>; 3],
+    duration: OnceLock<Histogram>,
+    queue: OnceLock<Histogram>,
+    /// Of the flows that its work and its undo run.
+    parts: [OnceLock<FlowMeters>; 2],
+    tasks: RwLock<HashMap<String, Arc<StepMeters>>>,
+}
+
+impl StepMeters {
+    fn new(flow: &str, step: String) -> Self {
+        Self { flow: flow.to_owned(), step, ..Self::default() }
+    }
+
+    /// `queued` is `None` for a step with no pool.
+    pub fn ended(&self, outcome: Outcome, elapsed: Duration, queued: Option<Duration>) {
+        self.count(&self.outcomes[outcome as usize], "stepweave_steps_total", "outcome", outcome.as_str());
+        if outcome != Outcome::Skipped {
+            self.time(&self.duration, "stepweave_step_duration_seconds", elapsed);
+            queued
+                .into_iter()
+                .for_each(|queued| self.time(&self.queue, "stepweave_step_queue_seconds", queued));
+        }
+    }
+
+    pub fn failed(&self, kind: ErrorKind) {
+        self.count(&self.errors[kind as usize], "stepweave_step_errors_total", "kind", kind.as_str());
+    }
+
+    pub fn retry_wanted(&self, granted: bool) {
+        let result = if granted { "retried" } else { "refused" };
+        self.count(&self.retries[usize::from(granted)], "stepweave_retries_total", "result", result);
+    }
+
+    pub fn undone(&self, status: UndoStatus) {
+        self.count(&self.undos[status as usize], "stepweave_undos_total", "result", status.as_str());
+    }
+
+    pub fn part(&self, plan: &Plan, undoing: bool) -> &FlowMeters {
+        self.parts[usize::from(undoing)].get_or_init(|| {
+            let label = join(&self.step, if undoing { "undo" } else { "" });
+            FlowMeters { flow: self.flow.clone(), outer_label: Some(label), ..FlowMeters::new(plan) }
+        })
+    }
+
+    pub fn task(&self, name: &str) -> Arc<Self> {
+        if let Some(known) = self.tasks.read().unwrap_or_else(PoisonError::into_inner).get(name) {
+            return Arc::clone(known);
+        }
+        let mut tasks = self.tasks.write().unwrap_or_else(PoisonError::into_inner);
+        let name = if tasks.len() < MOST_TASK_NAMES { name } else { OTHER_TASKS };
+        let new = || Arc::new(Self::new(&self.flow, join(&self.step, name)));
+        Arc::clone(tasks.entry(name.to_owned()).or_insert_with(new))
+    }
+
+    fn count(&self, cell: &OnceLock<Counter>, name: &'static str, key: &'static str, value: &'static str) {
+        let new = || metrics::counter!(name, "flow" => self.flow.clone(), "step" => self.step.clone(), key => value);
+        cell.get_or_init(new).increment(1);
+    }
+
+    fn time(&self, cell: &OnceLock<Histogram>, name: &'static str, time: Duration) {
+        let new = || metrics::histogram!(name, "flow" => self.flow.clone(), "step" => self.step.clone());
+        cell.get_or_init(new).record(time);
+    }
+}
+
+fn join(outer: &str, inner: &str) -> String {
+    let separator = if outer.is_empty() || inner.is_empty() { "" } else { "/" };
+    [outer, separator, inner].concat()
+}

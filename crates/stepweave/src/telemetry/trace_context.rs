@@ -1,0 +1,134 @@
+//! W3C Trace Context and the request id: what comes in with a request, and goes out with each call.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use tracing::Span;
+
+use crate::context::{Context, RunInfo};
+use crate::ids::TraceId;
+
+const LONGEST_REQUEST_ID: usize = 200;
+const SAMPLED: u8 = 1;
+
+/// A place in a trace. The caller's is kept among the run's values, and so reaches whatever they do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct TraceParent {
+    pub trace_id: TraceId,
+    span_id: u64,
+    flags: u8,
+}
+
+impl TraceParent {
+    pub fn parse(header: &str) -> Option<Self> {
+        let mut fields = header.trim_matches([' ', '\t']).split('-');
+        let mut digits = |count: usize| {
+            let is_digit = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
+            fields.next().filter(|field| field.len() == count && field.bytes().all(is_digit))
+        };
+        let (version, trace_id, span_id, flags) = (digits(2)?, digits(32)?, digits(16)?, digits(2)?);
+        // A later version may add fields.
+        if version == "ff" || (version == "00" && fields.next().is_some()) {
+            return None;
+        }
+        Some(Self {
+            trace_id: TraceId::parse(trace_id)?,
+            span_id: u64::from_str_radix(span_id, 16).ok().filter(|&id| id != 0)?,
+            flags: u8::from_str_radix(flags, 16).ok()? & 0b11,
+        })
+    }
+}
+
+impl fmt::Display for TraceParent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "00-{}-{:016x}-{:02x}", self.trace_id, self.span_id, self.flags)
+    }
+}
+
+pub(crate) struct RequestId(pub String);
+
+impl RequestId {
+    pub fn parse(text: &str) -> Option<Self> {
+        let text = text.trim();
+        let is_printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+        (is_printable && (1..=LONGEST_REQUEST_ID).contains(&text.len())).then(|| Self(text.to_owned()))
+    }
+}
+
+/// Knows the ids under which spans are exported. Both directions use the text of a `traceparent` header.
+pub trait SpanExporter: Send + Sync {
+    /// Makes a span that has not been entered the child of one in another process.
+    fn set_parent(&self, span: &Span, traceparent: &str);
+
+    /// Names the span, if it is being exported.
+    fn traceparent(&self, span: &Span) -> Option<String>;
+}
+
+static EXPORTER: OnceLock<&'static dyn SpanExporter> = OnceLock::new();
+
+/// Makes runs' trace ids, and the headers that they send, agree with the exported spans. The first call stands.
+pub fn set_span_exporter(exporter: &'static dyn SpanExporter) {
+    EXPORTER.get_or_init(|| exporter);
+}
+
+fn exported(span: &Span) -> Option<TraceParent> {
+    TraceParent::parse(&EXPORTER.get()?.traceparent(span)?)
+}
+
+/// Puts a run's span in the run's trace or, if the run has none yet, the run in its span's.
+pub(crate) fn join_trace(run: &RunInfo, span: &Span) {
+    let Some(exporter) = EXPORTER.get() else { return };
+    if run.has_trace_id() {
+        exporter.set_parent(span, &passed_on(run).to_string());
+    } else if let Some(own) = exported(span) {
+        run.adopt_trace_id(own.trace_id);
+    }
+}
+
+pub(crate) fn outgoing_traceparent(cx: &Context) -> TraceParent {
+    let current = EXPORTER.get().and_then(|_| exported(&Span::current()));
+    current.filter(|current| current.trace_id == cx.trace_id()).unwrap_or_else(|| passed_on(&cx.run))
+}
+
+/// Naming a span that is never exported would cut the trace in two, so the caller's stands for ours.
+fn passed_on(run: &RunInfo) -> TraceParent {
+    let trace_id = run.ids().1;
+    let callers = run.value::<TraceParent>().filter(|callers| callers.trace_id == trace_id);
+    callers.copied().unwrap_or_else(|| TraceParent {
+        trace_id,
+        span_id: rand::random::<u64>().max(1),
+        flags: SAMPLED,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HEADER: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-00";
+
+    #[test]
+    fn a_header_is_passed_on_as_it_came_and_a_later_version_as_version_0() {
+        for header in [HEADER.to_owned(), format!(" {HEADER}\t"), format!("cc{}-more", &HEADER[2..])] {
+            assert_eq!(TraceParent::parse(&header).unwrap().to_string(), HEADER);
+        }
+    }
+
+    #[test]
+    fn a_malformed_header_is_not_read() {
+        let malformed = [
+            String::new(),
+            HEADER.to_uppercase(),
+            format!("{HEADER}-more"),
+            format!("ff{}", &HEADER[2..]),
+            HEADER.replace("4bf92f3577b34da6a3ce929d0e0e4736", &"0".repeat(32)),
+            HEADER.replace("00f067aa0ba902b7", &"0".repeat(16)),
+            HEADER.replace("00f0", "+0f0"),
+            HEADER.replace("00f0", "é00"),
+            HEADER[..54].to_owned(),
+        ];
+        for header in malformed {
+            assert_eq!(TraceParent::parse(&header), None, "{header}");
+        }
+    }
+}
