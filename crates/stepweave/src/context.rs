@@ -27,9 +27,17 @@ pub struct Context {
     pub(crate) path: Option<Arc<str>>,
     pub(crate) limit: Moment,
     pub(crate) attempt: u32,
-    pub(crate) undoing: bool,
+    pub(crate) role: Role,
     /// Set for work on a thread pool.
     pub(crate) interrupt: Option<Arc<Interrupt>>,
+}
+
+/// The numbers go into idempotency keys, which stored runs rely on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    Work = 0,
+    Undo = 1,
+    Fallback = 2,
 }
 
 impl Context {
@@ -95,7 +103,7 @@ impl Context {
     /// deadline has passed.
     #[doc(alias("isInterrupted", "interrupted"))]
     pub fn is_cancelled(&self) -> bool {
-        self.interrupt.as_ref().map_or_else(|| self.is_out_of_time(), |interrupt| interrupt.is_raised())
+        self.interrupt.as_ref().is_some_and(|interrupt| interrupt.is_raised()) || self.is_out_of_time()
     }
 
     /// Blocks the thread for `time`. On a [`ThreadPool`](crate::ThreadPool) it ends early when the work
@@ -118,15 +126,15 @@ impl Context {
 
     /// A key to send with a write, so that a backend applies it once however often it is tried.
     ///
-    /// It is the same for every attempt, and differs for each run, step and fan-out item. An undo has a key of
-    /// its own; [`step_key`](Self::step_key) gives it the key of the write that it undoes.
+    /// It is the same for every attempt, and differs for each run, step and fan-out item. An undo and a fallback
+    /// each have a key of their own; [`step_key`](Self::step_key) gives them the step's.
     pub fn idempotency_key(&self) -> String {
-        self.run_id().key_for(self.step(), self.undoing)
+        self.run_id().key_for(self.step(), self.role as u8)
     }
 
     /// The idempotency key of the step itself, even from within its undo.
     pub fn step_key(&self) -> String {
-        self.run_id().key_for(self.step(), false)
+        self.run_id().key_for(self.step(), Role::Work as u8)
     }
 
     /// The value of this type that the caller gave to [`RunOptions::value`](crate::RunOptions::value).
@@ -138,7 +146,7 @@ impl Context {
     pub(crate) fn standalone(name: &str) -> Self {
         let run = RunInfo::begin(Plan::empty(), None, Vec::new(), None);
         let path = Some(name.into());
-        Self { run, spec: 0, path, limit: Moment::NEVER, attempt: 1, undoing: false, interrupt: None }
+        Self { run, spec: 0, path, limit: Moment::NEVER, attempt: 1, role: Role::Work, interrupt: None }
     }
 
     /// For a task or a stage that this work starts.
@@ -158,6 +166,10 @@ impl Context {
     fn own_limit(&self) -> Moment {
         let of_attempt = self.interrupt.as_ref().and_then(|interrupt| interrupt.begun.get());
         of_attempt.map_or(self.limit, |begun| begun.limit.min(self.limit))
+    }
+
+    pub(crate) fn is_undo(&self) -> bool {
+        self.role == Role::Undo
     }
 
     pub(crate) fn is_out_of_time(&self) -> bool {

@@ -16,9 +16,9 @@ pub struct TraceId(u128);
 
 impl RunId {
     /// A keyed hash of `path`, so that a backend which sees it learns nothing of the run id.
-    pub(crate) fn key_for(self, path: &str, undo: bool) -> String {
+    pub(crate) fn key_for(self, path: &str, role: u8) -> String {
         let mut hasher = SipHasher24::new_with_key(&self.0.to_le_bytes());
-        hasher.write(&[u8::from(undo)]);
+        hasher.write(&[role]);
         hasher.write(path.as_bytes());
         format!("{:032x}", hasher.finish128().as_u128())
     }
@@ -63,6 +63,11 @@ macro_rules! hexadecimal_id {
             }
         }
     };
+}
+
+/// New ids, for a run that is stored before it begins.
+pub fn new_ids() -> (RunId, TraceId) {
+    (RunId::random(), TraceId::random())
 }
 
 hexadecimal_id!(RunId);

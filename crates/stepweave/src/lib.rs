@@ -66,7 +66,11 @@ pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 #[doc(hidden)]
 pub mod __private {
     pub use crate::flow::{items_of, run_context};
-    pub use crate::run::part_of;
+    pub use crate::ids::new_ids;
+    pub use crate::run::journalled::{
+        Codec, Entry, Journal, LARGEST_VALUE, Past, ValueType, graph_outline, run_journalled, value_types,
+    };
+    pub use crate::run::{part_of, trace_id_of};
     pub use crate::telemetry::{SpanExporter, set_span_exporter};
 }
 

@@ -28,7 +28,7 @@ impl RunError {
         Self(Arc::new(Inner { status, step, cause, failed_undo }))
     }
 
-    /// The path of the step that failed, or `None` if the run was cancelled from outside.
+    /// The path of the step that failed, or `None` if the run was cancelled or its output failed.
     pub fn step(&self) -> Option<&str> {
         self.0.step.as_deref()
     }
@@ -64,7 +64,9 @@ impl fmt::Display for RunError {
         }
         match failed_undo {
             Some((step, error)) => write!(f, "; the run is stuck, as the undo of `{step}` failed: {error}"),
-            None if *status == Status::Stuck => write!(f, "; the run is stuck past its point of no return"),
+            None if *status == Status::Stuck && (step.is_some() || cause.kind() != ErrorKind::Cancelled) => {
+                write!(f, "; the run is stuck past its point of no return")
+            }
             None => Ok(()),
         }
     }

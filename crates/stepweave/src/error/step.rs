@@ -112,6 +112,10 @@ impl StepError {
         self.chain().find_map(<dyn Error>::downcast_ref)
     }
 
+    pub(crate) fn is_refusal(&self) -> bool {
+        matches!(self.kind(), ErrorKind::Rejected | ErrorKind::BreakerOpen)
+    }
+
     pub(crate) fn has_same_source(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0.source, &other.0.source)
     }

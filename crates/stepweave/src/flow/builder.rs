@@ -143,7 +143,8 @@ impl<I: Data> FlowBuilder<I> {
         self
     }
 
-    /// Calls `hook` once at the end of every run, however it ends, even if its caller has left.
+    /// Calls `hook` once at the end of every run, however it ends, even if its caller has left. Only a
+    /// runtime that shuts down, or a panic in the task that is polling the run, prevents that.
     ///
     /// It runs before the caller has the result, so keep it quick. A panic in it is logged and changes
     /// nothing. It is not called where the flow is nested in another.

@@ -8,6 +8,7 @@ use super::{AnyValue, Needs, View, Work, hold};
 use crate::error::StepError;
 use crate::policy::{Policy, Retry};
 use crate::run::Slot;
+use crate::run::journalled::ValueType;
 use crate::schedule::Node;
 
 const DEFAULT_UNDO_TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,6 +19,7 @@ pub(crate) type Reader<T> = Box<dyn Fn(&View<'_>) -> Result<T, StepError> + Send
 pub(crate) struct StepDef {
     pub name: String,
     pub body: Body,
+    pub value_type: ValueType,
     /// The siblings that it waits for, by position.
     pub needs: Vec<usize>,
     pub condition: Option<Reader<bool>>,
@@ -83,6 +85,7 @@ impl StepDef {
         Self {
             name,
             body,
+            value_type: ValueType::of::<()>(),
             needs: Vec::new(),
             condition: None,
             timeout: None,

@@ -51,6 +51,10 @@ impl<I: Data, O: Data> Flow<I, O> {
         &self.plan.name
     }
 
+    pub(crate) fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
     /// Runs the flow once. Nothing starts until the future is polled.
     ///
     /// Dropping the future cancels the run. If the flow has an undo, a commit or `on_failure` steps, it runs

@@ -14,6 +14,7 @@ use crate::context::Context;
 use crate::error::StepError;
 use crate::policy::{Breaker, Retry};
 use crate::pool::{Pool, ThreadPool};
+use crate::run::journalled::ValueType;
 
 /// A piece of work that is given a `V` and returns a `T`, with the policies for when it goes wrong.
 ///
@@ -85,7 +86,7 @@ impl<V: Data, T: Data> Step<V, T> {
 
     fn with_body(name: String, needs: impl Needs<Values = V>, body: Body) -> Self {
         Self {
-            def: StepDef::new(name, body),
+            def: StepDef { value_type: ValueType::of::<T>(), ..StepDef::new(name, body) },
             wires: wires_of(&needs),
             concurrency: None,
             max_failures: None,
@@ -185,7 +186,7 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
 
     /// Reverses the step if the run fails or is cancelled. Undos run in reverse dependency order.
     ///
-    /// `undo` is given the step's own input, and its value. It also runs when the step's
+    /// `undo` is given the step's input, which is read again, and its value. It also runs when the step's
     /// [outcome is unknown](StepError::outcome_unknown), as after a timeout. There is no value then, so find
     /// the write by [`Context::step_key`], and succeed if there is none.
     ///

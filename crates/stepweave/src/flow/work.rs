@@ -5,9 +5,9 @@ use std::pin::Pin;
 use futures_util::TryFutureExt;
 
 use super::value::hold_future;
-use super::{AnyValue, Data, Needs, View, hold};
+use super::{AnyValue, Data, Needs, View, hold, hold_boxed};
 use crate::context::Context;
-use crate::error::StepError;
+use crate::error::{StepError, contain};
 
 /// A larger future gets a box of its own, so that a wide fan-out does not keep that much for each item.
 const LARGEST_FUTURE_KEPT: usize = 256;
@@ -18,7 +18,7 @@ pub(super) type StepFuture<'a> = Pin<Box<dyn Future<Output = Result<AnyValue, St
 pub(crate) type Attempt = Box<dyn Fn(Context) -> StepFuture<'static> + Send + Sync>;
 
 pub(crate) trait Work: Send + Sync {
-    /// Begins the only attempt.
+    /// Begins the only attempt. An error means that it did not begin.
     fn call(&self, view: &View<'_>, cx: Context) -> Result<AnyValue, StepError>;
 
     fn bind(&self, view: &View<'_>) -> Result<Attempt, StepError>;
@@ -37,12 +37,16 @@ where
     T: Data,
 {
     fn call(&self, view: &View<'_>, cx: Context) -> Result<AnyValue, StepError> {
-        let future = self.body.clone()(cx, self.needs.read(view)?);
-        Ok(if size_of::<Fut>() <= LARGEST_FUTURE_KEPT {
-            hold_future(future)
-        } else {
-            hold_future(Box::pin(future))
-        })
+        let values = contain(|| self.needs.read(view)).flatten()?;
+        let begun = contain(|| {
+            let future = self.body.clone()(cx, values);
+            if size_of::<Fut>() <= LARGEST_FUTURE_KEPT {
+                hold_future(future)
+            } else {
+                hold_future(Box::pin(future))
+            }
+        });
+        Ok(begun.unwrap_or_else(|panic| hold_boxed(std::future::ready(Err(panic)))))
     }
 
     fn bind(&self, view: &View<'_>) -> Result<Attempt, StepError> {

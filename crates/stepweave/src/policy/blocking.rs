@@ -47,7 +47,7 @@ impl Attempt<'_> {
         };
         let _waiting = self.progress.waiting();
         let job = Job::new(self.cx.step(), interrupt, body, |result| drop(answer.send(result)));
-        let _claim = Claim { ticket: threads.hand_in(job, Caller::Async)?, permit };
+        let _claim = Claim { ticket: threads.hand_in(job, Caller::Waiting)?, permit };
         // Only an attempt timeout and a hedge need to be woken when the work begins.
         let is_timed = timeout.is_some() || self.policy.hedge.is_some();
         let timed_out = pin!(async {

@@ -7,10 +7,11 @@ use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::future::{Either, select};
+use tokio::task::coop::{has_budget_remaining, unconstrained};
 
 use super::{Action, Attempt, Policy, Progress};
 use crate::context::Context;
-use crate::error::{ErrorKind, StepError};
+use crate::error::StepError;
 
 pub(super) async fn hedge<T: Send + 'static>(
     policy: &Policy,
@@ -24,7 +25,7 @@ pub(super) async fn hedge<T: Send + 'static>(
         // A second call would only queue behind a first that has not begun. This needs no waker: it is polled
         // after `first`, which is woken when it begins.
         poll_fn(|_| if progress.has_begun() { Poll::Ready(()) } else { Poll::Pending }).await;
-        tokio::time::sleep(delay).await;
+        unconstrained(tokio::time::sleep(delay)).await;
         if cx.is_out_of_time() {
             std::future::pending::<()>().await;
         }
@@ -34,13 +35,24 @@ pub(super) async fn hedge<T: Send + 'static>(
         Either::Right(((), first)) => first,
     };
     let second = pin!(Attempt::new(policy, Context { attempt: 2, ..cx.clone() }, progress).run(work));
-    let (earlier, other) = match select(first, second).await.factor_first() {
-        (Err(error), other) if is_refusal(&error) || !error.is_permanent() => (error, other),
-        (answer, _) => return answer,
+    // They take turns to go first, as a busy one leaves the other none of the task's budget.
+    let mut calls = [first, second];
+    let earlier = poll_fn(|task| {
+        for _ in 0..calls.len() {
+            let polled = calls[0].as_mut().poll(task);
+            calls.reverse();
+            if polled.is_ready() {
+                return polled;
+            }
+        }
+        if !has_budget_remaining() {
+            calls.reverse();
+        }
+        Poll::Pending
+    });
+    let earlier = match earlier.await {
+        Err(error) if error.is_refusal() || !error.is_permanent() => error,
+        answer => return answer,
     };
-    other.await.map_err(|later| if is_refusal(&later) { earlier } else { later })
-}
-
-fn is_refusal(error: &StepError) -> bool {
-    matches!(error.kind(), ErrorKind::Rejected | ErrorKind::BreakerOpen)
+    calls[0].as_mut().await.map_err(|later| if later.is_refusal() { earlier } else { later })
 }

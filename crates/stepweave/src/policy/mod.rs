@@ -91,9 +91,16 @@ impl Policy {
         loop {
             let error = match Attempt::new(self, cx.clone(), progress).run(work).await {
                 Ok(value) => return Ok(value),
+                Err(error) if progress.is_hidden_by(&error) => {
+                    let explained =
+                        StepError::of_kind(error.kind(), progress.tally().explain(error.to_string()));
+                    error.retry_after().into_iter().fold(explained, StepError::with_retry_after)
+                }
                 Err(error) => error,
             };
-            let Some(retry) = &self.retry else { return Err(error) };
+            let Some(retry) = self.retry.as_ref().filter(|_| progress.may_try_again()) else {
+                return Err(error);
+            };
             let pause = retry.pause_after(cx.attempt, &error)?;
             let Some(pause) = pause.filter(|&pause| cx.remaining().is_none_or(|left| pause < left)) else {
                 return Err(error);

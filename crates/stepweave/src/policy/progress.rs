@@ -51,21 +51,26 @@ pub(crate) struct Tally {
     waiting: u32,
     queued_since: Option<Instant>,
     earlier_outcome_unknown: bool,
+    succeeded: bool,
     withdrawn: bool,
 }
 
 impl Tally {
     /// Whether work that failed or was dropped just now may have taken effect.
     pub fn outcome_unknown(&self) -> bool {
-        self.earlier_outcome_unknown || self.in_flight > 0
+        self.earlier_outcome_unknown || self.succeeded || self.in_flight > 0
     }
 
-    /// Adds to the message of a timeout the error that it would otherwise hide.
-    pub fn explain_timeout(&self, message: String) -> String {
+    /// Adds to the message of a timeout or a refusal the error that it would otherwise hide.
+    pub fn explain(&self, message: String) -> String {
         match &self.last_error {
             Some(earlier) => format!("{message}; an earlier attempt failed with: {earlier}"),
             None => message,
         }
+    }
+
+    fn may_begin(&self) -> bool {
+        !self.withdrawn || self.earlier_outcome_unknown
     }
 
     fn begin(&mut self) {
@@ -104,16 +109,30 @@ impl Progress {
         self.tally.lock().clone()
     }
 
-    /// If no attempt has begun, sees to it that none ever does, on any thread.
+    /// No attempt is in flight, and none may have taken effect.
+    pub fn is_idle(&self) -> bool {
+        !self.tally.lock().outcome_unknown()
+    }
+
+    /// From now on an attempt begins, on any thread, only to settle an unknown outcome. True if it is idle.
     pub fn withdraw(&self) -> bool {
         let mut tally = self.tally.lock();
-        tally.withdrawn = tally.attempts == 0;
-        tally.withdrawn
+        tally.withdrawn = true;
+        !tally.outcome_unknown()
+    }
+
+    pub(super) fn may_try_again(&self) -> bool {
+        self.tally.lock().may_begin()
     }
 
     pub fn waiting(&self) -> Waiting<'_> {
         self.change(|tally| tally.waiting += 1);
         Waiting(self)
+    }
+
+    /// Whether `error` is a refusal that came after a real error.
+    pub(super) fn is_hidden_by(&self, error: &StepError) -> bool {
+        error.is_refusal() && self.tally.lock().last_error.as_ref().is_some_and(|last| !last.is_refusal())
     }
 
     pub(super) fn has_begun(&self) -> bool {
@@ -130,7 +149,7 @@ impl Progress {
     /// means that the reader finds either an attempt that began or one that never will.
     pub(super) fn attempt_began_here(&self, interrupt: &Interrupt, now: Moment, limit: Moment) -> bool {
         self.change(|tally| {
-            let wanted = !tally.withdrawn && !interrupt.is_raised();
+            let wanted = tally.may_begin() && !interrupt.is_raised();
             if wanted {
                 interrupt.begun.get_or_init(|| Begun { at: now, limit, thread: std::thread::current() });
                 tally.thread = Some(std::thread::current());
@@ -144,6 +163,7 @@ impl Progress {
         // The error that this replaces is the user's, so it is dropped outside the lock.
         let _replaced = self.change(|tally| {
             tally.in_flight -= 1;
+            tally.succeeded |= error.is_none();
             let error = error?;
             tally.earlier_outcome_unknown |= error.is_outcome_unknown();
             tally.last_error.replace(error.clone())

@@ -89,19 +89,27 @@ impl Assembler<'_> {
         let first_sibling = record.nodes[node.parent].children.start;
         let needs = &record.run.plan.specs[node.spec].needs;
         let (blamed, undo_error) = (record.blame(id), detail.and_then(|detail| detail.undo_error.as_ref()));
+        let attempt_log = match thread {
+            Some(thread) if tally.is_none() => vec![self.only_attempt(id, thread)],
+            _ => self.attempt_log(id, false, detail.and_then(Detail::error_of_work)),
+        };
+        let earlier = detail.map_or(&[][..], |detail| &detail.earlier_attempts);
+        let earlier_threads = || earlier.iter().filter_map(|attempt| attempt.thread.as_ref());
+        let queued = tally
+            .as_ref()
+            .map(|tally| tally.queued)
+            .into_iter()
+            .chain(earlier.iter().map(|attempt| attempt.queued));
         StepReport {
             name: record.whole_path(id),
             needs: needs.iter().map(|position| record.whole_path(first_sibling + position)).collect(),
             outcome: node.outcome,
             started: (node.outcome != Outcome::NotStarted).then(|| self.at(slot.started)),
-            queued: whole_micros(tally.as_ref().map(|tally| tally.queued).unwrap_or_default()),
+            queued: whole_micros(queued.sum()),
             elapsed: between(slot.started, record.ended(id)),
-            attempts,
-            attempt_log: match record.progress(id) {
-                Some(progress) => self.attempt_log(progress, detail.and_then(Detail::error_of_work)),
-                None => Vec::from_iter(thread.map(|thread| self.only_attempt(id, thread))),
-            },
-            thread: thread.map(thread_name),
+            attempts: attempts + earlier_threads().count() as u32,
+            attempt_log,
+            thread: thread.map(thread_name).or_else(|| earlier_threads().next_back().cloned()),
             error: blamed.map(|(culprit, error)| {
                 ErrorReport::new((culprit != id).then(|| record.whole_path(culprit)), error)
             }),
@@ -109,20 +117,28 @@ impl Assembler<'_> {
             undo: node.undo,
             undo_started: undo_times.as_ref().map(|times| self.at(times.start)),
             undo_elapsed: undo_times.as_ref().map(|times| between(times.start, times.end)),
-            undo_attempt_log: detail
-                .and_then(|detail| detail.undo_progress.as_deref())
-                .map_or_else(Vec::new, |progress| self.attempt_log(progress, undo_error)),
+            undo_attempt_log: self.attempt_log(id, true, undo_error),
             undo_error: undo_error.map(own_error),
             on_failure,
         }
     }
 
-    fn attempt_log(self, progress: &Progress, last_error: Option<&StepError>) -> Vec<AttemptReport> {
+    /// `last_error` is that of an attempt which a time limit cut off.
+    fn attempt_log(self, id: NodeId, of_undo: bool, last_error: Option<&StepError>) -> Vec<AttemptReport> {
+        let Some(detail) = &self.record.nodes[id].slot.detail else { return Vec::new() };
+        let (earlier, progress) = match of_undo {
+            false => (&detail.earlier_attempts, &detail.progress),
+            true => (&detail.earlier_undo_attempts, &detail.undo_progress),
+        };
+        let numbered = earlier.last().map_or(0, |last| last.number);
         let explained = |tried: Tried| {
             let cut_off = || last_error.filter(|_| tried.outcome == Outcome::Failed).cloned();
-            self.attempt(Tried { error: tried.error.clone().or_else(cut_off), ..tried })
+            let (number, error) =
+                (numbered.saturating_add(tried.number), tried.error.clone().or_else(cut_off));
+            self.attempt(Tried { number, error, ..tried })
         };
-        let mut log: Vec<_> = progress.log().into_iter().map(explained).collect();
+        let mut log = earlier.clone();
+        log.extend(progress.iter().flat_map(|progress| progress.log()).map(explained));
         // A hedge can end before the call that it doubles.
         log.sort_by_key(|attempt| attempt.number);
         log
@@ -166,6 +182,15 @@ impl Assembler<'_> {
     fn at(self, moment: Moment) -> Duration {
         between(Moment::START, moment.later_by(self.offset))
     }
+}
+
+pub(crate) fn attempts_of(
+    record: Record<'_>,
+    id: NodeId,
+    of_undo: bool,
+    last_error: Option<&StepError>,
+) -> Vec<AttemptReport> {
+    Assembler { record, first_thread: None, offset: Moment::START }.attempt_log(id, of_undo, last_error)
 }
 
 fn own_error(error: &StepError) -> ErrorReport {

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::assemble::thread_name;
+pub(crate) use self::assemble::{attempts_of, thread_name};
 pub use self::states::{Outcome, Status, UndoStatus};
 use crate::error::{ErrorKind, StepError};
 use crate::ids::{RunId, TraceId};

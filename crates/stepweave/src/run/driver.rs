@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::task::{self, Poll};
 use std::thread::Thread;
 
+use tokio::task::coop::unconstrained;
 use tokio::time::Sleep;
 
 use super::jobs::Jobs;
@@ -16,7 +17,7 @@ use crate::report::Status;
 use crate::schedule::{Command, Node, ROOT, Schedule};
 
 /// Steps that never wait must not keep other tasks off the thread.
-const TURNS_BEFORE_YIELDING: u32 = 256;
+pub(super) const TURNS_BEFORE_YIELDING: u32 = 256;
 
 pub(super) struct Driver<'p> {
     pub run: &'p Arc<RunInfo>,
@@ -37,6 +38,11 @@ pub(super) struct Driver<'p> {
     pub thread: Option<Thread>,
     /// Its steps get spans.
     pub traced: bool,
+    /// Even work with no policy goes through the policy function, for its span and its log.
+    pub tracks_attempts: bool,
+    /// What it is told happened earlier, and has been logged and counted.
+    pub is_replaying: bool,
+    /// Dropping it cancels nothing.
     pub finished: bool,
 }
 
@@ -68,6 +74,8 @@ impl<'p> Driver<'p> {
             next_limit: Moment::NEVER,
             thread: None,
             traced: false,
+            tracks_attempts: false,
+            is_replaying: false,
             finished: false,
         }
     }
@@ -98,6 +106,7 @@ impl<'p> Driver<'p> {
             }
         };
         self.clock = None;
+        self.jobs.take_turns();
         polled
     }
 
@@ -135,7 +144,7 @@ impl<'p> Driver<'p> {
         while let Some((limit, node)) = self.jobs.earliest()
             && limit <= now
         {
-            self.time_out(node);
+            self.time_out(node).into_iter().for_each(|ended| self.job_ended(ended));
         }
         self.next_limit = self.jobs.earliest().map_or(Moment::NEVER, |(limit, _)| limit);
     }
@@ -151,9 +160,9 @@ impl<'p> Driver<'p> {
         let waker = Some([cx.waker().data().addr(), std::ptr::from_ref(cx.waker().vtable()).addr()]);
         match timer.as_pin_mut() {
             Some(timer) if self.alarm != Moment::NEVER && self.alarm_wakes != waker => {
-                // A timer that is polled with no budget left does not take the waker.
-                self.alarm_wakes = waker.filter(|_| tokio::task::coop::has_budget_remaining());
-                timer.poll(cx)
+                self.alarm_wakes = waker;
+                // A busy step may have spent the task's budget, and a timer then refuses to be set.
+                Pin::new(&mut unconstrained(timer)).poll(cx)
             }
             _ => Poll::Pending,
         }

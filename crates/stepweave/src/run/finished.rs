@@ -7,9 +7,8 @@ use tracing::Span;
 
 use super::Record;
 use super::driver::Remains;
-use super::record::cancelled;
 use crate::context::RunInfo;
-use crate::error::{RunError, contain};
+use crate::error::{ErrorKind, RunError, StepError, contain};
 use crate::moment::Moment;
 use crate::report::{Report, Status};
 use crate::schedule::ROOT;
@@ -75,7 +74,12 @@ impl History {
             ended: run.now(),
             is_watched: false,
         };
-        let error = RunError::new(Status::Stuck, None, cancelled(), None);
+        let error = RunError::new(
+            Status::Stuck,
+            None,
+            StepError::of_kind(ErrorKind::Cancelled, "the runtime shut down"),
+            None,
+        );
         Self { run, remains, error: Some(error), report: OnceLock::new() }
     }
 

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use tokio::time::Instant;
 
+use super::journalled::Past;
 use super::parts::{PartOf, Parts};
 use crate::flow::Plan;
 use crate::ids::{RunId, TraceId};
@@ -44,6 +45,26 @@ impl RunInfo {
             given_trace_id: trace_id,
             ids: OnceLock::new(),
             part_of,
+            parts: OnceLock::new(),
+        })
+    }
+
+    /// For a run that began some time ago, and perhaps in another process.
+    pub fn resume(
+        plan: Arc<Plan>,
+        trace_id: Option<TraceId>,
+        values: CallerValues,
+        past: &Past,
+    ) -> Arc<Self> {
+        let now = Instant::now();
+        Arc::new(Self {
+            plan,
+            origin: now.checked_sub(past.age).unwrap_or(now),
+            started_at: past.started_at.into(),
+            values,
+            given_trace_id: trace_id,
+            ids: (past.run_id, trace_id.unwrap_or_else(TraceId::random)).into(),
+            part_of: None,
             parts: OnceLock::new(),
         })
     }
@@ -108,7 +129,7 @@ impl RunInfo {
         match self.part_of.as_deref() {
             None => self.plan.meters.get(|| FlowMeters::new(&self.plan)),
             Some(PartOf { outer, .. }) => {
-                Some(outer.run.step_meters(outer.spec)?.part(&self.plan, outer.undoing))
+                Some(outer.run.step_meters(outer.spec)?.part(&self.plan, outer.is_undo()))
             }
         }
     }

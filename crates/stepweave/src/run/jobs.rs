@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{self, Poll, Wake, Waker};
 
 use tokio::sync::mpsc;
+use tokio::task::coop::has_budget_remaining;
 
 use crate::error::{StepError, contain};
 use crate::flow::AnyValue;
@@ -73,6 +74,8 @@ pub(super) struct Jobs {
     taken: Places,
     /// Those that have not been polled since the run last woke.
     unpolled: Places,
+    /// Polling begins at this place, goes on to `many`, and then wraps round.
+    first: u32,
     many: Option<Box<Many>>,
 }
 
@@ -148,11 +151,37 @@ impl Jobs {
         self.unpolled = self.taken;
     }
 
+    /// A job that spends all the task's budget leaves none for those after it, so another then goes first.
+    #[inline(always)]
+    pub fn take_turns(&mut self) {
+        if (!self.taken.is_power_of_two() || self.many.is_some()) && !has_budget_remaining() {
+            self.first = (self.first + 1) % (Places::BITS + 1);
+        }
+    }
+
     /// Polls jobs that may have been woken, until one ends.
     #[inline(always)]
     pub fn poll_next(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
-        while self.unpolled != 0 {
-            let place = self.unpolled.trailing_zeros() as usize;
+        if self.first == 0 && self.many.is_none() {
+            self.poll_few(Places::MAX, cx)
+        } else {
+            self.poll_in_turn(cx)
+        }
+    }
+
+    #[inline(never)]
+    fn poll_in_turn(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
+        let mut polled = self.poll_few(Places::MAX.unbounded_shl(self.first), cx);
+        if polled.is_pending() {
+            polled = self.poll_many(cx);
+        }
+        if polled.is_pending() { self.poll_few(Places::MAX, cx) } else { polled }
+    }
+
+    #[inline(always)]
+    fn poll_few(&mut self, among: Places, cx: &mut task::Context<'_>) -> Poll<Ended> {
+        while self.unpolled & among != 0 {
+            let place = (self.unpolled & among).trailing_zeros() as usize;
             self.unpolled &= !(1 << place);
             if let Some(job) = &mut self.few[place]
                 && let Poll::Ready(result) = job.poll(cx)
@@ -161,10 +190,9 @@ impl Jobs {
                 return Poll::Ready(job.end(result));
             }
         }
-        if self.many.is_some() { self.poll_many(cx) } else { Poll::Pending }
+        Poll::Pending
     }
 
-    #[inline(never)]
     fn poll_many(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
         // Tokio's budget makes the channel yield, so a job that keeps waking itself cannot hold the thread.
         while let Some(many) = &mut self.many

@@ -1,20 +1,22 @@
-//! Runs a flow in memory.
+//! Runs a flow: in memory, or with a journal.
 
 mod commands;
 mod driver;
 mod finished;
 mod info;
 mod jobs;
+pub(crate) mod journalled;
 mod options;
 mod parts;
 mod record;
 mod recovery;
+mod starting;
 mod watch;
 
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::task::{self, Poll, Waker};
+use std::task::{self, Waker};
 
 use tokio::sync::oneshot;
 use tracing::Instrument;
@@ -23,11 +25,10 @@ use self::driver::Driver;
 use self::finished::History;
 pub use self::finished::Run;
 pub(crate) use self::info::{CallerValues, RunInfo};
-pub use self::options::RunOptions;
-use self::options::Signal;
+pub use self::options::{RunOptions, trace_id_of};
+use self::options::{Signal, has_fired};
 pub use self::parts::part_of;
 pub(crate) use self::record::{Detail, Record, Slot};
-use crate::error::contain;
 use crate::flow::{Data, Plan};
 use crate::moment::Moment;
 use crate::schedule::ROOT;
@@ -71,12 +72,10 @@ async fn drive<I: Data, O: Data>(
         }
         let mut timer = pin!(None);
         let status = poll_fn(|cx| {
-            let signalled =
-                |signal: &mut Signal| !matches!(contain(|| signal.as_mut().poll(cx)), Ok(Poll::Pending));
-            if cancel.take_if(signalled).is_some()
+            if cancel.take_if(|signal| has_fired(signal, cx)).is_some()
                 | caller.take_if(|caller| caller.poll_closed(cx).is_ready()).is_some()
             {
-                driver.schedule.cancel();
+                driver.cancel();
             }
             driver.poll(cx, timer.as_mut())
         })
@@ -96,7 +95,7 @@ impl Drop for Driver<'_> {
         if self.run.plan.outlives_caller {
             return logs::run_lost(&self.record().context(ROOT));
         }
-        self.schedule.cancel();
+        self.cancel();
         let status = loop {
             if let Some(status) = self.advance(&mut task::Context::from_waker(Waker::noop())) {
                 break status;

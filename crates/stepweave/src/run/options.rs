@@ -4,15 +4,22 @@ use std::any::Any;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{self, Poll};
 
 use tokio::time::Instant;
 
 use super::parts::PartOf;
 use crate::context::{CallerValues, Context};
+use crate::error::contain;
 use crate::ids::TraceId;
 use crate::telemetry::{RequestId, TraceParent};
 
 pub(super) type Signal = Pin<Box<dyn Future<Output = ()> + Send>>;
+
+/// One that panics has fired too.
+pub(super) fn has_fired(signal: &mut Signal, cx: &mut task::Context<'_>) -> bool {
+    !matches!(contain(|| signal.as_mut().poll(cx)), Ok(Poll::Pending))
+}
 
 /// Settings for one run; see [`Flow::run_with`](crate::Flow::run_with).
 #[derive(Default)]
@@ -85,6 +92,11 @@ impl RunOptions {
         self.trace_id.get_or_insert_with(|| cx.trace_id());
         cx.deadline().into_iter().fold(self, Self::deadline)
     }
+}
+
+/// The trace id that these options give a run, if any.
+pub fn trace_id_of(options: &RunOptions) -> Option<TraceId> {
+    options.trace_id
 }
 
 impl fmt::Debug for RunOptions {

@@ -26,7 +26,7 @@ pub fn part_of(cx: &Context, round: Option<usize>) -> RunOptions {
 
 impl PartOf {
     pub fn path(&self, inner: &str) -> String {
-        let (outer, undo) = (self.outer.step(), if self.outer.undoing { "/undo" } else { "" });
+        let (outer, undo) = (self.outer.step(), if self.outer.is_undo() { "/undo" } else { "" });
         match self.round {
             Some(round) => format!("{outer}{undo}/{round}"),
             None if inner.is_empty() => format!("{outer}{undo}"),
@@ -38,7 +38,7 @@ impl PartOf {
     pub(super) fn hand_in(&self, status: Status, steps: Vec<StepReport>) {
         let mut parts = self.outer.run.parts.get_or_init(Box::default).lock();
         let of_step = parts.entry(self.outer.step().to_owned()).or_default();
-        let (key, part) = ((self.outer.undoing, self.round), Part { status, steps });
+        let (key, part) = ((self.outer.is_undo(), self.round), Part { status, steps });
         match of_step.binary_search_by_key(&key, |(key, _)| *key) {
             Ok(_) if status == Status::Cancelled && !self.outer.is_out_of_time() => {}
             Ok(place) => of_step[place].1 = part,

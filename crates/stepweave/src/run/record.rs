@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use tracing::Span;
 
-use crate::context::{Context, RunInfo};
+use crate::context::{Context, Role, RunInfo};
 use crate::error::{ErrorKind, RunError, StepError};
 use crate::flow::{AnyValue, StepDef};
 use crate::moment::Moment;
 use crate::policy::{Progress, Tally};
-use crate::report::{Outcome, Status};
+use crate::report::{AttemptReport, Outcome, Status};
 use crate::schedule::{Node, NodeId, ROOT, Shape};
 
 /// The driver's side of a node.
@@ -47,6 +47,9 @@ pub(crate) struct Detail {
     pub span: Option<Span>,
     pub undo_times: Option<Range<Moment>>,
     pub undo_error: Option<StepError>,
+    /// Those that a journal tells of.
+    pub earlier_attempts: Vec<AttemptReport>,
+    pub earlier_undo_attempts: Vec<AttemptReport>,
     /// The group of this flow's `on_failure` steps, if they ran.
     pub handlers: Option<NodeId>,
 }
@@ -140,7 +143,15 @@ impl<'a> Record<'a> {
         let spec = self.nodes[id].spec;
         let has_own_path = self.run.plan.steps[spec].in_fan_out || self.run.part_of.is_some();
         let (path, limit) = (has_own_path.then(|| self.whole_path(id).into()), self.nodes[id].slot.limit);
-        Context { run: Arc::clone(self.run), spec, path, limit, attempt: 1, undoing: false, interrupt: None }
+        Context {
+            run: Arc::clone(self.run),
+            spec,
+            path,
+            limit,
+            attempt: 1,
+            role: Role::Work,
+            interrupt: None,
+        }
     }
 
     /// From the outermost run.
@@ -206,7 +217,7 @@ impl<'a> Record<'a> {
         let own = self
             .def(owner)
             .time_limit()
-            .filter(|&own| self.nodes[owner].slot.started.after(Some(own)) == limit);
+            .filter(|&own| self.nodes[owner].slot.started.after(Some(own)) <= limit);
         let given =
             Duration::from_millis(limit.since(Moment::START).as_millis().try_into().unwrap_or(u64::MAX));
         let time = humantime::format_duration(own.unwrap_or(given));
@@ -218,6 +229,6 @@ impl<'a> Record<'a> {
     }
 }
 
-pub(super) fn cancelled() -> StepError {
+fn cancelled() -> StepError {
     StepError::of_kind(ErrorKind::Cancelled, "the run was cancelled")
 }

@@ -1,33 +1,44 @@
 //! What follows a failure: fallbacks and undos.
 
 use std::sync::Arc;
-use std::task;
+use std::time::Duration;
 
 use super::driver::Driver;
 use super::jobs::{Job, Purpose};
-use crate::context::Context;
-use crate::error::{StepError, contain};
+use crate::context::{Context, Role};
+use crate::error::StepError;
 use crate::flow::{AnyValue, View};
 use crate::report::UndoStatus;
-use crate::schedule::{Ending, NodeId};
+use crate::schedule::{Ending, NodeId, Shape};
 use crate::telemetry::spans;
 
 impl Driver<'_> {
-    pub fn recover(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
+    /// `None` for a step that is merely optional.
+    pub fn fallback_job(&mut self, id: NodeId) -> Option<Result<Job, StepError>> {
+        let own_limit = self.now().after(self.own_fallback_limit(id));
         let record = self.record();
-        let (Some(fallback), Some((_, error))) = (&self.def(id).fallback, record.blame(id)) else {
-            return self.degrade(id, None);
-        };
-        let limit = record.nodes[record.nodes[id].parent].slot.limit;
-        let (view, context) =
-            (View::around(record, id).with_error(error), Context { limit, ..record.context(id) });
-        match contain(|| record.span(id).in_scope(|| fallback.call(&view, context))).flatten() {
-            Ok(work) => {
-                let work = self.in_span(id, work);
-                self.launch(Job { node: id, purpose: Purpose::Fallback, limit, work }, cx);
-            }
-            Err(error) => self.fallback_failed(id, error),
-        }
+        let (fallback, (_, error)) = self.def(id).fallback.as_ref().zip(record.blame(id))?;
+        let limit = record.nodes[record.nodes[id].parent].slot.limit.min(own_limit);
+        let context = Context { limit, role: Role::Fallback, ..record.context(id) };
+        let work =
+            record.span(id).in_scope(|| fallback.call(&View::around(record, id).with_error(error), context));
+        Some(work.map(|work| Job {
+            node: id,
+            purpose: Purpose::Fallback,
+            limit,
+            work: self.in_span(id, work),
+        }))
+    }
+
+    /// No deadline applies to an `on_failure` step, so its fallback gets as long as it had itself.
+    fn own_fallback_limit(&self, id: NodeId) -> Option<Duration> {
+        let around = self.record().shape(self.schedule.nodes()[id].parent);
+        self.def(id).timeout.filter(|_| matches!(around, Shape::Handlers { .. }))
+    }
+
+    pub fn fallback_out_of_time(&self, id: NodeId) -> String {
+        let of_parent = || self.record().out_of_time(id, self.schedule.nodes()[id].parent);
+        self.own_fallback_limit(id).map_or_else(of_parent, |limit| StepError::timed_out(limit).to_string())
     }
 
     pub fn degrade(&mut self, id: NodeId, value: Option<AnyValue>) {
@@ -36,11 +47,20 @@ impl Driver<'_> {
     }
 
     pub fn fallback_failed(&mut self, id: NodeId, error: StepError) {
-        let original = self.record().blame(id).map(|(_, original)| original.clone());
-        let declined = original.as_ref().is_some_and(|original| original.has_same_source(&error));
-        if !declined {
+        self.go_without_fallback(id, self.unless_declined(id, error));
+    }
+
+    /// A fallback declines an error by returning it.
+    pub fn unless_declined(&self, id: NodeId, error: StepError) -> Option<StepError> {
+        Some(error)
+            .filter(|error| !self.record().blame(id).is_some_and(|(_, given)| given.has_same_source(error)))
+    }
+
+    pub fn go_without_fallback(&mut self, id: NodeId, own_error: Option<StepError>) {
+        if own_error.is_some() {
+            let original = self.record().blame(id).map(|(_, original)| original.clone());
             let detail = self.schedule.slot(id).detail();
-            (detail.error, detail.original_error) = (Some(error), original);
+            (detail.error, detail.original_error) = (own_error, original);
         }
         if self.def(id).optional {
             self.degrade(id, None);
@@ -49,20 +69,22 @@ impl Driver<'_> {
         }
     }
 
-    pub fn undo(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
+    pub fn undo_job(&mut self, id: NodeId) -> Result<Job, StepError> {
         let (def, now) = (self.def(id), self.now());
         let work = def.undo.as_deref().expect("only a step with an undo is undone");
         let (limit, record) = (now.after(Some(def.undo_timeout)), self.record());
-        let context = Context { limit, undoing: true, ..record.context(id) };
+        let context = Context { limit, role: Role::Undo, ..record.context(id) };
         let around = record.span(record.nodes[id].parent);
         let span = self.traced.then(|| spans::undo(&context, record.label(id), &around));
         let detail = self.schedule.slot(id).detail();
         (detail.undo_times, detail.span) = (Some(now..now), span);
         let progress = Arc::clone(detail.undo_progress.insert(Arc::default()));
-        match self.under_policy(id, work, context, progress) {
-            Ok(work) => self.launch(Job { node: id, purpose: Purpose::Undo, limit, work }, cx),
-            Err(error) => self.undo_ended(id, Some(error)),
-        }
+        Ok(Job {
+            node: id,
+            purpose: Purpose::Undo,
+            limit,
+            work: self.under_policy(id, work, context, progress)?,
+        })
     }
 
     pub fn undo_ended(&mut self, id: NodeId, error: Option<StepError>) {
@@ -72,6 +94,8 @@ impl Driver<'_> {
         let detail = self.schedule.slot(id).detail();
         detail.undo_times = detail.undo_times.take().map(|times| times.start..now);
         detail.undo_error = error;
-        self.announce_undo(id, status);
+        if !self.is_replaying {
+            self.announce_undo(id, status);
+        }
     }
 }

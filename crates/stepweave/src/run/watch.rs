@@ -4,7 +4,7 @@ use tracing::Span;
 
 use super::Record;
 use super::driver::Driver;
-use crate::context::Context;
+use crate::context::{Context, Role};
 use crate::moment::Moment;
 use crate::policy::Progress;
 use crate::report::{Outcome, UndoStatus};
@@ -24,6 +24,7 @@ impl Driver<'_> {
         if telemetry::is_subscribed() {
             let span = if is_part { Span::current() } else { spans::run(self.run) };
             self.traced = !span.is_disabled();
+            self.tracks_attempts |= self.traced;
             self.schedule.slot(ROOT).detail().span = Some(span);
         }
     }
@@ -69,7 +70,7 @@ impl Driver<'_> {
         let Some(detail) = &record.nodes[id].slot.detail else { return };
         let times = detail.undo_times.clone().unwrap_or(Moment::START..Moment::START);
         Ended {
-            cx: &Context { undoing: true, ..record.context(id) },
+            cx: &Context { role: Role::Undo, ..record.context(id) },
             span: &span,
             started: times.start,
             elapsed: times.end.since(times.start),

@@ -78,8 +78,8 @@ impl<S: Default> Schedule<'_, S> {
         }
         if effect == Effect::Commit {
             self.commits_running -= 1;
-            if self.cancel_wanted {
-                self.cancel();
+            if self.cancel_waits {
+                self.cancel(false);
             }
         }
     }
@@ -88,6 +88,9 @@ impl<S: Default> Schedule<'_, S> {
     pub(super) fn start(&mut self, id: NodeId) -> Option<Command> {
         if self.is_doomed(id) {
             self.leave(self.nodes[id].parent);
+            return None;
+        } else if self.cancel_waits {
+            self.held.push(id);
             return None;
         }
         self.nodes[id].phase = Phase::Running;

@@ -40,7 +40,7 @@ pub(crate) enum Command {
     Recover(NodeId),
     /// Stop the node's work or fallback.
     Cancel(NodeId),
-    /// Stop the node's work only if no attempt has begun.
+    /// Stop the node's work only if no attempt is in flight or may have taken effect.
     Withdraw(NodeId),
     Undo(NodeId),
     /// The node has its outcome. Work that simply succeeds is announced only on request.
@@ -73,7 +73,9 @@ pub(crate) struct Schedule<'g, S> {
     afterwork: usize,
     commits_running: usize,
     committed: bool,
-    cancel_wanted: bool,
+    /// A cancellation waits for a commit to end, and so do the steps in `held`.
+    cancel_waits: bool,
+    held: Vec<NodeId>,
     undo_failed: bool,
     root_failure_noted: bool,
     announces_every_end: bool,
@@ -94,7 +96,8 @@ impl<'g, S: Default> Schedule<'g, S> {
             afterwork: 0,
             commits_running: 0,
             committed: false,
-            cancel_wanted: false,
+            cancel_waits: false,
+            held: Vec::new(),
             undo_failed: false,
             root_failure_noted: false,
             announces_every_end: false,
@@ -145,12 +148,28 @@ impl<'g, S: Default> Schedule<'g, S> {
         }
     }
 
-    /// The caller no longer wants the run. Past the point of no return it goes on regardless.
-    pub fn cancel(&mut self) {
-        self.cancel_wanted = true;
-        if !self.committed && self.commits_running == 0 && self.nodes[ROOT].phase != Phase::Ended {
+    /// The caller no longer wants the run. Past the point of no return it goes on regardless, so while a commit
+    /// may be going through, nothing is stopped and nothing starts.
+    pub fn cancel(&mut self, commits_are_idle: bool) {
+        let must_wait = self.commits_running > 0 && !commits_are_idle;
+        self.cancel_waits = must_wait && !self.committed;
+        if !must_wait && !self.committed && self.nodes[ROOT].phase != Phase::Ended {
             self.halt(ROOT);
         }
+        if !self.cancel_waits {
+            self.held.drain(..).for_each(|id| self.chores.push(Chore::Start(id)));
+        }
+    }
+
+    /// Those that a cancellation would have to wait for.
+    pub fn running_commits(&self) -> impl Iterator<Item = NodeId> {
+        let is_wanted =
+            |&id: &NodeId| self.nodes[id].phase == Phase::Running && self.spec(id).effect == Effect::Commit;
+        (0..self.nodes.len()).filter(is_wanted).take(if self.committed { 0 } else { self.commits_running })
+    }
+
+    pub fn is_committed(&self) -> bool {
+        self.committed
     }
 
     #[inline(never)]

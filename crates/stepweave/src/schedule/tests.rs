@@ -88,7 +88,7 @@ impl Simulation<'_> {
             }
             assert!(!self.unanswered.is_empty(), "the run hangs");
             if self.dice.one_in(40) {
-                self.schedule.cancel();
+                self.schedule.cancel(false);
                 continue;
             }
             let command = self.unanswered.swap_remove(self.dice.below(self.unanswered.len()));

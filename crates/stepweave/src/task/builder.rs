@@ -143,9 +143,9 @@ impl TaskBuilder {
             let attempts = policy.run(cx.clone(), Arc::clone(&progress), move |cx| body.clone()(cx));
             let ended = in_time(&cx, attempts.instrument(span)).await.unwrap_or_else(|| {
                 let message = timeout.map_or_else(deadline_passed, StepError::timed_out).to_string();
-                Err(StepError::of_kind(ErrorKind::Timeout, progress.tally().explain_timeout(message)))
+                Err(StepError::of_kind(ErrorKind::Timeout, progress.tally().explain(message)))
             });
-            watch.into_iter().for_each(|watch| watch.end(&ended));
+            watch.into_iter().for_each(|mut watch| watch.end(&ended));
             let unknown = || progress.tally().outcome_unknown();
             ended.map_err(|cause| TaskError::new(Some(&name), cause.with_outcome_unknown(unknown())))
         })

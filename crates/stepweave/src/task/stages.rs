@@ -9,7 +9,7 @@ use super::{Task, TaskBuilder};
 use crate::context::Context;
 use crate::error::{StepError, TaskError, contain};
 use crate::flow::Data;
-use crate::pool::ThreadPool;
+use crate::pool::{Caller, ThreadPool};
 use crate::telemetry::logs;
 
 /// Stages that run on success. A failure passes through them unchanged.
@@ -88,7 +88,8 @@ impl<T: Data> Task<T> {
         let cx = scope.stage_context();
         Task::in_line(scope.clone(), async move {
             let value = self.await?;
-            let job = Task::on_thread(scope.clone(), cx.clone(), &threads, |cx| stage(cx, value))?;
+            let job =
+                Task::on_thread(scope.clone(), cx.clone(), &threads, Caller::Waiting, |cx| stage(cx, value))?;
             if cx.deadline().is_none() {
                 return job.await;
             }

@@ -62,13 +62,14 @@ impl<T: Data> Task<T> {
         body: impl FnOnce(Context) -> Result<T, StepError> + Send + 'static,
     ) -> Result<Self, TaskError> {
         let cx = Context::standalone(name);
-        Self::on_thread(Scope::of(cx.clone()), cx, threads, body)
+        Self::on_thread(Scope::of(cx.clone()), cx, threads, Caller::of_submit(), body)
     }
 
     pub(super) fn on_thread(
         scope: Scope,
         cx: Context,
         threads: &ThreadPool,
+        caller: Caller,
         body: impl FnOnce(Context) -> Result<T, StepError> + Send + 'static,
     ) -> Result<Self, TaskError> {
         let (task, completer) = Self::pending(scope, "the job was dropped");
@@ -84,7 +85,7 @@ impl<T: Data> Task<T> {
             move |result: Result<T, StepError>| completer.finish(result.map_err(blame))
         };
         let job = Job::new(cx.step(), interrupt, body, deliver);
-        if let Some(ticket) = threads.hand_in(job, Caller::Unknown).map_err(blame)? {
+        if let Some(ticket) = threads.hand_in(job, caller).map_err(blame)? {
             task.cell.set_work(Work::Job(ticket));
         }
         Ok(task)

@@ -33,7 +33,7 @@ impl Watch {
         self.thread = Some(thread::current());
     }
 
-    pub fn end<T>(mut self: Box<Self>, result: &Result<T, StepError>) {
+    pub fn end<T>(&mut self, result: &Result<T, StepError>) {
         self.ending = Some(result.as_ref().map(drop).map_err(Clone::clone));
     }
 }

@@ -1,6 +1,8 @@
 //! What a flow promises, checked on the paused clock.
 
 mod building;
+mod busy;
+mod commit;
 mod context;
 mod failure;
 mod fan_out;

@@ -59,3 +59,38 @@ async fn the_critical_path_follows_what_each_step_waited_for_last() {
     let run = flow.build(()).unwrap().run(vec![20, 50, 30]).await;
     assert_eq!(run.report().critical_path, ["item/1", "last"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_attempt_is_reported_with_its_queue_time_apart_from_its_run_time() {
+    let pool = stepweave::Pool::builder("db").limit(1).build().unwrap();
+    let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("attempts"));
+    flow.add(events.step("holder", (), 40).pool(&pool));
+    let early = flow.add(events.step("early", (), 10));
+    let retry = stepweave::Retry::attempts(9).backoff(ms(0));
+    flow.add(
+        failing("write", early, 25).pool(&pool).retry(retry).timeout(ms(70)).undo(|_, (), _| after(5, ())),
+    );
+    let run = flow.build(()).unwrap().run(()).await;
+    let write = run.report().step("write").unwrap();
+    let shown = write.attempt_log.iter().chain(&write.undo_attempt_log).map(|attempt| {
+        let error = attempt.error.as_ref().map_or("", |error| error.kind.as_str());
+        format!(
+            "{} at {:?}: {:?} + {:?} {error}",
+            attempt.number, attempt.started, attempt.queued, attempt.ran
+        )
+    });
+    assert_eq!(
+        Vec::from_iter(shown),
+        ["1 at 10ms: 30ms + 25ms failed", "2 at 65ms: 0ns + 15ms timeout", "1 at 80ms: 0ns + 5ms "]
+    );
+    assert_eq!(write.needs, ["early"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_of_endless_attempts_is_bounded_and_keeps_the_last() {
+    let (mut flow, _) = Flow::builder::<()>("attempts");
+    flow.add(failing("poll", (), 1).retry(500));
+    let run = flow.build(()).unwrap().run(()).await;
+    let log = &run.report().steps[0].attempt_log;
+    assert_eq!((log.len(), log[98].number, log[99].number), (100, 99, 500));
+}

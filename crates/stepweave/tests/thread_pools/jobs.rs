@@ -109,16 +109,17 @@ fn a_cancelled_job_is_told_and_overruns_until_it_returns() {
 }
 
 #[tokio::test]
-async fn caller_runs_makes_a_runtimes_thread_wait_for_room_instead() {
+async fn caller_runs_makes_tasks_and_stages_wait_for_room_and_rejects_a_submit_that_cannot() {
     let (pool, gate) =
         (one_thread().queue(0).when_full(Overflow::CallerRuns).build().unwrap(), Gate::default());
     let _holder = hold(&pool, &gate);
-    let submitted = pool.submit("job", |_cx| Ok(thread_name())).unwrap();
+    assert_eq!(pool.submit("job", |_cx| Ok(())).unwrap_err().kind(), stepweave::ErrorKind::Rejected);
+    let stage = Task::completed(()).then_on(&pool, |_cx, ()| Ok(thread_name()));
     let named = Task::named("job").spawn_blocking(&pool, |_cx| Ok(thread_name()));
     tokio::task::yield_now().await;
     assert_eq!(pool.stats().queued, 2);
     gate.open();
-    assert_eq!(Task::all(vec![submitted, named]).await.unwrap(), ["cpu-1"; 2]);
+    assert_eq!(Task::all(vec![stage, named]).await.unwrap(), ["cpu-1"; 2]);
 }
 
 #[tokio::test]

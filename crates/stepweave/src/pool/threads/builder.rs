@@ -21,8 +21,8 @@ pub enum Overflow {
     #[default]
     #[doc(alias = "AbortPolicy")]
     Abort,
-    /// A plain thread runs the job itself, inside `submit`. A runtime's thread must not block, so its job waits
-    /// for room instead, bounded only by its own time limit.
+    /// A plain thread runs the job itself, inside `submit`. A step, a task or a stage waits for room instead,
+    /// bounded by its own time limit. `submit` on a runtime's thread can do neither, and returns an error.
     #[doc(alias = "CallerRunsPolicy")]
     CallerRuns,
     /// `submit` succeeds, and gives a task that has been rejected.

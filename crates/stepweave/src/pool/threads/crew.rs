@@ -14,7 +14,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Interrupt, Job, Overflow};
+use super::{Caller, Interrupt, Job, Overflow};
 use crate::pool::{PoolStats, Refusal};
 use crate::sync::thread::{self, JoinHandle, Thread, ThreadId};
 
@@ -97,7 +97,7 @@ impl Crew {
     pub fn place(
         &mut self,
         job: Job,
-        caller_may_block: bool,
+        caller: Caller,
         hire: impl FnOnce(u64) -> io::Result<JoinHandle<()>>,
     ) -> Placement {
         let Settings { core, max, queue, when_full, .. } = self.settings;
@@ -120,8 +120,8 @@ impl Crew {
         } else {
             match when_full {
                 _ if has_room => {}
-                Overflow::CallerRuns if caller_may_block => return Placement::Caller(job),
-                Overflow::CallerRuns => {}
+                Overflow::CallerRuns if caller == Caller::Blocking => return Placement::Caller(job),
+                Overflow::CallerRuns if caller == Caller::Waiting => {}
                 Overflow::DiscardOldest if queue > 0 => {
                     displaced = self.queued.pop_first().map(|(_, oldest)| oldest);
                     self.stats.rejected += 1;

@@ -81,8 +81,9 @@ impl ThreadPool {
     ///
     /// # Errors
     ///
-    /// If there is no room or the pool is shut down, and its policy is [`Overflow::Abort`]; or if the system
-    /// will not start a thread.
+    /// If there is no room or the pool is shut down, and its policy is [`Overflow::Abort`]; if there is no room,
+    /// its policy is [`Overflow::CallerRuns`] and this is a runtime's thread; or if the system will not start a
+    /// thread.
     #[doc(alias("execute", "supplyAsync", "runAsync"))]
     pub fn submit<T: Data>(
         &self,

@@ -12,11 +12,21 @@ use crate::pool::Refusal;
 use crate::sync::{Condvar, Guard, Mutex, thread};
 use crate::telemetry::PoolMeter;
 
-/// Who hands a job in.
+/// Who hands a job in, which decides what caller-runs means.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caller {
-    Async,
-    Unknown,
+    /// A step, a task or a stage. It is held up until the job is done, so it can wait for room.
+    Waiting,
+    /// A thread that may block.
+    Blocking,
+    /// A runtime's thread, in `submit`. It can neither run the job nor be held up.
+    Hurried,
+}
+
+impl Caller {
+    pub fn of_submit() -> Self {
+        if thread_may_block() { Self::Blocking } else { Self::Hurried }
+    }
 }
 
 pub(super) struct Workers {
@@ -52,8 +62,7 @@ impl Workers {
             let workers = Arc::clone(self);
             thread::Builder::new().name(format!("{}-{number}", self.name)).spawn(move || workers.work())
         };
-        let may_block = caller == Caller::Unknown && thread_may_block();
-        match self.change(|crew| crew.place(job, may_block, hire)) {
+        match self.change(|crew| crew.place(job, caller, hire)) {
             Placement::Accepted { id, displaced } => {
                 if let Some(oldest) = displaced {
                     oldest.refuse(Refusal::Displaced.error(&self.name));

@@ -1,0 +1,239 @@
+//! Does what the schedule asks, and writes down how it went.
+
+use std::pin::Pin;
+use std::task::{self, Poll};
+
+use tokio::task::coop::unconstrained;
+use tokio::time::Sleep;
+
+use super::codec::save_value;
+use super::entry::SavedError;
+use super::{Asked, Entry, Event, Journal, Journalled, Payload, Stage};
+use crate::error::{ErrorKind, StepError};
+use crate::flow::Body;
+use crate::policy::Progress;
+use crate::report::{Status, attempts_of};
+use crate::run::driver::TURNS_BEFORE_YIELDING;
+use crate::run::jobs::{Ended, Purpose};
+use crate::run::options::{Signal, has_fired};
+use crate::schedule::{NodeId, ROOT};
+
+type News = (NodeId, Event, Payload);
+
+impl Journalled<'_> {
+    pub(super) fn poll(
+        &mut self,
+        cx: &mut task::Context<'_>,
+        journal: &mut dyn Journal,
+        cancel: &mut Option<Signal>,
+        mut timer: Pin<&mut Option<Sleep>>,
+    ) -> Poll<Status> {
+        self.driver.jobs.woke();
+        for _ in 0..TURNS_BEFORE_YIELDING {
+            self.driver.clock = None;
+            if let Some(status) = self.status {
+                return Poll::Ready(status);
+            }
+            let news = if cancel.take_if(|signal| has_fired(signal, cx)).is_some() {
+                Some(self.cancellation())
+            } else if let Some(id) = self.due.pop_front() {
+                self.consider(id)
+            } else if let Some(ended) = self.next_ended(cx) {
+                Some(self.describe(ended))
+            } else if let Some(saved) = self.next_saved(journal.saved(cx)) {
+                self.launch(saved, cx)
+            } else if self.set_timer(cx, timer.as_mut()).is_pending() {
+                self.driver.jobs.take_turns();
+                return Poll::Pending;
+            } else {
+                None
+            };
+            if let Some((id, event, payload)) = news {
+                self.tell(id, event, payload, journal);
+            }
+        }
+        journal.saved(cx);
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn tell(&mut self, id: NodeId, event: Event, payload: Payload, journal: &mut dyn Journal) {
+        let (now, record) = (self.driver.now(), self.driver.record());
+        let mut entry = Entry::new(now, record.path(id), event);
+        let error = payload.error.as_ref();
+        entry.attempts = match entry.event {
+            Event::Succeeded { .. } | Event::Failed { .. } | Event::Withdrawn => {
+                attempts_of(record, id, false, error)
+            }
+            Event::Undone | Event::UndoFailed { .. } => attempts_of(record, id, true, error),
+            _ => Vec::new(),
+        };
+        self.apply(id, &entry.event, payload);
+        journal.append(entry);
+        self.appended += 1;
+    }
+
+    fn cancellation(&self) -> News {
+        let (mut running, mut waiting) = (Vec::new(), Vec::new());
+        for id in self.driver.schedule.running_commits() {
+            match self.asked.get(&id) {
+                Some(asked) if asked.stage == Stage::Running && !asked.interrupted => running.push(id),
+                asked => waiting.extend(asked),
+            }
+        }
+        let commits_were_idle =
+            waiting.iter().all(|asked: &&Asked| !asked.interrupted) && self.driver.commits_are_idle(&running);
+        (ROOT, Event::Cancelled { commits_were_idle }, Payload::default())
+    }
+
+    /// Answers at once what needs no work.
+    fn consider(&mut self, id: NodeId) -> Option<News> {
+        let asked = *self.asked.get(&id)?;
+        if asked.withdrawn {
+            return self.withdraw(id, asked);
+        } else if asked.stage != Stage::Due {
+            return None;
+        } else if asked.purpose == Purpose::Work && self.driver.traced {
+            self.driver.open_span(id);
+        }
+        if !asked.is_unstarted() {
+            self.wait_for_journal(id, self.appended);
+            return None;
+        }
+        self.driver.start_clock(id);
+        let event = self.driver.is_wanted(id).and_then(|is_wanted| match self.driver.def(id).body {
+            _ if !is_wanted => Ok(Event::Skipped),
+            Body::Work(_) => {
+                self.wait_for_journal(id, self.appended + 1);
+                Ok(Event::Began)
+            }
+            _ => self.ready_container(id).map(|items| Event::Opened { items }),
+        });
+        Some(
+            event
+                .map_or_else(|error| self.failure(id, error, false), |event| (id, event, Payload::default())),
+        )
+    }
+
+    fn withdraw(&mut self, id: NodeId, asked: Asked) -> Option<News> {
+        if asked.stage == Stage::Running && !self.driver.record().progress(id).is_some_and(Progress::withdraw)
+        {
+            return None;
+        } else if asked.is_unstarted() {
+            self.driver.start_clock(id);
+        }
+        self.driver.jobs.stop(id);
+        Some(if asked.interrupted {
+            let error = StepError::of_kind(ErrorKind::Cancelled, "it was cut off when its process stopped");
+            self.failure(id, error, true)
+        } else {
+            (id, Event::Withdrawn, Payload::default())
+        })
+    }
+
+    fn wait_for_journal(&mut self, id: NodeId, entries: usize) {
+        self.asked.entry(id).and_modify(|asked| asked.stage = Stage::Saving(entries));
+        self.saving.push_back((entries, id));
+    }
+
+    fn next_saved(&mut self, saved: usize) -> Option<NodeId> {
+        loop {
+            let (entries, id) = self.saving.pop_front_if(|&mut (entries, _)| entries <= saved)?;
+            if self.asked.get(&id).is_some_and(|asked| asked.stage == Stage::Saving(entries)) {
+                return Some(id);
+            }
+        }
+    }
+
+    fn launch(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Option<News> {
+        let asked = self.asked.get_mut(&id)?;
+        asked.stage = Stage::Running;
+        let purpose = asked.purpose;
+        let job = match purpose {
+            Purpose::Work => {
+                // The wait for the journal, and any downtime, do not use up its timeout.
+                let started = self.driver.schedule.slot(id).started;
+                self.driver.start_clock(id);
+                let job = self.driver.job_in_time(id);
+                self.driver.schedule.slot(id).started = started;
+                match job {
+                    Ok(job) => Ok(job),
+                    Err(error) => return Some(self.failure(id, error, false)),
+                }
+            }
+            Purpose::Fallback => match self.driver.fallback_job(id) {
+                Some(job) => job,
+                None => return Some((id, Event::Degraded { value: None }, Payload::default())),
+            },
+            Purpose::Undo => self.driver.undo_job(id),
+        };
+        let ended = match job.map(|job| self.driver.jobs.launch(job, cx)) {
+            Ok(Poll::Pending) => return None,
+            Ok(Poll::Ready(ended)) => ended,
+            Err(error) => Ended { node: id, purpose, result: Err(error) },
+        };
+        Some(self.describe(ended))
+    }
+
+    /// Time is looked at first, so that work is never polled once it has run out.
+    fn next_ended(&mut self, cx: &mut task::Context<'_>) -> Option<Ended> {
+        match self.driver.jobs.earliest() {
+            Some((limit, id)) if limit <= self.driver.now() => self.driver.time_out(id),
+            _ => match self.driver.jobs.poll_next(cx) {
+                Poll::Ready(ended) => Some(ended),
+                Poll::Pending => None,
+            },
+        }
+    }
+
+    fn set_timer(&self, cx: &mut task::Context<'_>, mut timer: Pin<&mut Option<Sleep>>) -> Poll<()> {
+        let alarm = self.driver.jobs.earliest().and_then(|(limit, _)| limit.instant(self.driver.run.origin));
+        if timer.as_ref().as_pin_ref().map(|timer| timer.deadline()) != alarm {
+            timer.set(alarm.map(tokio::time::sleep_until));
+        }
+        timer.as_pin_mut().map_or(Poll::Pending, |timer| Pin::new(&mut unconstrained(timer)).poll(cx))
+    }
+
+    fn describe(&mut self, Ended { node: id, purpose, result }: Ended) -> News {
+        self.driver.clock = None;
+        let (succeeded, codec) = (result.is_ok(), self.codec);
+        let saved = result.and_then(|value| match purpose {
+            Purpose::Undo => Ok((String::new(), value)),
+            _ => Ok((save_value(codec, &value)?, value)),
+        });
+        let error = match saved {
+            Ok((text, value)) => {
+                let event = match purpose {
+                    Purpose::Work => {
+                        Event::Succeeded { value: text, in_part: self.driver.degraded_in_part(id) }
+                    }
+                    Purpose::Fallback => Event::Degraded { value: Some(text) },
+                    Purpose::Undo => Event::Undone,
+                };
+                return (id, event, Payload { value: Some(value), error: None });
+            }
+            Err(error) => error,
+        };
+        let (event, error) = match purpose {
+            Purpose::Work => {
+                let unknown = succeeded || self.driver.may_have_taken_effect(id, &error);
+                return self.failure(id, error, unknown);
+            }
+            Purpose::Fallback => {
+                let error = self.driver.unless_declined(id, error);
+                (
+                    Event::FallbackFailed { error: error.as_ref().map(|error| SavedError::of(codec, error)) },
+                    error,
+                )
+            }
+            Purpose::Undo => (Event::UndoFailed { error: SavedError::of(codec, &error) }, Some(error)),
+        };
+        (id, event, Payload { value: None, error })
+    }
+
+    fn failure(&self, id: NodeId, error: StepError, unknown: bool) -> News {
+        let outcome_unknown = unknown || self.asked.get(&id).is_some_and(|asked| asked.interrupted);
+        let event = Event::Failed { error: SavedError::of(self.codec, &error), outcome_unknown };
+        (id, event, Payload { value: None, error: Some(error) })
+    }
+}

@@ -1,0 +1,211 @@
+//! Runs a flow so that another process can carry on from any point.
+//!
+//! The schedule is a pure function of what it is told, and in which order. So it is told one thing at a time,
+//! only when it has nothing left to say, and each is written to a journal. Telling a new schedule the same
+//! rebuilds the run, and whatever that schedule has asked for and not been told about is what remains to do.
+//!
+//! No work, fallback or undo begins until every entry before it is saved.
+
+mod codec;
+mod entry;
+mod live;
+mod replay;
+
+use std::collections::{HashMap, VecDeque};
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task;
+use std::time::{Duration, SystemTime};
+
+pub use self::codec::{Codec, LARGEST_VALUE, ValueType, graph_outline, value_types};
+pub use self::entry::Entry;
+use self::entry::Event;
+use super::driver::Driver;
+use super::finished::History;
+use super::jobs::Purpose;
+use super::{Run, RunInfo, RunOptions};
+use crate::error::StepError;
+use crate::flow::{AnyValue, Data, Flow};
+use crate::ids::RunId;
+use crate::moment::Moment;
+use crate::report::Status;
+use crate::schedule::{Command, Ending, NodeId, ROOT, Shape};
+use crate::telemetry;
+
+/// Where a run's entries go.
+pub trait Journal: Send {
+    /// Adds an entry after all the others.
+    fn append(&mut self, entry: Entry);
+
+    /// Sends for saving whatever has been appended, and gives how many of those entries are saved by now. The
+    /// task is woken when that grows.
+    fn saved(&mut self, cx: &mut task::Context<'_>) -> usize;
+}
+
+/// What is kept of a run between processes.
+pub struct Past {
+    /// Its id, from which its keys follow.
+    pub run_id: RunId,
+    /// When it first began.
+    pub started_at: SystemTime,
+    /// How long ago that was.
+    pub age: Duration,
+    /// Its journal so far.
+    pub entries: Vec<Entry>,
+}
+
+/// Runs a flow from where its journal ends. Dropping the future stops it there, and cancels nothing.
+///
+/// # Errors
+///
+/// If the entries do not fit this flow. Nothing has run then.
+pub async fn run_journalled<I: Data, O: Data>(
+    flow: &Flow<I, O>,
+    input: I,
+    options: RunOptions,
+    past: Past,
+    codec: &dyn Codec,
+    journal: &mut dyn Journal,
+) -> Result<Run<O>, String> {
+    let RunOptions { trace_id, mut cancel, values, .. } = options;
+    let run = RunInfo::resume(Arc::clone(flow.plan()), trace_id, values, &past);
+    let (entries, retried_at) = replay::after_retries::<O>(&run, &input, codec, past.entries)?;
+    let mut output = None::<O>;
+    let remains = {
+        let mut journalled = Journalled::new(Driver::new(&run, &input, &mut output), codec, retried_at);
+        journalled.replay(entries)?;
+        if telemetry::is_subscribed() || run.meters().is_some() {
+            journalled.driver.watch();
+        }
+        let mut timer = pin!(None);
+        let status = poll_fn(|cx| journalled.poll(cx, journal, &mut cancel, timer.as_mut())).await;
+        journalled.driver.remains(status)
+    };
+    Ok(Run::new(History::conclude(run, remains), output))
+}
+
+struct Journalled<'p> {
+    driver: Driver<'p>,
+    codec: &'p dyn Codec,
+    /// What the schedule has asked for, until it is told the answer.
+    asked: HashMap<NodeId, Asked>,
+    /// Those of them that are to be looked at.
+    due: VecDeque<NodeId>,
+    /// Those that wait for this many entries to be saved.
+    saving: VecDeque<(usize, NodeId)>,
+    appended: usize,
+    /// Flows' time limits count from here, if they opened before.
+    retried_at: Moment,
+    status: Option<Status>,
+}
+
+#[derive(Clone, Copy)]
+struct Asked {
+    purpose: Purpose,
+    stage: Stage,
+    /// An earlier process may have sent its work.
+    interrupted: bool,
+    /// The run is doomed, so its work is not to be sent.
+    withdrawn: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Due,
+    Saving(usize),
+    Running,
+}
+
+/// What an event's text stands for.
+#[derive(Default)]
+struct Payload {
+    value: Option<AnyValue>,
+    error: Option<StepError>,
+}
+
+impl<'p> Journalled<'p> {
+    fn new(mut driver: Driver<'p>, codec: &'p dyn Codec, retried_at: Moment) -> Self {
+        (driver.tracks_attempts, driver.is_replaying, driver.finished) = (true, true, true);
+        driver.schedule.slot(ROOT).limit = Moment::NEVER;
+        let (asked, due, saving) = Default::default();
+        Self { driver, codec, asked, due, saving, appended: 0, retried_at, status: None }
+    }
+
+    /// Takes all that the schedule has to say.
+    fn listen(&mut self) {
+        while self.status.is_none()
+            && let Some(command) = self.driver.schedule.next()
+        {
+            match command {
+                Command::Finish(status) => self.status = Some(status),
+                Command::Start(id)
+                    if id == ROOT || matches!(self.driver.record().shape(id), Shape::Handlers { .. }) =>
+                {
+                    let opened = self.ready_container(id).map(|_| self.driver.schedule.opened(id, 0));
+                    opened.expect("these two read nothing of the user's");
+                }
+                Command::Start(id) => self.ask(id, Purpose::Work),
+                Command::Recover(id) => self.ask(id, Purpose::Fallback),
+                Command::Undo(id) => self.ask(id, Purpose::Undo),
+                Command::Close(id) => self.driver.close(id),
+                Command::Announce(_) if self.driver.is_replaying => {}
+                Command::Announce(id) => self.driver.announce(id),
+                Command::Cancel(id) => {
+                    if self.asked.remove(&id).is_some_and(|asked| asked.is_unstarted()) {
+                        self.driver.start_clock(id);
+                    }
+                    self.driver.cancel_step(id);
+                }
+                Command::Withdraw(id) => {
+                    self.asked.entry(id).and_modify(|asked| asked.withdrawn = true);
+                    self.due.push_back(id);
+                }
+            }
+        }
+    }
+
+    fn ask(&mut self, id: NodeId, purpose: Purpose) {
+        self.asked.insert(id, Asked { purpose, stage: Stage::Due, interrupted: false, withdrawn: false });
+        self.due.push_back(id);
+    }
+
+    /// Gives the length of a fan-out's list.
+    fn ready_container(&mut self, id: NodeId) -> Result<usize, StepError> {
+        let now = self.driver.now();
+        self.driver.clock = Some(now.max(self.retried_at));
+        self.driver.start_clock(id);
+        (self.driver.clock, self.driver.schedule.slot(id).started) = (Some(now), now);
+        self.driver.take_input(id)
+    }
+
+    /// Tells the schedule. A live event and a replayed one both come through here.
+    fn apply(&mut self, id: NodeId, event: &Event, Payload { value, error }: Payload) {
+        if !matches!(event, Event::Began) {
+            self.asked.remove(&id);
+        }
+        let driver = &mut self.driver;
+        match (event, value, error) {
+            (Event::Skipped, ..) => driver.end(id, Ending::Skipped),
+            (Event::Withdrawn, ..) => driver.cancel_step(id),
+            (&Event::Opened { items }, ..) => driver.schedule.opened(id, items),
+            (Event::Succeeded { in_part: true, .. }, Some(value), _) => driver.succeed_in_part(id, value),
+            (Event::Succeeded { .. }, value, _) => driver.succeed(id, value),
+            (&Event::Failed { outcome_unknown, .. }, _, Some(error)) => {
+                driver.fail(id, error, outcome_unknown)
+            }
+            (Event::Degraded { .. }, value, _) => driver.degrade(id, value),
+            (Event::FallbackFailed { .. }, _, error) => driver.go_without_fallback(id, error),
+            (Event::Undone | Event::UndoFailed { .. }, _, error) => driver.undo_ended(id, error),
+            (&Event::Cancelled { commits_were_idle }, ..) => driver.schedule.cancel(commits_were_idle),
+            (Event::Began | Event::Retried | Event::Failed { .. }, ..) => {}
+        }
+        self.listen();
+    }
+}
+
+impl Asked {
+    fn is_unstarted(self) -> bool {
+        self.purpose == Purpose::Work && self.stage == Stage::Due && !self.interrupted
+    }
+}

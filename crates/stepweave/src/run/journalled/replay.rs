@@ -1,0 +1,154 @@
+//! Rebuilds a run from its journal.
+
+use std::any::Any;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Codec, Entry, Event, Journalled, Payload};
+use crate::flow::{Body, Data};
+use crate::moment::Moment;
+use crate::report::{AttemptReport, Outcome};
+use crate::run::RunInfo;
+use crate::run::driver::Driver;
+use crate::run::jobs::Purpose;
+use crate::schedule::{NodeId, ROOT, Shape};
+
+/// The entries that still count, and the time of the last retry. A retry forgets what made the run stuck.
+pub(super) fn after_retries<O: Data>(
+    run: &Arc<RunInfo>,
+    input: &(dyn Any + Send + Sync),
+    codec: &dyn Codec,
+    entries: Vec<Entry>,
+) -> Result<(Vec<Entry>, Moment), String> {
+    let (mut kept, mut retried_at) = (Vec::with_capacity(entries.len()), Moment::START);
+    for entry in entries {
+        if matches!(entry.event, Event::Retried) {
+            let mut output = None::<O>;
+            let mut stuck = Journalled::new(Driver::new(run, input, &mut output), codec, retried_at);
+            let nodes = stuck.replay(kept.clone())?;
+            (kept, retried_at) = (stuck.without_obstacles(kept, &nodes), entry.at());
+        } else {
+            kept.push(entry);
+        }
+    }
+    Ok((kept, retried_at))
+}
+
+impl Journalled<'_> {
+    /// Gives the node of each entry.
+    pub(super) fn replay(&mut self, entries: Vec<Entry>) -> Result<Vec<NodeId>, String> {
+        let (mut by_path, mut nodes) = (HashMap::new(), Vec::with_capacity(entries.len()));
+        self.listen();
+        for entry in entries {
+            let record = self.driver.record();
+            by_path.extend(self.due.drain(..).map(|id| (record.path(id), id)));
+            let id = by_path.get(&entry.step).copied().unwrap_or(ROOT);
+            self.driver.clock = Some(entry.at());
+            let step = entry.step.clone();
+            self.replay_entry(id, entry).map_err(|why| format!("step `{step}` {why}"))?;
+            nodes.push(id);
+        }
+        self.due = self.asked.keys().copied().collect();
+        self.due.make_contiguous().sort_unstable();
+        (self.driver.clock, self.driver.is_replaying) = (None, false);
+        Ok(nodes)
+    }
+
+    fn replay_entry(&mut self, id: NodeId, entry: Entry) -> Result<(), String> {
+        let (at, Entry { event, attempts, .. }) = (entry.at(), entry);
+        let asked = self.asked.get(&id).copied();
+        let is_leaf = matches!(self.driver.def(id).body, Body::Work(_));
+        let fits = match (&event, asked.map(|asked| asked.purpose)) {
+            (Event::Cancelled { .. }, _) => true,
+            (Event::Skipped | Event::Failed { .. }, Some(Purpose::Work)) => true,
+            (Event::Began | Event::Succeeded { .. } | Event::Withdrawn, Some(Purpose::Work)) => is_leaf,
+            (Event::Opened { .. }, Some(Purpose::Work)) => !is_leaf,
+            (Event::Degraded { .. } | Event::FallbackFailed { .. }, Some(Purpose::Fallback)) => true,
+            (Event::Undone | Event::UndoFailed { .. }, Some(Purpose::Undo)) => true,
+            _ => false,
+        };
+        if !fits {
+            return Err("is in the journal at a point where this flow would not have reached it".into());
+        }
+        if asked.is_some_and(|asked| asked.is_unstarted()) {
+            self.driver.start_clock(id);
+        }
+        match event {
+            Event::Began => {
+                self.asked.entry(id).and_modify(|asked| asked.interrupted = true);
+                self.driver.schedule.slot(id).detail().earlier_attempts.push(interrupted(at));
+            }
+            Event::Opened { items } => match self.ready_container(id) {
+                Ok(now) if now == items => {}
+                Ok(now) => return Err(format!("had {items} items, and now has {now}")),
+                Err(error) => return Err(format!("began before, and now cannot: {error}")),
+            },
+            Event::Succeeded { .. } | Event::Failed { .. } | Event::Withdrawn => {
+                self.driver.schedule.slot(id).detail().earlier_attempts = attempts;
+            }
+            Event::Undone | Event::UndoFailed { .. } => {
+                let began = attempts.first().map_or(at, |first| Moment::START.after(Some(first.started)));
+                let detail = self.driver.schedule.slot(id).detail();
+                (detail.undo_times, detail.earlier_undo_attempts) = (Some(began..at), attempts);
+            }
+            _ => {}
+        }
+        let payload =
+            self.load(id, &event).map_err(|why| format!("left a value that cannot be read: {why}"))?;
+        self.apply(id, &event, payload);
+        Ok(())
+    }
+
+    fn load(&self, id: NodeId, event: &Event) -> Result<Payload, String> {
+        Ok(match event {
+            Event::Succeeded { value, .. } | Event::Degraded { value: Some(value) } => {
+                Payload { value: Some(self.driver.def(id).value_type.load(self.codec, value)?), error: None }
+            }
+            Event::Failed { error, .. }
+            | Event::FallbackFailed { error: Some(error) }
+            | Event::UndoFailed { error } => Payload { value: None, error: Some(error.load(self.codec)?) },
+            _ => Payload::default(),
+        })
+    }
+
+    /// Leaves out the undos that failed, the `on_failure` steps and, past the point of no return, the failures
+    /// that nothing made up for.
+    fn without_obstacles(&self, entries: Vec<Entry>, nodes: &[NodeId]) -> Vec<Entry> {
+        let record = self.driver.record();
+        let has_failed =
+            |id: NodeId| matches!(record.nodes[id].outcome, Outcome::Failed | Outcome::Cancelled);
+        let is_redone = |id| self.driver.schedule.is_committed() && record.lineage(id).all(has_failed);
+        let is_handler = |id| record.lineage(id).any(|id| matches!(record.shape(id), Shape::Handlers { .. }));
+        let did_nothing =
+            |event: &Event| matches!(event, Event::Withdrawn | Event::Failed { outcome_unknown: false, .. });
+        let harmless: HashSet<_> = entries
+            .iter()
+            .zip(nodes)
+            .filter(|(entry, _)| did_nothing(&entry.event))
+            .map(|(_, id)| id)
+            .collect();
+        let stays = |(entry, id): &(Entry, &NodeId)| match entry.event {
+            _ if is_handler(**id) => false,
+            Event::UndoFailed { .. } => false,
+            _ if !is_redone(**id) => true,
+            Event::Began => !harmless.contains(id),
+            Event::Opened { .. } => true,
+            _ => false,
+        };
+        entries.into_iter().zip(nodes).filter(stays).map(|(entry, _)| entry).collect()
+    }
+}
+
+/// Stands for whatever a process did before it stopped.
+fn interrupted(at: Moment) -> AttemptReport {
+    AttemptReport {
+        number: 1,
+        outcome: Outcome::Cancelled,
+        started: at.since(Moment::START),
+        queued: Duration::ZERO,
+        ran: Duration::ZERO,
+        thread: Some("(an earlier process)".into()),
+        error: None,
+    }
+}

@@ -1,0 +1,149 @@
+//! Starts a step: its condition, and then its work or the steps inside it.
+
+use std::sync::Arc;
+use std::task;
+use std::thread::{self, ThreadId};
+
+use tracing::Instrument;
+
+use super::Slot;
+use super::driver::Driver;
+use super::jobs::{Job, Purpose};
+use crate::context::{Context, Role};
+use crate::error::{ErrorKind, StepError, contain};
+use crate::flow::{AnyValue, Body, PlannedStep, View, Work, hold, hold_boxed, settle};
+use crate::moment::Moment;
+use crate::policy::Progress;
+use crate::report::Status;
+use crate::schedule::{Ending, Node, NodeId, ROOT};
+
+impl<'p> Driver<'p> {
+    #[inline(always)]
+    pub fn start(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
+        let (step, is_in_time) = self.start_clock(id);
+        if self.traced {
+            self.open_span(id);
+        }
+        let begun = match &step.def.body {
+            Body::Work(work) if step.def.condition.is_none() && is_in_time => {
+                self.work_job(id, step, &**work).map(|job| self.launch(job, cx))
+            }
+            _ => self.consider(id, cx),
+        };
+        if let Err(error) = begun {
+            self.fail(id, error, false);
+        }
+    }
+
+    /// Also says whether it has any time.
+    #[inline(always)]
+    pub fn start_clock(&mut self, id: NodeId) -> (&'p PlannedStep, bool) {
+        let Node { spec, parent, .. } = self.schedule.nodes()[id];
+        let (step, now) = (&self.run.plan.steps[spec], self.now());
+        let limit = self.schedule.slot(parent).limit.min(now.later_by(step.time_limit));
+        let slot = self.schedule.slot(id);
+        (slot.started, slot.limit) = (now, limit);
+        (step, now < limit)
+    }
+
+    /// Starts anything but work that can simply begin. An error means that no work began.
+    #[inline(never)]
+    fn consider(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Result<(), StepError> {
+        if !self.is_wanted(id)? {
+            self.end(id, Ending::Skipped);
+        } else if matches!(self.def(id).body, Body::Work(_)) {
+            let job = self.job_in_time(id)?;
+            self.launch(job, cx);
+        } else {
+            let items = self.take_input(id)?;
+            self.schedule.opened(id, items);
+        }
+        Ok(())
+    }
+
+    pub fn is_wanted(&self, id: NodeId) -> Result<bool, StepError> {
+        self.def(id).condition.as_ref().map_or(Ok(true), |condition| self.read(id, condition))
+    }
+
+    /// Readies a container to open, and gives the length of a fan-out's list.
+    #[inline(always)]
+    pub fn take_input(&mut self, id: NodeId) -> Result<usize, StepError> {
+        let (input, items) = match &self.def(id).body {
+            Body::Work(_) | Body::Flow { input: None, .. } => return Ok(0),
+            Body::Flow { input: Some(input), .. } => (self.read(id, input)?, 0),
+            Body::FanOut(fan_out) => self.read(id, &fan_out.list)?,
+            Body::Handlers => {
+                let flow = self.schedule.nodes()[id].parent;
+                let status = if flow == ROOT { self.schedule.status() } else { Status::Failed };
+                self.schedule.slot(id).limit = Moment::NEVER;
+                self.schedule.slot(flow).detail().handlers = Some(id);
+                (hold(self.record().error(flow, status)), 0)
+            }
+        };
+        self.schedule.slot(id).detail().input = Some(input);
+        Ok(items)
+    }
+
+    /// An error means that no work began.
+    pub fn job_in_time(&mut self, id: NodeId) -> Result<Job, StepError> {
+        let Node { spec, slot: Slot { started, limit, .. }, .. } = self.schedule.nodes()[id];
+        let step = &self.run.plan.steps[spec];
+        match &step.def.body {
+            Body::Work(work) if started < limit => self.work_job(id, step, &**work),
+            _ => Err(StepError::of_kind(ErrorKind::Timeout, self.record().out_of_time(id, id))),
+        }
+    }
+
+    #[inline(always)]
+    fn work_job(&mut self, id: NodeId, step: &PlannedStep, work: &dyn Work) -> Result<Job, StepError> {
+        let context = self.record().context(id);
+        let limit = context.limit;
+        let work = if step.is_plain && !self.tracks_attempts {
+            work.call(&View::around(self.record(), id), context)?
+        } else {
+            let progress = Arc::clone(self.schedule.slot(id).detail().progress.insert(Arc::default()));
+            self.under_policy(id, work, context, progress)?
+        };
+        self.note_thread(id);
+        Ok(Job { node: id, purpose: Purpose::Work, limit, work })
+    }
+
+    #[inline(always)]
+    fn note_thread(&mut self, id: NodeId) {
+        thread_local!(static OWN: ThreadId = thread::current().id());
+        self.schedule.slot(id).began = true;
+        if self.thread.get_or_insert_with(thread::current).id() != OWN.with(|own| *own) {
+            self.schedule.slot(id).detail().thread = Some(thread::current());
+        }
+    }
+
+    #[inline(never)]
+    pub fn under_policy(
+        &self,
+        id: NodeId,
+        work: &dyn Work,
+        context: Context,
+        progress: Arc<Progress>,
+    ) -> Result<AnyValue, StepError> {
+        let (attempt, plan) = (self.read(id, |view| work.bind(view))?, Arc::clone(&self.run.plan));
+        let work = hold_boxed(async move {
+            let step = &plan.steps[context.spec];
+            let policy = if context.role == Role::Undo { &step.def.undo_policy } else { &step.policy };
+            policy.run(context, progress, attempt).await
+        });
+        Ok(self.in_span(id, work))
+    }
+
+    /// Makes work run in its step's span.
+    pub fn in_span(&self, id: NodeId, work: AnyValue) -> AnyValue {
+        if self.traced { hold_boxed(settle(work).instrument(self.record().span(id))) } else { work }
+    }
+
+    fn read<T>(
+        &self,
+        id: NodeId,
+        reader: impl FnOnce(&View<'_>) -> Result<T, StepError>,
+    ) -> Result<T, StepError> {
+        contain(|| reader(&View::around(self.record(), id))).flatten()
+    }
+}

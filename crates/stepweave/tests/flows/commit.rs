@@ -1,0 +1,88 @@
+//! Writes that have not happened yet, when the run is cancelled or doomed.
+
+use stepweave::{Breaker, Flow, Needs, Pool, Retry, RunOptions, Status, Step, StepError};
+use tokio::time::sleep;
+
+use crate::support::*;
+
+fn cancelled_at(millis: u64) -> RunOptions {
+    RunOptions::new().cancel_on(sleep(ms(millis)))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_commit_that_is_still_queued_is_withdrawn_by_a_cancellation() {
+    let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("pay"));
+    let pool = Pool::builder("bank").limit(1).build().unwrap();
+    flow.add(events.step("other", (), 1000).pool(&pool));
+    flow.add(events.step("pay", (), 10).pool(&pool).commit());
+    let run = flow.build(()).unwrap().run_with((), cancelled_at(10)).await;
+    assert_eq!((run.status(), events.seen()), (Status::Cancelled, String::new()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_starts_while_a_cancellation_waits_for_a_commit() {
+    for (pays, status, seen) in [(false, Status::Failed, ""), (true, Status::Succeeded, "second@110")] {
+        let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("pay"));
+        let pay =
+            async move |_, ()| if pays { after(100, ()).await } else { fail_after(100, "declined").await };
+        flow.add(Step::new("first", (), pay).commit());
+        let quote = flow.step("quote", (), |_, ()| after(50, ()));
+        flow.add(events.step("second", quote, 10).commit());
+        let run = flow.build(()).unwrap().run_with((), cancelled_at(10)).await;
+        assert_eq!((run.status(), &*events.seen()), (status, seen));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_doomed_write_is_tried_again_only_to_settle_an_unknown_outcome() {
+    for (fails_at, unknown, attempts) in [(5, false, 1), (20, false, 1), (5, true, 2), (20, true, 2)] {
+        let (mut flow, _) = Flow::builder::<()>("pay");
+        let error = if unknown { StepError::from("504").outcome_unknown() } else { "refused".into() };
+        let pay = async move |cx: stepweave::Context, ()| match cx.attempt() {
+            1 => fail_after(fails_at, error).await,
+            _ => Ok(()),
+        };
+        flow.add(Step::new("pay", (), pay).retry(3).commit());
+        flow.add(failing("fraud", (), 10));
+        let run = flow.build(()).unwrap().run(()).await;
+        let status = if unknown { Status::Stuck } else { Status::Failed };
+        assert_eq!((run.status(), run.report().steps[0].attempts), (status, attempts));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_whose_input_panics_never_began() {
+    let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("order"));
+    let lock = flow.add(events.write("lock", (), 10));
+    flow.add(events.write("create", lock.map(|()| -> u8 { panic!("no items") }), 10));
+    let run = flow.build(()).unwrap().run(()).await;
+    assert_eq!((run.status(), &*events.seen()), (Status::Failed, "lock@10 undo-lock@20"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_does_not_hide_the_error_before_it() {
+    let breaker = Breaker::builder("disk").min_calls(1).build().unwrap();
+    let (mut flow, _) = Flow::builder::<()>("save");
+    flow.add(failing("save", (), 1).retry(Retry::attempts(2)).breaker(&breaker));
+    assert_eq!(
+        message(&flow.build(()).unwrap().run(()).await),
+        "step `save` failed: breaker `disk` is open; an earlier attempt failed with: save is down"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_has_a_key_of_its_own_and_on_failure_a_time_limit() {
+    let (mut flow, _) = Flow::builder::<()>("keys");
+    let keys = flow.add(
+        Step::new("write", (), async |cx, ()| Err::<[String; 3], _>(cx.idempotency_key().into()))
+            .recover((), async |cx, (), error| Ok([error.to_string(), cx.step_key(), cx.idempotency_key()])),
+    );
+    let [of_step, seen, own] = flow.build(keys).unwrap().run(()).await.into_result().unwrap();
+    assert!(of_step == seen && own != of_step);
+
+    let (mut flow, _) = Flow::builder::<()>("alerts");
+    flow.add(failing("work", (), 0));
+    flow.on_failure(failing("alert", (), 0).recover((), |_, (), _| std::future::pending()));
+    let run = flow.build(()).unwrap().run(()).await;
+    assert_eq!(run.report().steps[1].error.as_ref().unwrap().message, "timed out after 30s");
+}

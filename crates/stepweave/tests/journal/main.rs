@@ -1,0 +1,153 @@
+//! Random flows with random faults, whose process stops again and again, on the paused clock.
+
+mod flows;
+
+use std::any::{Any, TypeId};
+use std::collections::HashSet;
+use std::sync::{Arc, Mutex};
+use std::task;
+use std::time::{Duration, SystemTime};
+
+use stepweave::__private::{Codec, Entry, Journal, Past, new_ids, run_journalled};
+use stepweave::{Flow, Outcome, Run, RunId, RunOptions, Status};
+use tokio::time::{Instant, sleep, timeout};
+
+use self::flows::{Dice, World, random_flow};
+
+struct Numbers;
+
+impl Codec for Numbers {
+    fn save(&self, value: &dyn Any) -> Result<String, String> {
+        Ok(value.downcast_ref::<u64>().unwrap().to_string())
+    }
+
+    fn load(&self, _: TypeId, text: &str) -> Result<Box<dyn Any>, String> {
+        Ok(Box::new(text.parse::<u64>().unwrap()))
+    }
+}
+
+/// Takes 3 ms over each save. What it has not saved when it is dropped is lost.
+struct SlowJournal {
+    disk: Arc<Mutex<Vec<String>>>,
+    unsent: Vec<Entry>,
+    saving: Option<(Vec<Entry>, std::pin::Pin<Box<tokio::time::Sleep>>)>,
+    saved: usize,
+}
+
+impl Journal for SlowJournal {
+    fn append(&mut self, entry: Entry) {
+        self.unsent.push(entry);
+    }
+
+    fn saved(&mut self, cx: &mut task::Context<'_>) -> usize {
+        if let Some((entries, _)) = self.saving.take_if(|(_, wait)| wait.as_mut().poll(cx).is_ready()) {
+            self.saved += entries.len();
+            self.disk
+                .lock()
+                .unwrap()
+                .extend(entries.iter().map(|entry| serde_json::to_string(entry).unwrap()));
+        }
+        if self.saving.is_none() && !self.unsent.is_empty() {
+            self.saving = Some((std::mem::take(&mut self.unsent), Box::pin(sleep(Duration::from_millis(3)))));
+            return self.saved(cx);
+        }
+        self.saved
+    }
+}
+
+struct Stored {
+    flow: Flow<u64, u64>,
+    world: World,
+    run_id: RunId,
+    began: Instant,
+    disk: Arc<Mutex<Vec<String>>>,
+    cancel_at: Option<Instant>,
+}
+
+impl Stored {
+    async fn go_on(&self) -> Run<u64> {
+        let lines = self.disk.lock().unwrap().clone();
+        let finished = lines.iter().filter(|line| line.contains(r#""event":{"succeeded""#));
+        let step_of =
+            |line: &String| serde_json::from_str::<serde_json::Value>(line).unwrap()["step"].clone();
+        self.world.forbid(finished.map(|line| step_of(line).as_str().unwrap().to_owned()).collect());
+        let entries = lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let past =
+            Past { run_id: self.run_id, started_at: SystemTime::now(), age: self.began.elapsed(), entries };
+        let mut journal =
+            SlowJournal { disk: Arc::clone(&self.disk), unsent: vec![], saving: None, saved: 0 };
+        let options = self
+            .cancel_at
+            .map(tokio::time::sleep_until)
+            .into_iter()
+            .fold(RunOptions::new(), RunOptions::cancel_on);
+        let run = run_journalled(&self.flow, 0, options, past, &Numbers, &mut journal).await.unwrap();
+        // A store saves the last entries together with the result.
+        let rest = journal.saving.into_iter().flat_map(|(entries, _)| entries).chain(journal.unsent);
+        self.disk.lock().unwrap().extend(rest.map(|entry| serde_json::to_string(&entry).unwrap()));
+        run
+    }
+
+    async fn finish_despite_crashes(&self, dice: &mut Dice) -> Run<u64> {
+        for _ in 0..dice.below(6) {
+            if let Ok(run) = timeout(Duration::from_millis(dice.below(60)), self.go_on()).await {
+                return run;
+            }
+            sleep(Duration::from_millis(dice.below(20))).await;
+        }
+        timeout(Duration::from_secs(3600), self.go_on()).await.expect("the run hangs")
+    }
+}
+
+async fn check(seed: u64) -> Status {
+    let (mut dice, world) = (Dice(seed), World::default());
+    let cancel_at = (dice.below(6) == 0).then(|| Instant::now() + Duration::from_millis(dice.below(100)));
+    let flow = random_flow(&mut dice, &world, 0);
+    let (run_id, began) = (new_ids().0, Instant::now());
+    let mut stored = Stored { flow, world, run_id, began, disk: Arc::default(), cancel_at };
+    let mut run = stored.finish_despite_crashes(&mut dice).await;
+    let status = run.status();
+    if status == Status::Stuck {
+        stored.world.mend();
+        stored.cancel_at = None;
+        stored.disk.lock().unwrap().push(serde_json::to_string(&Entry::retried(began.elapsed())).unwrap());
+        run = stored.finish_despite_crashes(&mut dice).await;
+        // Time can run out again, but nothing else is left to go wrong.
+        let timed_out = run.result().is_err_and(|error| error.kind() == stepweave::ErrorKind::Timeout);
+        assert!(run.status() != Status::Stuck || timed_out, "seed {seed}: {run:?}");
+    }
+    let replayed = stored.go_on().await;
+    let ends = |run: &Run<u64>| {
+        Vec::from_iter(run.report().steps.iter().map(|step| {
+            (step.name.clone(), step.outcome, step.undo, step.error.clone().map(|error| error.message))
+        }))
+    };
+    assert_eq!((ends(&replayed), replayed.result().ok()), (ends(&run), run.result().ok()), "seed {seed}");
+
+    let (effects, faults) = stored.world.audit();
+    assert_eq!(faults, [""; 0], "seed {seed}");
+    let kept =
+        run.report().steps.iter().filter(|step| step.outcome == Outcome::Succeeded && step.undo.is_none());
+    let kept: HashSet<_> = kept.map(|step| &step.name).collect();
+    match run.status() {
+        Status::Failed | Status::Cancelled => assert!(effects.is_empty(), "seed {seed} left {effects:?}"),
+        _ if stored.world.has_paid() || run.status() == Status::Stuck => {}
+        _ => assert!(effects.iter().all(|step| kept.contains(step)), "seed {seed} left {effects:?}"),
+    }
+    let writes = kept.iter().filter(|step| {
+        step.rsplit('/').find(|part| part.parse::<u32>().is_err()).unwrap().starts_with("write")
+    });
+    assert!(writes.into_iter().all(|step| effects.contains(*step)), "seed {seed} lost a write");
+    status
+}
+
+/// `STEPWEAVE_SEEDS` sets how many.
+#[tokio::test(start_paused = true)]
+async fn however_often_it_is_stopped_a_run_repeats_nothing_finished_and_leaves_nothing_behind() {
+    let seeds = std::env::var("STEPWEAVE_SEEDS").map_or(2000, |seeds| seeds.parse().unwrap());
+    let mut seen = HashSet::new();
+    for seed in 0..seeds {
+        seen.insert(check(seed).await);
+    }
+    assert_eq!(seen.len(), 5, "every status comes up");
+}
