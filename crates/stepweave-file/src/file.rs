@@ -1,27 +1,42 @@
 //! A loaded flow file.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 use stepweave::{Run, RunOptions};
 
 use crate::compile::Compiled;
 use crate::json::Json;
+use crate::scope::Setting;
 use crate::syntax::{Definition, check_input};
+use crate::value::Value;
 
 /// A flow file that is ready to run. It is cheap to clone, and any number of runs can share it.
 #[derive(Clone)]
 pub struct FlowFile {
-    definition: Arc<Definition>,
-    flow: Compiled,
+    pub(crate) flow: Compiled,
+    pub(crate) loaded: Arc<Loaded>,
+}
+
+/// What a flow was made from.
+pub(crate) struct Loaded {
+    /// Each after those that it runs.
+    pub files: Vec<Arc<Definition>>,
+    pub setting: Arc<Setting>,
+    /// That of each HTTP action.
+    pub origins: Vec<String>,
+    /// Made when it is first stored.
+    pub archive: OnceLock<String>,
+}
+
+impl Loaded {
+    pub fn definition(&self) -> &Definition {
+        self.files.last().expect("a flow has a file")
+    }
 }
 
 impl FlowFile {
-    pub(crate) fn new(definition: &Arc<Definition>, flow: Compiled) -> Self {
-        Self { definition: Arc::clone(definition), flow }
-    }
-
     /// The flow's name.
     pub fn name(&self) -> &str {
         self.flow.name()
@@ -51,16 +66,20 @@ impl FlowFile {
         input: &I,
         options: RunOptions,
     ) -> Result<impl Future<Output = Run<Json>> + Send + use<I>, InputError> {
+        Ok(self.flow.run_with(self.checked(input)?, options))
+    }
+
+    pub(crate) fn checked(&self, input: &impl Serialize) -> Result<Value, InputError> {
         let given = Json::of(input).map_err(|error| InputError(format!("the input is not JSON: {error}")))?;
-        Ok(self
-            .flow
-            .run_with(check_input(&self.definition.inputs, &given.value).map_err(InputError)?, options))
+        check_input(&self.loaded.definition().inputs, &given.value).map_err(InputError)
     }
 }
 
 impl fmt::Debug for FlowFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FlowFile").field("path", &self.definition.source.path).finish_non_exhaustive()
+        f.debug_struct("FlowFile")
+            .field("path", &self.loaded.definition().source.path)
+            .finish_non_exhaustive()
     }
 }
 

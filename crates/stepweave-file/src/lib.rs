@@ -34,6 +34,7 @@ mod expr;
 mod failure;
 mod file;
 mod http;
+mod journal;
 mod json;
 mod limits;
 mod loader;
@@ -60,6 +61,8 @@ pub use crate::problem::LoadError;
 /// For the other stepweave crates, which pin this one's exact version. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::journal::StoredFile;
+    pub use crate::loader::{restore, reveal_output};
     pub use crate::problem::{Problem, render};
     pub use crate::review::{Outline, Review, review};
     pub use crate::schema::schema;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::env::VarError;
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -12,20 +12,21 @@ use stepweave::{Context, StepError};
 
 use crate::compile::{Function, Shared, Surroundings, compile};
 use crate::file::FlowFile;
+use crate::journal::{Archive, StoredFile, reveal};
 use crate::json::Json;
 use crate::limits::Limits;
 use crate::problem::{LoadError, tidy};
 use crate::source::Source;
 use crate::syntax::Files;
 
-/// Loads flow files. Those from one loader share its connections, and its pools and breakers by name.
-#[derive(Default)]
+/// Loads flow files. Those from one loader or its clones share connections, and pools and breakers by name.
+#[derive(Clone, Default)]
 #[must_use]
 pub struct Loader {
     env: HashMap<String, String>,
     functions: HashMap<String, Function>,
     limits: Limits,
-    shared: Shared,
+    shared: Arc<Mutex<Shared>>,
 }
 
 impl Loader {
@@ -85,7 +86,7 @@ impl Loader {
     ///
     /// If a file is wrong, or needs a variable or a function that is missing.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<FlowFile, LoadError> {
-        self.load_with(|files| drop(files.open(path.as_ref())))
+        self.load_with(None, |files| drop(files.open(path.as_ref())))
     }
 
     /// Loads `text` as if it were the file at `path`.
@@ -94,31 +95,60 @@ impl Loader {
     ///
     /// As [`load`](Self::load).
     pub fn load_text(&mut self, path: impl AsRef<Path>, text: &str) -> Result<FlowFile, LoadError> {
-        self.load_with(|files| {
+        self.load_with(None, |files| {
             drop(files.parse(Source::new(path.as_ref(), text.trim_start_matches('\u{feff}'))))
         })
     }
 
-    fn load_with(&mut self, read: impl FnOnce(&mut Files<'_>)) -> Result<FlowFile, LoadError> {
+    fn load_with(
+        &self,
+        archive: Option<&Archive>,
+        read: impl FnOnce(&mut Files<'_>),
+    ) -> Result<FlowFile, LoadError> {
         let mut files = Files::new(&self.limits);
+        files.archive = archive.map(|archive| &archive.sources);
         read(&mut files);
-        let env = |name: &str| match self.env.get(name).cloned().map_or_else(|| std::env::var(name), Ok) {
-            Ok(value) => Ok(value),
-            Err(VarError::NotPresent) => Err("is not set"),
-            Err(VarError::NotUnicode(_)) => Err("is not valid Unicode"),
-        };
+        let env = |name: &str| self.variable(name);
         let surroundings = Surroundings { limits: self.limits, env: &env, functions: Some(&self.functions) };
-        let loaded = match files.flows.last() {
-            Some(file) if files.problems.is_empty() => {
-                compile(&files.flows, &surroundings, &mut self.shared).map(|flow| FlowFile::new(file, flow))
-            }
-            _ => Err(files.problems),
+        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let loaded = match archive {
+            _ if files.flows.is_empty() || !files.problems.is_empty() => Err(files.problems),
+            Some(_) => compile(&files.flows, &surroundings, &mut shared.for_old_version(&files.flows)),
+            None => compile(&files.flows, &surroundings, &mut shared),
         };
         loaded.map_err(|mut problems| {
             tidy(&mut problems);
             LoadError(problems)
         })
     }
+
+    fn variable(&self, name: &str) -> Result<String, &'static str> {
+        self.env.get(name).cloned().map_or_else(|| std::env::var(name), Ok).map_err(|error| match error {
+            VarError::NotPresent => "is not set",
+            VarError::NotUnicode(_) => "is not valid Unicode",
+        })
+    }
+}
+
+/// Loads a flow from its [archive](StoredFile::archive).
+///
+/// # Errors
+///
+/// If it cannot be the same flow here and now.
+pub fn restore(loader: &Loader, archive: &str) -> Result<StoredFile, String> {
+    let archive: Archive =
+        serde_json::from_str(archive).map_err(|error| format!("its files are damaged: {error}"))?;
+    let loaded = loader.load_with(Some(&archive), |files| drop(files.open(Path::new(&archive.path))));
+    let flow = loaded.map_err(|error| {
+        Vec::from_iter(error.problems().iter().map(|problem| problem.message.as_str())).join("; ")
+    })?;
+    archive.check_origins(&flow.loaded.origins)?;
+    Ok(StoredFile(flow))
+}
+
+/// Puts the environment's values back into a stored output. One that has changed since becomes `***`.
+pub fn reveal_output(loader: &Loader, stored: &str) -> String {
+    reveal(stored, |name| loader.variable(name).ok(), |_| Ok("***".into())).unwrap_or_default()
 }
 
 /// Leaves out the environment's values.

@@ -74,7 +74,10 @@ impl Compiler<'_> {
                     &self.setting,
                     &mut self.shared.clients,
                 ) {
-                    Ok(endpoint) => Means::Http(Box::new(endpoint)),
+                    Ok(endpoint) => {
+                        self.origins.push(endpoint.origin());
+                        Means::Http(Box::new(endpoint))
+                    }
                     Err(fault) => {
                         let span = fault.span.unwrap_or(request.url.span);
                         self.problems

@@ -7,7 +7,7 @@ mod repeat;
 mod shared;
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::header::{AUTHORIZATION, COOKIE};
 use stepweave::Flow;
@@ -15,6 +15,7 @@ use stepweave::Flow;
 pub(crate) use self::action::Function;
 pub(crate) use self::shared::Shared;
 use crate::expr::Name;
+use crate::file::{FlowFile, Loaded};
 use crate::json::Json;
 use crate::limits::Limits;
 use crate::problem::Problem;
@@ -41,6 +42,7 @@ struct Compiler<'a> {
     shared: &'a mut Shared,
     problems: Vec<Problem>,
     done: HashMap<*const Definition, Compiled>,
+    origins: Vec<String>,
 }
 
 /// `files` has each file after those that it runs, and the last is the one that is wanted.
@@ -48,17 +50,29 @@ pub(crate) fn compile(
     files: &[Arc<Definition>],
     surroundings: &Surroundings<'_>,
     shared: &mut Shared,
-) -> Result<Compiled, Vec<Problem>> {
+) -> Result<FlowFile, Vec<Problem>> {
     let setting = Arc::new(setting(files, surroundings)?);
     let functions = surroundings.functions;
-    let mut compiler = Compiler { setting, functions, shared, problems: Vec::new(), done: HashMap::new() };
+    let mut compiler = Compiler {
+        setting,
+        functions,
+        shared,
+        problems: Vec::new(),
+        done: HashMap::new(),
+        origins: Vec::new(),
+    };
     let mut last = None;
     for (index, file) in files.iter().enumerate() {
         compiler.shared.declare(file, &mut compiler.problems);
         last = compiler.flow(file, index + 1 == files.len());
         compiler.done.extend(last.clone().map(|flow| (Arc::as_ptr(file), flow)));
     }
-    last.filter(|_| compiler.problems.is_empty()).ok_or(compiler.problems)
+    let Compiler { setting, problems, origins, .. } = compiler;
+    let flow = last.filter(|_| problems.is_empty()).ok_or(problems)?;
+    Ok(FlowFile {
+        flow,
+        loaded: Arc::new(Loaded { files: files.to_vec(), setting, origins, archive: OnceLock::new() }),
+    })
 }
 
 fn setting(files: &[Arc<Definition>], surroundings: &Surroundings<'_>) -> Result<Setting, Vec<Problem>> {

@@ -10,15 +10,17 @@ use crate::http::Clients;
 use crate::problem::Problem;
 use crate::syntax::{At, BreakerSettings, Definition, PoolSettings};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Shared {
     pub(super) pools: Registry<PoolSettings, Pool>,
     pub(super) breakers: Registry<BreakerSettings, Breaker>,
     pub(super) clients: Clients,
 }
 
+#[derive(Clone)]
 pub(super) struct Registry<S, T>(HashMap<Arc<str>, Declared<S, T>>);
 
+#[derive(Clone)]
 struct Declared<S, T> {
     settings: S,
     place: String,
@@ -26,6 +28,17 @@ struct Declared<S, T> {
 }
 
 impl Shared {
+    /// For an old version of a file: it uses the pools and breakers that there are now, whatever it says of them,
+    /// and its own do not stand in a new file's way.
+    pub fn for_old_version(&self, files: &[Arc<Definition>]) -> Self {
+        let mut shared = self.clone();
+        for file in files {
+            shared.pools.pretend_to_agree(&file.pools);
+            shared.breakers.pretend_to_agree(&file.breakers);
+        }
+        shared
+    }
+
     pub fn declare(&mut self, file: &Definition, problems: &mut Vec<Problem>) {
         self.pools.declare(file, &file.pools, "pool", PoolSettings::build, problems);
         self.breakers.declare(file, &file.breakers, "breaker", BreakerSettings::build, problems);
@@ -35,6 +48,12 @@ impl Shared {
 impl<S: Clone + PartialEq, T: Clone> Registry<S, T> {
     pub fn get(&self, name: Option<&At<Arc<str>>>) -> Option<T> {
         Some(self.0.get(&name?.value)?.built.clone())
+    }
+
+    fn pretend_to_agree(&mut self, declarations: &IndexMap<Arc<str>, At<S>>) {
+        for (name, declared) in declarations {
+            self.0.entry(Arc::clone(name)).and_modify(|known| known.settings = declared.value.clone());
+        }
     }
 
     fn declare(

@@ -15,7 +15,7 @@ struct Kind {
     tls: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Clients(HashMap<Kind, Client>);
 
 impl Clients {

@@ -22,11 +22,18 @@ impl RequestHeaders {
     /// The run joins the trace of its `traceparent` and passes its `x-request-id` on. The file can read the
     /// headers as `request.headers`, and pass them on with `forward_headers`.
     pub fn into_options(self) -> RunOptions {
+        let (traceparent, request_id) = self.trace();
+        let options = traceparent.into_iter().fold(RunOptions::new(), RunOptions::traceparent);
+        request_id.into_iter().fold(options, RunOptions::request_id).value(self)
+    }
+
+    /// Its `traceparent` and `x-request-id`, each unless it is repeated.
+    pub(crate) fn trace(&self) -> (Option<&str>, Option<&str>) {
         let only = |name| match Vec::from_iter(self.0.get_all(name))[..] {
-            [value] => value.to_str().unwrap_or_default(),
-            _ => "",
+            [value] => value.to_str().ok(),
+            _ => None,
         };
-        RunOptions::new().traceparent(only(TRACEPARENT)).request_id(only(REQUEST_ID)).value(self)
+        (only(TRACEPARENT), only(REQUEST_ID))
     }
 }
 

@@ -64,6 +64,10 @@ impl Endpoint {
         })
     }
 
+    pub fn origin(&self) -> String {
+        self.url.start.origin().ascii_serialization()
+    }
+
     pub async fn call(&self, request: &Request, cx: &Context, scope: &Scope) -> Result<Json, StepError> {
         let outgoing = self.build(request, cx, scope).map_err(|message| scope.fault(message))?;
         let (url, limit) = (outgoing.url.clone(), scope.limits().reply_size);

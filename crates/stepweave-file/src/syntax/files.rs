@@ -1,6 +1,6 @@
 //! Reads a file and those that it runs, each once.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,6 +12,8 @@ use crate::yaml;
 
 pub(crate) struct Files<'a> {
     limits: &'a Limits,
+    /// If set, files are read from here and not from the disk.
+    pub archive: Option<&'a BTreeMap<String, String>>,
     pub problems: Vec<Problem>,
     /// Each file after those that it runs.
     pub flows: Vec<Arc<Definition>>,
@@ -26,7 +28,15 @@ pub(crate) struct Files<'a> {
 impl<'a> Files<'a> {
     pub fn new(limits: &'a Limits) -> Self {
         let (read, effects) = (HashMap::new(), HashMap::new());
-        Self { limits, problems: Vec::new(), flows: Vec::new(), read, open: Vec::new(), effects }
+        Self {
+            limits,
+            archive: None,
+            problems: Vec::new(),
+            flows: Vec::new(),
+            read,
+            open: Vec::new(),
+            effects,
+        }
     }
 
     pub fn open(&mut self, path: &Path) -> Option<Arc<Definition>> {
@@ -58,7 +68,12 @@ impl<'a> Files<'a> {
     fn try_open(&mut self, path: &Path) -> Result<Option<Arc<Definition>>, String> {
         let unreadable = |reason: String| format!("cannot read {}: {reason}", path.display());
         // A pipe has no canonical path, and a missing file is reported when it is read.
-        let identity = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let identity = self
+            .archive
+            .is_none()
+            .then(|| path.canonicalize().ok())
+            .flatten()
+            .unwrap_or_else(|| path.to_owned());
         if let Some(start) = self.open.iter().position(|(open, _)| *open == identity) {
             let chain = self.open[start..].iter().map(|(_, path)| &**path).chain([path]);
             let names: Vec<_> =
@@ -69,7 +84,13 @@ impl<'a> Files<'a> {
         } else if self.open.len() >= MAX_FILE_NESTING {
             return Err(format!("flow files nest more than {MAX_FILE_NESTING} deep here"));
         }
-        let source = Source::read(path, self.limits.file_size).map_err(unreadable)?;
+        let source = match self.archive.map(|archive| archive.get(&*path.to_string_lossy())) {
+            Some(kept) => {
+                kept.map(|text| Source::new(path, text)).ok_or_else(|| "it was not kept".to_owned())
+            }
+            None => Source::read(path, self.limits.file_size),
+        };
+        let source = source.map_err(unreadable)?;
         self.open.push((identity.clone(), path.to_owned()));
         let flow = self.parse(source);
         self.open.pop();

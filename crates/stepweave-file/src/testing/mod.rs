@@ -77,7 +77,7 @@ impl Suite {
         };
         let surroundings = Surroundings { limits: self.limits, env: &env, functions: None };
         let flow = match compile(&self.flows, &surroundings, &mut Shared::default()) {
-            Ok(flow) => flow,
+            Ok(loaded) => loaded.flow,
             Err(problems) => return problems,
         };
         let input = match check_input(&self.flows[self.flows.len() - 1].inputs, &case.input) {

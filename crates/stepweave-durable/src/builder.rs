@@ -1,0 +1,115 @@
+//! Sets a store up.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use stepweave::{Data, Flow};
+
+use crate::error::StoreError;
+use crate::program::Programs;
+use crate::sqlite::{CommitHook, Settings, Sqlite};
+use crate::store::Store;
+use crate::typed::{Registered, Types};
+
+/// Sets a [`Store`] up. Register every flow first, since opening it resumes their runs.
+#[must_use = "a builder does nothing until it is opened"]
+pub struct StoreBuilder {
+    settings: Settings,
+    types: Types,
+    pub(crate) programs: Programs,
+}
+
+impl StoreBuilder {
+    pub(crate) fn new(path: PathBuf) -> Self {
+        let retention = Duration::from_secs(7 * 24 * 60 * 60);
+        let settings =
+            Settings { path, in_flight: 256, backlog: 100_000, retention, recover: true, hook: None };
+        Self { settings, types: Types::default(), programs: Programs::default() }
+    }
+
+    /// How many runs are under way at once. The others wait on disk, in order. The default is 256.
+    pub fn in_flight(mut self, runs: usize) -> Self {
+        self.settings.in_flight = runs;
+        self
+    }
+
+    /// How many runs may wait for their turn. One more is refused. The default is 100,000.
+    pub fn backlog(mut self, runs: usize) -> Self {
+        self.settings.backlog = runs;
+        self
+    }
+
+    /// How long a run and its key are kept once it has ended. The default is 7 days. Stuck runs never expire.
+    pub fn retention(mut self, retention: Duration) -> Self {
+        self.settings.retention = retention;
+        self
+    }
+
+    /// Whether opening the store resumes all its unfinished runs, as it does by default. If not, each is left
+    /// until it is waited for or cancelled.
+    pub fn recover(mut self, recover: bool) -> Self {
+        self.settings.recover = recover;
+        self
+    }
+
+    /// Lets the steps of flows that are registered after this return a `T`, which is kept as JSON.
+    ///
+    /// Numbers, `bool`, `()`, `String`, `serde_json::Value` and a flow's own input and output need no such call.
+    pub fn value<T: Serialize + DeserializeOwned + 'static>(mut self) -> Self {
+        self.types.add::<T>();
+        self
+    }
+
+    /// Makes a flow known, so that it can be submitted and its unfinished runs can be resumed.
+    ///
+    /// A run is resumed only on a flow with the name and graph that it began with. After changing a graph,
+    /// register the old flow as well until its runs have ended.
+    ///
+    /// # Errors
+    ///
+    /// If a step's value is of a type that was not given to [`value`](Self::value), or a flow with this name and
+    /// graph is registered already.
+    pub fn register<I, O>(&mut self, flow: &Flow<I, O>) -> Result<Registered<I>, StoreError>
+    where
+        I: Data + Serialize + DeserializeOwned,
+        O: Data + Serialize + DeserializeOwned,
+    {
+        let (registered, program) = self.types.program(flow)?;
+        let definition = registered.definition.clone();
+        if self.programs.registered.contains_key(&definition.hash) {
+            return Err(StoreError::invalid(format!("flow `{}` is registered already", flow.name())));
+        }
+        self.programs.registered.insert(definition.hash, (definition, program));
+        Ok(registered)
+    }
+
+    /// Opens the store, making it if there is none. Its runs are tasks of the current Tokio runtime.
+    ///
+    /// # Errors
+    ///
+    /// If the file is in use, is not a store, is damaged or is from a later release. It is left as it was.
+    pub async fn open(self) -> Result<Store, StoreError> {
+        if self.settings.in_flight == 0 {
+            return Err(StoreError::invalid("`in_flight` must be at least 1"));
+        }
+        let programs = Arc::new(self.programs);
+        let backend = Sqlite::open(self.settings, Arc::clone(&programs)).await?;
+        Ok(Store { backend: Arc::new(backend), programs })
+    }
+}
+
+/// For tests that cut the journal or fill the disk.
+pub fn around_commits(mut builder: StoreBuilder, hook: impl CommitHook + 'static) -> StoreBuilder {
+    builder.settings.hook = Some(Box::new(hook));
+    builder
+}
+
+impl fmt::Debug for StoreBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreBuilder").field("path", &self.settings.path).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,68 @@
+//! Runs that survive a crash. A [`Store`] acknowledges a run once it is on disk, finishes it in the background,
+//! and after a restart carries on where it stopped: finished steps are not run again, interrupted ones are, with
+//! the same idempotency key, and undo resumes.
+//!
+//! ```
+//! use serde::{Deserialize, Serialize};
+//! use stepweave::{Flow, Step};
+//! use stepweave_durable::{RunStatus, Store, Submit};
+//!
+//! #[derive(Clone, Serialize, Deserialize)]
+//! struct Lock {
+//!     id: u64,
+//! }
+//!
+//! # #[tokio::main]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("orders.db");
+//! let (mut flow, sku) = Flow::builder::<String>("order");
+//! let lock = flow.add(Step::new("lock", sku, async |_cx, _sku| Ok(Lock { id: 7 })).undo(async |_cx, _, _| Ok(())));
+//! let order = flow.step("create", lock, async |_cx, lock| Ok(lock.id + 1000));
+//! let flow = flow.build(order)?;
+//!
+//! let mut store = Store::sqlite(path).value::<Lock>();
+//! let orders = store.register(&flow)?;
+//! let store = store.open().await?;
+//!
+//! let id = store.submit(&orders, &"teapot".to_owned(), Submit::new().key("cart-42")).await?;
+//! let run = store.wait(id).await?;
+//! assert_eq!((run.status, run.output::<u64>()?), (RunStatus::Succeeded, 1007));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! With the feature `files`, a store runs flow files too.
+
+mod backend;
+mod builder;
+mod error;
+#[cfg(feature = "files")]
+mod files;
+mod program;
+mod query;
+mod sqlite;
+mod store;
+mod stored;
+mod submit;
+mod typed;
+
+pub use crate::builder::StoreBuilder;
+pub use crate::error::{StoreError, StoreErrorKind};
+pub use crate::query::{Page, Query};
+pub use crate::store::Store;
+pub use crate::stored::{RunFailure, RunStatus, RunSummary, StoredRun};
+pub use crate::submit::Submit;
+pub use crate::typed::Registered;
+
+/// For the other stepweave crates and for tests. It may change in any release.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::builder::around_commits;
+    pub use crate::sqlite::CommitHook;
+}
+
+/// Runs the manual's examples as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/durable.md")]
+struct Manual;

@@ -1,0 +1,270 @@
+//! The store's thread.
+
+use std::collections::HashMap;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant, SystemTime};
+
+use rusqlite::Connection;
+use stepweave::RunId;
+use tokio::task::JoinHandle;
+
+use super::reads::{self, Unparsed, unreadable};
+use super::runner::{Runner, Running};
+use super::writes::{Change, Claim, Queue, Record, Transaction};
+use super::{Reply, Settings, file};
+use crate::error::{StoreError, StoreErrorKind};
+use crate::query::{Page, Query};
+
+const REQUESTS_IN_ONE_COMMIT: usize = 4096;
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
+/// After this long with nothing to do, the log is emptied, and with it the last trace of what was erased.
+const QUIET: Duration = Duration::from_secs(1);
+const LONGEST_BETWEEN_EXPIRIES: Duration = Duration::from_secs(60);
+
+pub(super) enum Request {
+    Change(Change, Reply<RunId>),
+    Record(Record),
+    Get(RunId, Reply<Unparsed>),
+    Wait(RunId, Reply<Unparsed>),
+    List(Query, Reply<Page>),
+    Health(Reply<()>),
+    /// Answered when nothing is running.
+    Drain(Reply<()>),
+    /// Answered when the file is closed, with the runs that have been told to stop.
+    Close(Option<Reply<Vec<JoinHandle<()>>>>),
+}
+
+pub(super) struct Clerk {
+    db: Connection,
+    settings: Settings,
+    runner: Runner,
+    queue: Queue,
+    records: Vec<Record>,
+    changes: Vec<(Change, Option<Reply<RunId>>)>,
+    running: HashMap<i64, Running>,
+    waiters: HashMap<RunId, Vec<Reply<Unparsed>>>,
+    /// Set from when a shutdown begins.
+    draining: Option<Vec<Reply<()>>>,
+    /// Why the last commit failed, and when.
+    failure: Option<(StoreError, Instant)>,
+    next_expiry: Instant,
+    is_log_empty: bool,
+}
+
+/// What a commit leaves to be done.
+struct Committed {
+    queue: Queue,
+    answers: Vec<Result<RunId, StoreError>>,
+    claims: Vec<Claim>,
+    ended: Vec<RunId>,
+    cancelled: Vec<i64>,
+    next_expiry: Instant,
+}
+
+impl Clerk {
+    pub fn open(settings: Settings, runner: Runner) -> Result<Self, StoreError> {
+        let db = file::open(&settings.path)?;
+        let sql = "SELECT count(*), coalesce(max(turn), 0) FROM runs WHERE turn IS NOT NULL";
+        let (unfinished, last_given): (u32, i64) =
+            db.query_row(sql, [], |row| row.try_into()).map_err(unreadable)?;
+        let left_up_to = if settings.recover { 0 } else { last_given };
+        let queue = Queue {
+            unfinished: unfinished as usize,
+            running: 0,
+            left_up_to,
+            last_started: left_up_to,
+            last_given,
+        };
+        let (records, changes, running, waiters) = Default::default();
+        let (draining, failure, next_expiry) = (None, None, Instant::now());
+        Ok(Self {
+            db,
+            settings,
+            runner,
+            queue,
+            records,
+            changes,
+            running,
+            waiters,
+            draining,
+            failure,
+            next_expiry,
+            is_log_empty: false,
+        })
+    }
+
+    pub fn serve(mut self, requests: &Receiver<Request>) {
+        self.commit();
+        loop {
+            let first = requests.recv_timeout(self.patience()).ok();
+            if first.is_none() && !self.is_log_empty && self.failure.is_none() {
+                // If this fails, the log merely stays as it is.
+                let _ = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+                self.is_log_empty = true;
+            }
+            for request in first.into_iter().chain(requests.try_iter().take(REQUESTS_IN_ONE_COMMIT)) {
+                if let Some(reply) = self.take(request) {
+                    return self.close(reply);
+                }
+            }
+            let is_due = match &self.failure {
+                Some((_, at)) => at.elapsed() >= PAUSE_AFTER_FAILURE,
+                None => {
+                    !self.records.is_empty() || !self.changes.is_empty() || self.next_expiry <= Instant::now()
+                }
+            };
+            if is_due {
+                self.commit();
+            }
+            if self.queue.running == 0 {
+                self.draining
+                    .iter_mut()
+                    .flat_map(|waiting| waiting.drain(..))
+                    .for_each(|reply| drop(reply.send(Ok(()))));
+            }
+        }
+    }
+
+    fn patience(&self) -> Duration {
+        let until_expiry = self.next_expiry.saturating_duration_since(Instant::now());
+        match &self.failure {
+            Some((_, at)) => PAUSE_AFTER_FAILURE.saturating_sub(at.elapsed()),
+            None if self.is_log_empty => until_expiry,
+            None => until_expiry.min(QUIET),
+        }
+    }
+
+    /// Gives back a request to close. Whoever asked may have left, so no reply's sending is checked.
+    fn take(&mut self, request: Request) -> Option<Option<Reply<Vec<JoinHandle<()>>>>> {
+        match request {
+            Request::Change(change, reply) => match self.health() {
+                Err(error) if self.failure.is_some() || !matches!(change, Change::Cancel(_)) => {
+                    drop(reply.send(Err(error)))
+                }
+                _ => self.changes.push((change, Some(reply))),
+            },
+            Request::Record(record) => self.records.push(record),
+            Request::Get(id, reply) => drop(reply.send(reads::get(&self.db, id))),
+            Request::Wait(id, reply) => self.wait(id, reply),
+            Request::List(query, reply) => drop(reply.send(reads::list(&self.db, &query))),
+            Request::Health(reply) => drop(reply.send(self.health())),
+            Request::Drain(reply) => self.draining.get_or_insert_default().push(reply),
+            Request::Close(reply) => return Some(reply),
+        }
+        None
+    }
+
+    fn health(&self) -> Result<(), StoreError> {
+        match (&self.draining, &self.failure) {
+            (Some(_), _) => Err(StoreError::shut_down()),
+            (None, Some((error, _))) => Err(error.clone()),
+            (None, None) => Ok(()),
+        }
+    }
+
+    fn wait(&mut self, id: RunId, reply: Reply<Unparsed>) {
+        match reads::get(&self.db, id) {
+            Ok(Unparsed { turn: Some(turn), .. }) => {
+                if turn <= self.queue.left_up_to {
+                    self.changes.push((Change::Adopt(id), None));
+                }
+                let waiters = self.waiters.entry(id).or_default();
+                if waiters.len() == waiters.capacity() {
+                    waiters.retain(|waiter| !waiter.is_closed());
+                }
+                waiters.push(reply);
+            }
+            ended => drop(reply.send(ended)),
+        }
+    }
+
+    fn commit(&mut self) {
+        match self.try_commit() {
+            Ok(committed) => self.tell(committed),
+            Err(error) => {
+                let path = self.settings.path.display();
+                let error = StoreError::new(
+                    StoreErrorKind::Unavailable,
+                    format!("cannot write to the store {path}: {error}"),
+                );
+                if self.failure.is_none() {
+                    let what =
+                        "new runs are refused, and those under way wait until the store can be written";
+                    tracing::error!(target: "stepweave::store", error = error.to_string(), "{what}");
+                }
+                for (_, reply) in self.changes.extract_if(.., |(_, reply)| reply.is_some()) {
+                    drop(reply.map(|reply| reply.send(Err(error.clone()))));
+                }
+                // Once the log is folded into the file, its room can be used again.
+                let _ = self.db.execute_batch("PRAGMA wal_checkpoint(RESTART)");
+                self.failure = Some((error, Instant::now()));
+            }
+        }
+    }
+
+    fn try_commit(&mut self) -> rusqlite::Result<Committed> {
+        if let Some(statement) = self.settings.hook.as_mut().and_then(|hook| hook.before()) {
+            self.db.execute_batch(&statement)?;
+        }
+        let changes_before = self.db.total_changes();
+        let (db, settings) = (self.db.unchecked_transaction()?, &self.settings);
+        let (now, queue) = (SystemTime::now(), self.queue);
+        let mut transaction =
+            Transaction { db: &db, settings, now, queue, ended: Vec::new(), cancelled: Vec::new() };
+        let mut next_expiry = self.next_expiry;
+        if next_expiry <= Instant::now() && !transaction.expire()? {
+            next_expiry = Instant::now() + settings.retention.clamp(QUIET / 10, LONGEST_BETWEEN_EXPIRIES);
+        }
+        self.records.iter().try_for_each(|record| transaction.record(record))?;
+        let answers =
+            self.changes.iter().map(|(change, _)| transaction.change(change)).collect::<Result<_, _>>()?;
+        let claims = if self.draining.is_some() { Vec::new() } else { transaction.claim()? };
+        if self.failure.is_some() {
+            // A transaction that needs no room would not show that there is some again.
+            db.execute_batch(
+                "INSERT INTO journal VALUES (0, 0, hex(zeroblob(32768))); DELETE FROM journal WHERE run = 0",
+            )?;
+        }
+        let Transaction { queue, ended, cancelled, .. } = transaction;
+        db.commit()?;
+        self.is_log_empty &= self.db.total_changes() == changes_before;
+        Ok(Committed { queue, answers, claims, ended, cancelled, next_expiry })
+    }
+
+    fn tell(&mut self, committed: Committed) {
+        self.settings.hook.iter_mut().for_each(|hook| hook.after());
+        if self.failure.take().is_some() {
+            tracing::warn!(target: "stepweave::store", "the store can be written again");
+        }
+        (self.queue, self.next_expiry) = (committed.queue, committed.next_expiry);
+        for record in self.records.drain(..) {
+            match record {
+                Record::Entries { count, saved, .. } => saved.reach(count),
+                Record::End { run, .. } => drop(self.running.remove(&run)),
+            }
+        }
+        for run in committed.cancelled {
+            self.running.get_mut(&run).into_iter().for_each(Running::cancel);
+        }
+        for ((_, reply), answer) in self.changes.drain(..).zip(committed.answers) {
+            drop(reply.map(|reply| reply.send(answer)));
+        }
+        for (id, waiters) in committed.ended.iter().filter_map(|id| self.waiters.remove_entry(id)) {
+            let run = reads::get(&self.db, id);
+            waiters.into_iter().for_each(|waiter| drop(waiter.send(run.clone())));
+        }
+        for claim in committed.claims {
+            self.running.insert(claim.run, self.runner.start(&self.db, &claim));
+        }
+    }
+
+    fn close(mut self, reply: Option<Reply<Vec<JoinHandle<()>>>>) {
+        let stopped = self.running.drain().map(|(_, running)| running.stop()).collect();
+        self.draining.get_or_insert_default();
+        if !self.records.is_empty() || !self.changes.is_empty() {
+            self.commit();
+        }
+        drop(self);
+        drop(reply.map(|reply| reply.send(Ok(stopped))));
+    }
+}

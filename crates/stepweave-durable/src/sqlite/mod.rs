@@ -1,0 +1,142 @@
+//! The store in one SQLite file.
+//!
+//! One thread, the clerk, owns the connection and every decision about admission, so none of them can race. It
+//! commits together whatever has been asked of it while the last commit was being synced.
+
+mod clerk;
+mod file;
+mod reads;
+mod runner;
+mod writes;
+
+use std::path::PathBuf;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::{BoxFuture, join_all};
+use stepweave::RunId;
+use tokio::sync::oneshot;
+
+use self::clerk::{Clerk, Request};
+use self::runner::Runner;
+use self::writes::Change;
+use crate::backend::{Answer, Backend, NewRun};
+use crate::error::{StoreError, StoreErrorKind};
+use crate::program::Programs;
+use crate::query::{Page, Query};
+use crate::stored::StoredRun;
+
+pub(crate) struct Settings {
+    pub path: PathBuf,
+    pub in_flight: usize,
+    pub backlog: usize,
+    pub retention: Duration,
+    pub recover: bool,
+    pub hook: Option<Box<dyn CommitHook>>,
+}
+
+/// Called on the store's thread.
+pub trait CommitHook: Send {
+    /// Gives any statement to run first, such as a `PRAGMA`.
+    fn before(&mut self) -> Option<String> {
+        None
+    }
+
+    /// A commit has succeeded, and nobody has heard of it yet.
+    fn after(&mut self) {}
+}
+
+type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
+
+pub(crate) struct Sqlite {
+    requests: mpsc::Sender<Request>,
+}
+
+impl Sqlite {
+    pub async fn open(settings: Settings, programs: Arc<Programs>) -> Result<Self, StoreError> {
+        let ((requests, requested), (opened, has_opened)) = (mpsc::channel(), oneshot::channel());
+        let runtime = tokio::runtime::Handle::try_current();
+        let runtime =
+            runtime.map_err(|_| StoreError::invalid("a store must be opened inside a Tokio runtime"))?;
+        let runner = Runner { runtime, programs, requests: requests.clone() };
+        // From here on, dropping this future closes the store.
+        let store = Self { requests };
+        let work = move || match Clerk::open(settings, runner) {
+            Ok(clerk) => {
+                let _ = opened.send(Ok(()));
+                clerk.serve(&requested);
+            }
+            Err(error) => drop(opened.send(Err(error))),
+        };
+        std::thread::Builder::new().name("stepweave-store".into()).spawn(work).map_err(|error| {
+            StoreError::new(StoreErrorKind::Unavailable, format!("cannot start the store's thread: {error}"))
+        })?;
+        has_opened.await.map_err(|_| StoreError::shut_down())?.map(|()| store)
+    }
+
+    fn ask<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(Reply<T>) -> Request + Send + 'static,
+    ) -> Answer<'_, T> {
+        Box::pin(async move {
+            let (reply, replied) = oneshot::channel();
+            // If the clerk has gone, the reply is dropped with the request.
+            let _ = self.requests.send(request(reply));
+            replied.await.unwrap_or_else(|_| Err(StoreError::shut_down()))
+        })
+    }
+}
+
+impl Backend for Sqlite {
+    fn submit(&self, run: NewRun) -> Answer<'_, RunId> {
+        self.ask(|reply| Request::Change(Change::Submit(Box::new(run)), reply))
+    }
+
+    fn get(&self, id: RunId) -> Answer<'_, StoredRun> {
+        Box::pin(async move { self.ask(move |reply| Request::Get(id, reply)).await?.parse() })
+    }
+
+    fn wait(&self, id: RunId) -> Answer<'_, StoredRun> {
+        Box::pin(async move { self.ask(move |reply| Request::Wait(id, reply)).await?.parse() })
+    }
+
+    fn cancel(&self, id: RunId) -> Answer<'_, RunId> {
+        self.ask(move |reply| Request::Change(Change::Cancel(id), reply))
+    }
+
+    fn retry(&self, id: RunId) -> Answer<'_, RunId> {
+        self.ask(move |reply| Request::Change(Change::Retry(id), reply))
+    }
+
+    fn list(&self, query: Query) -> Answer<'_, Page> {
+        self.ask(|reply| Request::List(query, reply))
+    }
+
+    fn health(&self) -> Answer<'_, ()> {
+        self.ask(Request::Health)
+    }
+
+    fn shutdown(&self, grace: Duration) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            drop(tokio::time::timeout(grace, self.ask(Request::Drain)).await);
+            join_all(self.ask(|reply| Request::Close(Some(reply))).await.unwrap_or_default()).await;
+        })
+    }
+}
+
+impl Drop for Sqlite {
+    fn drop(&mut self) {
+        let _ = self.requests.send(Request::Close(None));
+    }
+}
+
+/// Times are stored as microseconds since 1970.
+fn micros(time: SystemTime) -> i64 {
+    time.duration_since(SystemTime::UNIX_EPOCH)
+        .map_or(0, |since| since.as_micros().try_into().unwrap_or(i64::MAX))
+}
+
+fn time_of(micros: i64) -> SystemTime {
+    let since = Duration::from_micros(micros.try_into().unwrap_or(0));
+    SystemTime::UNIX_EPOCH.checked_add(since).unwrap_or(SystemTime::UNIX_EPOCH)
+}

@@ -1,0 +1,287 @@
+//! What goes into one transaction.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+use stepweave::__private::Entry;
+use stepweave::{ErrorKind, RunId};
+
+use super::reads::id_in;
+use super::runner::Saved;
+use super::{Settings, micros, time_of};
+use crate::backend::NewRun;
+use crate::error::{StoreError, StoreErrorKind};
+use crate::program::Conclusion;
+use crate::stored::RunStatus;
+
+/// How many expired runs one transaction deletes, so that none is long.
+const EXPIRED_AT_ONCE: usize = 500;
+
+/// What a caller asks for. It can be refused.
+pub(super) enum Change {
+    Submit(Box<NewRun>),
+    Cancel(RunId),
+    Retry(RunId),
+    /// Puts a run that an earlier process left in this one's queue.
+    Adopt(RunId),
+}
+
+/// What a run has done. It cannot be refused, so it is tried until it is on disk.
+pub(super) enum Record {
+    /// With this, `count` of the run's entries are saved.
+    Entries {
+        run: i64,
+        part: i64,
+        entries: String,
+        count: usize,
+        saved: Arc<Saved>,
+    },
+    End {
+        run: i64,
+        id: RunId,
+        conclusion: Conclusion,
+    },
+}
+
+/// A transaction works on a copy, which takes the original's place only if it commits.
+#[derive(Clone, Copy)]
+pub(super) struct Queue {
+    pub unfinished: usize,
+    pub running: usize,
+    /// Runs whose turn is no later than this were left by an earlier process, and are not to be resumed.
+    pub left_up_to: i64,
+    pub last_started: i64,
+    pub last_given: i64,
+}
+
+/// A run whose turn has come.
+pub(super) struct Claim {
+    pub run: i64,
+    pub id: RunId,
+}
+
+pub(super) struct Transaction<'a> {
+    pub db: &'a Connection,
+    pub settings: &'a Settings,
+    pub now: SystemTime,
+    pub queue: Queue,
+    pub ended: Vec<RunId>,
+    pub cancelled: Vec<i64>,
+}
+
+struct Found {
+    run: i64,
+    is_stuck: bool,
+    turn: Option<i64>,
+    started_at: Option<i64>,
+}
+
+type Verdict = rusqlite::Result<Result<RunId, StoreError>>;
+
+impl Transaction<'_> {
+    pub fn record(&mut self, record: &Record) -> rusqlite::Result<()> {
+        match record {
+            // A commit that was reported as failed may have reached the disk all the same.
+            Record::Entries { run, part, entries, .. } => self
+                .execute("INSERT OR REPLACE INTO journal VALUES (?, ?, ?)", params![run, part, entries])
+                .map(drop),
+            Record::End { run, id, conclusion } => {
+                self.queue.running -= 1;
+                self.end(*run, *id, conclusion)
+            }
+        }
+    }
+
+    pub fn change(&mut self, change: &Change) -> Verdict {
+        let id = match *change {
+            Change::Submit(ref run) => return self.submit(run),
+            Change::Cancel(id) | Change::Retry(id) | Change::Adopt(id) => id,
+        };
+        let Some(found) = self.find(id)? else { return Ok(Err(StoreError::not_found(id))) };
+        match change {
+            Change::Retry(_) if !found.is_stuck => {
+                return Ok(Err(StoreError::new(
+                    StoreErrorKind::WrongStatus,
+                    format!("run {id} is not stuck"),
+                )));
+            }
+            Change::Retry(_) => self.retry(&found)?,
+            Change::Cancel(_) => self.cancel(id, &found)?,
+            _ => self.adopt(&found)?,
+        }
+        Ok(Ok(id))
+    }
+
+    /// Takes runs off the queue while there is room.
+    pub fn claim(&mut self) -> rusqlite::Result<Vec<Claim>> {
+        let Queue { running, last_started, last_given, .. } = self.queue;
+        let room = i64::try_from(self.settings.in_flight - running).unwrap_or(i64::MAX);
+        if room == 0 || last_started == last_given {
+            return Ok(Vec::new());
+        }
+        let mut next = self
+            .db
+            .prepare_cached("SELECT number, id, turn FROM runs WHERE turn > ? ORDER BY turn LIMIT ?")?;
+        let rows = next.query_map([last_started, room], |row| {
+            Ok((Claim { run: row.get(0)?, id: id_in(row, 1)? }, row.get(2)?))
+        })?;
+        let (claims, turns): (Vec<_>, Vec<i64>) = rows.collect::<Result<_, _>>()?;
+        for Claim { run, .. } in &claims {
+            let sql =
+                "UPDATE runs SET status = 'running', started_at = coalesce(started_at, ?) WHERE number = ?";
+            self.execute(sql, [micros(self.now), *run])?;
+        }
+        self.queue.running += claims.len();
+        self.queue.last_started = turns.last().copied().unwrap_or(last_given);
+        Ok(claims)
+    }
+
+    /// Deletes some expired runs, and says whether there may be more.
+    pub fn expire(&self) -> rusqlite::Result<bool> {
+        let before = self.now.checked_sub(self.settings.retention).map_or(0, micros);
+        let deleted = self.execute(
+            "DELETE FROM runs WHERE number IN (
+                 SELECT number FROM runs WHERE ended_at IS NOT NULL AND status != 'stuck' AND ended_at < ? LIMIT ?)",
+            [before, EXPIRED_AT_ONCE as i64],
+        )?;
+        if (1..EXPIRED_AT_ONCE).contains(&deleted) {
+            self.execute(
+                "DELETE FROM definitions WHERE hash NOT IN (
+                     SELECT definition FROM runs WHERE status IN ('queued', 'running', 'stuck'))",
+                [],
+            )?;
+        }
+        Ok(deleted == EXPIRED_AT_ONCE)
+    }
+
+    fn submit(&mut self, run: &NewRun) -> Verdict {
+        let NewRun { id, definition, key, input, private, trace } = run;
+        if let Some(key) = key {
+            let sql = "SELECT id, input_hash = ? FROM runs WHERE flow = ? AND key = ? AND caller_hash = ?";
+            let values = params![key.input, definition.flow, key.text, key.caller];
+            match self
+                .db
+                .prepare_cached(sql)?
+                .query_row(values, |row| Ok((id_in(row, 0)?, row.get(1)?)))
+                .optional()?
+            {
+                Some((earlier, true)) => return Ok(Ok(earlier)),
+                Some((_, false)) => {
+                    let message =
+                        format!("the key `{}` was used before, with another input", key.text.escape_debug());
+                    return Ok(Err(StoreError::new(StoreErrorKind::KeyReused, message)));
+                }
+                None => {}
+            }
+        }
+        let Settings { in_flight, backlog, .. } = *self.settings;
+        if self.queue.unfinished >= in_flight.saturating_add(backlog) {
+            let message =
+                format!("the store is full: {in_flight} runs may be under way and {backlog} waiting");
+            return Ok(Err(StoreError::new(StoreErrorKind::Full, message)));
+        }
+        let (hash, turn) = (definition.hash, self.next_turn());
+        self.execute(
+            "INSERT OR IGNORE INTO definitions VALUES (?, ?, ?)",
+            params![hash, definition.kind, &*definition.text],
+        )?;
+        self.execute(
+            "INSERT INTO runs (id, flow, definition, status, turn, key, caller_hash, input_hash, submitted_at, trace, private, input)
+             VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![
+                id.to_string(),
+                definition.flow,
+                hash,
+                turn,
+                key.as_ref().map(|key| &key.text),
+                key.as_ref().map(|key| key.caller),
+                key.as_ref().map(|key| key.input),
+                micros(self.now),
+                json(trace),
+                private,
+                input
+            ],
+        )?;
+        self.queue.unfinished += 1;
+        Ok(Ok(*id))
+    }
+
+    fn cancel(&mut self, id: RunId, found: &Found) -> rusqlite::Result<()> {
+        if found.started_at.is_none() && found.turn.is_some() {
+            let message = "the run was cancelled before it began".into();
+            self.end(
+                found.run,
+                id,
+                &Conclusion::without_report(RunStatus::Cancelled, ErrorKind::Cancelled, message),
+            )
+        } else if found.turn.is_some() {
+            self.cancelled.push(found.run);
+            self.execute("UPDATE runs SET cancel_wanted = 1 WHERE number = ?", [found.run])?;
+            self.adopt(found)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn retry(&mut self, found: &Found) -> rusqlite::Result<()> {
+        let age = found.started_at.and_then(|began| self.now.duration_since(time_of(began)).ok());
+        self.execute(
+            "INSERT INTO journal SELECT ?1, coalesce(max(part), 0) + 1, ?2 FROM journal WHERE run = ?1",
+            params![found.run, json(&Entry::retried(age.unwrap_or(Duration::ZERO)))],
+        )?;
+        let turn = self.next_turn();
+        self.queue.unfinished += 1;
+        let sql = "UPDATE runs SET status = 'queued', turn = ?, ended_at = NULL, error = NULL, response = NULL, report = NULL
+                   WHERE number = ?";
+        self.execute(sql, [turn, found.run]).map(drop)
+    }
+
+    fn adopt(&mut self, found: &Found) -> rusqlite::Result<()> {
+        if found.turn.is_some_and(|turn| turn <= self.queue.left_up_to) {
+            let turn = self.next_turn();
+            self.execute("UPDATE runs SET turn = ? WHERE number = ?", [turn, found.run])?;
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, run: i64, id: RunId, conclusion: &Conclusion) -> rusqlite::Result<()> {
+        let Conclusion { status, output, error, response, report, frees_key } = conclusion;
+        let still_owes = *status == RunStatus::Stuck;
+        self.execute(
+            "UPDATE runs SET status = ?1, turn = NULL, ended_at = ?2, error = ?3, response = ?4, output = ?5, report = ?6,
+                 key = iif(?7, NULL, key), private = iif(?8, private, NULL), input = iif(?8, input, NULL)
+             WHERE number = ?9",
+            params![status.as_str(), micros(self.now), error.as_ref().map(json), response, output, report, frees_key, still_owes, run],
+        )?;
+        if !still_owes {
+            self.execute("DELETE FROM journal WHERE run = ?", [run])?;
+        }
+        self.queue.unfinished -= 1;
+        self.ended.push(id);
+        Ok(())
+    }
+
+    fn find(&self, id: RunId) -> rusqlite::Result<Option<Found>> {
+        let mut query = self
+            .db
+            .prepare_cached("SELECT number, status = 'stuck', turn, started_at FROM runs WHERE id = ?")?;
+        let found = query.query_row([id.to_string()], |row| {
+            Ok(Found { run: row.get(0)?, is_stuck: row.get(1)?, turn: row.get(2)?, started_at: row.get(3)? })
+        });
+        found.optional()
+    }
+
+    fn next_turn(&mut self) -> i64 {
+        self.queue.last_given += 1;
+        self.queue.last_given
+    }
+
+    fn execute(&self, sql: &str, values: impl Params) -> rusqlite::Result<usize> {
+        self.db.prepare_cached(sql)?.execute(values)
+    }
+}
+
+pub(super) fn json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("the store's own records are plain data")
+}

@@ -1,0 +1,174 @@
+//! What a store says about a run.
+
+use std::fmt;
+use std::ops::Deref;
+use std::time::SystemTime;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use stepweave::{ErrorKind, Report, RunError, RunId, Status};
+
+use crate::error::{StoreError, StoreErrorKind};
+
+/// Where a stored run is. Those that have ended are as in [`Status`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum RunStatus {
+    /// It waits for its turn.
+    Queued,
+    /// It has begun. If its process has stopped, the next one carries on with it.
+    Running,
+    /// It has a result, and no step failed.
+    Succeeded,
+    /// It has a result, though a step that it can do without failed.
+    Degraded,
+    /// It failed, and was undone.
+    Failed,
+    /// It was cancelled, and was undone.
+    Cancelled,
+    /// It left effects behind, or it cannot be resumed. It is kept until it has been
+    /// [retried](crate::Store::retry).
+    Stuck,
+}
+
+impl RunStatus {
+    /// The name used in reports and by the command.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Queued => "queued",
+            Self::Running => "running",
+            Self::Succeeded => Status::Succeeded.as_str(),
+            Self::Degraded => Status::Degraded.as_str(),
+            Self::Failed => Status::Failed.as_str(),
+            Self::Cancelled => Status::Cancelled.as_str(),
+            Self::Stuck => Status::Stuck.as_str(),
+        }
+    }
+
+    /// Whether nothing more will happen to it, unless it is stuck and is retried.
+    pub fn has_ended(self) -> bool {
+        !matches!(self, Self::Queued | Self::Running)
+    }
+
+    pub(crate) fn parse(name: &str) -> Result<Self, serde::de::value::Error> {
+        Self::deserialize(serde::de::value::StrDeserializer::new(name))
+    }
+}
+
+impl From<Status> for RunStatus {
+    fn from(status: Status) -> Self {
+        Self::parse(status.as_str()).expect("each way of ending has its namesake here")
+    }
+}
+
+impl fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
+
+/// A run, as it is listed.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct RunSummary {
+    /// Its id, which cannot be guessed.
+    pub id: RunId,
+    /// Its flow's name.
+    pub flow: String,
+    /// Where it is.
+    pub status: RunStatus,
+    /// The idempotency key that it was submitted with, while it holds it.
+    pub key: Option<String>,
+    /// When it was accepted.
+    pub submitted_at: SystemTime,
+    /// When it first left the queue.
+    pub started_at: Option<SystemTime>,
+    /// When it ended.
+    pub ended_at: Option<SystemTime>,
+    /// Why it ended with no result.
+    pub error: Option<RunFailure>,
+}
+
+/// A run with its output and report. It dereferences to its [`RunSummary`].
+#[derive(Clone, PartialEq)]
+pub struct StoredRun {
+    pub(crate) summary: RunSummary,
+    /// JSON.
+    pub(crate) output: Option<String>,
+    pub(crate) report: Option<Report>,
+}
+
+impl StoredRun {
+    /// The flow's output.
+    ///
+    /// # Errors
+    ///
+    /// If the run has none, or it is not a `T`.
+    pub fn output<T: DeserializeOwned>(&self) -> Result<T, StoreError> {
+        let RunSummary { id, status, error, .. } = &self.summary;
+        let output = self.output.as_ref().ok_or_else(|| {
+            let why = error.as_ref().map_or_else(|| format!("it is {status}"), ToString::to_string);
+            StoreError::new(StoreErrorKind::WrongStatus, format!("run {id} has no output: {why}"))
+        })?;
+        serde_json::from_str(output).map_err(|error| {
+            StoreError::invalid(format!(
+                "the output of run {id} is not a `{}`: {error}",
+                std::any::type_name::<T>()
+            ))
+        })
+    }
+
+    /// What each step did, in every process that worked on it. There is none until it has ended, nor if it was
+    /// cancelled in the queue or cannot be resumed.
+    pub fn report(&self) -> Option<&Report> {
+        self.report.as_ref()
+    }
+}
+
+impl Deref for StoredRun {
+    type Target = RunSummary;
+
+    fn deref(&self) -> &RunSummary {
+        &self.summary
+    }
+}
+
+/// Leaves out the output.
+impl fmt::Debug for StoredRun {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("StoredRun").field(&self.summary).finish_non_exhaustive()
+    }
+}
+
+/// Why a stored run has no result. It prints as one sentence, like a [`RunError`].
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RunFailure {
+    /// The path of the step to blame, if any.
+    pub step: Option<String>,
+    /// The kind of the root cause.
+    pub kind: ErrorKind,
+    /// The root cause.
+    pub message: String,
+    sentence: String,
+}
+
+impl RunFailure {
+    pub(crate) fn of(error: &RunError) -> Self {
+        let (step, message) = (error.step().map(str::to_owned), error.cause().to_string());
+        Self { step, kind: error.kind(), message, sentence: error.to_string() }
+    }
+
+    pub(crate) fn of_no_step(kind: ErrorKind, message: String) -> Self {
+        Self { step: None, kind, sentence: message.clone(), message }
+    }
+}
+
+impl fmt::Display for RunFailure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.sentence)
+    }
+}
+
+impl std::error::Error for RunFailure {}

@@ -1,0 +1,172 @@
+//! What a caller can say about a run that it submits.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use stepweave::__private::{new_ids, trace_id_of};
+use stepweave::{RunOptions, TraceId};
+
+use crate::backend::{Key, NewRun};
+use crate::error::StoreError;
+use crate::program::{Definition, check_size};
+
+const LONGEST_KEY: usize = 255;
+
+/// Settings for one stored run; see [`Store::submit`](crate::Store::submit).
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Submit {
+    key: Option<String>,
+    caller: Sha256,
+    traceparent: Option<String>,
+    request_id: Option<String>,
+    #[cfg(feature = "files")]
+    pub(crate) headers: Option<stepweave_file::RequestHeaders>,
+}
+
+/// How a run is tied to the request that it serves. This is a stored format.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Trace {
+    trace_id: TraceId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    traceparent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    request_id: Option<String>,
+}
+
+impl Submit {
+    /// No settings: each submission is a new run.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Makes this one run however often it is submitted, for as long as the run is kept. The same key with
+    /// another input is refused.
+    ///
+    /// A key has 1 to 255 bytes, and belongs to one flow and one [caller](Self::caller). A run that a pool or a
+    /// breaker rejects before it could write anything gives its key up.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(key.into());
+        self
+    }
+
+    /// Says who is asking, so that two callers who choose the same key get a run each. Only a hash is stored.
+    pub fn caller(mut self, caller: impl AsRef<[u8]>) -> Self {
+        let caller = caller.as_ref();
+        self.caller.update((caller.len() as u64).to_le_bytes());
+        self.caller.update(caller);
+        self
+    }
+
+    /// As [`RunOptions::traceparent`].
+    pub fn traceparent(mut self, header: &str) -> Self {
+        self.traceparent = Some(header.to_owned());
+        self
+    }
+
+    /// As [`RunOptions::request_id`].
+    pub fn request_id(mut self, id: &str) -> Self {
+        self.request_id = Some(id.to_owned());
+        self
+    }
+
+    /// `json` is the input, and `input` is the same as it is to be stored.
+    pub(crate) fn into_run(
+        self,
+        definition: Definition,
+        json: &str,
+        input: String,
+    ) -> Result<NewRun, StoreError> {
+        check_size(&input).map_err(|fault| StoreError::invalid(format!("the input {fault}")))?;
+        if self.key.as_ref().is_some_and(|key| !(1..=LONGEST_KEY).contains(&key.len())) {
+            return Err(StoreError::invalid(format!(
+                "an idempotency key must have 1 to {LONGEST_KEY} bytes"
+            )));
+        }
+        let (id, random) = new_ids();
+        let given =
+            trace_id_of(&RunOptions::new().traceparent(self.traceparent.as_deref().unwrap_or_default()));
+        let trace = Trace {
+            trace_id: given.unwrap_or(random),
+            traceparent: self.traceparent.filter(|_| given.is_some()),
+            request_id: self.request_id,
+        };
+        let key = self.key.map(|text| Key {
+            text,
+            caller: self.caller.finalize().into(),
+            input: fingerprint(json),
+        });
+        Ok(NewRun { id, definition, key, input, private: None, trace })
+    }
+}
+
+impl Trace {
+    pub fn options(&self) -> RunOptions {
+        let options = RunOptions::new().trace_id(self.trace_id);
+        let options = self.traceparent.as_deref().into_iter().fold(options, RunOptions::traceparent);
+        self.request_id.as_deref().into_iter().fold(options, RunOptions::request_id)
+    }
+}
+
+/// The same whatever the spacing and the order of keys, and different if any digit is.
+fn fingerprint(json: &str) -> [u8; 32] {
+    use std::collections::BTreeMap;
+
+    use serde_json::value::RawValue;
+
+    fn add(hash: &mut Sha256, json: &str, depth: usize) {
+        let deeper = depth.checked_sub(1);
+        if let (Some(depth), Ok(fields)) = (deeper, serde_json::from_str::<BTreeMap<String, &RawValue>>(json))
+        {
+            hash.update(format!("{{{}:", fields.len()));
+            for (name, value) in fields {
+                hash.update(format!("{}:{name}", name.len()));
+                add(hash, value.get(), depth);
+            }
+        } else if let (Some(depth), Ok(items)) = (deeper, serde_json::from_str::<Vec<&RawValue>>(json)) {
+            hash.update(format!("[{}:", items.len()));
+            items.into_iter().for_each(|item| add(hash, item.get(), depth));
+        } else if let Ok(text) = serde_json::from_str::<String>(json) {
+            hash.update(format!("\"{}:{text}", text.len()));
+        } else {
+            hash.update(format!("={}:{json}", json.len()));
+        }
+    }
+
+    let mut hash = Sha256::new();
+    // Each level is read again, so what lies deeper than this is compared as it is written.
+    add(&mut hash, json, 16);
+    hash.finalize().into()
+}
+
+/// Leaves out the caller and the headers.
+impl fmt::Debug for Submit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Submit").field("key", &self.key).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::fingerprint;
+
+    #[test]
+    fn inputs_are_the_same_if_they_mean_the_same() {
+        assert_eq!(
+            fingerprint(r#"{"a":[1,{"x":"é","y":2}],"b":null}"#),
+            fingerprint(r#"{"b": null, "a": [1, {"y":2,"x":"\u00e9"}]}"#)
+        );
+        let different = [
+            "[1,2]",
+            "[2,1]",
+            "[12]",
+            "[[1],2]",
+            r#"["1",2]"#,
+            "[1e400]",
+            "[18446744073709551616]",
+            "[18446744073709551617]",
+        ];
+        assert_eq!(std::collections::HashSet::from(different.map(fingerprint)).len(), different.len());
+    }
+}

@@ -1,0 +1,159 @@
+//! Flows that are written in Rust, with their values kept as JSON.
+
+use std::any::{Any, TypeId, type_name};
+use std::collections::HashMap;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use stepweave::__private::{Codec, Journal, graph_outline, run_journalled, value_types};
+use stepweave::{Data, Flow};
+
+use crate::error::StoreError;
+use crate::program::{Conclusion, Definition, Job, Program, RUST, check_size};
+
+/// A flow that a store knows, and can be asked to run; see [`StoreBuilder::register`](crate::StoreBuilder::register).
+pub struct Registered<I> {
+    pub(crate) definition: Definition,
+    input: PhantomData<fn(I)>,
+}
+
+impl<I> Clone for Registered<I> {
+    fn clone(&self) -> Self {
+        Self { definition: self.definition.clone(), input: PhantomData }
+    }
+}
+
+impl<I> fmt::Debug for Registered<I> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Registered").field(&self.definition.flow).finish()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Conversions {
+    save: fn(&dyn Any) -> Result<String, String>,
+    load: fn(&str) -> Result<Box<dyn Any>, String>,
+}
+
+/// The types that can be journalled.
+#[derive(Clone)]
+pub(crate) struct Types(HashMap<TypeId, Conversions>);
+
+impl Default for Types {
+    fn default() -> Self {
+        macro_rules! with {
+            ($($kind:ty),*) => {{
+                let mut types = Self(HashMap::new());
+                $(types.add::<$kind>();)*
+                types
+            }};
+        }
+        with!(
+            (),
+            bool,
+            u8,
+            u16,
+            u32,
+            u64,
+            usize,
+            i8,
+            i16,
+            i32,
+            i64,
+            isize,
+            f32,
+            f64,
+            String,
+            serde_json::Value
+        )
+    }
+}
+
+impl Types {
+    pub fn add<T: Serialize + DeserializeOwned + 'static>(&mut self) {
+        let conversions = Conversions {
+            save: |value| save::<T>(value.downcast_ref().ok_or("it has another type than its step")?),
+            load: |text| Ok(Box::new(load::<T>(text)?)),
+        };
+        self.0.insert(TypeId::of::<T>(), conversions);
+    }
+
+    pub fn program<I, O>(&self, flow: &Flow<I, O>) -> Result<(Registered<I>, Arc<dyn Program>), StoreError>
+    where
+        I: Data + Serialize + DeserializeOwned,
+        O: Data + Serialize + DeserializeOwned,
+    {
+        let mut types = self.clone();
+        types.add::<I>();
+        types.add::<O>();
+        if let Some((step, kind)) = value_types(flow).find(|(_, kind)| !types.0.contains_key(&kind.id)) {
+            return Err(StoreError::invalid(format!(
+                "flow `{}` cannot be journalled: step `{step}` returns a `{1}`. If that is a serde type, call \
+                 `value::<{1}>()` before `register`",
+                flow.name(),
+                kind.name
+            )));
+        }
+        let definition = Definition::new(RUST, flow.name(), &graph_outline(flow));
+        Ok((Registered { definition, input: PhantomData }, Arc::new(Typed { flow: flow.clone(), types })))
+    }
+
+    fn of(&self, id: TypeId) -> Result<&Conversions, String> {
+        self.0.get(&id).ok_or_else(|| "its type is not registered".into())
+    }
+}
+
+/// It is read back at once, since some values, such as NaN, can be written but not read. Finding that out after
+/// a crash would be too late.
+pub(crate) fn save<T: Serialize + DeserializeOwned>(value: &T) -> Result<String, String> {
+    let text = serde_json::to_string(value).map_err(|error| error.to_string())?;
+    check_size(&text).map_err(|fault| format!("it {fault}"))?;
+    load::<T>(&text).map(|_| text)
+}
+
+fn load<T: DeserializeOwned>(text: &str) -> Result<T, String> {
+    serde_json::from_str(text)
+        .map_err(|error| format!("its JSON does not read as a `{}`: {error}", type_name::<T>()))
+}
+
+impl Codec for Types {
+    fn save(&self, value: &dyn Any) -> Result<String, String> {
+        (self.of(value.type_id())?.save)(value)
+    }
+
+    fn load(&self, of: TypeId, text: &str) -> Result<Box<dyn Any>, String> {
+        (self.of(of)?.load)(text)
+    }
+}
+
+struct Typed<I, O> {
+    flow: Flow<I, O>,
+    types: Types,
+}
+
+impl<I, O> Program for Typed<I, O>
+where
+    I: Data + Serialize + DeserializeOwned,
+    O: Data + Serialize + DeserializeOwned,
+{
+    fn run<'a>(
+        &'a self,
+        job: Job,
+        journal: &'a mut dyn Journal,
+    ) -> BoxFuture<'a, Result<Conclusion, String>> {
+        Box::pin(async move {
+            let input = load::<I>(&job.input).map_err(|why| format!("its input cannot be read: {why}"))?;
+            let run = run_journalled(&self.flow, input, job.options, job.past, &self.types, journal).await?;
+            let output = run.result().ok().map(save).transpose();
+            let output = output.map_err(|why| format!("its output cannot be stored: {why}"))?;
+            // Any step of a Rust flow may write.
+            Conclusion::of(&run, output, |report| {
+                report.steps.iter().any(|step| step.attempts > 0 && !step.on_failure)
+            })
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! Steps' values and errors, to text and back.
+
+use std::any::{Any, TypeId};
+use std::error::Error;
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::{Deserialize, Serialize};
+use stepweave::__private::{Codec, LARGEST_VALUE};
+use stepweave::StepError;
+
+use super::conceal::{conceal, reveal};
+use crate::failure::Failure;
+use crate::json::{Head, Json};
+use crate::limits::size;
+use crate::scope::Setting;
+use crate::value::Value;
+
+pub(super) struct FileCodec<'a>(pub &'a Setting);
+
+/// A reply, or the failure that one caused.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    value: Json,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    status: Option<u16>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    headers: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    meant_for_caller: bool,
+}
+
+impl FileCodec<'_> {
+    pub fn conceal(&self, json: &str) -> String {
+        conceal(json, self.0)
+    }
+
+    pub fn reveal(&self, text: &str) -> Result<String, String> {
+        let env = |name: &str| self.0.env.get(name).map(|value| value.to_text().into_owned());
+        reveal(text, env, |name| Err(format!("it holds the value of `env.{name}`, which has changed")))
+    }
+
+    pub fn save_head(&self, head: &Head) -> String {
+        self.write(&Value::Null, Some(head), false)
+    }
+
+    pub fn save_failure(&self, failure: &Failure) -> String {
+        self.write(&failure.body, failure.head.as_deref(), failure.meant_for_caller)
+    }
+
+    fn write(&self, value: &Value, head: Option<&Head>, meant_for_caller: bool) -> String {
+        let headers = pairs(head.into_iter().flat_map(|head| &head.headers));
+        let saved = Saved {
+            value: value.clone().into(),
+            status: head.map(|head| head.status),
+            headers,
+            meant_for_caller,
+        };
+        self.conceal(&serde_json::to_string(&saved).expect("a step's value is data"))
+    }
+
+    fn read(&self, text: &str) -> Result<(Json, bool), String> {
+        let saved: Saved = serde_json::from_str(&self.reveal(text)?).map_err(|error| error.to_string())?;
+        let headers = headers(saved.headers)?;
+        let head = saved.status.map(|status| Arc::new(Head { status, headers }));
+        Ok((Json { head, ..saved.value }, saved.meant_for_caller))
+    }
+}
+
+impl Codec for FileCodec<'_> {
+    fn save(&self, value: &dyn Any) -> Result<String, String> {
+        let Json { value, head } = value.downcast_ref().ok_or("it is not JSON")?;
+        let text = self.write(value, head.as_deref(), false);
+        if text.len() > LARGEST_VALUE {
+            return Err(format!("it is larger than the store's limit of {}", size(LARGEST_VALUE)));
+        }
+        Ok(text)
+    }
+
+    fn load(&self, _: TypeId, text: &str) -> Result<Box<dyn Any>, String> {
+        Ok(Box::new(self.read(text)?.0))
+    }
+
+    fn save_error(&self, error: &StepError) -> Option<String> {
+        error.downcast_ref().map(|failure| self.save_failure(failure))
+    }
+
+    fn load_error(&self, message: &str, detail: &str) -> Result<Box<dyn Error + Send + Sync>, String> {
+        let (Json { value, head }, meant_for_caller) = self.read(detail)?;
+        Ok(Box::new(Failure { message: message.into(), head, body: value, meant_for_caller }))
+    }
+}
+
+/// A value's bytes become the characters with those numbers, so that any bytes survive.
+pub(super) fn pairs<'a>(
+    headers: impl Iterator<Item = (&'a HeaderName, &'a HeaderValue)>,
+) -> Vec<(String, String)> {
+    headers
+        .map(|(name, value)| (name.to_string(), encoding_rs::mem::decode_latin1(value.as_bytes()).into()))
+        .collect()
+}
+
+pub(super) fn headers(pairs: Vec<(String, String)>) -> Result<HeaderMap, String> {
+    let header = |(name, value): (String, String)| {
+        let bytes: Vec<u8> = value.chars().map(u8::try_from).collect::<Result<_, _>>().ok()?;
+        Some((HeaderName::try_from(name).ok()?, HeaderValue::from_bytes(&bytes).ok()?))
+    };
+    pairs.into_iter().map(header).collect::<Option<_>>().ok_or_else(|| "a header is damaged".into())
+}

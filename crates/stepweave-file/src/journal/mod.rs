@@ -1,0 +1,152 @@
+//! What a store needs in order to keep runs of flow files. The texts made here are stored formats.
+
+mod archive;
+mod codec;
+mod conceal;
+
+use std::sync::Arc;
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use serde::Serialize;
+use stepweave::__private::{Journal, Past, run_journalled};
+use stepweave::{Report, Run, RunOptions, StepError};
+
+pub(crate) use self::archive::Archive;
+use self::codec::FileCodec;
+pub(crate) use self::conceal::reveal;
+use crate::expr::Name;
+use crate::file::{FlowFile, InputError};
+use crate::http::RequestHeaders;
+use crate::json::Json;
+use crate::syntax::{Action, Definition};
+use crate::value::Value;
+
+/// A flow file, as a store sees it.
+#[derive(Clone)]
+pub struct StoredFile(pub FlowFile);
+
+impl StoredFile {
+    /// All that it takes to load the same flow again.
+    pub fn archive(&self) -> &str {
+        let loaded = &self.0.loaded;
+        loaded.archive.get_or_init(|| Archive::of(loaded.definition(), &loaded.origins).to_text())
+    }
+
+    /// Checks an input, and gives it as JSON and as it is to be stored.
+    ///
+    /// # Errors
+    ///
+    /// If it is not what the file declares.
+    pub fn save_input(&self, input: &impl Serialize) -> Result<(String, String), InputError> {
+        let json = self.0.checked(input)?.to_string();
+        let stored = self.codec().conceal(&json);
+        Ok((json, stored))
+    }
+
+    /// Only those that the run can use.
+    pub fn save_headers(&self, headers: &RequestHeaders) -> Option<String> {
+        let reads_any =
+            self.files().flat_map(|file| file.uses()).any(|found| matches!(found.name, Name::Request));
+        let is_used = |name: &HeaderName| {
+            reads_any
+                || matches!(name.as_str(), "traceparent" | "tracestate")
+                || self.forwarded().any(|own| own == name)
+        };
+        let kept = codec::pairs(headers.0.iter().filter(|(name, _)| is_used(name)));
+        (!kept.is_empty()).then(|| self.codec().conceal(&serde_json::json!(kept).to_string()))
+    }
+
+    /// What tells one caller from another: `Authorization`, and the forwarded headers.
+    pub fn caller<'a>(&self, headers: &'a RequestHeaders) -> Vec<(&'a HeaderName, &'a HeaderValue)> {
+        let tells = |name: &HeaderName| {
+            name == http::header::AUTHORIZATION || self.forwarded().any(|own| own == name)
+        };
+        // These differ between a request and its retry.
+        let is_passing =
+            |name: &HeaderName| matches!(name.as_str(), "traceparent" | "tracestate" | "x-request-id");
+        let mut found: Vec<_> =
+            headers.0.iter().filter(|(name, _)| tells(name) && !is_passing(name)).collect();
+        found.sort_by_key(|(name, _)| name.as_str());
+        found
+    }
+
+    /// The request's `traceparent` and `x-request-id`.
+    pub fn trace_of(headers: &RequestHeaders) -> (Option<&str>, Option<&str>) {
+        headers.trace()
+    }
+
+    /// Runs it from where its journal ends.
+    ///
+    /// # Errors
+    ///
+    /// If what was stored cannot be used. Nothing has run then.
+    pub async fn run(
+        &self,
+        input: &str,
+        headers: Option<&str>,
+        mut options: RunOptions,
+        past: Past,
+        journal: &mut dyn Journal,
+    ) -> Result<Run<Json>, String> {
+        let codec = self.codec();
+        let input =
+            Value::parse(&codec.reveal(input)?).map_err(|error| format!("its input is damaged: {error}"))?;
+        if let Some(headers) = headers {
+            let pairs = serde_json::from_str(&codec.reveal(headers)?);
+            let headers: HeaderMap = codec::headers(pairs.map_err(|_| "its headers are damaged")?)?;
+            options = options.value(RequestHeaders::from(headers));
+        }
+        run_journalled(&self.0.flow, input, options, past, &codec, journal).await
+    }
+
+    /// The output as it is to be stored, and apart from it the file's `response`.
+    pub fn save_output(&self, output: &Json) -> (String, Option<String>) {
+        let codec = self.codec();
+        (codec.conceal(&output.to_string()), output.head.as_deref().map(|head| codec.save_head(head)))
+    }
+
+    /// What the run's caller may be shown of its error.
+    pub fn save_failure(&self, error: &StepError) -> Option<String> {
+        let failure = error.downcast_ref::<crate::Failure>().filter(|failure| failure.meant_for_caller)?;
+        Some(self.codec().save_failure(failure))
+    }
+
+    /// Whether any step that is not a mere read began.
+    pub fn may_have_written(&self, report: &Report) -> bool {
+        let file = self.0.loaded.definition();
+        report.steps.iter().filter(|step| step.attempts > 0 && !step.on_failure).any(|begun| {
+            let outermost = begun.name.split('/').next();
+            file.steps
+                .iter()
+                .any(|step| Some(&*step.name) == outermost && (step.has_effect() || may_write(&step.action)))
+        })
+    }
+
+    /// Whether cancelling a run could leave anything to undo.
+    pub fn has_undo(&self) -> bool {
+        self.files().flat_map(|file| &file.steps).any(|step| step.undo.is_some())
+    }
+
+    fn codec(&self) -> FileCodec<'_> {
+        FileCodec(&self.0.loaded.setting)
+    }
+
+    fn files(&self) -> impl Iterator<Item = &Arc<Definition>> {
+        self.0.loaded.files.iter()
+    }
+
+    fn forwarded(&self) -> impl Iterator<Item = &HeaderName> {
+        self.files().flat_map(|file| {
+            let requests = file.actions().filter_map(Action::request);
+            file.forward_headers
+                .iter()
+                .chain(requests.flat_map(|request| request.forward_headers.iter().flatten()))
+        })
+    }
+}
+
+fn may_write(action: &Action) -> bool {
+    matches!(action, Action::Call { .. })
+        || action.request().is_some_and(|request| request.is_write())
+        || action.nested().is_some_and(|file| file.actions().any(may_write))
+}
