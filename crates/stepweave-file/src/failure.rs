@@ -10,7 +10,7 @@ use crate::value::Value;
 
 /// What went wrong in a step of a flow file. Get it from a [`StepError`] with `downcast_ref`.
 ///
-/// Its message is free of secrets. Its [`body`](Self::body) is just as the backend sent it.
+/// Its message and its [`body`](Self::body) are free of secrets.
 #[derive(Clone, Default)]
 pub struct Failure {
     pub(crate) message: String,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::HeaderName;
-use stepweave::{Context, Outcome, StepError};
+use stepweave::{Context, ErrorKind, Outcome, StepError};
 
 use crate::expr::{Lookup, Name};
 use crate::failure::{Failure, error_value};
@@ -61,6 +61,8 @@ pub(crate) struct Scope {
 #[derive(Clone, Default)]
 pub(crate) struct Extras {
     pub previous: Value,
+    /// Once a round has ended, the status and headers that came with `previous`, if any did.
+    pub round: Option<Option<Arc<Head>>>,
     pub error: Value,
     pub result: Value,
     pub key: Value,
@@ -110,6 +112,29 @@ impl Scope {
         steps.binary_search_by_key(&index, |known| known.index).ok().map(|place| &steps[place])
     }
 
+    fn info(&self, known: &Known) -> Value {
+        let failure = known.error.as_ref().and_then(StepError::downcast_ref::<Failure>);
+        let head = known.head.as_deref().or(failure.and_then(|failure| failure.head.as_deref()));
+        let error = known.error.as_ref().map(|error| self.scrub_panic(error_value(Some(&known.name), error)));
+        info(known.outcome, error.into(), head, known.failures.clone())
+    }
+
+    /// A function's panic is the one message that has not passed through [`failure`](Self::failure).
+    fn scrub_panic(&self, error: Value) -> Value {
+        match &error {
+            Value::Object(fields) if error.field("kind") == Some(&ErrorKind::Panicked.as_str().into()) => {
+                Value::object(fields.iter().map(|(key, field)| {
+                    let is_message = &**key == "message";
+                    (
+                        Arc::clone(key),
+                        if is_message { self.secrets().scrub_value(field) } else { field.clone() },
+                    )
+                }))
+            }
+            _ => error,
+        }
+    }
+
     fn extra(&self, read: fn(&Extras) -> &Value) -> Value {
         self.extras.as_deref().map(read).cloned().unwrap_or_default()
     }
@@ -122,7 +147,7 @@ impl Lookup for Scope {
             Name::Input => input.clone(),
             Name::InputField(field) => input.field(field).cloned().unwrap_or_default(),
             Name::Step(index) => self.known(*index).map(|known| known.value.clone()).unwrap_or_default(),
-            Name::Info(index) => self.known(*index).map(Known::info).unwrap_or_default(),
+            Name::Info(index) => self.known(*index).map(|known| self.info(known)).unwrap_or_default(),
             Name::Env(name) => setting.env.get(name).cloned().unwrap_or_default(),
             Name::Request => {
                 Value::object([("headers", headers_value(self.request_headers().map(|headers| &headers.0)))])
@@ -135,7 +160,11 @@ impl Lookup for Scope {
             Name::Item => self.item.clone(),
             Name::Index => self.index.into(),
             Name::Previous => self.extra(|extras| &extras.previous),
-            Name::Error => self.extra(|extras| &extras.error),
+            Name::Round => match self.extras.as_ref().and_then(|extras| extras.round.as_ref()) {
+                Some(head) => info(Outcome::Succeeded, Value::Null, head.as_deref(), None),
+                None => info(Outcome::NotStarted, Value::Null, None, None),
+            },
+            Name::Error => self.scrub_panic(self.extra(|extras| &extras.error)),
             Name::Result => self.extra(|extras| &extras.result),
             Name::Key => self.extra(|extras| &extras.key),
         }
@@ -146,18 +175,14 @@ impl Lookup for Scope {
     }
 }
 
-impl Known {
-    fn info(&self) -> Value {
-        let failure = self.error.as_ref().and_then(StepError::downcast_ref::<Failure>);
-        let head = self.head.as_ref().or(failure.and_then(|failure| failure.head.as_ref()));
-        Value::object([
-            ("outcome", self.outcome.as_str().into()),
-            ("error", self.error.as_ref().map(|error| error_value(Some(&self.name), error)).into()),
-            ("status", head.map(|head| head.status).into()),
-            ("headers", headers_value(head.map(|head| &head.headers))),
-            ("failures", self.failures.clone().unwrap_or_else(|| Value::list([]))),
-        ])
-    }
+fn info(outcome: Outcome, error: Value, head: Option<&Head>, failures: Option<Value>) -> Value {
+    Value::object([
+        ("outcome", outcome.as_str().into()),
+        ("error", error),
+        ("status", head.map(|head| head.status).into()),
+        ("headers", headers_value(head.map(|head| &head.headers))),
+        ("failures", failures.unwrap_or_else(|| Value::list([]))),
+    ])
 }
 
 /// All that a retry's condition sees.

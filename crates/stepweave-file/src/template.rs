@@ -73,6 +73,15 @@ impl Template {
     }
 
     pub fn render(&self, scope: &dyn Lookup) -> Result<Value, String> {
+        self.render_as(scope, None)
+    }
+
+    /// For a `place` that a program reads, such as "a header", where `Bearer null` is never what was meant.
+    pub fn render_for(&self, place: &str, scope: &dyn Lookup) -> Result<Value, String> {
+        self.render_as(scope, Some(place))
+    }
+
+    fn render_as(&self, scope: &dyn Lookup, place: Option<&str>) -> Result<Value, String> {
         let mut budget = Budget::new(scope.limits());
         match self {
             Self::Fixed(value) => Ok(value.clone()),
@@ -84,6 +93,10 @@ impl Template {
                         Part::Text(fixed) => text.push_str(fixed),
                         Part::Expression(expression) => {
                             let value = expression.evaluate(scope)?;
+                            if let Some(place) = place.filter(|_| value.is_null()) {
+                                let label = &expression.label;
+                                return Err(format!("{label} is null, which cannot be joined into {place}"));
+                            }
                             budget.reserve_bytes(value.weight())?;
                             text.push_str(&value.to_text());
                         }
@@ -92,10 +105,11 @@ impl Template {
                 Ok(text.into())
             }
             Self::List(items) => budget.admit(Value::list(
-                items.iter().map(|item| item.render(scope)).collect::<Result<Vec<_>, _>>()?,
+                items.iter().map(|item| item.render_as(scope, place)).collect::<Result<Vec<_>, _>>()?,
             )),
             Self::Object(fields) => {
-                let fields = fields.iter().map(|(key, field)| Ok((Arc::clone(key), field.render(scope)?)));
+                let fields =
+                    fields.iter().map(|(key, field)| Ok((Arc::clone(key), field.render_as(scope, place)?)));
                 budget.admit(Value::object(fields.collect::<Result<Vec<_>, String>>()?))
             }
         }
@@ -126,6 +140,16 @@ impl Template {
             Self::Joined(parts) => parts.iter().filter_map(Part::expression).collect(),
             Self::List(items) => items.iter().flat_map(Self::expressions).collect(),
             Self::Object(fields) => fields.iter().flat_map(|(_, field)| field.expressions()).collect(),
+        }
+    }
+
+    /// The expressions whose values become part of a longer text.
+    pub fn joined(&self) -> Vec<&Expression> {
+        match self {
+            Self::Fixed(_) | Self::Whole(_) => Vec::new(),
+            Self::Joined(_) => self.expressions(),
+            Self::List(items) => items.iter().flat_map(Self::joined).collect(),
+            Self::Object(fields) => fields.iter().flat_map(|(_, field)| field.joined()).collect(),
         }
     }
 

@@ -37,7 +37,7 @@ pub(super) async fn repeat(
             ))
         })?;
         replies.push(value.clone());
-        scope = scope.with(|extras| extras.previous = value);
+        scope = scope.with(|extras| (extras.previous, extras.round) = (value, Some(head.clone())));
         if !condition.is_true(&scope).map_err(|fault| scope.fault(fault))? {
             return Ok(Json { value: Value::list(replies), head });
         } else if replies.len() >= *max as usize {

@@ -49,6 +49,8 @@ fn syntax_mistake(text: &str, errors: &cel::ParseErrors) -> Mistake {
         Some("compare with `==`")
     } else if text.contains(['‘', '’', '“', '”']) {
         Some("use straight quotes, not curly ones")
+    } else if text.starts_with('{') && text.ends_with('}') && !text.contains(':') {
+        Some("an expression has one pair of braces: `${…}`")
     } else if text.contains("${") {
         Some("inside an expression, names need no `${…}` of their own")
     } else {
@@ -161,7 +163,7 @@ impl Lowering<'_> {
         }
         // Header names ignore case, and any header may be absent.
         if let Expr::Index { of: owner, key, optional: false } = &of
-            && matches!(**owner, Expr::Name(Name::Request | Name::Info(_), _))
+            && matches!(**owner, Expr::Name(Name::Request | Name::Info(_) | Name::Round, _))
             && **key == Expr::Literal("headers".into())
         {
             let header = self.builtin("@header", vec![of, Expr::Literal(field.to_lowercase().into())]);
@@ -190,7 +192,18 @@ impl Lowering<'_> {
                 }
             }
             (name, _, [left, right]) if let Some(operator) = Operator::named(name) => {
-                Expr::Binary(operator, Box::new([self.expr(left), self.expr(right)]))
+                let (own, known) = (self.expr(left), self.mistakes.len());
+                let operands = Box::new([own, self.expr(right)]);
+                // `steps.user.first-name` is read as a subtraction.
+                if let (Operator::Subtract, ast::Expr::Select(select), ast::Expr::Ident(_)) =
+                    (operator, &left.expr, &right.expr)
+                    && let Some(mistake) = self.mistakes.get_mut(known)
+                    && let field = format!("{}-{}", select.field, mistake.part)
+                    && self.respelt.text.contains(&field)
+                {
+                    mistake.help = Some(format!("write a field that has a hyphen as `['{field}']`"));
+                }
+                Expr::Binary(operator, operands)
             }
             ("has", None, arguments) => self.has(arguments),
             (name, Some(range), arguments) if LOOPS.contains(&name) => self.repeat(name, range, arguments),

@@ -5,8 +5,10 @@
 //! and reads a field of a large reply without converting the rest.
 
 mod budget;
+mod derived;
 mod eval;
 mod functions;
+mod guard;
 mod lex;
 mod lower;
 mod names;
@@ -20,10 +22,11 @@ use std::sync::Arc;
 
 pub(crate) use self::budget::Budget;
 use self::functions::Function;
+pub(crate) use self::guard::{Guard, Supposed};
 pub(crate) use self::lex::{closing_brace, is_word_part};
-pub(crate) use self::names::{Name, Names, Vocabulary};
+pub(crate) use self::names::{KINDS, Name, Names, OUTCOMES, Vocabulary};
 use self::operators::Operator;
-pub(crate) use self::uses::Use;
+pub(crate) use self::uses::{Key, Use};
 use crate::limits::Limits;
 use crate::source::Span;
 use crate::value::Value;

@@ -9,6 +9,9 @@ use crate::problem::suggest;
 
 pub(crate) const INFO_FIELDS: &[&str] = &["outcome", "error", "status", "headers", "failures"];
 const ERROR_FIELDS: &[&str] = &["step", "kind", "message", "status", "body"];
+pub(crate) const OUTCOMES: &[&str] =
+    &["succeeded", "degraded", "failed", "skipped", "cancelled", "not_started"];
+pub(crate) const KINDS: &[&str] = &["failed", "timeout", "rejected", "breaker_open", "panicked", "cancelled"];
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Name {
@@ -24,6 +27,8 @@ pub(crate) enum Name {
     Item,
     Index,
     Previous,
+    /// A repeating step's own `info`, which is that of its last round.
+    Round,
     Error,
     Result,
     Key,
@@ -37,7 +42,7 @@ impl Name {
     /// Its fields, if they are always the same.
     pub(super) fn fields(&self) -> Option<&'static [&'static str]> {
         match self {
-            Self::Info(_) => Some(INFO_FIELDS),
+            Self::Info(_) | Self::Round => Some(INFO_FIELDS),
             Self::Error => Some(ERROR_FIELDS),
             Self::Request => Some(&["headers"]),
             Self::Run => Some(&["id", "trace_id", "started_at"]),
@@ -59,7 +64,8 @@ pub(crate) struct Vocabulary {
 pub(crate) struct Names<'a> {
     pub vocabulary: &'a Vocabulary,
     pub item: bool,
-    pub previous: bool,
+    /// The step, in the action and `while` of one that repeats.
+    pub repeating: Option<&'a str>,
     pub error: bool,
     pub undo: bool,
     pub on_failure: bool,
@@ -72,7 +78,7 @@ impl<'a> Names<'a> {
         Self {
             vocabulary,
             item: false,
-            previous: false,
+            repeating: None,
             error: false,
             undo: false,
             on_failure: false,
@@ -87,10 +93,14 @@ impl<'a> Names<'a> {
             "request" => (Name::Request, true, ""),
             "run" => (Name::Run, true, ""),
             "item" => (Name::Item, self.item, "in a step with `for_each`"),
-            "index" => (Name::Index, self.item || self.previous, "in a step with `for_each` or `repeat`"),
-            "previous" => {
-                (Name::Previous, self.previous, "in the action and `while` of a step with `repeat`")
+            "index" => {
+                (Name::Index, self.item || self.repeating.is_some(), "in a step with `for_each` or `repeat`")
             }
+            "previous" => (
+                Name::Previous,
+                self.repeating.is_some(),
+                "in the action and `while` of a step with `repeat`",
+            ),
             "error" => (Name::Error, self.error, "in a `fallback`, a retry's `when` and `on_failure` steps"),
             "result" => (Name::Result, self.undo, "in an `undo`"),
             "key" => (Name::Key, self.undo, "in an `undo`"),
@@ -116,6 +126,7 @@ impl<'a> Names<'a> {
         let name = match owner {
             "env" => Ok(Name::Env(Arc::clone(member))),
             "steps" => self.step(member).map(Name::Step),
+            "info" if self.repeating == Some(member) => Ok(Name::Round),
             "info" => self.step(member).map(Name::Info),
             "input" if self.vocabulary.inputs.contains(member) => Ok(Name::InputField(Arc::clone(member))),
             "input" => {
@@ -171,7 +182,7 @@ impl<'a> Names<'a> {
         } else {
             let local = [
                 ("item", self.item),
-                ("previous", self.previous),
+                ("previous", self.repeating.is_some()),
                 ("error", self.error),
                 ("result", self.undo),
             ];

@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Expr, Expression, Name, Operator};
+use super::{Expr, Expression, Guard, Name, Operator};
 use crate::value::Value;
+
+/// A field or an index; `None` stands for any item.
+pub(crate) type Key = Option<Arc<str>>;
 
 /// One mention of a name.
 #[derive(Debug)]
@@ -11,108 +14,153 @@ pub(crate) struct Use<'a> {
     pub expression: &'a Expression,
     pub name: &'a Name,
     pub words: &'a str,
-    /// The field that is read from it in a way that fails if it has none.
-    pub field: Option<Arc<str>>,
+    /// What is read from it, level by level, in a way that fails if it is not there.
+    pub path: Vec<Key>,
     /// It is only tested, or it is given a default.
     pub tested: bool,
+    /// The literal strings that what is read is compared with.
+    pub compared: Vec<&'a str>,
     /// The conditions under which it is reached.
-    conditions: Vec<&'a Expr>,
+    pub guards: Vec<Guard<'a>>,
 }
 
-impl Use<'_> {
-    /// Whether a condition around it asks about this step, or repeats that step's own condition.
-    pub fn is_guarded(&self, step: usize, own_condition: Option<&Expression>) -> bool {
-        self.conditions.iter().any(|condition| {
-            let mut uses = Vec::new();
-            collect(self.expression, condition, Manner::default(), &mut Vec::new(), &mut uses);
-            uses.iter().any(|found| found.name.step() == Some(step))
-                || own_condition.is_some_and(|own| implies(condition, &own.root))
-        })
-    }
+/// Of a name or of a loop's variable.
+pub(super) struct Mention<'a> {
+    pub root: &'a Expr,
+    pub manner: Manner<'a>,
+    guards: Vec<Guard<'a>>,
+}
+
+#[derive(Default, Clone)]
+pub(super) struct Manner<'a> {
+    pub path: Vec<Key>,
+    tested: bool,
+    compared: Vec<&'a str>,
 }
 
 impl Expression {
     pub fn uses(&self) -> Vec<Use<'_>> {
-        let mut uses = Vec::new();
-        collect(self, &self.root, Manner::default(), &mut Vec::new(), &mut uses);
-        uses
+        let named = mentions(&self.root).into_iter().filter_map(|Mention { root, manner, guards }| {
+            let (Expr::Name(name, words), Manner { path, tested, compared }) = (root, manner) else {
+                return None;
+            };
+            Some(Use { expression: self, name, words, path, tested, compared, guards })
+        });
+        named.collect()
     }
 
-    /// Whether `other` must be true when this is.
-    pub fn implies(&self, other: &Self) -> bool {
-        implies(&self.root, &other.root)
+    /// The name, if the expression is nothing more.
+    pub fn as_name(&self) -> Option<&Name> {
+        if let Expr::Name(name, _) = &self.root { Some(name) } else { None }
     }
 }
 
-fn implies(expr: &Expr, other: &Expr) -> bool {
-    let by_a_part = matches!(expr, Expr::Logic { decided_by: false, operands } if operands.iter().any(|part| implies(part, other)));
-    by_a_part || expr == other
+pub(super) fn mentions(expr: &Expr) -> Vec<Mention<'_>> {
+    let mut walk = Walk::default();
+    walk.plain(expr);
+    walk.found
 }
 
-#[derive(Default, Clone)]
-struct Manner {
-    field: Option<Arc<str>>,
-    tested: bool,
+#[derive(Default)]
+struct Walk<'a> {
+    guards: Vec<Guard<'a>>,
+    loops: usize,
+    found: Vec<Mention<'a>>,
 }
 
-fn collect<'a>(
-    expression: &'a Expression,
-    expr: &'a Expr,
-    manner: Manner,
-    conditions: &mut Vec<&'a Expr>,
-    uses: &mut Vec<Use<'a>>,
-) {
-    let tested = Manner { field: None, tested: true };
-    let plain = Manner::default;
-    let mut visit = |expr, manner, condition: Option<&'a Expr>| {
-        conditions.extend(condition);
-        collect(expression, expr, manner, conditions, uses);
-        conditions.truncate(conditions.len() - usize::from(condition.is_some()));
-    };
-    match expr {
-        Expr::Literal(_) | Expr::Local(..) => {}
-        Expr::Name(name, words) => {
-            let Manner { field, tested } = manner;
-            uses.push(Use { expression, name, words, field, tested, conditions: conditions.clone() });
-        }
-        Expr::Index { of, key, optional } => {
-            let field = if let Expr::Literal(key) = &**key { key.to_text().into() } else { "".into() };
-            visit(of, if *optional { tested } else { Manner { field: Some(field), tested: false } }, None);
-            visit(key, plain(), None);
-        }
-        Expr::Has { of, .. } => visit(of, tested, None),
-        Expr::List(elements) => elements.iter().for_each(|element| visit(&element.expr, plain(), None)),
-        Expr::Object(entries) => {
-            entries
-                .iter()
-                .flat_map(|(key, element)| [key, &element.expr])
-                .for_each(|part| visit(part, plain(), None));
-        }
-        Expr::Binary(operator, operands) => {
-            let is_null_test = matches!(operator, Operator::Equal | Operator::NotEqual)
-                && operands.contains(&Expr::Literal(Value::Null));
-            operands
-                .iter()
-                .for_each(|operand| visit(operand, Manner { field: None, tested: is_null_test }, None));
-        }
-        Expr::Logic { operands, .. } => {
-            visit(&operands[0], plain(), None);
-            visit(&operands[1], plain(), Some(&operands[0]));
-        }
-        Expr::Choice(parts) => {
-            visit(&parts[0], plain(), None);
-            parts[1..].iter().for_each(|branch| visit(branch, plain(), Some(&parts[0])));
-        }
-        Expr::Loop { range, filter, body, .. } => {
-            // A filter is how the items of a fan-out that degraded are dealt with.
-            visit(range, Manner { field: Some("".into()), tested: filter.is_some() }, None);
-            filter.iter().chain([body]).for_each(|part| visit(part, plain(), None));
-        }
-        Expr::Call { function, arguments } => {
-            let gives_default = matches!(function.name, "@present" | "hasValue" | "or" | "orValue");
-            for (index, argument) in arguments.iter().enumerate() {
-                visit(argument, Manner { field: None, tested: gives_default && index == 0 }, None);
+impl<'a> Walk<'a> {
+    fn plain(&mut self, expr: &'a Expr) {
+        self.visit(expr, Manner::default());
+    }
+
+    fn guarded(&mut self, expr: &'a Expr, condition: &'a Expr, wanted: bool) {
+        self.guards.push(Guard { condition, wanted });
+        self.plain(expr);
+        self.guards.pop();
+    }
+
+    fn visit(&mut self, expr: &'a Expr, mut manner: Manner<'a>) {
+        let tested = |tested| Manner { tested, ..Manner::default() };
+        match expr {
+            Expr::Literal(_) => {}
+            Expr::Name(..) | Expr::Local(..) => {
+                self.found.push(Mention { root: expr, manner, guards: self.guards.clone() });
+            }
+            Expr::Index { of, key, optional } => {
+                let field = if let Expr::Literal(key) = &**key { Some(key.to_text().into()) } else { None };
+                manner.path.insert(0, field);
+                self.visit(of, if *optional { tested(true) } else { Manner { tested: false, ..manner } });
+                self.plain(key);
+            }
+            Expr::Has { of, .. } => self.visit(of, tested(true)),
+            Expr::List(elements) => elements.iter().for_each(|element| self.plain(&element.expr)),
+            Expr::Object(entries) => {
+                entries
+                    .iter()
+                    .flat_map(|(key, element)| [key, &element.expr])
+                    .for_each(|part| self.plain(part));
+            }
+            Expr::Binary(operator, operands) => {
+                let is_equality = matches!(operator, Operator::Equal | Operator::NotEqual);
+                let [left, right] = &**operands;
+                for (own, other) in [(left, right), (right, left)] {
+                    let compared = match other {
+                        Expr::List(elements) if *operator == Operator::In => {
+                            elements.iter().filter_map(|element| text(&element.expr)).collect()
+                        }
+                        _ => Vec::from_iter(text(other).filter(|_| is_equality)),
+                    };
+                    let is_null_test = is_equality && *other == Expr::Literal(Value::Null);
+                    self.visit(own, Manner { compared, ..tested(is_null_test) });
+                }
+            }
+            Expr::Logic { decided_by, operands } => {
+                self.plain(&operands[0]);
+                self.guarded(&operands[1], &operands[0], !decided_by);
+            }
+            Expr::Choice(parts) => {
+                self.plain(&parts[0]);
+                self.guarded(&parts[1], &parts[0], true);
+                self.guarded(&parts[2], &parts[0], false);
+            }
+            Expr::Loop { range, filter, body, .. } => self.repeat(range, filter.as_deref(), body),
+            Expr::Call { function, arguments } => {
+                let gives_default = matches!(function.name, "@present" | "hasValue" | "or" | "orValue");
+                for (index, argument) in arguments.iter().enumerate() {
+                    self.visit(argument, tested(gives_default && index == 0));
+                }
             }
         }
     }
+
+    /// What is read from a loop's variable without a test of it counts as read from any item of the list.
+    fn repeat(&mut self, range: &'a Expr, filter: Option<&'a Expr>, body: &'a Expr) {
+        // A filter is how the items of a fan-out that degraded are dealt with.
+        let items = Manner { path: vec![None], tested: filter.is_some(), compared: Vec::new() };
+        self.visit(range, items.clone());
+        let (first, depth) = (self.found.len(), self.loops);
+        self.loops += 1;
+        match filter {
+            Some(filter) => {
+                self.plain(filter);
+                self.guarded(body, filter, true);
+            }
+            None => self.plain(body),
+        }
+        self.loops -= 1;
+        if !matches!(range, Expr::Name(..)) {
+            return;
+        }
+        let reads = self.found[first..].iter().filter(|found| {
+            matches!(found.root, Expr::Local(own, _) if *own == depth)
+                && !found.manner.path.is_empty()
+                && found.guards.len() == self.guards.len()
+        });
+        let paths: Vec<_> = reads.map(|found| [&[None], &found.manner.path[..]].concat()).collect();
+        paths.into_iter().for_each(|path| self.visit(range, Manner { path, ..items.clone() }));
+    }
+}
+
+fn text(expr: &Expr) -> Option<&str> {
+    if let Expr::Literal(Value::Text(text)) = expr { Some(text) } else { None }
 }

@@ -62,7 +62,7 @@ pub(crate) fn render_headers(
 ) -> Result<(), String> {
     templates.iter().for_each(|(name, _)| drop(headers.remove(name)));
     for (name, template) in templates {
-        let value = template.render(scope)?;
+        let value = template.render_for("a header", scope)?;
         let values = if let Value::List(items) = &value { items } else { std::slice::from_ref(&value) };
         for value in values.iter().filter(|value| !value.is_null()) {
             append(headers, name, &value.to_text())?;

@@ -1,5 +1,6 @@
 //! HTTP steps.
 
+mod body;
 mod client;
 mod headers;
 mod pairs;
@@ -7,6 +8,7 @@ mod reply;
 mod request;
 mod url;
 
+pub(crate) use self::body::Format;
 pub(crate) use self::client::Clients;
 pub use self::headers::RequestHeaders;
 pub(crate) use self::headers::{headers_value, render_headers};

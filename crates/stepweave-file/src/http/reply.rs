@@ -1,11 +1,12 @@
 //! Reads a reply, and says whether it is a success, whether to retry, and whether the write may have happened.
 
 use std::error::Error;
+use std::io;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use encoding_rs::{Encoding, UTF_8};
-use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, Method, StatusCode};
 use mime::Mime;
 use stepweave::StepError;
@@ -51,7 +52,7 @@ pub(super) async fn receive(
             return Err(too_large());
         }
         let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(|error| Trouble::Lost(root_cause(&error)))? {
+        while let Some(chunk) = reply.chunk().await.map_err(|error| unreadable(&error))? {
             if body.len() + chunk.len() > limit {
                 return Err(too_large());
             }
@@ -60,6 +61,16 @@ pub(super) async fn receive(
         Ok(body)
     };
     Ok(Incoming { head, body: body.await })
+}
+
+/// A decoder's error comes bare, while one of the connection is wrapped by the HTTP library.
+fn unreadable(error: &reqwest::Error) -> Trouble {
+    match error.source().and_then(|source| source.downcast_ref::<io::Error>()) {
+        Some(fault) if fault.kind() != io::ErrorKind::UnexpectedEof => {
+            Trouble::Unusable(format!("is not compressed as its `Content-Encoding` says: {fault}"))
+        }
+        _ => Trouble::Lost(root_cause(error)),
+    }
 }
 
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
@@ -96,7 +107,11 @@ impl Judge<'_> {
 
     fn troubled(&self, trouble: Trouble, head: Option<Arc<Head>>) -> StepError {
         let error = |what: String| {
-            StepError::from(Failure { message: self.message(&what, ""), head, ..Failure::default() })
+            StepError::from(Failure {
+                message: self.message(&(self.secrets)(), &what, ""),
+                head,
+                ..Failure::default()
+            })
         };
         match trouble {
             Trouble::Unreachable(cause) => error(format!("could not connect: {cause}")),
@@ -112,8 +127,10 @@ impl Judge<'_> {
         let reason = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
         let note = if (300..400).contains(&status) { " (redirects are not followed)" } else { "" };
         let what = format!("answered {status} {}", reason.unwrap_or_default());
+        let secrets = (self.secrets)();
+        let body = secrets.scrub_value(&body);
         let quoted = if body.is_null() { "".into() } else { body.to_text() };
-        let message = self.message(&format!("{}{note}", what.trim_end()), &quoted);
+        let message = self.message(&secrets, &format!("{}{note}", what.trim_end()), &quoted);
         let pause = retry_after(&head.headers);
         let meant_for_caller = self.request.pass_status.contains(&status);
         let mut error =
@@ -124,8 +141,7 @@ impl Judge<'_> {
     }
 
     /// On one line, and with nothing that a terminal would obey.
-    fn message(&self, what: &str, quoted: &str) -> String {
-        let secrets = (self.secrets)();
+    fn message(&self, secrets: &Secrets, what: &str, quoted: &str) -> String {
         let target = secrets.scrub(&(self.target)(), QUOTED_URL_BYTES);
         let separator = if quoted.trim().is_empty() { "" } else { ": " };
         let message = format!(
@@ -142,6 +158,11 @@ impl Judge<'_> {
 }
 
 fn decode(headers: &HeaderMap, body: &[u8]) -> Result<Value, Trouble> {
+    if let Some(coding) = compression(headers).filter(|_| !body.is_empty()) {
+        return Err(Trouble::Unusable(format!(
+            "is compressed as `{coding}`; only `gzip`, `deflate`, `br` and `zstd`, as asked for, are read"
+        )));
+    }
     let mime = headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.parse::<Mime>().ok());
     let charset = mime
         .as_ref()
@@ -158,6 +179,17 @@ fn decode(headers: &HeaderMap, body: &[u8]) -> Result<Value, Trouble> {
         Some(false) => Ok(text.as_ref().into()),
         None => Ok(Value::parse(&text).unwrap_or_else(|_| text.as_ref().into())),
     }
+}
+
+/// The client removes the header of what it has decompressed. Some servers put a charset or `none` there.
+fn compression(headers: &HeaderMap) -> Option<&str> {
+    let is_compression = |coding: &&str| {
+        let coding = coding.to_ascii_lowercase();
+        ["zip", "deflate", "br", "zstd", "compress", "lz", "xz", "snappy"]
+            .iter()
+            .any(|part| coding.contains(part))
+    };
+    headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok()).find(is_compression)
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

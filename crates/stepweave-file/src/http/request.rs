@@ -10,7 +10,7 @@ use super::headers::{REQUEST_ID, TRACEPARENT, append};
 use super::pairs::encode_pairs;
 use super::reply::{Judge, receive};
 use super::url::{UrlFault, UrlTemplate};
-use super::{Clients, render_headers};
+use super::{Clients, Format, render_headers};
 use crate::expr::{Budget, Lookup, Name};
 use crate::json::Json;
 use crate::scope::{Scope, Setting};
@@ -91,6 +91,9 @@ impl Endpoint {
             private
                 .iter()
                 .for_each(|value: &HeaderValue| secrets.add(&String::from_utf8_lossy(value.as_bytes())));
+            for derived in request.expressions().iter().flat_map(|sent| sent.derived_secrets(scope)) {
+                secrets.add(&derived.to_text());
+            }
             secrets
         };
         let target = || {
@@ -105,9 +108,12 @@ impl Endpoint {
     }
 
     fn build(&self, request: &Request, cx: &Context, scope: &Scope) -> Result<Outgoing, String> {
-        let pairs =
-            |object: &Template, what| encode_pairs(&object.render(scope)?, what, Budget::new(scope.limits()));
-        let query = request.query.as_ref().map(|query| pairs(query, "query")).transpose()?;
+        let pairs = |object: Value, what| encode_pairs(&object, what, Budget::new(scope.limits()));
+        let query = request
+            .query
+            .as_ref()
+            .map(|query| pairs(query.render_for("a query", scope)?, "query"))
+            .transpose()?;
         let url = self.url.render(&request.url.value, query.as_deref().unwrap_or_default(), scope)?;
         let mut headers = HeaderMap::new();
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.8"));
@@ -140,15 +146,12 @@ impl Endpoint {
         render_headers(&request.headers, scope, &mut headers)?;
         let (body, content_type) = match &request.body {
             None => return Ok(Outgoing { method: request.method.clone(), url, headers, body: None }),
-            Some(Body::Form(form)) => (pairs(form, "form")?, "application/x-www-form-urlencoded"),
+            Some(Body::Form(form)) => {
+                (pairs(form.render(scope)?, "form")?, "application/x-www-form-urlencoded")
+            }
             Some(Body::Json(body)) => {
-                let is_json = headers
-                    .get(CONTENT_TYPE)
-                    .is_none_or(|own| own.to_str().is_ok_and(|own| own.contains("json")));
-                match body.render(scope)? {
-                    Value::Text(text) if !is_json => (text.to_string(), ""),
-                    value => (value.to_string(), "application/json"),
-                }
+                let own = headers.get(CONTENT_TYPE).map(|own| Format::of(own.to_str().unwrap_or_default()));
+                (own.unwrap_or(Format::Json).write(&body.render(scope)?), "application/json")
             }
         };
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
@@ -164,7 +167,7 @@ pub(crate) fn idempotency_key(
 ) -> Result<String, String> {
     match request
         .and_then(|request| request.idempotency_key.as_ref())
-        .map(|key| key.render(scope))
+        .map(|key| key.render_for("an idempotency key", scope))
         .transpose()?
     {
         None | Some(Value::Null) => Ok(own()),

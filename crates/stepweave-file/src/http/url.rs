@@ -1,7 +1,7 @@
 //! URLs whose origin is fixed at load, and in which data stays data.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
-use url::Url;
+use url::{Host, Url};
 
 use crate::expr::Lookup;
 use crate::source::Span;
@@ -10,6 +10,12 @@ use crate::value::Value;
 
 /// All but RFC 3986's unreserved characters, which is safe in every place of a URL.
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// One variable may hold `user:password`.
+const IN_CREDENTIALS: &AsciiSet = &RESERVED.remove(b':');
+
+/// What ends a URL's authority, which is its user, password, host and port.
+const AFTER_AUTHORITY: [char; 4] = ['/', '\\', '?', '#'];
 
 const MAX_LENGTH: usize = 60_000;
 
@@ -63,6 +69,43 @@ fn origin(fixed: &str, data: Option<&Part>) -> Result<Url, UrlFault> {
     Url::parse(fixed).map_err(|error| fault(&error.to_string()))
 }
 
+/// Adds a variable that comes before any data, and so may bear on the host. The error is advice.
+fn push_to_start(url: &mut String, value: &str, after: &[Part]) -> Result<(), &'static str> {
+    if is_past_host(url) {
+        url.push_str(value);
+    } else if url.contains("://") && ends_credentials(after) {
+        url.extend(utf8_percent_encode(value, IN_CREDENTIALS));
+    } else {
+        let at = value.rfind('@').map(|at| url.len() + at);
+        url.push_str(value);
+        if at.is_some_and(|at| is_past_host(&url[..at])) && may_be_split_password(url) {
+            return Err("in a password or a path write `%40` for `@`; in a password also `%2F` for `/`, \
+                `%3F` for `?` and `%23` for `#`");
+        }
+    }
+    Ok(())
+}
+
+fn is_past_host(url: &str) -> bool {
+    url.split_once("://").is_some_and(|(_, rest)| rest.contains(AFTER_AUTHORITY))
+}
+
+/// Whether the file's own text comes to an `@` before it comes to the path.
+fn ends_credentials(parts: &[Part]) -> bool {
+    let texts = parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(text) } else { None });
+    texts.flat_map(|text| text.chars()).find(|mark| *mark == '@' || AFTER_AUTHORITY.contains(mark))
+        == Some('@')
+}
+
+/// In `http://ann:p@ss/word@shop` and `http://ann:12/34@shop`, a piece of the credentials is read as the host.
+fn may_be_split_password(url: &str) -> bool {
+    Url::parse(url).is_ok_and(|url| {
+        let is_bare =
+            matches!(url.host(), Some(Host::Domain(name)) if !name.contains('.') && name != "localhost");
+        url.password().is_some() || (is_bare && url.port().is_some())
+    })
+}
+
 /// A URL with its variables filled in.
 pub(super) struct UrlTemplate {
     /// Fixed text, and after it the part that is data, by its index.
@@ -80,13 +123,34 @@ impl UrlTemplate {
                     fixed += &text[1..]
                 }
                 Part::Text(text) => fixed += text,
-                Part::Expression(expression) if let Some(name) = expression.as_env() => fixed += &env(name),
+                Part::Expression(expression) if let Some(name) = expression.as_env() => {
+                    if stretches.is_empty() {
+                        push_to_start(&mut fixed, &env(name), &parts[index + 1..]).map_err(|help| {
+                            UrlFault {
+                                span: Some(expression.span),
+                                message: format!(
+                                    "the variable `{name}` has an `@` that leaves the host in doubt"
+                                ),
+                                help,
+                            }
+                        })?;
+                    } else {
+                        fixed += &env(name);
+                    }
+                }
                 Part::Expression(_) => stretches.push((std::mem::take(&mut fixed), Some(index))),
             }
             after_variable = !is_data(part) && part.expression().is_some();
         }
         stretches.push((fixed, None));
-        let start = origin(&stretches[0].0, stretches[0].1.map(|index| &parts[index]))?;
+        let start =
+            origin(&stretches[0].0, stretches[0].1.map(|index| &parts[index])).map_err(|mut fault| {
+                let mut variables = parts.iter().filter_map(|part| part.expression()?.as_env());
+                if let Some(name) = variables.find(|name| env(name).is_empty()) {
+                    fault.message += &format!(" (the variable `{name}` is empty)");
+                }
+                fault
+            })?;
         Ok(Self { stretches, start })
     }
 
@@ -167,8 +231,24 @@ mod tests {
         }
     }
 
+    /// Nothing is sent: it is only parsed.
+    fn with_password(password: &str) -> Url {
+        let vocabulary = Vocabulary::default();
+        let variable = Expression::compile("env.PW", Names::new(&vocabulary), Span::default(), "test");
+        let (before, after) = (Part::Text("http://bob:".into()), Part::Text("@127.0.0.1:81/a".into()));
+        let parts = [before, Part::Expression(variable.unwrap()), after];
+        UrlTemplate::new(&parts, |_| password.into()).map_err(|fault| fault.message).unwrap().start
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(500) })]
+
+        #[test]
+        fn any_password_stays_the_password(password in r"[/\\%2?#@:a1\[ é]{1,8}") {
+            let url = with_password(&password);
+            prop_assert_eq!((url.host_str(), url.port(), url.path()), (Some("127.0.0.1"), Some(81), "/a"));
+            prop_assert_eq!(percent_decode_str(url.password().unwrap()).decode_utf8_lossy(), password);
+        }
 
         #[test]
         fn any_value_arrives_whole_in_its_own_place(item in prop_oneof![r"[./\\%2eE?#&=+@: \t\n;]{0,5}", ".{0,12}"]) {

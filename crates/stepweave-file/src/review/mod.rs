@@ -1,8 +1,10 @@
 //! Looks over flows without running them or needing their environment.
 
+mod doubt;
 mod outline;
 mod time;
 mod values;
+mod words;
 mod writes;
 
 use std::collections::HashMap;
@@ -63,6 +65,7 @@ pub fn review(paths: &[PathBuf], limits: &Limits) -> Review {
             Reviewer { file, summaries: &summaries, earlier: earlier_steps(file), problems: &mut problems };
         let worst_case = reviewer.review_time(is_nested);
         reviewer.review_values();
+        reviewer.review_words();
         let summary = Summary { worst_case, writes: reviewer.review_writes() };
         summaries.insert(Arc::as_ptr(file), summary);
     }

@@ -7,9 +7,12 @@ use humantime::format_duration;
 use super::Reviewer;
 use crate::syntax::{Action, DEFAULT_DEADLINE, RetrySettings, StepDefinition};
 
+/// The library's, for a fan-out that names none.
+const DEFAULT_CONCURRENCY: u32 = 16;
+
 impl Reviewer<'_> {
     /// Gives the longest that the flow can take, leaving out calls that have no limit, and counting a fan-out
-    /// as one item.
+    /// as one item unless the file lists its items.
     pub(super) fn review_time(&mut self, is_nested: bool) -> Duration {
         let file = self.file;
         let deadline =
@@ -66,7 +69,11 @@ impl Reviewer<'_> {
                 round.saturating_mul(repeat.max).saturating_add(repeat.every.saturating_mul(repeat.max - 1))
             })
         });
-        step.timeout.map(|timeout| timeout.value).into_iter().chain(rounds).min()
+        let item = step.timeout.map(|timeout| timeout.value).into_iter().chain(rounds).min()?;
+        let waves = step.for_each.as_ref().and_then(|each| {
+            Some(u32::try_from(each.count()?).ok()?.div_ceil(each.concurrency.unwrap_or(DEFAULT_CONCURRENCY)))
+        });
+        Some(item.saturating_mul(waves.unwrap_or(1)))
     }
 
     fn review_limits(&mut self, step: &StepDefinition, deadline: Option<Duration>) {

@@ -1,135 +1,195 @@
 //! Values that may be a fallback or null, used as if they could not be.
 
-use std::collections::HashSet;
+use std::ptr;
 
 use super::Reviewer;
-use crate::expr::{Expression, Name, Use};
+use super::doubt::{Cause, Doubt, condition};
+use crate::expr::{Expression, Guard, Key, Name, Use};
 use crate::syntax::{Action, StepDefinition};
-use crate::template::Template;
+use crate::template::{Part, Template};
 use crate::value::Value;
 
-/// A step that asks about others, and so can be taken to have dealt with them.
-struct Gate {
-    step: usize,
-    about: HashSet<usize>,
+/// Where an expression stands.
+struct Place<'a> {
+    /// `None` for the output.
+    step: Option<&'a StepDefinition>,
+    /// The conditions of the `fail` steps that the run has got past.
+    gates: Vec<Guard<'a>>,
 }
 
-fn asks_about(step: &StepDefinition) -> HashSet<usize> {
-    step.when.iter().flat_map(Template::uses).filter_map(|found| found.name.step()).collect()
+impl<'a> Place<'a> {
+    /// Those around it, and its step's `when`.
+    fn own_guards(&self, found: &Use<'a>) -> Vec<Guard<'a>> {
+        let when = self.step.and_then(condition).filter(|&when| !ptr::eq(when, found.expression));
+        found.guards.iter().copied().chain(when.map(|when| when.as_guard(true))).collect()
+    }
+
+    fn stops(&self, found: &Use<'a>, doubt: &Doubt<'_>) -> bool {
+        self.own_guards(found).iter().chain(&self.gates).any(|&guard| doubt.is_stopped_by(guard))
+    }
 }
 
-fn condition(step: &StepDefinition) -> Option<&Expression> {
-    step.when.as_ref()?.whole()
-}
-
-impl Reviewer<'_> {
+impl<'a> Reviewer<'a> {
     pub(super) fn review_values(&mut self) {
         let file = self.file;
-        let is_gate =
-            |step: &StepDefinition| matches!(step.action, Action::Fail { .. }) && step.fallback.is_none();
-        let gates: Vec<_> = (file.steps.iter().enumerate().filter(|(_, step)| is_gate(step)))
-            .map(|(step, gate)| Gate { step, about: asks_about(gate) })
+        let gates: Vec<_> = (file.steps.iter().enumerate())
+            .filter(|(_, step)| matches!(step.action, Action::Fail { .. }) && step.fallback.is_none())
+            .filter_map(|(index, step)| Some((index, condition(step)?.as_guard(false))))
             .collect();
         // For each step, the one whose fallback or skipping can show in its value.
         let mut origins = vec![None; file.steps.len()];
         for &index in &file.order {
             let step = &file.steps[index];
-            let gated = gates.iter().filter(|gate| self.earlier[index].contains(gate.step));
-            let settled: HashSet<_> = gated.flat_map(|gate| &gate.about).copied().collect();
-            let asked = asks_about(step);
-            let in_condition =
-                |found: &Use<'_>| condition(step).is_some_and(|own| std::ptr::eq(own, found.expression));
-            let is_guarded = |found: &Use<'_>, source: usize| {
-                let own = condition(&file.steps[source]).filter(|_| file.steps[source].fallback.is_none());
-                let by_condition = asked.contains(&source)
-                    || condition(step).zip(own).is_some_and(|(mine, own)| mine.implies(own));
-                settled.contains(&source)
-                    || found.is_guarded(source, own)
-                    || (by_condition && !in_condition(found))
-            };
+            let passed = gates.iter().filter(|gate| self.earlier[index].contains(gate.0));
+            let place = Place { step: Some(step), gates: passed.map(|gate| gate.1).collect() };
+            let needed = needed_values(step);
             for found in step.uses() {
-                self.review_read(&found, step.on_failure, is_guarded);
+                let is_needed = found.expression.as_name().is_some()
+                    && needed.iter().any(|&needed| ptr::eq(needed, found.expression));
+                self.review_read(&found, &place, is_needed);
             }
-            let sent = step
-                .action
-                .expressions()
-                .into_iter()
-                .chain(step.for_each.iter().flat_map(|each| each.list.expressions()));
-            let mut doubtful = sent.flat_map(Expression::uses).filter_map(|found| {
+            let list = step.for_each.iter().flat_map(|each| each.list.expressions());
+            let sent = step.action.expressions().into_iter().chain(list).flat_map(Expression::uses);
+            let first = sent.filter(|found| !found.tested).find_map(|found| {
                 let &Name::Step(source) = found.name else { return None };
-                let origin: usize = origins[source]?;
-                (!found.tested && !is_guarded(&found, source) && !is_guarded(&found, origin))
-                    .then_some((found, origin))
+                let origin = origins[source]?;
+                let doubt = Doubt::passed_on(file, found.name, origin).into_iter().rfind(|doubt| {
+                    let is_meant = place.own_guards(&found).into_iter().any(|own| doubt.is_picked_by(own));
+                    !is_meant && !place.stops(&found, doubt)
+                })?;
+                Some((found, origin, doubt))
             });
-            let first = doubtful.next();
             let passes_on =
                 first.as_ref().filter(|_| matches!(step.action, Action::Value(_))).map(|first| first.1);
             origins[index] = (step.fallback.is_some() || step.when.is_some()).then_some(index).or(passes_on);
-            if let Some((found, origin)) = first.filter(|_| self.writes(step) && !step.on_failure) {
-                self.warn_of_write(step, &found, &file.steps[origin]);
+            if let Some((found, origin, doubt)) = first.filter(|_| self.writes(step) && !step.on_failure) {
+                self.warn_of_write(step, &found, &file.steps[origin].name, &doubt);
             }
         }
-        let settled: HashSet<_> = gates.iter().flat_map(|gate| &gate.about).collect();
-        for found in file.output_uses() {
-            self.review_read(&found, false, |found, source| {
-                let own = condition(&file.steps[source]).filter(|_| file.steps[source].fallback.is_none());
-                settled.contains(&source) || found.is_guarded(source, own)
-            });
+        let main = gates.iter().filter(|gate| !file.steps[gate.0].on_failure);
+        let place = Place { step: None, gates: main.map(|gate| gate.1).collect() };
+        file.output_uses().for_each(|found| self.review_read(&found, &place, false));
+    }
+
+    /// `is_needed`: it stands where null fails the step.
+    fn review_read(&mut self, found: &Use<'a>, place: &Place<'a>, is_needed: bool) {
+        if (found.path.is_empty() && !is_needed) || place.step.is_some_and(|step| is_harmless(found, step)) {
+            return;
+        }
+        for doubt in Doubt::about(self.file, found.name, place.step) {
+            let of_list = doubt.is_of_items() && *found.name != Name::Item;
+            let Some(path) = found.path.get(usize::from(of_list)..) else { continue };
+            let is_null = matches!(doubt.stand_in(), Template::Fixed(Value::Null));
+            let missing = match missing_level(doubt.stand_in(), path) {
+                Some(level) => &path[..=level],
+                None if is_null && is_needed => &[],
+                None => continue,
+            };
+            if !place.stops(found, &doubt) {
+                let span = self.file.source.narrow(found.expression.span, found.words);
+                let message = format!("this can fail the run: {}", reason(found, &doubt, missing));
+                return self.warn("unguarded-read", span, message, advice(found, &doubt, missing));
+            }
         }
     }
 
-    fn review_read(
-        &mut self,
-        found: &Use<'_>,
-        on_failure: bool,
-        is_guarded: impl Fn(&Use<'_>, usize) -> bool,
-    ) {
-        let (&Name::Step(index), Some(field)) = (found.name, &found.field) else { return };
-        let source = &self.file.steps[index];
-        let name = &source.name;
-        let reason = match &source.fallback {
-            _ if is_guarded(found, index) => return,
-            _ if on_failure && !source.on_failure => format!("`{name}` may not have run when the flow fails"),
-            _ if source.for_each.is_some() => return,
-            _ if source.when.is_some() => format!("`{name}` is null when it is skipped"),
-            Some(Template::Fixed(Value::Null)) => format!("`{name}` is null when it fails"),
-            Some(fallback) if lacks(fallback, field) => format!("the fallback of `{name}` has no `{field}`"),
-            _ => return,
-        };
-        let words = found.words;
-        let help = match &**field {
-            "" => format!("test `{words} != null` first"),
-            _ => format!("write `{words}.?{field}.orValue(…)`, or test `info.{name}.outcome` first"),
-        };
-        let span = self.file.source.narrow(found.expression.span, words);
-        self.warn("unguarded-read", span, format!("this can fail the run: {reason}"), help);
-    }
-
-    fn warn_of_write(&mut self, step: &StepDefinition, found: &Use<'_>, origin: &StepDefinition) {
-        let what = match origin.fallback {
-            Some(Template::Fixed(Value::Null)) => "null, if it fails",
-            Some(_) => "its fallback, if it fails",
-            None => "null, if it is skipped",
+    fn warn_of_write(&mut self, step: &StepDefinition, found: &Use<'_>, origin: &str, doubt: &Doubt<'_>) {
+        let what = match (doubt.cause, doubt.stand_in()) {
+            (Cause::Skipped(_), _) => "null, if it is skipped",
+            (_, Template::Fixed(Value::Null)) => "null, if it fails",
+            _ => "its fallback, if it fails",
         };
         self.warn(
             "unguarded-write",
             self.file.source.narrow(found.expression.span, found.words),
-            format!("step `{}` writes the value of `{}`, which is {what}", step.name, origin.name),
+            format!("step `{}` writes the value of `{origin}`, which is {what}", step.name),
             format!(
-                "add `when: ${{info.{}.outcome == 'succeeded'}}`, or handle that case in the expression",
-                origin.name
+                "add `when: ${{info.{origin}.outcome == 'succeeded'}}`, or handle that case in the expression"
             ),
         );
     }
 }
 
-/// An empty field is any index, or a loop.
-fn lacks(fallback: &Template, field: &str) -> bool {
-    match fallback {
-        _ if field.is_empty() => false,
-        Template::Whole(_) => false,
-        Template::List(items) => !field.parse().is_ok_and(|index: usize| index < items.len()),
-        Template::Fixed(Value::List(items)) => !field.parse().is_ok_and(|index: usize| index < items.len()),
-        other => other.keys().is_none_or(|keys| !keys.contains(&field)),
+/// The expressions that fail the step if they are null.
+fn needed_values(step: &StepDefinition) -> Vec<&Expression> {
+    let mut needed = Vec::from_iter(step.for_each.as_ref().and_then(|each| each.list.whole()));
+    for request in step.actions().filter_map(Action::request) {
+        needed.extend(request.url.value.iter().filter_map(Part::expression));
+        let headers = request.headers.iter().map(|(_, value)| value);
+        needed
+            .extend(headers.chain(&request.query).chain(&request.idempotency_key).flat_map(Template::joined));
+    }
+    needed
+}
+
+fn is_harmless(found: &Use<'_>, step: &StepDefinition) -> bool {
+    let is_in_action = || step.action.expressions().into_iter().any(|own| ptr::eq(own, found.expression));
+    match found.name {
+        // A `while` always has a reply to look at.
+        Name::Previous => !is_in_action(),
+        Name::Step(_) if !found.path.is_empty() => false,
+        // A step that is allowed to fail may well be meant to, when it has nothing to ask about.
+        _ => step.fallback.is_some() && is_in_action(),
+    }
+}
+
+/// The first key of `path` that cannot be read from `template`, as far as the file shows.
+fn missing_level(template: &Template, path: &[Key]) -> Option<usize> {
+    let (key, rest) = path.split_first()?;
+    let place = || key.as_ref()?.parse::<usize>().ok();
+    let fixed = |value: &Value| missing_level(&Template::Fixed(value.clone()), rest);
+    let inside = match (template, key) {
+        (Template::Whole(_), _) => return None,
+        (Template::List(_) | Template::Object(_), None) => return None,
+        (Template::Fixed(Value::List(_) | Value::Object(_)), None) => return None,
+        (Template::List(items), _) => place().and_then(|at| items.get(at)).map(|at| missing_level(at, rest)),
+        (Template::Object(fields), Some(key)) => {
+            fields.iter().find(|field| field.0 == *key).map(|field| missing_level(&field.1, rest))
+        }
+        (Template::Fixed(Value::List(items)), _) => place().and_then(|at| items.get(at)).map(fixed),
+        (Template::Fixed(value), Some(key)) => value.field(key).map(fixed),
+        _ => None,
+    };
+    inside.map_or(Some(0), |deeper| Some(deeper? + 1))
+}
+
+fn dotted(path: &[Key]) -> String {
+    path.iter().map(|key| key.as_deref().unwrap_or("items")).collect::<Vec<_>>().join(".")
+}
+
+fn reason(found: &Use<'_>, doubt: &Doubt<'_>, missing: &[Key]) -> String {
+    let name = doubt.source().map_or(found.words, |step| &step.name);
+    let subject = if doubt.is_of_items() { format!("an item of `{name}`") } else { format!("`{name}`") };
+    match (doubt.cause, doubt.stand_in()) {
+        (Cause::NotRun(_), _) => format!("{subject} may not have run when the flow fails"),
+        (Cause::Skipped(_), _) => format!("{subject} is null when it is skipped"),
+        (Cause::FellBack(_), Template::Fixed(Value::Null)) => format!("{subject} is null when it fails"),
+        (Cause::FellBack(_), _) => format!("the fallback of `{name}` has no `{}`", dotted(missing)),
+        (Cause::NotGiven, _) => format!("{subject} is null when it is not given"),
+        (Cause::FirstRound, _) => format!("{subject} is null in the first round"),
+        (Cause::OutcomeUnknown, _) => format!("{subject} is null when the step's outcome is unknown"),
+    }
+}
+
+fn advice(found: &Use<'_>, doubt: &Doubt<'_>, missing: &[Key]) -> String {
+    let words = found.words;
+    match (doubt.cause, missing.split_last()) {
+        (Cause::OutcomeUnknown, _) => {
+            "after a timeout or a 5xx there is no reply: find the write by `key`".into()
+        }
+        _ if doubt.is_of_items() && *found.name == Name::Item => {
+            "leave such items out of the list with `.filter(x, x != null)`, or test `item` in `when`".into()
+        }
+        _ if doubt.is_of_items() => {
+            format!("leave such items out, as in `{words}.filter(x, x != null)`, or read fields with `.?`")
+        }
+        (_, Some((Some(field), above))) => {
+            let owner = if above.is_empty() { words.into() } else { format!("{words}.{}", dotted(above)) };
+            let test = doubt
+                .source()
+                .map_or(format!("{words} != null"), |step| format!("info.{}.outcome", step.name));
+            format!("write `{owner}.?{field}.orValue(…)`, or test `{test}` first")
+        }
+        _ => format!("test `{words} != null` first, or write `{words}.orValue(…)`"),
     }
 }

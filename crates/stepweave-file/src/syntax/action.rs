@@ -66,24 +66,20 @@ impl Action {
             | Self::Fail { message: template, .. }
             | Self::Call { with: template, .. } => template.expressions(),
             Self::Flow(nested) => nested.with.value.expressions(),
-            Self::Http(request) => {
-                let body = request.body.iter().map(|(Body::Json(body) | Body::Form(body))| body);
-                let headers = request.headers.iter().map(|(_, value)| value);
-                let templates =
-                    request.query.iter().chain(headers).chain(body).chain(&request.idempotency_key);
-                request
-                    .url
-                    .value
-                    .iter()
-                    .filter_map(Part::expression)
-                    .chain(templates.flat_map(Template::expressions))
-                    .collect()
-            }
+            Self::Http(request) => request.expressions(),
         }
     }
 }
 
 impl Request {
+    pub fn expressions(&self) -> Vec<&Expression> {
+        let body = self.body.iter().map(|(Body::Json(body) | Body::Form(body))| body);
+        let headers = self.headers.iter().map(|(_, value)| value);
+        let templates = self.query.iter().chain(headers).chain(body).chain(&self.idempotency_key);
+        let in_url = self.url.value.iter().filter_map(Part::expression);
+        in_url.chain(templates.flat_map(Template::expressions)).collect()
+    }
+
     pub fn is_write(&self) -> bool {
         self.method != Method::GET
     }
@@ -172,7 +168,8 @@ impl Reader<'_> {
         } else if let Err(fault) = check_origin(&parts) {
             self.error(fault.span.unwrap_or(span), fault.message).help(fault.help);
         }
-        let body = table.get("body").map(|body| Body::Json(self.template(&body.node, names)));
+        let headers = self.headers(table.get("headers"), names);
+        let body = table.get("body").map(|body| Body::Json(self.body(body, &headers, names)));
         let form = self.object(table.get("form"), names).map(Body::Form);
         if let (Some(_), Some(form)) = (&body, table.get("form")) {
             self.error(form.key_span, "a request has a `body` or a `form`, not both");
@@ -184,7 +181,7 @@ impl Reader<'_> {
             method: Method::from_bytes(entry.key.to_uppercase().as_bytes()).unwrap_or_default(),
             url: At { value: parts, span },
             query: self.object(table.get("query"), names),
-            headers: self.headers(table.get("headers"), names),
+            headers,
             body: body.or(form),
             accept_status: self.statuses(table.get("accept_status")),
             pass_status: self.statuses(table.get("pass_status")),

@@ -1,10 +1,10 @@
 //! Reads a file and those that it runs, each once.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::{Action, Definition, Nested, Reader, StepDefinition};
+use super::{Action, Definition, Nested, Reader, Request, StepDefinition};
 use crate::limits::{Limits, MAX_FILE_NESTING};
 use crate::problem::{Problem, suggest};
 use crate::source::Source;
@@ -21,12 +21,14 @@ pub(crate) struct Files<'a> {
     open: Vec<(PathBuf, PathBuf)>,
     /// Whether a file, or one that it runs, has an undo or a commit.
     effects: HashMap<PathBuf, bool>,
+    /// The files that send a write, or run one that does.
+    writers: HashSet<PathBuf>,
 }
 
 impl<'a> Files<'a> {
     pub fn new(limits: &'a Limits) -> Self {
-        let (read, effects) = (HashMap::new(), HashMap::new());
-        Self { limits, problems: Vec::new(), flows: Vec::new(), read, open: Vec::new(), effects }
+        let (read, effects, writers) = (HashMap::new(), HashMap::new(), HashSet::new());
+        Self { limits, problems: Vec::new(), flows: Vec::new(), read, open: Vec::new(), effects, writers }
     }
 
     pub fn open(&mut self, path: &Path) -> Option<Arc<Definition>> {
@@ -51,6 +53,12 @@ impl<'a> Files<'a> {
         let inner_effects = flow.actions().filter_map(Action::nested).any(|inner| self.has_effects(inner));
         self.effects
             .insert(source.path.clone(), inner_effects || flow.steps.iter().any(StepDefinition::has_effect));
+        if flow.actions().any(|action| {
+            action.request().is_some_and(Request::is_write)
+                || action.nested().is_some_and(|inner| self.writes(inner))
+        }) {
+            self.writers.insert(source.path.clone());
+        }
         self.flows.push(Arc::clone(&flow));
         Some(flow)
     }
@@ -81,6 +89,10 @@ impl<'a> Files<'a> {
         self.effects.get(&flow.source.path) == Some(&true)
     }
 
+    fn writes(&self, flow: &Definition) -> bool {
+        self.writers.contains(&flow.source.path)
+    }
+
     fn link(&mut self, source: &Arc<Source>, step: &StepDefinition, nested: &Nested, is_undo: bool) {
         let Nested { path, with, file } = nested;
         if path.value.is_empty() {
@@ -88,6 +100,7 @@ impl<'a> Files<'a> {
         }
         let opened = self.try_open(&source.path.parent().unwrap_or(Path::new("")).join(&path.value));
         let has_effects = matches!(&opened, Ok(Some(inner)) if self.has_effects(inner));
+        let writes = matches!(&opened, Ok(Some(inner)) if self.writes(inner));
         let mut reader = Reader { source, problems: &mut self.problems };
         let Ok(Some(inner)) = opened.map_err(|message| reader.error(path.span, message)) else { return };
         if has_effects && (is_undo || step.on_failure || step.runs_flow_whole()) {
@@ -95,6 +108,10 @@ impl<'a> Files<'a> {
                 "such a flow cannot be an undo or an on_failure step, or be run with `retry`, `hedge`, `breaker`, \
                  `repeat`, `undo` or `commit`: put those on the steps inside it",
             );
+        } else if let Some(hedge) = step.hedge.filter(|_| writes && !is_undo) {
+            reader
+                .error(hedge.span, format!("only reads can be hedged, and `{}` writes", path.value))
+                .help("put `hedge` on the reads inside it");
         }
         if let Some(given) = with.value.keys() {
             for name in given.iter().filter(|&&name| !inner.inputs.contains_key(name)) {

@@ -1,6 +1,7 @@
 //! A flow file as it was written: read, and checked as far as can be without its environment.
 
 mod action;
+mod body;
 mod files;
 mod flow;
 mod input;

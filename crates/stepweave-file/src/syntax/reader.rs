@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use http::HeaderName;
 
-use super::At;
+use super::{At, keys};
 use crate::expr::{Expression, Mistake, Names};
 use crate::problem::{Problem, suggest};
 use crate::source::{Source, Span};
 use crate::template::{Part, Piece, Template, split};
 use crate::value::Value;
-use crate::yaml::{Entry, Kind, Node, QUOTE_IT};
+use crate::yaml::{Entry, Kind, Node, QUOTE_IT, lookalike_hint};
 
 /// Timers cannot be set much further ahead, and a longer time is surely a slip.
 const LONGEST_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -49,6 +49,8 @@ impl Reader<'_> {
                 let problem = self.expected(entry, "a map of `name: …` lines");
                 if matches!(kind, Kind::List(_)) {
                     problem.help("leave out the `- ` before each name");
+                } else if let Some(hint) = entry.node.text().and_then(lookalike_hint) {
+                    problem.help(hint);
                 }
                 &[]
             }
@@ -73,7 +75,13 @@ impl Reader<'_> {
         for entry in
             entries.iter().filter(|entry| !known.contains(&&*entry.key) && !entry.key.starts_with("x-"))
         {
-            let help = suggest(&entry.key, known[..known.len() - 1].iter().copied());
+            let foreign =
+                keys::FOREIGN.iter().find(|(theirs, ours, _)| **theirs == *entry.key && known.contains(ours));
+            let help = match foreign {
+                Some((_, ours, "")) => format!("did you mean `{ours}`?"),
+                Some((.., advice)) => (*advice).into(),
+                None => suggest(&entry.key, known[..known.len() - 1].iter().copied()),
+            };
             self.error(entry.key_span, format!("unknown key `{}` in {owner}", entry.key)).help(help);
         }
     }

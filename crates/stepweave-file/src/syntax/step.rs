@@ -41,6 +41,17 @@ pub(crate) struct ForEach {
     pub max_failures: Option<u32>,
 }
 
+impl ForEach {
+    /// How many items there are, if the file lists them.
+    pub fn count(&self) -> Option<usize> {
+        match &self.list {
+            Template::List(items) => Some(items.len()),
+            Template::Fixed(Value::List(items)) => Some(items.len()),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Repeat {
     pub condition: Template,
@@ -107,7 +118,7 @@ impl Reader<'_> {
         }
         let table = self.table(entry, keys::names(keys::STEP));
         let each = Names { item: table.get("for_each").is_some(), ..names };
-        let round = Names { previous: table.get("repeat").is_some(), ..each };
+        let round = Names { repeating: table.get("repeat").map(|_| &*entry.key), ..each };
         let optional = self.flag(table.get("optional")).unwrap_or(false);
         let fallback = table
             .get("fallback")

@@ -84,11 +84,54 @@ fn each_mistake_names_its_cause() {
         ("output: ${true and false}", "write `&&`"),
         ("output: \"${{id: 1}}\"", "quote an object's keys"),
         ("output: ${steps}", "must be followed by a name"),
+        ("output: Order #${run.id} failed", "reads this as a comment"),
+        ("output:\n  - Order #A-${run.id}", "reads this as a comment"),
+        ("output:\n  channel: #alerts\n  a: 1", "reads this as a comment"),
+        ("output: {count:0}", "`count: 0`"),
+        ("output: {t: Hello, world}", "quote text that holds a comma"),
+        ("output: {n: 1,000, m: 2}", "reads `000` as a key with no value"),
+        ("output:\n  a:\n  \u{a0}\u{a0}b: 1", "begins with U+00A0"),
+        ("steps:\n  a:\n    value：1", "U+FF1A"),
+        (r#"steps: {a: {post: 'http://a.test', body: '{"a": "${1}"}'}}"#, "would not be escaped"),
+        (r#"steps: {a: {post: 'http://a.test', body: '{"a": 1,}'}}"#, "not valid JSON"),
+        (
+            "steps: {a: {post: 'http://a.test', body: {a: 1}, headers: {Content-Type: application/x-www-form-urlencoded}}}",
+            "write `form`",
+        ),
+        ("steps: {a: {value: 1, repeat: {while: false}, when: '${info.a.status == 1}'}}", "waits for itself"),
+        ("steps: {a: {value: 1, depends_on: []}}", "did you mean `after`?"),
+        ("steps: {a: {url: 'http://a.test'}}", "the method is the key"),
+        ("output: ${{ run.id }}", "one pair of braces"),
+        ("steps: {a: {value: 1}}\noutput: ${steps.a.first-name}", "`['first-name']`"),
         ("output: ${}", "the expression is empty"),
     ] {
         let error = errors(flow);
         assert!(error.contains(cause) && error.contains("flow.yaml:"), "{flow}: {error}");
     }
+}
+
+#[test]
+fn a_json_file_is_read_as_json() {
+    for (text, line) in
+        [("{\"output\": {\"x\": 1\n\"y\":2}}", 2), ("{\"output\": [库]}", 1), ("{\"output\": 1\n", 2)]
+    {
+        let error = loader().load_text("flow.json", text).unwrap_err().to_string();
+        assert!(error.contains("not valid JSON") && error.contains(&format!("flow.json:{line}")), "{error}");
+    }
+}
+
+#[test]
+fn a_flow_that_writes_at_any_depth_cannot_be_hedged() {
+    let load = |method: &str| {
+        let folder = folder(&[
+            ("a.yaml", "steps: {x: {flow: b.yaml, hedge: 50ms}}"),
+            ("b.yaml", "steps: {x: {flow: c.yaml}}"),
+            ("c.yaml", &format!("steps: {{x: {{{method}: 'http://a.test'}}}}")),
+        ]);
+        loader().load(folder.path().join("a.yaml"))
+    };
+    load("get").unwrap();
+    assert!(load("post").unwrap_err().to_string().contains("only reads can be hedged, and `b.yaml` writes"));
 }
 
 #[test]

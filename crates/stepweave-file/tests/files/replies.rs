@@ -34,6 +34,7 @@ async fn a_reply_is_json_text_or_null() {
         (reply(200, "content-type: text/plain", "123"), r#""123""#),
         (reply(200, "content-type: text/plain; charset=gbk", b"\xbf\xe2\xb4\xe6"), r#""库存""#),
         (reply(200, "", "[1]"), "[1]"),
+        (reply(200, "content-encoding: UTF-8", "[1]"), "[1]"),
         (reply(201, "content-type: application/hal+json; charset=UTF-8", "\u{feff}{}"), "{}"),
         (json(200, "{\n \"z\": 1.10,\n \"a\": [1e400, \" \\\" \"]\n}\n"), r#"{"z":1.10,"a":[1e400," \" "]}"#),
         (gzipped(br#"{"z":1,"a":2}"#), r#"{"z":1,"a":2}"#),
@@ -46,10 +47,19 @@ async fn a_reply_is_json_text_or_null() {
 async fn an_unreadable_reply_is_an_error_that_names_the_step() {
     let mut cut_off = json(200, r#"{"a": 1}"#);
     cut_off.truncate(cut_off.len() - 3);
+    let mut gzip_cut_off = gzipped(b"[1]");
+    gzip_cut_off.truncate(gzip_cut_off.len() - 12);
     for (reply, reason, calls) in [
         (json(200, r#"{"a": "#), "got a reply that is not usable JSON: EOF while parsing a value", 1),
         (json(200, &format!("{}{}", "[".repeat(100_000), "]".repeat(100_000))), "nest more than 128 deep", 1),
         (reply(200, "content-type: image/png", b"\x89PNG"), "got a reply that is not UTF-8 text", 1),
+        (reply(200, "content-encoding: x-gzip", b"\x1f\x8b"), "is compressed as `x-gzip`", 1),
+        (
+            reply(200, "content-encoding: deflate", "not deflate"),
+            "not compressed as its `Content-Encoding` says",
+            1,
+        ),
+        (gzip_cut_off, "got no whole reply", 2),
         (cut_off, "got no whole reply", 2),
         (b"rubbish\r\n\r\n".to_vec(), "got no whole reply", 2),
     ] {

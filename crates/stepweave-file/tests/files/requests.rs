@@ -187,3 +187,62 @@ async fn a_step_that_is_stopped_closes_its_connection() {
     assert_eq!(crate::result(&run.await.unwrap()), "step `a` failed: timed out after 1h");
     backend.closed_by_caller.notified().await;
 }
+
+#[tokio::test]
+async fn a_body_is_encoded_once() {
+    for (content_type, body, sent) in [
+        ("application/json", r#"'{"a": 1.10}'"#, r#"{"a":1.10}"#),
+        ("application/json", "'[urgent] ${1}'", r#""[urgent] 1""#),
+        ("application/json", r#""${'[1]'}""#, r#""[1]""#),
+        ("application/x-ndjson", r#""{\"a\":1}\n{\"a\":${2}}\n""#, "{\"a\":1}\n{\"a\":2}\n"),
+        ("application/x-ndjson", "[{a: 1}, b]", "{\"a\":1}\n\"b\"\n"),
+        ("Application/Problem+JSON; charset=utf-8", "b", r#""b""#),
+    ] {
+        let backend = quiet().await;
+        let step = format!("post: '${{env.URL}}', headers: {{content-type: '{content_type}'}}, body: {body}");
+        backend.result(&format!("steps: {{a: {{{step}}}}}"), "{}").await;
+        assert_eq!(backend.requests()[0].body, sent);
+    }
+}
+
+#[tokio::test]
+async fn null_is_never_joined_into_a_header_a_query_or_a_key() {
+    let backend = quiet().await;
+    let flow = |sent| {
+        format!(
+            "input: {{t: {{type: string, optional: true}}}}\nsteps: {{a: {{post: '${{env.URL}}', {sent}}}}}"
+        )
+    };
+    for (sent, place) in [
+        ("headers: {authorization: 'Bearer ${input.t}'}", "a header"),
+        ("query: {q: ['name:${input.t}']}", "a query"),
+        ("idempotency_key: 'order-${input.t}'", "an idempotency key"),
+    ] {
+        let error = backend.result(&flow(sent), "{}").await;
+        assert!(error.ends_with(&format!("is null, which cannot be joined into {place}")), "{error}");
+    }
+    backend.result(&flow("query: {q: '${input.t}'}, body: 'got ${input.t}'"), "{}").await;
+    assert_eq!((backend.lines(), &*backend.requests()[0].body), (vec!["POST /".into()], "\"got null\""));
+}
+
+#[tokio::test]
+async fn a_repeat_sees_the_status_and_headers_of_its_last_round() {
+    let backend = Backend::start(|request| match &*request.line {
+        "GET /" => reply(202, "X-Next: b", ""),
+        "GET /?page=b" => reply(202, "X-Next: c", "1"),
+        _ => reply(200, "", "2"),
+    })
+    .await;
+    let flow = "
+steps:
+  poll:
+    get: ${env.URL}
+    query:
+      page: ${info.poll.headers.x-next}
+    repeat:
+      while: ${info.poll.status == 202}
+output: ${[steps.poll, info.poll.status]}
+";
+    assert_eq!(backend.result(flow, "{}").await, "[[null,1,2],200]");
+    assert_eq!(backend.lines(), ["GET /", "GET /?page=b", "GET /?page=c"]);
+}

@@ -123,3 +123,140 @@ fn a_comment_accepts_one_kind_of_warning_in_one_place() {
         ("steps:\n  a: {call: f} # accept over-deadline: another kind", &["no-timeout"]),
     ]);
 }
+
+const READ: &[&str] = &["unguarded-read"];
+const WRITE: &[&str] = &["unguarded-write"];
+
+#[test]
+fn only_a_test_that_can_tell_the_fallback_guards_a_write() {
+    let priced = |rest: &str| {
+        format!("input: {{n: integer}}\nsequential: true\nsteps:\n  a: {{GET, fallback: {{n: 0}}}}\n  {rest}")
+    };
+    let when = |test: &str| priced(&format!("b: {{POST, body: '${{steps.a.n}}', when: \"${{{test}}}\"}}"));
+    let gate = |test: &str| {
+        priced(&format!("no: {{fail: x, when: \"${{{test}}}\"}}\n  b: {{POST, body: '${{steps.a.n}}'}}"))
+    };
+    check(&[
+        (&when("steps.a.n < 1000"), WRITE),
+        (&when("steps.a != null && input.n > 0"), WRITE),
+        (&gate("steps.a.n > 1000"), WRITE),
+        (&gate("info.a.outcome == 'succeeded' && steps.a.n > 1000"), WRITE),
+        (&when("steps.a.n > 0"), &[]),
+        (&when("steps.a.n >= input.n"), &[]),
+        (&when("info.a.error == null"), &[]),
+        (&when("!has(info.a.error)"), &[]),
+        (&when("info.a.outcome == 'degraded'"), &[]),
+        (&gate("steps.a.n == 0 || steps.a.n > 1000"), &[]),
+        (&gate("!(info.a.outcome in ['succeeded'])"), &[]),
+        (
+            &priced(
+                "ok: {value: '${info.a.error == null}'}\n  b: {POST, body: '${steps.a}', when: '${steps.ok}'}",
+            ),
+            &[],
+        ),
+    ]);
+}
+
+#[test]
+fn a_guard_must_point_the_right_way() {
+    let reads = |code: &str| format!("steps: {{a: {{GET, optional: true}}}}\noutput: \"${{{code}}}\"");
+    check(&[
+        (&reads("info.a.outcome == 'degraded' ? steps.a.n : 0"), READ),
+        (&reads("steps.a == null && steps.a.n > 0"), READ),
+        (&reads("info.a.outcome == 'degraded' ? 0 : steps.a.n"), &[]),
+        (&reads("steps.a == null || steps.a.n > 0"), &[]),
+        (&reads("has(steps.a.n) ? steps.a.n : 0"), &[]),
+    ]);
+}
+
+#[test]
+fn every_name_that_may_be_null_needs_a_guard() {
+    let input =
+        |step: &str| format!("input: {{o: {{type: object, optional: true}}}}\nsteps: {{b: {{{step}}}}}");
+    let rounds = |code: &str| {
+        format!("steps: {{a: {{GET, query: {{c: '${{{code}}}'}}, repeat: {{while: '${{previous.more}}'}}}}}}")
+    };
+    let undo = |code: &str| format!("steps: {{a: {{POST, undo: {{delete: 'http://a.test/${{{code}}}'}}}}}}");
+    let after = |steps: &str| format!("steps: {{a: {{GET, optional: true}}, {steps}}}");
+    check(&[
+        (&input("value: '${input.o.city}'"), READ),
+        (&input("GET, headers: {a: 'Bearer ${input.o}'}"), READ),
+        (&input("GET, headers: {a: '${input.o}'}, query: {b: '${input.o.?city}'}"), &[]),
+        (&input("value: '${input.o.city}', when: '${has(input.o)}'"), &[]),
+        (&rounds("previous.next"), READ),
+        (&rounds("previous.?next"), &[]),
+        (&rounds("index == 0 ? 1 : previous.next"), &[]),
+        (&undo("result.id"), READ),
+        (&undo("result == null ? key : result.id"), &[]),
+        (&after("b: {get: 'http://a.test/${steps.a}', timeout: 1s}"), READ),
+        (&after("b: {get: 'http://a.test/${steps.a}', timeout: 1s, optional: true}"), &[]),
+        (&after("b: {GET, for_each: '${steps.a}'}"), READ),
+        (&after("b: {GET, for_each: '${steps.a.orValue([])}'}"), &[]),
+        (&after("b: {GET, for_each: '${steps.a}', when: '${steps.a != null}'}"), &[]),
+        (&after("b: {value: '${steps.a}'}, c: {value: '${steps.b.n}'}"), READ),
+        (&after("b: {value: '${steps.a}'}, c: {value: '${steps.b.n}', when: '${steps.a != null}'}"), &[]),
+        ("steps: {a: {GET, fallback: {b: {}}}}\noutput: ${steps.a.b.c}", READ),
+        (
+            "steps: {a: {GET, fallback: {b: [{c: 1}], d: '${run}'}}}\noutput: ${steps.a.b[0].c} ${steps.a.d.id}",
+            &[],
+        ),
+    ]);
+}
+
+#[test]
+fn the_items_of_an_optional_fan_out_need_a_guard() {
+    let then = |step: &str| format!("steps: {{a: {{GET, for_each: [1], optional: true}}, b: {{{step}}}}}");
+    check(&[
+        (&then("value: '${steps.a.map(p, p.id)}'"), READ),
+        (&then("value: '${steps.a.filter(p, p.ok)}'"), READ),
+        (&then("value: '${steps.a[0].id}'"), READ),
+        (&then("for_each: '${steps.a}', value: '${item.id}'"), READ),
+        (&then("value: '${steps.a[0]} ${steps.a.map(p, p.?id)} ${steps.a.map(p, p != null, p.id)}'"), &[]),
+        (&then("value: '${steps.a.filter(p, p != null && p.ok).map(p, p.id)}'"), &[]),
+        (&then("value: '${steps.a.map(p, p.id)}', when: '${size(info.a.failures) == 0}'"), &[]),
+        (&then("for_each: '${steps.a}', value: '${item.id}', when: '${item != null}'"), &[]),
+        (&then("value: '${steps.a.map(p, p.id)}'").replace("optional: true", "fallback: {id: 0}"), &[]),
+    ]);
+}
+
+#[test]
+fn a_misspelt_outcome_kind_or_step_gets_a_suggestion() {
+    let alert = |test: &str| {
+        format!(
+            "steps: {{pay: {{flow: inner.yaml}}}}\non_failure: {{b: {{value: 1, when: \"${{{test}}}\"}}}}"
+        )
+    };
+    for (test, meant) in [
+        ("info.pay.outcome == 'success'", "succeeded"),
+        ("'time_out' != error.kind", "timeout"),
+        ("info.pay.error.kind in ['failed', 'rejectd']", "rejected"),
+        ("error.step == 'pey'", "pay"),
+        ("error.step == 'pay/writ'", "write"),
+    ] {
+        let found = warnings(&alert(test));
+        assert!(found.contains("[unknown-word]") && found.contains(&format!("mean `{meant}`?")), "{found}");
+    }
+    check(&[(&alert("error.step in ['pay', 'pay/2/write', 'outer/pay'] || error.body.kind == 'x'"), &[])]);
+}
+
+#[test]
+fn listed_items_count_towards_the_deadline() {
+    check(&[
+        ("{deadline: 2s, steps: {a: {GET, for_each: [1, 2, 3, 4, 5], concurrency: 2}}}", &["over-deadline"]),
+        ("{deadline: 2s, steps: {a: {GET, for_each: [1, 2, 3, 4], concurrency: 2}}}", &[]),
+        ("{deadline: 1s, steps: {a: {GET, for_each: [1, 2, 3, 4]}}}", &[]),
+    ]);
+}
+
+#[test]
+fn a_routes_parameter_in_a_url_is_noticed() {
+    let get =
+        |path: &str| format!("input: {{id: string}}\nsteps: {{a: {{get: '${{env.U}}{path}', timeout: 1s}}}}");
+    check(&[
+        (&get("/users/{id}"), &["literal-parameter"]),
+        (&get("/users/{uid}/home"), &["literal-parameter"]),
+        (&get("/users/:id"), &["literal-parameter"]),
+        (&get("/users?id={id}"), &["literal-parameter"]),
+        (&get("/users/${input.id}:undelete?query={me}"), &[]),
+    ]);
+}

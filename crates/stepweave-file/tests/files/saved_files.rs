@@ -71,3 +71,18 @@ fn a_file_in_another_encoding_is_refused_by_line() {
     let error = loader().load(folder.path().join("gbk.yaml")).unwrap_err().to_string();
     assert!(error.ends_with("gbk.yaml: line 2 is not UTF-8 text; save it as UTF-8"), "{error}");
 }
+
+#[tokio::test]
+async fn comments_and_nulls_that_are_meant_are_left_alone() {
+    let flow = "
+output: #the result
+  a: 1 #one
+  b: x # was ${input.b}
+  c: # none
+  'd' :
+  e: {f: , \"g\": null, h: ~}
+  i: 'Order #${1}' #${2}
+";
+    let expected = r#"{"a":1,"b":"x","c":null,"d":null,"e":{"f":null,"g":null,"h":null},"i":"Order #1"}"#;
+    assert_eq!(result(&run(flow, "{}").await), expected);
+}

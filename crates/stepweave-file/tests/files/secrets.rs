@@ -1,5 +1,5 @@
 use http::HeaderMap;
-use stepweave_file::{Json, RequestHeaders};
+use stepweave_file::{Failure, Json, RequestHeaders};
 
 use crate::backend::*;
 
@@ -64,4 +64,90 @@ fn a_variable_that_is_no_url_is_not_shown() {
         error.to_string().contains("must begin with `http://`") && !error.to_string().contains("sesame"),
         "{error}"
     );
+}
+
+#[tokio::test]
+async fn an_errors_body_is_masked_for_expressions_and_for_rust() {
+    let backend =
+        Backend::always(json(401, r#"{"code":"bad_key","left":1.50,"keys":["no sesame\u0026co"]}"#)).await;
+    let flow = "
+steps:
+  a: {get: '${env.URL}', query: {key: '${env.TOKEN}'}, fallback: '${error.body}'}
+  b: {post: '${env.URL}', body: ['${steps.a}', '${info.a.error.body}']}
+on_failure:
+  alert: {post: '${env.URL}', body: '${error}'}
+";
+    let run = crate::run_with(backend.loader().env("TOKEN", "sesame&co"), flow, "{}").await;
+    let masked = r#"{"code":"bad_key","left":1.50,"keys":["no ***"]}"#;
+    let failure = run.result().unwrap_err().cause().downcast_ref::<Failure>().unwrap();
+    assert_eq!(failure.body().to_string(), masked);
+    assert!(failure.to_string().ends_with(masked), "{failure}");
+    let [_, b, alert] = &backend.requests()[..] else { panic!() };
+    assert_eq!(b.body, format!("[{masked},{masked}]"));
+    assert!(alert.body.contains(masked) && !alert.body.contains("sesame"), "{}", alert.body);
+}
+
+#[tokio::test]
+async fn what_is_made_from_a_secret_is_masked_wherever_it_is_sent() {
+    let backend =
+        Backend::start(|request| reply(401, "", format!("{} {}", request.line, request.body))).await;
+    for (sent, echoed) in [
+        ("query: {k: '${base64.encode(env.TOKEN)}'}", "POST /?k=***"),
+        ("form: {k: '${base64.encode(env.PIN)}'}", "POST / k=***"),
+        ("body: {k: '${env.TOKEN.substring(5)}', n: Margaret}", r#"POST / {"k":"***","n":"Margaret"}"#),
+        (
+            "body: \"${ {'k': env.TOKEN.upperAscii(), 'n': 'Margaret'} }\"",
+            r#"POST / {"k":"***","n":"Margaret"}"#,
+        ),
+        ("body: '${steps.made}'", r#"POST / "Ym9iO***""#),
+    ] {
+        let made = "made: {value: \"${base64.encode('bob:' + env.TOKEN)}\"}";
+        let flow = format!("steps:\n  {made}\n  a: {{post: '${{env.URL}}', {sent}}}");
+        let loader = backend.loader().env("TOKEN", "open-sesame-42").env("PIN", "4711");
+        let error = crate::result(&crate::run_with(loader, &flow, "{}").await);
+        assert_eq!(error.split_once("Unauthorized: ").unwrap().1, echoed);
+    }
+}
+
+#[tokio::test]
+async fn a_panics_message_is_masked_for_expressions() {
+    let boom = async |_, with: String| -> Result<(), stepweave::StepError> { panic!("bad {with}") };
+    let flow = "
+steps: {a: {call: boom, with: '${env.TOKEN}', fallback: '${error.message}'}}
+output: ['${steps.a}', '${info.a.error.message}']
+";
+    let loader = crate::loader().env("TOKEN", "sesame").function("boom", boom);
+    let output = crate::result(&crate::run_with(loader, flow, "{}").await);
+    assert_eq!(output.matches("bad ***").count(), 2, "{output}");
+}
+
+/// Were it not encoded, each of these passwords would still leave the URL on loopback, or fail to load.
+#[tokio::test]
+async fn a_variable_in_the_place_of_a_password_is_only_a_password() {
+    let backend = Backend::always(reply(401, "", "")).await;
+    let host = backend.url.trim_start_matches("http://");
+    let flow = format!("steps: {{a: {{get: 'http://bob:${{env.PW}}@{host}/a'}}}}");
+    for (password, basic) in
+        [("p/w?#%41", "Basic Ym9iOnAvdz8jJTQx"), (&format!("p@{host}/w"), "Basic Ym9iOnBAMTI3")]
+    {
+        let run = crate::run_with(backend.loader().env("PW", password), &flow, "{}").await;
+        let expected = format!("step `a` failed: GET {}/a answered 401 Unauthorized", backend.url);
+        assert_eq!(crate::result(&run), expected);
+        assert!(backend.requests().pop().unwrap().header("authorization")[0].starts_with(basic));
+    }
+}
+
+#[test]
+fn a_url_whose_password_would_be_taken_for_its_host_is_refused_at_load() {
+    let load = |url: &str| {
+        crate::loader().env("URL", url).load_text("flow.yaml", "steps: {a: {get: '${env.URL}/a'}}")
+    };
+    for url in ["http://bob:x@sesame/y@127.0.0.1", "http://sesame:12#y@127.0.0.1"] {
+        let error = load(url).unwrap_err().to_string();
+        assert!(error.contains("leaves the host in doubt") && !error.contains("sesame"), "{error}");
+    }
+    for url in ["http://bob:x@y@127.0.0.1", "http://127.0.0.1:81/hooks/a@b", "http://localhost:81/@me"] {
+        load(url).unwrap();
+    }
+    assert!(load("").unwrap_err().to_string().contains("the variable `URL` is empty"));
 }

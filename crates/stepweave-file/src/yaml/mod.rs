@@ -2,11 +2,14 @@
 //!
 //! Only what JSON would call a number, a boolean or null is one. `no`, `01234` and `1_000` are text.
 
+mod slips;
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use granit_parser::{Event, Marker, Parser, ScalarStyle, ScanError, Tag};
 
+pub(crate) use self::slips::lookalike_hint;
 use crate::limits::{MAX_DEPTH, size};
 use crate::problem::Problem;
 use crate::source::{Source, Span};
@@ -82,6 +85,10 @@ impl Node {
 
 /// The file's one document. Problems that leave the rest readable go to `problems`.
 pub(crate) fn parse(source: &Arc<Source>, max_size: usize, problems: &mut Vec<Problem>) -> Option<Node> {
+    if let Some(problem) = slips::in_json(source) {
+        problems.push(problem);
+        return None;
+    }
     let mut builder = Builder { source, max_size, problems, anchors: HashMap::new(), open: Vec::new() };
     builder.document().map_err(|problem| problems.push(*problem)).ok()
 }
@@ -165,6 +172,9 @@ impl Builder<'_> {
         self.refuse_custom(tag, span);
         let plain = matches!(style, ScalarStyle::Plain { .. })
             && !tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
+        if plain && !text.is_empty() && span.start < span.end {
+            self.problems.extend(slips::after_plain(self.source, span));
+        }
         let text: Arc<str> = text.into();
         let value = match &*text {
             _ if !plain => None,
@@ -185,6 +195,7 @@ impl Builder<'_> {
         let mut seen = HashSet::new();
         let mut entries = Vec::new();
         for (key, node) in pairs {
+            self.problems.extend(slips::in_entry(self.source, key, node));
             match &key.kind {
                 Kind::Scalar { text, .. } if &**text == "<<" => {
                     let maps =
@@ -236,11 +247,8 @@ impl Builder<'_> {
         let indent = &line[..line.len() - line.trim_start().len()];
         if indent.contains(|character| character != ' ') {
             problem.help("indent with plain spaces, not tabs or other blanks");
-        } else if let Some(odd) = line.chars().find(|&character| is_lookalike(character)) {
-            problem.help(format!(
-                "this line holds U+{:04X}, which only looks like YAML's space or colon",
-                odd as u32
-            ));
+        } else if let Some(hint) = lookalike_hint(line) {
+            problem.help(hint);
         } else if line.starts_with("```") {
             problem.help("remove the Markdown fence");
         } else if line.contains("${") {
@@ -262,9 +270,4 @@ impl Builder<'_> {
     fn error(&self, span: Span, message: impl Into<String>) -> Box<Problem> {
         Box::new(Problem::new(self.source, span, message))
     }
-}
-
-/// Word processors and input methods put these in.
-fn is_lookalike(character: char) -> bool {
-    character == '：' || (character.is_whitespace() && !character.is_ascii())
 }

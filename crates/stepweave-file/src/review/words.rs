@@ -1,0 +1,83 @@
+//! Text that is valid, but cannot mean what it seems to.
+
+use super::Reviewer;
+use crate::expr::{KINDS, Name, OUTCOMES, is_word_part};
+use crate::problem::suggest;
+use crate::syntax::{Action, Definition, Request};
+use crate::template::Part;
+
+impl Reviewer<'_> {
+    pub(super) fn review_words(&mut self) {
+        let file = self.file;
+        for found in file.uses().filter(|found| !found.compared.is_empty()) {
+            let path: Vec<_> = found.path.iter().map(|key| key.as_deref().unwrap_or_default()).collect();
+            for &word in &found.compared {
+                let (what, help) = match (found.name, &path[..]) {
+                    (Name::Info(_) | Name::Round, ["outcome"]) if !OUTCOMES.contains(&word) => {
+                        ("outcome", suggest(word, OUTCOMES.iter().copied()))
+                    }
+                    (Name::Error, ["kind"]) | (Name::Info(_), ["error", "kind"])
+                        if !KINDS.contains(&word) =>
+                    {
+                        ("kind of error", suggest(word, KINDS.iter().copied()))
+                    }
+                    (Name::Error, ["step"]) if let Some(help) = misnamed_step(file, word) => ("step", help),
+                    _ => continue,
+                };
+                let span = file.source.narrow_to_word(found.expression.span, word);
+                self.warn("unknown-word", span, format!("no {what} is called `{word}`"), help);
+            }
+        }
+        file.actions().filter_map(Action::request).for_each(|request| self.review_url(request));
+    }
+
+    fn review_url(&mut self, request: &Request) {
+        let mut in_path = true;
+        for part in &request.url.value {
+            let Part::Text(text) = part else { continue };
+            let path_end = if in_path { text.find(['?', '#']).unwrap_or(text.len()) } else { 0 };
+            in_path &= path_end == text.len();
+            for (at, _) in text.match_indices(['{', ':']) {
+                let rest = &text[at + 1..];
+                let name =
+                    &rest[..rest.find(|next| !is_word_part(next) && next != '-').unwrap_or(rest.len())];
+                let is_input = self.file.inputs.contains_key(name);
+                let written = if text[at..].starts_with(':') {
+                    (is_input && text[..at].ends_with('/')).then(|| format!(":{name}"))
+                } else {
+                    let is_closed = !name.is_empty() && rest[name.len()..].starts_with('}');
+                    let is_escaped = text[..at].ends_with('$');
+                    (is_closed && !is_escaped && (is_input || at < path_end)).then(|| format!("{{{name}}}"))
+                };
+                let Some(written) = written else { continue };
+                let help = match name {
+                    _ if is_input => format!("write `${{input.{name}}}`"),
+                    _ => "an expression is written `${…}`".into(),
+                };
+                let span = self.file.source.narrow(request.url.span, &written);
+                self.warn(
+                    "literal-parameter",
+                    span,
+                    format!("`{written}` is sent just as it is written"),
+                    help,
+                );
+            }
+        }
+    }
+}
+
+/// A hint, if `path` can name no step. In a nested flow it begins with steps of files that are not known here.
+fn misnamed_step(file: &Definition, path: &str) -> Option<String> {
+    let hint = |file: &Definition, part| suggest(part, file.steps.iter().map(|step| &*step.name));
+    let has = |file: &Definition, part: &str| file.steps.iter().position(|step| &*step.name == part);
+    let mut parts = path.split('/').skip_while(|part| has(file, part).is_none()).peekable();
+    if parts.peek().is_none() {
+        return Some(hint(file, path));
+    }
+    let mut file = file;
+    for part in parts.filter(|part| part.parse::<usize>().is_err()) {
+        let Some(index) = has(file, part) else { return (part != "undo").then(|| hint(file, part)) };
+        file = file.steps[index].action.nested()?;
+    }
+    None
+}

@@ -1,0 +1,66 @@
+//! A request's `body`, and the ways of writing one that would send something else than was meant.
+
+use http::HeaderName;
+use http::header::CONTENT_TYPE;
+
+use super::Reader;
+use crate::expr::Names;
+use crate::http::Format;
+use crate::template::{Part, Template};
+use crate::value::Value;
+use crate::yaml::Entry;
+
+const AS_YAML: &str =
+    "write it without the quotes or `|` around it, as in `body: {\"name\": \"${input.name}\"}`";
+
+impl Reader<'_> {
+    pub(super) fn body(
+        &mut self,
+        entry: &Entry,
+        headers: &[(HeaderName, Template)],
+        names: Names<'_>,
+    ) -> Template {
+        let body = self.template(&entry.node, names);
+        let format = match headers.iter().find(|header| header.0 == CONTENT_TYPE) {
+            None => Format::Json,
+            Some((_, Template::Fixed(Value::Text(content_type)))) => Format::of(content_type),
+            Some(_) => return body,
+        };
+        match (format, &body) {
+            (Format::Json, Template::Fixed(Value::Text(text)))
+                if text.trim_start().starts_with(['{', '[']) =>
+            {
+                match Value::parse(text) {
+                    Ok(pasted) => return Template::Fixed(pasted),
+                    Err(fault) if begins_as_json(text) => {
+                        self.error(entry.key_span, format!("this body is not valid JSON: {fault}"));
+                    }
+                    Err(_) => {}
+                }
+            }
+            (Format::Json, Template::Joined(parts)) if matches!(parts.first(), Some(Part::Text(text)) if begins_as_json(text)) =>
+            {
+                self.error(
+                    entry.key_span,
+                    "this body is JSON inside text, where values would not be escaped",
+                )
+                .help(AS_YAML);
+            }
+            (Format::Form, _) if body.keys().is_some() => {
+                self.error(
+                    entry.key_span,
+                    "a `body` is sent as JSON, but the `Content-Type` says it is a form",
+                )
+                .help("write `form` in place of `body`");
+            }
+            _ => {}
+        }
+        body
+    }
+}
+
+/// `[urgent] call me` does not.
+fn begins_as_json(text: &str) -> bool {
+    let mut marks = text.chars().filter(|character| !character.is_whitespace());
+    matches!((marks.next(), marks.next()), (Some('{'), Some('"')) | (Some('['), Some('"' | '{')))
+}

@@ -1,0 +1,81 @@
+//! Text that YAML takes, but not as its writer meant.
+
+use std::sync::Arc;
+
+use serde::de::IgnoredAny;
+
+use super::Node;
+use crate::problem::Problem;
+use crate::source::{Source, Span};
+
+/// YAML would read broken JSON, such as a missing comma, as other data.
+pub(super) fn in_json(source: &Arc<Source>) -> Option<Problem> {
+    let is_json = source.path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"));
+    if !is_json || source.text.trim().is_empty() {
+        return None;
+    }
+    let error = serde_json::from_str::<IgnoredAny>(&source.text).err()?;
+    let line = source.line_range(error.line().clamp(1, source.line_of(source.text.len())));
+    let start = source.text.floor_char_boundary(line.end.min(line.start + error.column().saturating_sub(1)));
+    let reason = error.to_string();
+    let reason = reason.rsplit_once(" at line ").map_or(&*reason, |(reason, _)| reason);
+    let span = Span { start, end: source.text.ceil_char_boundary(start + 1) };
+    let mut problem = Problem::new(source, span, format!("this is not valid JSON: {reason}"));
+    problem.help("a .json file is read strictly; for comments and the like, name it .yaml");
+    Some(problem)
+}
+
+/// `Order #${id}` is `Order` and a comment. `value` is a scalar without quotes.
+pub(super) fn after_plain(source: &Arc<Source>, value: Span) -> Option<Problem> {
+    let word = comment_at(source, value.end)?;
+    source.text[word.start..word.end].contains("${").then(|| taken_for_comment(source, word))
+}
+
+pub(super) fn in_entry(source: &Arc<Source>, key: &Node, value: &Node) -> Option<Problem> {
+    let name = key.text()?;
+    let written = source.text.get(key.span.start..key.span.end)?;
+    if let Some(blank) = written.chars().next().filter(|&first| first.is_whitespace() && !first.is_ascii()) {
+        let mut problem =
+            Problem::new(source, key.span, format!("this key begins with U+{:04X}", blank as u32));
+        problem.help("it only looks like a space; indent with plain spaces");
+        return Some(problem);
+    }
+    if !value.is_null() {
+        return None;
+    }
+    let after = source.text[key.span.end..].trim_start();
+    if after.starts_with(':') {
+        // As in `channel: #alerts`.
+        let word = comment_at(source, source.text.len() - after.len() + 1)?;
+        let is_word = source.text[word.start + 1..word.end].starts_with(|first: char| first != '#');
+        return is_word.then(|| taken_for_comment(source, word));
+    }
+    let mut problem =
+        Problem::new(source, key.span, format!("YAML reads `{name:.60}` as a key with no value"));
+    problem.help(match name.split_once(':') {
+        Some((name, value)) => format!("put a space after the colon: `{name:.60}: {value:.60}`"),
+        None => "inside `{…}`, quote text that holds a comma; for a null, write `name: null`".into(),
+    });
+    Some(problem)
+}
+
+/// The first word of the comment that comes next on this line, with its `#`.
+fn comment_at(source: &Source, at: usize) -> Option<Span> {
+    let rest = source.text.get(at..)?.trim_start_matches([' ', '\t']);
+    let start = source.text.len() - rest.len();
+    rest.starts_with('#')
+        .then(|| Span { start, end: start + rest.find(char::is_whitespace).unwrap_or(rest.len()) })
+}
+
+fn taken_for_comment(source: &Arc<Source>, word: Span) -> Problem {
+    let mut problem =
+        Problem::new(source, word, "YAML reads this as a comment, and leaves it out of the value");
+    problem.help("quote the whole value; or, if it is a comment, put a space after the `#`");
+    problem
+}
+
+/// Word processors and input methods put these in.
+pub(crate) fn lookalike_hint(text: &str) -> Option<String> {
+    let odd = text.chars().find(|&odd| odd == '：' || (odd.is_whitespace() && !odd.is_ascii()))?;
+    Some(format!("this line holds U+{:04X}, which only looks like YAML's space or colon", odd as u32))
+}
