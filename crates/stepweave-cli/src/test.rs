@@ -56,6 +56,9 @@ pub fn test(args: &TestArgs) -> Result<Exit, Stop> {
 fn test_files(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
     let mut tests = Vec::new();
     for path in paths {
+        if let Err(error) = path.metadata() {
+            return Err(Stop::refusal(format!("cannot read {}: {error}", path.display())));
+        }
         let found: Vec<_> = if path.is_dir() || is_test_file(path) {
             expand(std::slice::from_ref(path))?.into_iter().filter(|file| is_test_file(file)).collect()
         } else {

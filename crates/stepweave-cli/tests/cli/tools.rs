@@ -84,12 +84,52 @@ async fn a_test_that_could_not_fail_is_refused() {
         ("tests: {t: {expect: {calls: {undo greet: 0}}}}", "`greet` has no undo"),
         ("tests: {t: {expect: {outptu: 1}}}", "did you mean `output`?"),
         ("tests: {t: {input: {id: 1}}}", "expects nothing"),
+        ("tests: {t: {expect: {}}}", "expects nothing"),
+        ("tests: {t: {expect: {calls: {}}}}", "expects nothing"),
+        ("tests: {t: {expect: {error: {kind: timout}}}}", "did you mean `timeout`?"),
+        ("tests: {t: {expect: {status: invalid, output: 1}}}", "nothing runs"),
+        ("tests: {t: {mocks: {user: []}, expect: {status: failed}}}", "`{reply: []}`"),
         ("mocks: {}", "has no `tests`"),
     ] {
         let ended = Desk::with(&[("flow.yaml", FLOW), ("flow.test.yaml", tests)]).run(&["test", "."]).await;
         assert!(ended.code == 2 && ended.err.contains(cause), "{ended:?}");
     }
     assert_eq!(Desk::with(&[("flow.yaml", FLOW)]).run(&["test", "."]).await.code, 2);
+}
+
+const LOCKS: &str = "
+input: {skus: list}
+steps:
+  lock: {for_each: '${input.skus}', post: '${env.API}/locks', undo: {delete: '${env.API}/locks/${key}'}}
+  pair: {for_each: [1, 2], value: 1}
+";
+
+#[tokio::test]
+async fn a_test_can_lose_a_connection_or_expect_a_refusal_and_must_use_its_items() {
+    for (test, code, said) in [
+        ("mocks: {lock: {lost: reset}}, expect: {status: failed, calls: {undo lock: 1}}", 0, ""),
+        ("mocks: {lock: {error: refused}}, expect: {status: failed, calls: {undo lock: 0}}", 0, ""),
+        ("input: {skus: 1}, expect: {status: invalid, error: {message: must be a list}}", 0, ""),
+        ("input: {skus: 1}, expect: {status: invalid, error: {message: missing}}", 1, "must be a list"),
+        ("expect: {status: invalid}", 1, "the status is succeeded"),
+        (
+            "mocks: {lock/7: {status: 500}}, expect: {status: succeeded}",
+            1,
+            "`lock/7` has a mock, but was never",
+        ),
+        ("mocks: {lock/7: {status: 500}}, expect: {calls: {lock/7: 0}}", 0, ""),
+        ("expect: {outcomes: {pair/2: not_started}}", 2, "`pair` has no item 2"),
+        ("expect: {calls: {lock/0/0: 0}}", 2, "unknown step `0`"),
+    ] {
+        let tests =
+            format!("input: {{skus: [a]}}\nmocks: {{lock: {{}}, undo lock: {{}}}}\ntests: {{t: {{{test}}}}}");
+        let ended = Desk::with(&[("flow.yaml", LOCKS), ("flow.test.yaml", &tests)]).run(&["test", "."]).await;
+        assert!(
+            ended.code == code && (ended.out.contains(said) || ended.err.contains(said)),
+            "{test}: {ended:?}"
+        );
+    }
+    assert!(Desk::with(&[]).run(&["test", "nope.yaml"]).await.err.contains("cannot read nope.yaml"));
 }
 
 #[tokio::test]

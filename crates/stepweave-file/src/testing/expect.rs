@@ -13,6 +13,9 @@ use crate::source::Span;
 use crate::syntax::At;
 use crate::value::Value;
 
+/// The status of an input that is refused, as `run --inputs` gives it.
+pub(super) const INVALID: &str = "invalid";
+
 #[derive(Default)]
 pub(super) struct Expectation {
     pub status: Option<At<&'static str>>,
@@ -33,6 +36,30 @@ pub(super) enum Calls {
 type Misses = Vec<(Span, String)>;
 
 impl Expectation {
+    pub fn is_empty(&self) -> bool {
+        self.status.is_none() && self.error.is_none() && !self.needs_a_run()
+    }
+
+    /// Whether it asks about more than a refused input has.
+    pub fn needs_a_run(&self) -> bool {
+        let is_timed = self.elapsed.is_some() || self.within.is_some();
+        self.output.is_some() || is_timed || !self.outcomes.is_empty() || !self.calls.is_empty()
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        self.status.is_some_and(|status| status.value == INVALID)
+    }
+
+    pub fn misses_of_refusal(&self, case: Span, fault: String) -> Misses {
+        let mut misses = Misses::new();
+        if !self.is_refusal() {
+            misses.push((case, format!("the status is {INVALID}: {fault}")));
+        } else if let Some(expected) = &self.error {
+            check_parts("error", expected, &Value::object([("message", fault.into())]), &mut misses);
+        }
+        misses
+    }
+
     pub fn misses(&self, case: Span, run: &Run<Json>, calls: &[Call]) -> Misses {
         let unmocked: IndexSet<_> =
             calls.iter().filter(|call| !call.was_mocked).map(|call| &call.target).collect();

@@ -29,6 +29,10 @@ impl Target {
         let fits = actual.path.split('/').all(|part| wanted.next_if_eq(&part).is_some() || is_number(part));
         fits && wanted.next().is_none() && self.is_undo == actual.is_undo
     }
+
+    pub fn names_an_item(&self) -> bool {
+        self.path.split('/').skip(1).any(|part| part.parse::<usize>().is_ok())
+    }
 }
 
 impl std::fmt::Display for Target {
@@ -45,6 +49,8 @@ pub(super) struct Answer {
     pub delay: Duration,
     pub hang: bool,
     pub error: Option<String>,
+    /// As `error`, but after the call may have had its effect.
+    pub lost: Option<String>,
     pub status: Option<u16>,
     pub headers: HeaderMap,
     pub reply: Value,
@@ -86,8 +92,11 @@ impl Mocks {
             ("headers", headers_value(Some(&headers))),
             ("body", body.map(|body| Value::parse(&body).unwrap_or_else(|_| body.into())).into()),
         ]);
-        let Answer { status, mut headers, reply, .. } =
+        let Answer { status, mut headers, reply, lost, .. } =
             self.answer(path, is_undo, sent).await.map_err(Trouble::Unreachable)?;
+        if let Some(cause) = lost {
+            return Err(Trouble::Lost(cause));
+        }
         let content_type = if matches!(reply, Value::Text(_)) { "text/plain" } else { "application/json" };
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
         let body = if reply.is_null() { Vec::new() } else { reply.to_text().into_owned().into() };
@@ -95,7 +104,8 @@ impl Mocks {
     }
 
     pub async fn call(&self, path: &str, is_undo: bool, with: Value) -> Result<Json, StepError> {
-        Ok(self.answer(path, is_undo, Value::object([("with", with)])).await?.reply.into())
+        let Answer { reply, lost, .. } = self.answer(path, is_undo, Value::object([("with", with)])).await?;
+        lost.map_or(Ok(reply.into()), |cause| Err(StepError::from(cause).outcome_unknown()))
     }
 
     async fn answer(&self, path: &str, is_undo: bool, sent: Value) -> Result<Answer, String> {

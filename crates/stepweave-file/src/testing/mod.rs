@@ -13,13 +13,13 @@ use stepweave::RunOptions;
 
 use self::expect::Expectation;
 pub(crate) use self::mocks::Mocks;
-use self::mocks::Script;
+use self::mocks::{Script, Target};
 use crate::compile::{Shared, Surroundings, compile};
 use crate::http::RequestHeaders;
 use crate::limits::Limits;
 use crate::problem::{Problem, tidy};
 use crate::source::{Source, Span};
-use crate::syntax::{Definition, check_input};
+use crate::syntax::{At, Definition, check_input};
 use crate::value::Value;
 
 /// Whether it is named like `order.test.yaml`.
@@ -44,6 +44,8 @@ pub struct Case {
     input: Value,
     headers: HeaderMap,
     script: Script,
+    /// Its own mocks of single items or rounds. If one is never called, the test does not test what it says.
+    item_mocks: Vec<At<Target>>,
     expectation: Expectation,
 }
 
@@ -80,14 +82,25 @@ impl Suite {
             Ok(flow) => flow,
             Err(problems) => return problems,
         };
+        let place = |(span, message)| Problem::new(&self.source, span, message);
         let input = match check_input(&self.flows[self.flows.len() - 1].inputs, &case.input) {
             Ok(input) => input,
-            Err(fault) => return vec![Problem::new(&self.source, case.span, fault)],
+            Err(fault) => {
+                return case.expectation.misses_of_refusal(case.span, fault).into_iter().map(place).collect();
+            }
         };
         let mocks = Mocks::new(case.script.clone());
         let options = RunOptions::new().value(mocks.clone()).value(RequestHeaders(case.headers.clone()));
         let run = flow.run_with(input, options).await;
-        let misses = case.expectation.misses(case.span, &run, &mocks.calls());
-        misses.into_iter().map(|(span, message)| Problem::new(&self.source, span, message)).collect()
+        let calls = mocks.calls();
+        let mut misses = case.expectation.misses(case.span, &run, &calls);
+        let unused = case.item_mocks.iter().filter(|mock| {
+            !calls.iter().any(|call| mock.value.covers(&call.target))
+                && !case.expectation.calls.iter().any(|(counted, _)| *counted == mock.value)
+        });
+        misses.extend(
+            unused.map(|mock| (mock.span, format!("`{}` has a mock, but was never called", mock.value))),
+        );
+        misses.into_iter().map(place).collect()
     }
 }

@@ -5,23 +5,23 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderValue};
 
-use super::expect::{Calls, Expectation};
+use super::expect::{Calls, Expectation, INVALID};
 use super::mocks::{Answer, Target};
 use super::{Case, Suite};
+use crate::expr::{KINDS, OUTCOMES};
 use crate::limits::Limits;
 use crate::problem::{Problem, suggest};
 use crate::source::{Source, Span};
-use crate::syntax::{Action, At, Definition, Files, Reader, Table};
+use crate::syntax::{Action, At, Definition, Files, Reader, StepDefinition, Table};
 use crate::value::Value;
 use crate::yaml::{self, Entry, Kind};
 
 const SETUP: [&str; 4] = ["env", "input", "headers", "mocks"];
-const ANSWER: [&str; 6] = ["reply", "status", "headers", "delay", "error", "hang"];
+const ANSWER: [&str; 7] = ["reply", "status", "headers", "delay", "error", "lost", "hang"];
 const EXPECT: [&str; 7] = ["status", "output", "error", "outcomes", "calls", "elapsed", "within"];
 const ERROR: [&str; 5] = ["step", "kind", "message", "status", "body"];
 const CALL: [&str; 6] = ["method", "url", "path", "headers", "body", "with"];
-const STATUSES: &[&str] = &["succeeded", "degraded", "failed", "stuck"];
-const OUTCOMES: &[&str] = &["succeeded", "degraded", "failed", "skipped", "cancelled", "not_started"];
+const STATUSES: &[&str] = &["succeeded", "degraded", "failed", "stuck", INVALID];
 
 pub(super) fn suite(path: &Path, limits: &Limits, problems: &mut Vec<Problem>) -> Option<Suite> {
     let unreadable =
@@ -54,16 +54,31 @@ fn flow_beside(test: &Path) -> PathBuf {
     ["yaml", "yml", "json"].map(flow).into_iter().find(|flow| flow.exists()).unwrap_or_else(|| flow("yaml"))
 }
 
+/// Its items and then its rounds, each with how many there can be if the file says.
+fn numbering(step: &StepDefinition) -> Vec<(&'static str, Option<usize>)> {
+    let items = step.for_each.as_ref().map(|each| ("item", each.count()));
+    items.into_iter().chain(step.repeat.as_ref().map(|repeat| ("round", Some(repeat.max as usize)))).collect()
+}
+
 impl Reader<'_> {
     /// What `shared` sets up holds for every test that does not say otherwise.
     fn case(&mut self, entry: &Entry, shared: Table<'_>, flow: &Definition) -> Case {
         let own = self.table(entry, SETUP.into_iter().chain(["expect"]));
         let mut both = |key| [shared, own].map(|table| self.entries(table.get(key))).concat();
         let (env, input, headers, mocks) = (both("env"), both("input"), both("headers"), both("mocks"));
-        if own.get("expect").is_none_or(|expect| expect.node.is_null()) {
+        let known = self.problems.len();
+        let expectation = own.get("expect").map(|expect| self.expectation(expect, flow)).unwrap_or_default();
+        if expectation.is_empty() && self.problems.len() == known {
             self.error(entry.key_span, "this test expects nothing")
                 .help("add `expect: {status: succeeded}`, at the least");
+        } else if expectation.is_refusal() && expectation.needs_a_run() {
+            self.error(entry.key_span, "nothing runs when the input is invalid")
+                .help("besides `status: invalid`, expect only `error: {message: …}`");
         }
+        let item_mocks = (self.entries(own.get("mocks")).iter())
+            .map(|mock| At { value: self.target(mock, flow, true), span: mock.key_span })
+            .filter(|mock| mock.value.names_an_item())
+            .collect();
         Case {
             name: entry.key.to_string(),
             span: entry.key_span,
@@ -74,7 +89,8 @@ impl Reader<'_> {
             input: Value::object(input.iter().map(|entry| (Arc::clone(&entry.key), entry.node.to_value()))),
             headers: self.fixed_headers(&headers),
             script: mocks.iter().map(|mock| (self.target(mock, flow, true), self.answers(mock))).collect(),
-            expectation: own.get("expect").map(|expect| self.expectation(expect, flow)).unwrap_or_default(),
+            item_mocks,
+            expectation,
         }
     }
 
@@ -100,10 +116,15 @@ impl Reader<'_> {
         let path = entry.key.strip_prefix("undo ").unwrap_or(&entry.key).trim();
         let target = Target { path: path.into(), is_undo: entry.key.starts_with("undo ") };
         let (mut file, mut found) = (Some(flow), None);
+        // What the numbers after the last step's name can stand for.
+        let mut numbered = Vec::new().into_iter();
         for part in path.split('/') {
             let steps = file.map_or(&[][..], |file| &file.steps);
             match (steps.iter().find(|step| &*step.name == part), found) {
-                (Some(step), _) => (file, found) = (step.action.nested().map(|inner| &**inner), Some(step)),
+                (Some(step), _) => {
+                    (file, found) = (step.action.nested().map(|inner| &**inner), Some(step));
+                    numbered = numbering(step).into_iter();
+                }
                 (None, Some(step))
                     if part == "undo"
                         && let Some(undo) = &step.undo =>
@@ -111,8 +132,14 @@ impl Reader<'_> {
                     file = undo.action.nested().map(|inner| &**inner)
                 }
                 (None, Some(step))
-                    if part.parse::<usize>().is_ok()
-                        && (step.for_each.is_some() || step.repeat.is_some()) => {}
+                    if let Ok(number) = part.parse::<usize>()
+                        && let Some((what, count)) = numbered.next() =>
+                {
+                    if let Some(count) = count.filter(|&count| number >= count) {
+                        self.error(entry.key_span, format!("`{}` has no {what} {number}", step.name))
+                            .help(format!("it has at most {count}, numbered from 0"));
+                    }
+                }
                 (None, _) => {
                     self.error(entry.key_span, format!("unknown step `{part}`"))
                         .help(suggest(part, steps.iter().map(|step| &*step.name)));
@@ -143,12 +170,17 @@ impl Reader<'_> {
                 delay: self.pause(table.get("delay")).map(|delay| delay.value).unwrap_or_default(),
                 hang: self.flag(table.get("hang")).unwrap_or(false),
                 error: self.text(table.get("error")).map(str::to_owned),
+                lost: self.text(table.get("lost")).map(str::to_owned),
                 status: self.status(table.get("status"), 200, 599),
                 headers: self.fixed_headers(headers),
                 reply: table.get("reply").map(|reply| reply.node.to_value()).unwrap_or_default(),
             }
         };
         let answers: Vec<_> = Self::several(Some(entry)).iter().map(answer).collect();
+        if answers.is_empty() && !entry.node.is_null() {
+            self.error(entry.key_span, "this mock lists no answers")
+                .help("for an empty list, write `{reply: []}`");
+        }
         if answers.is_empty() { vec![Answer::default()] } else { answers }
     }
 
@@ -188,7 +220,9 @@ impl Reader<'_> {
     }
 
     fn parts_that_matter(&mut self, entry: &Entry, known: &[&'static str]) -> At<Value> {
-        self.table(entry, known.iter().copied());
+        if let Some(kind) = self.table(entry, known.iter().copied()).get("kind") {
+            self.word(kind, KINDS, "kind of error");
+        }
         At { value: entry.node.to_value(), span: entry.node.span }
     }
 }
