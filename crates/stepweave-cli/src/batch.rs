@@ -5,19 +5,23 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::pin::pin;
+use std::sync::Arc;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use stepweave::{ErrorKind, Run};
 use stepweave_file::Json;
-use tokio::sync::mpsc;
+use tokio::sync::{Semaphore, mpsc};
 
 use crate::args::RunArgs;
 use crate::exit::{Exit, Stop};
 use crate::run::{Job, ReportFile};
 use crate::terminal::{PROGRESS, counted, data, err};
+
+/// How many ended lines may wait for a slow one before them, so that memory stays bounded.
+const MAX_HELD: usize = 1000;
 
 struct Line {
     number: usize,
@@ -54,18 +58,22 @@ pub async fn run(job: Job, path: &Path, args: &RunArgs) -> Result<Exit, Stop> {
     std::thread::spawn(move || read_lines(source, limit, &sender));
     // Unlike a cancellation, this lets the runs under way end as they would.
     let no_more = job.cancel.child_token();
+    let concurrency = args.concurrency.get().min(Semaphore::MAX_PERMITS);
+    let slots = Arc::new(Semaphore::new(concurrency));
+    let admitted = stream::poll_fn(|cx| lines.poll_recv(cx))
+        .then(async |line: Line| (line, Arc::clone(&slots).acquire_owned().await));
     let runs =
-        stream::poll_fn(|cx| lines.poll_recv(cx)).take_until(no_more.cancelled()).map(|line: Line| {
+        admitted.take_until(no_more.cancelled()).map(|(line, slot)| {
             let started = line.input.and_then(|input| {
                 job.flow.run_with(&input, job.options()).map_err(|error| error.to_string())
             });
             // On a task of its own, a run goes on while a slow reader holds up the output.
-            let task = started.map(tokio::spawn);
+            let task = started.map(|run| tokio::spawn(run.inspect(move |_| drop(slot))));
             async move {
                 (line.number, line.bytes, async { task?.await.map_err(|error| error.to_string()) }.await)
             }
         });
-    let mut runs = pin!(runs.buffered(args.concurrency.get()));
+    let mut runs = pin!(runs.buffered(concurrency + MAX_HELD));
     let bar = PROGRESS.get_or_init(|| progress_bar(size));
     let (mut tally, mut exit, mut last_line, mut can_write) = (BTreeMap::new(), Exit::Done, 0, true);
     while let Some((number, bytes, ended)) = runs.next().await {

@@ -53,3 +53,21 @@ async fn a_result_is_printed_before_the_input_ends_and_a_closed_output_stops_the
     let ended = Ended::from(child.wait_with_output().await.unwrap());
     assert!(ended.code == 1 && ended.err.contains("stopped early"), "{ended:?}");
 }
+
+#[tokio::test]
+async fn later_lines_keep_running_past_a_slow_one() {
+    let last_seen = Arc::new(Notify::new());
+    let answer = async move |Path(n): Path<u32>| match n {
+        1 => last_seen.notified().await,
+        20 => last_seen.notify_one(),
+        _ => {}
+    };
+    let url = serve(Router::new().route("/{n}", get(answer))).await;
+    let flow = "{input: {n: integer}, steps: {a: {get: '${env.URL}/${input.n}'}}, output: '${input.n}'}";
+    let lines: String = (1..=20).map(|n| format!("{{\"n\":{n}}}\n")).collect();
+    let desk = Desk::with(&[("flow.yaml", flow), ("in.jsonl", &lines)]).env("URL", &url);
+    let ended = desk.run(&["run", "flow.yaml", "--inputs", "in.jsonl", "--concurrency", "2"]).await;
+    let results: String =
+        (1..=20).map(|n| format!("{{\"line\":{n},\"status\":\"succeeded\",\"output\":{n}}}\n")).collect();
+    assert_eq!((ended.code, ended.out), (0, results));
+}
