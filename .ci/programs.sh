@@ -5,11 +5,28 @@ tools="$PWD/target/ci"
 started=()
 trap '((${#started[@]} == 0)) || kill "${started[@]}"' EXIT
 
+as_root=()
+[[ $EUID -eq 0 ]] || as_root=(sudo)
+
 install_debian() {
-    local as_root=()
-    [[ $EUID -eq 0 ]] || as_root=(sudo)
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@" >/dev/null
+}
+
+# Unpacked, since installing the package would start a system service.
+unpack_prometheus() {
+    local folder="$tools/prometheus" packages=(prometheus)
+    if [[ ! -x $folder/usr/bin/promtool ]]; then
+        "${as_root[@]}" apt-get update -qq
+        # From Debian 13, promtool has a package of its own.
+        [[ -z $(apt-cache search --names-only '^promtool$') ]] || packages+=(promtool)
+        mkdir -p "$folder"
+        (cd "$folder" && apt-get download -qq "${packages[@]}")
+        for package in "$folder"/*.deb; do
+            dpkg-deb --extract "$package" "$folder"
+        done
+    fi
+    export PATH="$folder/usr/bin:$PATH"
 }
 
 install_programs() {
@@ -17,6 +34,8 @@ install_programs() {
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check --requirement .ci/requirements.txt
     export PATH="$tools/python/bin:$PATH"
     command -v javac >/dev/null || install_debian default-jdk-headless
+    command -v chromium >/dev/null || install_debian chromium
+    unpack_prometheus
 }
 
 start_httpbin() {

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use stepweave_file::Limits;
 
 #[derive(Parser)]
@@ -15,6 +15,16 @@ use stepweave_file::Limits;
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    /// How standard error is written. RUST_LOG says how much is logged
+    #[arg(long, global = true, value_name = "FORMAT", env = "STEPWEAVE_LOG_FORMAT", default_value = "text")]
+    #[arg(ignore_case = true, display_order = 100)]
+    pub log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 #[derive(Subcommand)]
@@ -23,6 +33,8 @@ pub enum Command {
     Demo(DemoArgs),
     /// Run a flow file, and print its output as JSON
     Run(RunArgs),
+    /// Draw a saved report, in the terminal or as an HTML page
+    Show(ShowArgs),
     /// Find errors and risks in flow files, without running them
     Check(CheckArgs),
     /// Run the tests beside flow files, with mocked calls on a virtual clock
@@ -61,12 +73,37 @@ pub struct RunArgs {
     /// A header of the request, for request.headers and forward_headers
     #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
     pub headers: Vec<String>,
+    /// Serve Prometheus metrics at http://ADDR/metrics while it runs, such as 127.0.0.1:9464
+    #[arg(long, value_name = "ADDR", value_parser = address)]
+    pub metrics: Option<String>,
     /// Bytes of one input
     #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_INPUT_SIZE", default_value = "64MiB", value_parser = bytes)]
     #[arg(help_heading = "Limits")]
     pub max_input_size: usize,
     #[command(flatten)]
     pub limits: LimitArgs,
+}
+
+#[derive(Args)]
+pub struct ShowArgs {
+    /// A file that `run --report` wrote, or - for standard input
+    pub report: PathBuf,
+    /// Write one self-contained HTML page here (- for standard output)
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    /// Of many reports, the one on this line
+    #[arg(long, value_name = "N")]
+    pub line: Option<NonZeroUsize>,
+    /// Of many reports, the one whose run id or trace id begins with this
+    #[arg(long, value_name = "ID", conflicts_with = "line", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub run: Option<String>,
+    /// Draw every step, item and attempt, however many there are
+    #[arg(long)]
+    pub all: bool,
+    /// Bytes of the file
+    #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_REPORT_SIZE", default_value = "1GiB", value_parser = bytes)]
+    #[arg(help_heading = "Limits")]
+    pub max_report_size: usize,
 }
 
 #[derive(Args)]
@@ -136,6 +173,12 @@ impl LimitArgs {
         let limits = self.max_expression_work.into_iter().fold(limits, Limits::expression_work);
         self.max_value_size.into_iter().fold(limits, Limits::value_size)
     }
+}
+
+fn address(text: &str) -> Result<String, &'static str> {
+    let is_whole =
+        text.rsplit_once(':').is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok());
+    is_whole.then(|| text.into()).ok_or("write a host and a port, such as 127.0.0.1:9464")
 }
 
 fn bytes(text: &str) -> Result<usize, String> {

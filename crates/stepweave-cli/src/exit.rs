@@ -2,10 +2,12 @@
 
 use std::process::ExitCode;
 
+use stepweave::Report;
 use stepweave_file::__private::{Problem, render};
 use stepweave_file::LoadError;
+use tracing::Level;
 
-use crate::terminal::{BAD, err};
+use crate::terminal::{BAD, printable, tell};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Exit {
@@ -24,7 +26,10 @@ impl From<Exit> for ExitCode {
 /// An early end, with what to say about it.
 pub struct Stop {
     exit: Exit,
+    /// Rendered problems say for themselves that they are errors.
+    is_sentence: bool,
     text: String,
+    fields: Vec<(&'static str, serde_json::Value)>,
 }
 
 impl Stop {
@@ -33,23 +38,32 @@ impl Stop {
     }
 
     pub fn failure(message: impl std::fmt::Display) -> Self {
-        Self {
-            exit: Exit::Failed,
-            text: format!("{BAD}error{BAD:#}: {}\n", crate::terminal::printable(&message.to_string())),
-        }
+        Self { is_sentence: true, text: printable(&message.to_string()) + "\n", ..Self::silent() }
     }
 
     /// For a reader that has seen enough, such as `head`.
     pub fn silent() -> Self {
-        Self { exit: Exit::Failed, text: String::new() }
+        Self { exit: Exit::Failed, is_sentence: false, text: String::new(), fields: Vec::new() }
     }
 
     pub fn problems(problems: &[Problem]) -> Self {
-        Self { exit: Exit::Refused, text: render(problems, true) + "\n" }
+        Self { exit: Exit::Refused, text: render(problems, true) + "\n", ..Self::silent() }
+    }
+
+    /// Names the run in JSON logs.
+    pub fn about(self, run: &Report) -> Self {
+        let fields = [
+            ("flow", run.flow.clone()),
+            ("run_id", run.run_id.to_string()),
+            ("trace_id", run.trace_id.to_string()),
+            ("status", run.status.to_string()),
+        ];
+        Self { fields: fields.map(|(name, value)| (name, value.into())).into(), ..self }
     }
 
     pub fn announce(self) -> Exit {
-        err(self.text);
+        let lead = if self.is_sentence { format!("{BAD}error{BAD:#}: ") } else { String::new() };
+        tell(Level::ERROR, &lead, &self.text, self.fields);
         self.exit
     }
 }

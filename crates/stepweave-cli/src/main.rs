@@ -6,8 +6,11 @@ mod check;
 mod demo;
 mod exit;
 mod paths;
+mod picture;
 mod run;
+mod show;
 mod signals;
+mod telemetry;
 mod terminal;
 mod test;
 mod waterfall;
@@ -15,18 +18,32 @@ mod waterfall;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
+use tracing::level_filters::LevelFilter;
 
-use crate::args::{Cli, Command};
+use crate::args::{Cli, Command, LogFormat};
 use crate::exit::{Exit, Stop};
 
 fn main() -> ExitCode {
-    dispatch(Cli::parse().command).unwrap_or_else(Stop::announce).into()
+    let Cli { command, log_format } = Cli::parse();
+    if log_format == LogFormat::Json {
+        terminal::use_json();
+    }
+    match &command {
+        // A waterfall says all that the warnings would.
+        Command::Run(args) if !run::draws(args) => telemetry::start(LevelFilter::WARN, true),
+        Command::Run(_) | Command::Demo(_) => telemetry::start(LevelFilter::ERROR, true),
+        _ => telemetry::start(LevelFilter::OFF, false),
+    }
+    let exit = dispatch(command).unwrap_or_else(Stop::announce);
+    telemetry::finish(None);
+    exit.into()
 }
 
 fn dispatch(command: Command) -> Result<Exit, Stop> {
     match command {
         Command::Demo(args) => on_runtime(demo::demo(args)),
         Command::Run(args) => on_runtime(run::run(args)),
+        Command::Show(args) => show::show(&args),
         Command::Check(args) => check::check(&args),
         Command::Graph(args) => check::graph(&args),
         Command::Test(args) => test::test(&args),

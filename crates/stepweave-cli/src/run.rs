@@ -9,12 +9,11 @@ use stepweave::{Report, RunOptions};
 use stepweave_file::__private::read_text;
 use stepweave_file::{FlowFile, Json, Loader, RequestHeaders};
 use tokio_util::sync::CancellationToken;
-use tracing::Level;
 
 use crate::args::RunArgs;
 use crate::exit::{Exit, Stop};
 use crate::terminal::{self, data, err};
-use crate::{batch, signals, waterfall};
+use crate::{batch, signals, telemetry, waterfall};
 
 /// What every run of one command shares.
 pub struct Job {
@@ -29,33 +28,38 @@ impl Job {
     }
 }
 
+/// Whether the run ends with a waterfall on standard error.
+pub fn draws(args: &RunArgs) -> bool {
+    args.inputs.is_none() && io::stderr().is_terminal() && !terminal::is_json()
+}
+
 pub async fn run(args: RunArgs) -> Result<Exit, Stop> {
+    // First, so that pools and breakers have series from the moment that they are loaded.
+    if let Some(address) = &args.metrics {
+        telemetry::metrics::serve(address).await?;
+    }
     let flow = Loader::new().limits(args.limits.limits()).load(&args.file)?;
     let headers = request_headers(&args.headers)?;
     // Signals are caught only once the input has been read, so that Ctrl-C ends a wait for it.
     let (origin, input) = read_input(&args)?;
     let job = Job { flow, headers, cancel: signals::cancellation()? };
     if let Some(inputs) = &args.inputs {
-        terminal::start_logging(Level::WARN);
         return batch::run(job, inputs, &args).await;
     }
-    // The waterfall says all that the warnings would.
-    let draws = io::stderr().is_terminal();
-    terminal::start_logging(if draws { Level::ERROR } else { Level::WARN });
     let running = job
         .flow
         .run_with(&input, job.options())
         .map_err(|error| Stop::refusal(format!("{origin}: {error}")))?;
     let mut reports = ReportFile::create(&args)?;
     let run = running.await;
-    if draws {
+    if draws(&args) {
         err(waterfall::draw(run.report(), terminal::width()));
     }
     let saved = reports.as_mut().map_or(Ok(()), |file| file.write(run.report(), true));
     let printed = match run.result() {
         Ok(output) if io::stdout().is_terminal() => data(format_args!("{output:#}\n")),
         Ok(output) => data(format_args!("{output}\n")),
-        Err(error) => Err(Stop::failure(error)),
+        Err(error) => Err(Stop::failure(error).about(run.report())),
     };
     Ok([printed, saved].into_iter().filter_map(Result::err).map(Stop::announce).max().unwrap_or(Exit::Done))
 }
@@ -98,7 +102,11 @@ fn request_headers(lines: &[String]) -> Result<RequestHeaders, Stop> {
             Stop::refusal(format!("--header number {} is not `Name: value` on one line", index + 1))
         })
     };
-    Ok(lines.iter().enumerate().map(parse).collect::<Result<HeaderMap, _>>()?.into())
+    let mut headers = lines.iter().enumerate().map(parse).collect::<Result<HeaderMap, _>>()?;
+    if let Some(inherited) = telemetry::variable("TRACEPARENT").and_then(|text| text.parse().ok()) {
+        headers.entry("traceparent").or_insert(inherited);
+    }
+    Ok(headers.into())
 }
 
 pub struct ReportFile {
@@ -110,6 +118,9 @@ impl ReportFile {
     /// Made before anything runs, so that a bad path is found while that is still harmless.
     pub fn create(args: &RunArgs) -> Result<Option<Self>, Stop> {
         let Some(path) = &args.report else { return Ok(None) };
+        if path == Path::new("-") {
+            return Err(Stop::refusal("--report needs a file: standard output is for the flow's output"));
+        }
         let input = args.input.as_deref().and_then(|input| input.strip_prefix('@')).map(Path::new);
         let mut read = [Some(&*args.file), args.inputs.as_deref(), input].into_iter().flatten();
         if path.is_file()

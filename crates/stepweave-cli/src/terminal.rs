@@ -3,15 +3,16 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
 use indicatif::ProgressBar;
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use unicode_width::UnicodeWidthStr;
 
 use crate::exit::Stop;
+pub use crate::picture::words::{clipped, counted, printable};
+use crate::telemetry::line::Line;
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();
@@ -20,7 +21,20 @@ pub const UNDO: Style = AnsiColor::Cyan.on_default();
 pub const FAINT: Style = Style::new().dimmed();
 pub const STRONG: Style = Style::new().bold();
 
+pub const NARROWEST: usize = 30;
+
 pub static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
+static IS_JSON: AtomicBool = AtomicBool::new(false);
+
+/// From now on, all that goes to standard error is a JSON object on a line of its own.
+pub fn use_json() {
+    IS_JSON.store(true, Ordering::Relaxed);
+    PROGRESS.get_or_init(ProgressBar::hidden);
+}
+
+pub fn is_json() -> bool {
+    IS_JSON.load(Ordering::Relaxed)
+}
 
 /// Styled text, to standard output.
 pub fn out(text: impl Display) -> Result<(), Stop> {
@@ -41,57 +55,39 @@ fn write_to(mut stream: impl Write, text: impl Display) -> Result<(), Stop> {
     })
 }
 
-/// Styled text, to standard error. If that fails, there is nowhere left to say so.
+/// Styled text, to standard error.
 pub fn err(text: impl Display) {
+    tell(Level::INFO, "", &text.to_string(), Vec::new());
+}
+
+pub fn warn(message: impl Display) {
+    let message = printable(&message.to_string()) + "\n";
+    tell(Level::WARN, &format!("{DOUBTFUL}warning{DOUBTFUL:#}: "), &message, Vec::new());
+}
+
+/// What the command itself has to say, whatever `RUST_LOG` is. `lead` is only for text, and `fields` for JSON.
+pub fn tell(level: Level, lead: &str, text: &str, fields: Vec<(&'static str, serde_json::Value)>) {
+    if !is_json() {
+        err_verbatim(format_args!("{lead}{text}"));
+    } else if !text.trim().is_empty() {
+        let message = anstream::adapter::strip_str(text).to_string();
+        let mut line = Line::new(level, "stepweave::command", message.trim());
+        line.fields = fields;
+        err_verbatim(line.json());
+    }
+}
+
+/// If this fails, there is nowhere left to say so.
+pub fn err_verbatim(text: impl Display) {
     let write = || drop(write_to(anstream::stderr().lock(), &text));
     PROGRESS.get().map_or_else(write, |bar| bar.suspend(write));
 }
 
-/// Sends warnings, or what `RUST_LOG` asks for, to standard error.
-pub fn start_logging(default: Level) {
-    struct Log;
-
-    impl Write for Log {
-        fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-            err(String::from_utf8_lossy(line));
-            Ok(line.len())
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-
-    let asked = std::env::var("RUST_LOG").ok().and_then(|filter| filter.parse::<Targets>().ok());
-    // The command says itself why a run failed.
-    let usual = || Targets::new().with_target("stepweave", default).with_target("stepweave::run", None);
-    let filter = asked.unwrap_or_else(usual);
-    tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_target(false).with_writer(|| Log))
-        .with(filter)
-        .init();
-}
-
 pub fn width() -> usize {
-    terminal_size::terminal_size().map_or(100, |(width, _)| usize::from(width.0)).clamp(40, 140)
-}
-
-/// Others' text, on one line and with nothing that a terminal would obey.
-pub fn printable(text: &str) -> String {
-    text.trim_end().replace(char::is_control, " ")
-}
-
-/// Cut to at most this many columns.
-pub fn clipped(text: &str, columns: usize) -> String {
-    if text.width() <= columns {
-        return text.into();
-    }
-    let mut used = 1;
-    let fits = |character: &char| {
-        used += character.width().unwrap_or(0);
-        used <= columns
-    };
-    text.chars().take_while(fits).chain(['…']).collect()
+    let asked =
+        std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok()).filter(|&columns| columns > 0);
+    let found = || terminal_size::terminal_size().map(|(width, _)| usize::from(width.0));
+    asked.or_else(found).unwrap_or(100).clamp(NARROWEST, 160)
 }
 
 pub fn wrapped(text: &str, columns: usize) -> Vec<String> {
@@ -115,8 +111,4 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
         format!("{style}{}{style:#}\n", cells.join("  ").trim_end())
     };
     rows.iter().enumerate().map(line).collect()
-}
-
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -1,142 +1,111 @@
-//! Draws a report as bars on a time line.
+//! Draws a report in the terminal, as bars on a time line.
 
-use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anstyle::Style;
-use stepweave::{Outcome, Report, Status, StepReport, UndoStatus};
+use stepweave::Report;
 use unicode_width::UnicodeWidthStr;
 
-use crate::terminal::{
-    BAD, DOUBTFUL, FAINT, GOOD, STRONG, UNDO, clipped, counted, fitted, printable, wrapped,
-};
+use crate::picture::Room;
+use crate::picture::rows::{Phase, Row, Tone, phases_in, rows};
+use crate::picture::words::time;
+use crate::terminal::{BAD, DOUBTFUL, FAINT, GOOD, STRONG, UNDO, clipped, fitted, printable, wrapped};
 
-/// Of a fan-out, this many items are shown, and as many again of those that went wrong.
-const ITEMS_SHOWN: usize = 6;
 const TIME_COLUMNS: usize = 8;
-
-struct Row {
-    name: String,
-    span: Option<(Duration, Duration)>,
-    queued: Duration,
-    style: Style,
-    note: String,
-    error: Option<String>,
-    /// Rows are drawn in the order of the run: steps, undos, and then `on_failure` steps.
-    stage: (u8, Duration),
-}
+const MOST_LINES_OF_ERROR: usize = 4;
 
 pub fn draw(report: &Report, width: usize) -> String {
-    let (steps, hidden) = worth_showing(report);
-    let mut rows: Vec<_> = steps
-        .iter()
-        .map(|step| step_row(step))
-        .chain(steps.iter().filter_map(|step| undo_row(step)))
-        .collect();
-    rows.sort_by_key(|row| row.stage);
-    let names = rows.iter().map(|row| row.name.width()).max().unwrap_or(0).min(width * 3 / 10);
-    let notes = rows.iter().map(|row| row.note.width()).max().unwrap_or(0).min(width / 4);
-    let bars = width.saturating_sub(names + notes + TIME_COLUMNS + 6).clamp(1, 60);
-    let style = match report.status {
-        Status::Succeeded => GOOD,
-        Status::Degraded => DOUBTFUL,
-        _ => BAD,
+    draw_in(report, width, Room::TERMINAL)
+}
+
+pub fn draw_in(report: &Report, width: usize, room: Room) -> String {
+    let rows = rows(report, room);
+    let name = |row: &Row| format!("{:1$}{2}", "", 2 * row.depth.min(width / 16), row.name);
+    let note = |row: &Row| {
+        Vec::from_iter([&row.outcome].into_iter().chain(&row.remarks).map(String::as_str)).join(", ")
     };
-    let flow = clipped(&printable(&report.flow), width / 3);
-    let mut picture =
-        format!("{STRONG}{flow}{STRONG:#} {style}{}{style:#} in {}\n", report.status, time(report.elapsed));
+    let names = rows.iter().map(|row| name(row).width()).max().unwrap_or(0).min(width * 3 / 10);
+    let notes = rows.iter().map(|row| note(row).width()).max().unwrap_or(0);
+    let notes = if width < 50 { 0 } else { notes.min(width * 3 / 11) };
+    let bars = width.saturating_sub(names + notes + TIME_COLUMNS + 6).clamp(1, 80);
+    let mut picture = heading(report, width);
     for row in &rows {
-        let Row { style, .. } = row;
-        let (bar, elapsed) =
-            (bar(row, report.elapsed, bars), row.span.map(|(_, elapsed)| time(elapsed)).unwrap_or_default());
-        let (name, note) = (fitted(&row.name, names), clipped(&row.note, notes));
-        picture +=
-            &format!("  {name} {style}{bar}{style:#} {elapsed:>TIME_COLUMNS$}  {style}{note}{style:#}\n");
-        let lines =
-            row.error.iter().flat_map(|error| wrapped(&printable(error), width.saturating_sub(names + 5)));
-        for (lead, line) in ["└", " ", " ", " "].into_iter().zip(lines) {
-            picture += &format!("  {:names$} {FAINT}{lead} {line}{FAINT:#}\n", "");
+        let (style, faint) = (style(row.tone), if row.is_minor { FAINT } else { Style::new() });
+        let (mark, name) = (if row.is_critical { '*' } else { ' ' }, fitted(&name(row), names));
+        let elapsed = row.span.as_ref().map(|span| time(span.end - span.start)).unwrap_or_default();
+        let (bar, elapsed) = (bar(row, report.elapsed, bars), clipped(&elapsed, TIME_COLUMNS));
+        picture += &format!("{mark} {faint}{name}{faint:#} {style}{bar}{style:#} {elapsed:>TIME_COLUMNS$}");
+        // What does not fit beside the bar goes below it.
+        let (beside, below) = match note(row) {
+            note if note.width() <= notes => (note, String::new()),
+            _ if row.outcome.width() <= notes => (row.outcome.clone(), row.remarks.join(", ")),
+            note if note == "succeeded" => Default::default(),
+            note => (String::new(), note),
+        };
+        picture += &if beside.is_empty() { "\n".into() } else { format!("  {style}{beside}{style:#}\n") };
+        let columns = width.saturating_sub(names + 5).max(1);
+        for text in [&below].into_iter().chain(&row.errors).filter(|text| !text.is_empty()) {
+            let mut lines = wrapped(&clipped(text, 2 * MOST_LINES_OF_ERROR * columns), columns);
+            if lines.len() > MOST_LINES_OF_ERROR {
+                let rest = lines.split_off(MOST_LINES_OF_ERROR - 1).join(" ");
+                lines.push(rest);
+            }
+            for (place, line) in lines.iter().enumerate() {
+                let (lead, line) = (if place == 0 { '└' } else { ' ' }, clipped(line, columns));
+                picture += &format!("  {:names$} {FAINT}{lead} {line}{FAINT:#}\n", "");
+            }
         }
     }
-    if hidden > 0 {
-        picture += &format!("  {FAINT}and {} not shown{FAINT:#}\n", counted(hidden, "row"));
-    }
-    picture
+    picture + &legend(&rows, width)
 }
 
-/// Also gives how many are left out.
-fn worth_showing(report: &Report) -> (Vec<&StepReport>, usize) {
-    let (mut shown, mut parents, mut troubled) = (Vec::new(), HashSet::new(), HashMap::new());
-    for step in &report.steps {
-        let (parent, last) = step.name.rsplit_once('/').unwrap_or(("", ""));
-        let went_wrong = step.error.is_some() || step.undo_error.is_some();
-        let is_wanted = last.parse::<usize>().ok().is_none_or(|index| {
-            let count = troubled.entry(parent).or_insert(0);
-            *count += usize::from(went_wrong);
-            index < ITEMS_SHOWN || (went_wrong && *count <= ITEMS_SHOWN)
-        });
-        if is_wanted && (parent.is_empty() || step.on_failure || parents.contains(parent)) {
-            parents.insert(&*step.name);
-            shown.push(step);
-        }
-    }
-    let hidden = report.steps.len() - shown.len();
-    (shown, hidden)
+fn heading(report: &Report, width: usize) -> String {
+    let (style, status, elapsed) =
+        (style(Tone::of_run(report)), report.status.as_str(), time(report.elapsed));
+    let flow = clipped(&printable(&report.flow), width.saturating_sub(status.len() + elapsed.len() + 5));
+    format!("{STRONG}{flow}{STRONG:#} {style}{status}{style:#} in {elapsed}\n")
 }
 
-fn step_row(step: &StepReport) -> Row {
-    let style = match step.outcome {
-        Outcome::Succeeded => GOOD,
-        Outcome::Degraded => DOUBTFUL,
-        Outcome::Failed => BAD,
-        _ => FAINT,
-    };
-    let attempts = if step.attempts > 1 { format!(", {} attempts", step.attempts) } else { String::new() };
-    Row {
-        name: printable(&step.name),
-        span: step
-            .started
-            .filter(|_| step.outcome != Outcome::Skipped)
-            .map(|started| (started, step.elapsed)),
-        queued: step.queued,
-        style,
-        note: format!("{}{attempts}", step.outcome.as_str().replace('_', " ")),
-        // A flow or fan-out only repeats the error of a step inside it.
-        error: step.error.as_ref().filter(|error| error.step.is_none()).map(|error| error.message.clone()),
-        stage: (if step.on_failure { 2 } else { 0 }, Duration::ZERO),
+fn legend(rows: &[Row], width: usize) -> String {
+    let critical = rows.iter().any(|row| row.is_critical).then(|| "* critical path".to_owned());
+    let phases = phases_in(rows).map(|phase| format!("{} {}", cell(phase), phase.meaning()));
+    // Spaces that do not break keep each sign with its meaning.
+    let entries =
+        Vec::from_iter(critical.into_iter().chain(phases).map(|entry| entry.replace(' ', "\u{a0}")));
+    let lines =
+        wrapped(&entries.join("   "), width.saturating_sub(2)).into_iter().filter(|line| !line.is_empty());
+    lines.map(|line| format!("  {FAINT}{}{FAINT:#}\n", line.replace('\u{a0}', " "))).collect()
+}
+
+pub fn style(tone: Tone) -> Style {
+    match tone {
+        Tone::Good => GOOD,
+        Tone::Doubtful => DOUBTFUL,
+        Tone::Bad => BAD,
+        Tone::Undo => UNDO,
+        Tone::Faint => FAINT,
     }
 }
 
-fn undo_row(step: &StepReport) -> Option<Row> {
-    let status = step.undo?;
-    Some(Row {
-        name: format!("undo {}", printable(&step.name)),
-        span: step.undo_started.zip(step.undo_elapsed),
-        queued: Duration::ZERO,
-        style: if status == UndoStatus::Done { UNDO } else { BAD },
-        note: status.to_string(),
-        error: step.undo_error.as_ref().map(|error| error.message.clone()),
-        stage: (1, step.undo_started.unwrap_or(Duration::MAX)),
-    })
+fn cell(phase: Phase) -> char {
+    match phase {
+        Phase::Inside => '━',
+        Phase::Paused => '·',
+        Phase::Queued => '░',
+        Phase::InVain => '▚',
+        Phase::Ran => '█',
+    }
 }
 
+/// However short a phase is, it gets a cell, unless one on top of it needs the same.
 fn bar(row: &Row, total: Duration, columns: usize) -> String {
-    let Some((started, elapsed)) = row.span else { return " ".repeat(columns) };
     let column = |time: Duration| (time.div_duration_f64(total) * columns as f64).round() as usize;
-    let start = column(started).min(columns - 1);
-    let end = column(started.saturating_add(elapsed)).clamp(start + 1, columns);
-    let working = (start + column(row.queued)).min(end);
-    [(" ", start), ("░", working - start), ("█", end - working), (" ", columns - end)]
-        .map(|(cell, count)| cell.repeat(count))
-        .concat()
-}
-
-pub fn time(duration: Duration) -> String {
-    match duration.as_secs_f64() {
-        seconds if seconds >= 10.0 => format!("{seconds:.1} s"),
-        seconds if seconds >= 0.01 => format!("{:.0} ms", seconds * 1000.0),
-        seconds => format!("{:.1} ms", seconds * 1000.0),
+    let mut cells = vec![' '; columns];
+    for (phase, span) in &row.phases {
+        let start = column(span.start).min(columns - 1);
+        cells[start..column(span.end).clamp(start + 1, columns)].fill(cell(*phase));
     }
+    cells.into_iter().collect()
 }
 
 #[cfg(test)]
@@ -161,7 +130,7 @@ mod tests {
             .step("create", lock, async |_, ()| after(100).await.and(Err::<(), _>("no\x1b[2J\nroom".into())));
         flow.step("notify", create, async |_, ()| after(1).await);
         flow.on_failure(Step::new("alert", (), async |_, ()| after(50).await));
-        flow.build(()).unwrap().run(vec![0; 8]).await.report().clone()
+        flow.build(()).unwrap().run(vec![0; 30]).await.report().clone()
     }
 
     fn plain(report: &Report, width: usize) -> String {
@@ -176,7 +145,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn it_fits_any_width() {
         let report = failed_order().await;
-        for width in 40..140 {
+        for width in crate::terminal::NARROWEST..160 {
             assert!(plain(&report, width).lines().all(|line| line.width() <= width), "{width}");
         }
     }

@@ -3,7 +3,15 @@
 mod batch;
 mod demo;
 mod https;
+mod logs;
+mod metrics;
 mod others_programs;
+mod page;
 mod run;
+#[cfg(feature = "otlp")]
+mod secrets;
+mod show;
 mod support;
 mod tools;
+#[cfg(feature = "otlp")]
+mod traces;

@@ -84,6 +84,8 @@ async fn what_is_wrong_beforehand_exits_2_and_names_the_file_line_and_cause() {
         ("double.yaml --input @ok.json --max-file-size 10B", "larger than the file-size limit"),
         ("double.yaml --input @ok.json --report no/folder.json", "cannot write no/folder.json"),
         ("double.yaml --input @ok.json --report ./double.yaml", "would overwrite"),
+        ("double.yaml --input @ok.json --report -", "--report needs a file"),
+        ("double.yaml --input @ok.json --metrics 9464", "write a host and a port"),
         ("double.yaml --input @ok.json -H sesame", "--header number 1 is not"),
         ("double.yaml --inputs .", "cannot read ."),
         ("double.yaml --inputs ok.json --concurrency 0", "--concurrency"),
@@ -110,16 +112,43 @@ async fn ctrl_c_cancels_and_undoes() {
     .await;
     let flow = "{deadline: 10m, steps: {lock: {post: '${env.URL}', undo: {delete: '${env.URL}'}}, wait: {get: '${env.URL}', after: lock}}}";
     let desk = Desk::with(&[("flow.yaml", flow), ("in.jsonl", "{}\n{}\n")]).env("URL", &url);
-    for (signal, more) in [("-INT", &[][..]), ("-TERM", &["--inputs", "in.jsonl", "--concurrency", "1"])] {
+    // A child inherits an ignored signal but not a handled one, so this holds even under `nohup`.
+    let _handled = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::hangup()).unwrap();
+    let signals =
+        [("-INT", &[][..]), ("-TERM", &["--inputs", "in.jsonl", "--concurrency", "1"]), ("-HUP", &[])];
+    for (signal, more) in
+        signals.into_iter().filter(|&(signal, _)| signal != "-HUP" || cfg!(target_os = "linux"))
+    {
         let child =
             desk.command(&["run", "flow.yaml", "--report", "report.json"]).args(more).spawn().unwrap();
         assert_eq!([calls.recv().await.unwrap(), calls.recv().await.unwrap()], ["POST", "GET"]);
-        let kill = format!("kill {signal} {}", child.id().unwrap());
-        assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        send(signal, &child);
         let ended = Ended::from(child.wait_with_output().await.unwrap());
         assert!(ended.code == 1 && ended.err.contains("the run was cancelled"), "{ended:?}");
         assert_eq!((calls.try_recv().unwrap(), calls.is_empty()), ("DELETE".into(), true));
         let report: Value = serde_json::from_str(&desk.read("report.json")).unwrap();
         assert_eq!([&report["status"], &report["steps"][0]["undo"]], ["cancelled", "done"]);
     }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn under_nohup_a_hangup_changes_nothing() {
+    let (arrived, leave) =
+        (std::sync::Arc::new(tokio::sync::Notify::new()), std::sync::Arc::new(tokio::sync::Notify::new()));
+    let (has_arrived, may_leave) = (arrived.clone(), leave.clone());
+    let url = serve(Router::new().fallback(async move || {
+        has_arrived.notify_one();
+        may_leave.notified().await;
+    }))
+    .await;
+    let desk = Desk::with(&[("flow.yaml", "steps: {a: {get: '${env.URL}'}}")]);
+    let mut nohup = tokio::process::Command::new("sh");
+    nohup.args(["-c", r#"trap '' HUP; exec "$0" run "$1""#, env!("CARGO_BIN_EXE_stepweave")]);
+    nohup.arg(desk.path("flow.yaml")).env_clear().env("URL", url).stdout(std::process::Stdio::null());
+    let mut child = nohup.kill_on_drop(true).spawn().unwrap();
+    arrived.notified().await;
+    send("-HUP", &child);
+    leave.notify_one();
+    assert!(child.wait().await.unwrap().success());
 }

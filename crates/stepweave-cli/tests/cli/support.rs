@@ -78,3 +78,15 @@ pub async fn serve(router: axum::Router) -> String {
     tokio::spawn(axum::serve(listener, router).into_future());
     url
 }
+
+#[cfg(unix)]
+pub fn send(signal: &str, child: &tokio::process::Child) {
+    let kill = format!("kill {signal} {}", child.id().unwrap());
+    assert!(std::process::Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+}
+
+pub fn json_lines(text: &str) -> Vec<serde_json::Value> {
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}")))
+        .collect()
+}

@@ -1,0 +1,68 @@
+//! A report as one HTML page that needs no script and fetches nothing.
+
+mod graph;
+mod layout;
+mod summary;
+mod timeline;
+
+use maud::{DOCTYPE, PreEscaped, html};
+use stepweave::Report;
+
+use super::Room;
+use super::rows::{Tone, rows_of};
+use super::tree::Tree;
+use super::words::{clipped, printable};
+
+/// A second guard, behind the template's escaping.
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+const LONGEST_TEXT: usize = 2000;
+
+pub fn page(report: &Report, room: Room) -> String {
+    let tree = Tree::of(report);
+    let rows = rows_of(&tree, room);
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                // Or a browser would ask the server for one.
+                link rel="icon" href="data:,";
+                title { (text(&report.flow)) " " (report.status) " · stepweave" }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body { main {
+                (summary::summary(&tree))
+                (timeline::timeline(&tree, &rows))
+                (graph::graphs(&tree, &rows))
+            } }
+        }
+    };
+    page.into_string() + "\n"
+}
+
+fn text(text: &str) -> String {
+    clipped(&printable(text), LONGEST_TEXT)
+}
+
+fn class(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Good => "good",
+        Tone::Doubtful => "doubtful",
+        Tone::Bad => "bad",
+        Tone::Undo => "undo",
+        Tone::Faint => "faint",
+    }
+}
+
+/// For those who cannot tell the colours apart.
+fn sign(tone: Tone) -> &'static str {
+    match tone {
+        Tone::Good => "✓",
+        Tone::Doubtful => "▲",
+        Tone::Bad => "✕",
+        Tone::Undo => "↺",
+        Tone::Faint => "○",
+    }
+}

@@ -1,0 +1,107 @@
+//! `stepweave show`.
+
+mod consistency;
+mod overview;
+mod read;
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use stepweave::Report;
+use stepweave_file::__private::read_text;
+
+use self::overview::Overview;
+use crate::args::ShowArgs;
+use crate::exit::{Exit, Stop};
+use crate::picture::{Room, page};
+use crate::terminal::{self, FAINT, clipped, counted, data, out, printable, warn, wrapped};
+use crate::waterfall;
+
+pub fn show(args: &ShowArgs) -> Result<Exit, Stop> {
+    let (origin, text) = if args.report == Path::new("-") {
+        ("standard input".into(), read_text(io::stdin(), args.max_report_size, "report-size"))
+    } else {
+        let file = File::open(&args.report).map_err(|error| error.to_string());
+        let text = file.and_then(|file| read_text(file, args.max_report_size, "report-size"));
+        (args.report.display().to_string(), text)
+    };
+    let text = text.map_err(|reason| Stop::refusal(format!("cannot read {origin}: {reason}")))?;
+    let refusal = |reason: &str| Stop::refusal(clipped(&format!("{origin} {reason}"), 500));
+    let (mut chosen, mut overview) = (None, Overview::default());
+    for entry in read::reports(&text) {
+        match entry {
+            Ok((line, report)) if is_asked_for(args, line, &report) => {
+                overview.add(line, &report);
+                chosen.get_or_insert(report);
+            }
+            Ok(_) => {}
+            Err(read::Fault::CutShort(line)) => {
+                warn(format_args!("{origin} ends in the middle of line {line}"))
+            }
+            Err(read::Fault::NoReport(reason)) => return Err(refusal(&format!("is not a report: {reason}"))),
+        }
+    }
+    match (chosen, args.line, &args.run) {
+        (Some(report), ..) if overview.count() == 1 => {
+            consistency::check(&report).map_err(|reason| refusal(&format!("is inconsistent: {reason}")))?;
+            draw(&report, args)?;
+        }
+        (Some(_), ..) if args.html.is_none() => out(overview.draw(terminal::width()))?,
+        (Some(_), ..) => {
+            let count = counted(overview.count(), "such report");
+            return Err(refusal(&format!(
+                "holds {count}, and a page shows one: choose it with --line or --run"
+            )));
+        }
+        (None, Some(line), _) => return Err(refusal(&format!("has no report that begins on line {line}"))),
+        (None, _, Some(id)) => return Err(refusal(&format!("has no report whose id begins with `{id}`"))),
+        (None, ..) => return Err(refusal("is not a report: it is empty")),
+    }
+    Ok(Exit::Done)
+}
+
+fn is_asked_for(args: &ShowArgs, line: usize, report: &Report) -> bool {
+    let has_id = |id: &String| {
+        [report.run_id.to_string(), report.trace_id.to_string()]
+            .iter()
+            .any(|own| own.starts_with(&id.to_lowercase()))
+    };
+    args.line.is_none_or(|wanted| wanted.get() == line) && args.run.as_ref().is_none_or(has_id)
+}
+
+fn draw(report: &Report, args: &ShowArgs) -> Result<(), Stop> {
+    let room = |usual| if args.all { Room::UNLIMITED } else { usual };
+    let Some(path) = &args.html else {
+        let width = terminal::width();
+        return out(waterfall::draw_in(report, width, room(Room::TERMINAL)) + &closing(report, width));
+    };
+    let page = page::page(report, room(Room::PAGE));
+    if path == Path::new("-") {
+        data(page)
+    } else if path.is_file()
+        && args.report.is_file()
+        && same_file::is_same_file(path, &args.report).unwrap_or(false)
+    {
+        Err(Stop::refusal(format!("the page would overwrite the report, {}", path.display())))
+    } else {
+        std::fs::write(path, page)
+            .map_err(|error| Stop::refusal(format!("cannot write {}: {error}", path.display())))
+    }
+}
+
+/// What `run` tells by other means: why it failed, and which run it was.
+fn closing(report: &Report, width: usize) -> String {
+    let error = report.error.iter().map(|error| {
+        let step = error.step.as_ref().map(|step| format!(" in `{step}`")).unwrap_or_default();
+        format!("error{step}: {}", error.message)
+    });
+    let facts = [
+        format!("started {}", humantime::format_rfc3339_millis(report.started_at)),
+        format!("run {}", report.run_id),
+        format!("trace {}", report.trace_id),
+    ];
+    let facts = error.chain(facts).chain(report.request_id.iter().map(|id| format!("request {id}")));
+    let lines = facts.flat_map(|fact| wrapped(&clipped(&printable(&fact), 2000), width));
+    lines.fold("\n".into(), |text, line| format!("{text}{FAINT}{line}{FAINT:#}\n"))
+}

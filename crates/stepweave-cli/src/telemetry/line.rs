@@ -1,0 +1,116 @@
+//! One line of the log, as text or JSON.
+
+use std::fmt::{self, Write};
+use std::time::SystemTime;
+
+use serde_json::Value;
+use tracing::field::{Field, Visit};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::layer::{Context, Layer};
+
+use crate::picture::words::is_unprintable;
+use crate::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, printable};
+
+/// Writes each event to standard error.
+pub struct Lines;
+
+impl<S: Subscriber> Layer<S> for Lines {
+    fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
+        let mut line = Line::new(*event.metadata().level(), event.metadata().target(), "");
+        event.record(&mut line);
+        terminal::err_verbatim(if terminal::is_json() { line.json() } else { line.text() });
+    }
+}
+
+pub struct Line {
+    level: Level,
+    target: &'static str,
+    message: String,
+    pub fields: Vec<(&'static str, Value)>,
+}
+
+impl Line {
+    pub fn new(level: Level, target: &'static str, message: &str) -> Self {
+        Self { level, target, message: message.into(), fields: Vec::new() }
+    }
+
+    pub fn json(&self) -> String {
+        let mut line = format!(r#"{{"timestamp":"{}","level":"{}""#, now(), self.level);
+        let own = [("target", self.target.into()), ("message", self.message.as_str().into())];
+        for (name, value) in own.iter().chain(&self.fields) {
+            let _ = write!(line, r#","{name}":{}"#, escaped(value));
+        }
+        line + "}\n"
+    }
+
+    fn text(&self) -> String {
+        let style = match self.level {
+            Level::ERROR => BAD,
+            Level::WARN => DOUBTFUL,
+            _ => GOOD,
+        };
+        let mut line = format!(
+            "{FAINT}{}{FAINT:#} {style}{:>5}{style:#} {}",
+            now(),
+            self.level,
+            printable(&self.message)
+        );
+        let is_plain = |character: char| character.is_alphanumeric() || "-_./:".contains(character);
+        for (name, value) in &self.fields {
+            let word = value.as_str().filter(|word| !word.is_empty() && word.chars().all(is_plain));
+            let _ =
+                write!(line, " {FAINT}{name}={FAINT:#}{}", word.map_or_else(|| escaped(value), Into::into));
+        }
+        line + "\n"
+    }
+
+    fn record(&mut self, field: &Field, value: Value) {
+        match (field.name(), value) {
+            ("message", Value::String(text)) => self.message += &text,
+            (name, value) => self.fields.push((name, value)),
+        }
+    }
+}
+
+impl Visit for Line {
+    fn record_f64(&mut self, field: &Field, value: f64) {
+        self.record(field, value.into());
+    }
+
+    fn record_i64(&mut self, field: &Field, value: i64) {
+        self.record(field, value.into());
+    }
+
+    fn record_u64(&mut self, field: &Field, value: u64) {
+        self.record(field, value.into());
+    }
+
+    fn record_bool(&mut self, field: &Field, value: bool) {
+        self.record(field, value.into());
+    }
+
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.record(field, value.into());
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.record(field, format!("{value:?}").into());
+    }
+}
+
+fn now() -> impl fmt::Display {
+    humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH))
+}
+
+/// JSON itself lets through some characters that terminals obey, or that some readers take for a line's end.
+fn escaped(value: &Value) -> String {
+    let json = value.to_string();
+    if !json.contains(is_unprintable) {
+        return json;
+    }
+    let escape = |character| match is_unprintable(character) {
+        true => format!("\\u{:04x}", u32::from(character)),
+        false => character.into(),
+    };
+    json.chars().map(escape).collect()
+}

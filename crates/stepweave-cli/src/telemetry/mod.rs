@@ -1,0 +1,69 @@
+//! Where the engine's logs, spans and metrics go.
+
+mod filter;
+pub mod line;
+pub mod metrics;
+#[cfg(feature = "otlp")]
+mod otlp;
+
+use std::time::Duration;
+
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::prelude::*;
+use tracing_subscriber::{Layer, Registry};
+
+#[cfg(feature = "otlp")]
+use self::otlp::{finish as finish_export, layer as export_layer};
+use crate::terminal::warn;
+
+type BoxedLayer = Box<dyn Layer<Registry> + Send + Sync>;
+
+/// Logs at this level unless `RUST_LOG` says otherwise. Call it once, outside any runtime.
+pub fn start(usual: LevelFilter, may_export: bool) {
+    let mut layers = vec![line::Lines.with_filter(filter::from_env(usual)).boxed()];
+    if may_export {
+        // Telemetry that is set up wrongly must not keep the work from being done.
+        match wants_export().and_then(|wanted| wanted.then(export_layer).transpose()) {
+            Ok(layer) => layers.extend(layer),
+            Err(reason) => warn(format_args!("traces are not exported: {reason}")),
+        }
+    }
+    tracing_subscriber::registry().with(layers).init();
+}
+
+/// Sends the spans that are still waiting, for no longer than `limit` if there is one.
+pub fn finish(limit: Option<Duration>) {
+    finish_export(limit);
+}
+
+fn wants_export() -> Result<bool, String> {
+    if variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true")) {
+        return Ok(false);
+    }
+    match variable("OTEL_TRACES_EXPORTER").map(|names| names.to_lowercase()) {
+        None => Ok(otlp_setting("ENDPOINT").is_some()),
+        Some(names) if names == "none" => Ok(false),
+        Some(names) if names.split(',').any(|name| name.trim() == "otlp") => Ok(true),
+        Some(names) => Err(format!("OTEL_TRACES_EXPORTER is `{names}`, and can be `otlp` or `none`")),
+    }
+}
+
+/// The setting for traces, or else the one for every signal.
+fn otlp_setting(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+/// One that is empty counts as not set.
+pub fn variable(name: &str) -> Option<String> {
+    let value = std::env::var_os(name)?;
+    Some(value.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+#[cfg(not(feature = "otlp"))]
+fn export_layer() -> Result<BoxedLayer, String> {
+    Err("this stepweave was built without its `otlp` feature".into())
+}
+
+#[cfg(not(feature = "otlp"))]
+fn finish_export(_: Option<Duration>) {}

@@ -1,0 +1,158 @@
+//! Exports spans to an OpenTelemetry collector.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use opentelemetry::KeyValue;
+use opentelemetry::propagation::TextMapPropagator;
+use opentelemetry::trace::{TraceContextExt, TracerProvider};
+use opentelemetry_otlp::{Protocol, WithExportConfig, WithHttpConfig};
+use opentelemetry_sdk::Resource;
+use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
+use opentelemetry_sdk::propagation::TraceContextPropagator;
+use opentelemetry_sdk::trace::{
+    BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter,
+};
+use reqwest::Url;
+use tracing::{Level, Span};
+use tracing_opentelemetry::OpenTelemetrySpanExt;
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::Targets;
+
+use super::{BoxedLayer, otlp_setting, variable};
+use crate::terminal::warn;
+
+/// The standard's 10 s would be a long wait at the end of every command while a collector is down.
+const USUAL_TIMEOUT: Duration = Duration::from_secs(3);
+/// A wide fan-out ends its spans all at once, and would overflow the standard's 2,048.
+const USUAL_QUEUE: usize = 16_384;
+
+static PROVIDER: OnceLock<SdkTracerProvider> = OnceLock::new();
+static IS_FAILING: AtomicBool = AtomicBool::new(false);
+
+/// The SDK itself reads the headers, compression, sampler and batch sizes.
+pub fn layer() -> Result<BoxedLayer, String> {
+    let mut batches = BatchConfigBuilder::default();
+    if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
+        batches = batches.with_max_queue_size(USUAL_QUEUE);
+    }
+    let processor = BatchSpanProcessor::builder(Collector::new()?).with_batch_config(batches.build()).build();
+    let provider =
+        SdkTracerProvider::builder().with_span_processor(processor).with_resource(resource()).build();
+    let layer = tracing_opentelemetry::layer()
+        .with_tracer(PROVIDER.get_or_init(|| provider).tracer("stepweave"))
+        .with_location(false)
+        .with_target(false)
+        .with_tracked_inactivity(false);
+    stepweave::__private::set_span_exporter(&ExportedIds);
+    Ok(layer.with_filter(Targets::new().with_target("stepweave::span", Level::INFO)).boxed())
+}
+
+pub fn finish(limit: Option<Duration>) {
+    let Some(provider) = PROVIDER.get() else { return };
+    if provider.shutdown_with_timeout(limit.unwrap_or_else(timeout)).is_err() {
+        complain("the collector did not take them in time");
+    }
+}
+
+/// Once for each outage.
+fn complain(reason: &str) {
+    if !IS_FAILING.swap(true, Ordering::Relaxed) {
+        warn(format_args!("some spans were not exported: {reason}"));
+    }
+}
+
+fn timeout() -> Duration {
+    let millis = otlp_setting("TIMEOUT").and_then(|millis| millis.parse::<u32>().ok());
+    millis.map_or(USUAL_TIMEOUT, |millis| Duration::from_millis(millis.into()))
+}
+
+fn resource() -> Resource {
+    let detected = Resource::builder().build();
+    let is_named = |name: opentelemetry::Value| !name.as_str().starts_with("unknown_service");
+    if detected.get(&"service.name".into()).is_some_and(is_named) {
+        return detected;
+    }
+    let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
+    Resource::builder().with_service_name("stepweave").with_attribute(version).build()
+}
+
+/// Says so when an export fails.
+#[derive(Debug)]
+struct Collector {
+    exporter: opentelemetry_otlp::SpanExporter,
+    /// The rest of its URL may be secret.
+    origin: String,
+}
+
+impl Collector {
+    fn new() -> Result<Self, String> {
+        let protocol = match otlp_setting("PROTOCOL").as_deref() {
+            None | Some("http/protobuf") => Protocol::HttpBinary,
+            Some("http/json") => Protocol::HttpJson,
+            Some(other) => {
+                return Err(format!(
+                    "the OTLP protocol `{other}` is not supported. Set OTEL_EXPORTER_OTLP_PROTOCOL to \
+                     `http/protobuf` or `http/json`, and use the collector's HTTP port, usually 4318"
+                ));
+            }
+        };
+        let endpoint = otlp_setting("ENDPOINT").unwrap_or_else(|| "http://localhost:4318".into());
+        let url = Url::parse(&endpoint).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.filter(|_| endpoint.parse::<axum::http::Uri>().is_ok());
+        let url = url.ok_or("the OTLP endpoint is not a URL such as http://localhost:4318")?;
+        let exporter = opentelemetry_otlp::SpanExporter::builder()
+            .with_http()
+            .with_protocol(protocol)
+            .with_timeout(timeout())
+            .with_http_client(client(&url).map_err(|error| format!("cannot set up a client: {error}"))?)
+            .build()
+            .map_err(|error| error.to_string())?;
+        Ok(Self { exporter, origin: url.origin().ascii_serialization() })
+    }
+}
+
+/// Like that of HTTP steps: no redirects, no proxy for loopback, and no need of certificates without TLS.
+fn client(url: &Url) -> reqwest::Result<reqwest::blocking::Client> {
+    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
+    let is_loopback = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
+    let client =
+        reqwest::blocking::Client::builder().timeout(timeout()).redirect(reqwest::redirect::Policy::none());
+    let client = if is_loopback { client.no_proxy() } else { client };
+    if url.scheme() == "https" { client } else { client.tls_certs_only([]) }.build()
+}
+
+impl SpanExporter for Collector {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let result = self.exporter.export(batch).await;
+        match &result {
+            Ok(()) => IS_FAILING.store(false, Ordering::Relaxed),
+            Err(OTelSdkError::InternalFailure(reason)) => complain(&format!("{}: {reason}", self.origin)),
+            Err(error) => complain(&format!("{}: {error}", self.origin)),
+        }
+        result
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
+}
+
+struct ExportedIds;
+
+impl stepweave::__private::SpanExporter for ExportedIds {
+    fn set_parent(&self, span: &Span, traceparent: &str) {
+        let headers = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
+        // It fails only for a span that is not exported.
+        let _ = span.set_parent(TraceContextPropagator::new().extract(&headers));
+    }
+
+    /// A span that is not sampled is named too, so that backends leave out the same traces.
+    fn traceparent(&self, span: &Span) -> Option<String> {
+        let ids = span.context().span().span_context().clone();
+        ids.is_valid().then(|| format!("00-{}-{}-{:02x}", ids.trace_id(), ids.span_id(), ids.trace_flags()))
+    }
+}

@@ -1,0 +1,192 @@
+use std::sync::{Arc, Mutex};
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::routing::post;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::trace::v1::Span;
+use prost::Message;
+use serde_json::Value;
+
+use crate::run::DOUBLE;
+use crate::support::*;
+
+const CALLER: &str = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01";
+const ORDER: &str = "
+name: order
+steps:
+  lock: {post: '${env.URL}/lock', undo: {delete: '${env.URL}/unlock'}}
+  create: {get: '${env.URL}/down', after: lock, retry: {attempts: 2, backoff: 1ms}}
+";
+
+/// Keeps what it is sent.
+pub struct Collector {
+    pub url: String,
+    requests: Arc<Mutex<Vec<(HeaderMap, Bytes)>>>,
+}
+
+impl Collector {
+    pub async fn start() -> Self {
+        let requests = Arc::new(Mutex::new(Vec::new()));
+        let kept = Arc::clone(&requests);
+        let keep = async move |headers: HeaderMap, body: Bytes| kept.lock().unwrap().push((headers, body));
+        Self { url: serve(Router::new().route("/v1/traces", post(keep))).await, requests }
+    }
+
+    pub fn text(&self) -> String {
+        self.requests.lock().unwrap().iter().map(|(_, body)| String::from_utf8_lossy(body)).collect()
+    }
+
+    fn spans(&self) -> Vec<Span> {
+        let requests = self.requests.lock().unwrap();
+        let decoded = requests.iter().map(|(_, body)| ExportTraceServiceRequest::decode(&body[..]).unwrap());
+        let scopes = decoded.flat_map(|request| request.resource_spans).flat_map(|spans| spans.scope_spans);
+        scopes.flat_map(|scope| scope.spans).collect()
+    }
+
+    /// The names from the top of the trace down to this span.
+    fn path_to(&self, id: &str) -> String {
+        let Some(span) = self.spans().into_iter().find(|span| hex(&span.span_id) == id) else {
+            return id.into();
+        };
+        format!("{}/{}", self.path_to(&hex(&span.parent_span_id)), span.name)
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// A desk with `ORDER`, and the `traceparent` of each call that its backend gets.
+async fn shop(collector: &Collector) -> (Desk, Arc<Mutex<Vec<String>>>) {
+    let calls = Arc::new(Mutex::new(Vec::new()));
+    let kept = Arc::clone(&calls);
+    let url = serve(Router::new().fallback(async move |uri: Uri, headers: HeaderMap| {
+        kept.lock().unwrap().push(headers["traceparent"].to_str().unwrap().to_owned());
+        if uri == "/down" { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK }
+    }))
+    .await;
+    let desk = Desk::with(&[("order.yaml", ORDER)]).env("URL", &url);
+    (
+        desk.env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "60000"),
+        calls,
+    )
+}
+
+#[tokio::test]
+async fn the_report_the_logs_the_spans_and_the_backend_agree() {
+    let (header, other) = (format!("traceparent: {CALLER}"), CALLER.replace("4bf9", "1111"));
+    for (variable, more, top) in
+        [("", &[][..], ""), (CALLER, &[], &CALLER[36..52]), (&other, &["-H", &header], &CALLER[36..52])]
+    {
+        let collector = Collector::start().await;
+        let (desk, calls) = shop(&collector).await;
+        let desk =
+            desk.env("TRACEPARENT", variable).env("RUST_LOG", "info").env("STEPWEAVE_LOG_FORMAT", "json");
+        let ended = desk.run(&[&["run", "order.yaml", "--report", "report.json"], more].concat()).await;
+        assert_eq!(ended.code, 1, "{ended:?}");
+
+        let report: Value = serde_json::from_str(&desk.read("report.json")).unwrap();
+        let (trace_id, spans, calls) =
+            (report["trace_id"].as_str().unwrap(), collector.spans(), calls.lock().unwrap());
+        assert_eq!(trace_id == &CALLER[3..35], !top.is_empty());
+        assert!(json_lines(&ended.err).iter().all(|line| line["trace_id"] == trace_id), "{ended:?}");
+        assert!(spans.iter().all(|span| hex(&span.trace_id) == trace_id));
+        assert!(calls.iter().all(|call| &call[3..35] == trace_id && call.ends_with("-01")), "{calls:?}");
+
+        let parents = Vec::from_iter(calls.iter().map(|call| collector.path_to(&call[36..52])));
+        let expected =
+            ["lock", "create", "create", "undo lock"].map(|step| format!("{top}/order/{step}/attempt"));
+        assert_eq!(parents, expected);
+        assert_ne!(calls[1], calls[2]);
+        let failed = spans
+            .iter()
+            .filter(|span| span.status.as_ref().is_some_and(|status| status.message.contains("503")));
+        assert_eq!(Vec::from_iter(failed.map(|span| &span.name)), ["attempt", "attempt", "create", "order"]);
+    }
+}
+
+#[tokio::test]
+async fn the_standard_variables_set_the_protocol_the_headers_and_the_service() {
+    for (protocol, service, content_type) in
+        [("", "", "application/x-protobuf"), ("http/json", "tills", "application/json")]
+    {
+        let collector = Collector::start().await;
+        let desk = shop(&collector).await.0.env("OTEL_EXPORTER_OTLP_HEADERS", "x-key=a%20b");
+        let desk = desk.env("OTEL_EXPORTER_OTLP_PROTOCOL", protocol).env("OTEL_SERVICE_NAME", service);
+        desk.run(&["run", "order.yaml"]).await;
+        let text = collector.text();
+        assert!(text.contains(service) && !text.contains("unknown_service"), "{text}");
+        let (headers, _) = &collector.requests.lock().unwrap()[0];
+        assert_eq!([&headers["content-type"], &headers["x-key"]], [content_type, "a b"]);
+    }
+}
+
+#[tokio::test]
+async fn export_can_be_turned_off_and_a_setting_that_cannot_work_is_pointed_out() {
+    let unsampled = CALLER.replace("-01", "-00");
+    for (name, value, flags, warning) in [
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "", "01", None),
+        ("OTEL_SDK_DISABLED", "TRUE", "01", None),
+        ("OTEL_TRACES_EXPORTER", "none", "01", None),
+        ("OTEL_TRACES_SAMPLER", "always_off", "00", None),
+        ("TRACEPARENT", &unsampled, "00", None),
+        ("OTEL_TRACES_EXPORTER", "zipkin", "01", Some("can be `otlp` or `none`")),
+        ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc", "01", Some("`grpc` is not supported")),
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", "nonsense", "01", Some("is not a URL")),
+    ] {
+        let collector = Collector::start().await;
+        let (desk, calls) = shop(&collector).await;
+        let ended = desk.env(name, value).run(&["run", "order.yaml"]).await;
+        assert_eq!(
+            (ended.code, ended.err.lines().count()),
+            (1, 1 + usize::from(warning.is_some())),
+            "{ended:?}"
+        );
+        assert!(
+            ended.err.contains(warning.unwrap_or_default()) && collector.text().is_empty(),
+            "{name}: {ended:?}"
+        );
+        assert!(calls.lock().unwrap().iter().all(|call| call.ends_with(flags)), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_collector_that_hangs_or_refuses_costs_one_warning() {
+    let hangs = serve(Router::new().fallback(std::future::pending::<()>)).await;
+    let refuses = serve(Router::new().fallback(async || StatusCode::UNAUTHORIZED)).await;
+    for url in [hangs, refuses] {
+        let desk = Desk::with(&[("double.yaml", DOUBLE)]).env("OTEL_EXPORTER_OTLP_TIMEOUT", "200");
+        let desk = desk.env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("{url}/sesame"));
+        let ended = desk.run(&["run", "double.yaml", "--input", r#"{"n": 1}"#]).await;
+        assert_eq!(
+            (ended.code, &*ended.out, ended.err.lines().count()),
+            (0, "{\"double\":2}\n", 1),
+            "{ended:?}"
+        );
+        assert!(ended.err.contains("were not exported") && !ended.err.contains("sesame"), "{ended:?}");
+    }
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn spans_are_flushed_after_ctrl_c() {
+    let (sender, mut calls) = tokio::sync::mpsc::unbounded_channel();
+    let url = serve(Router::new().fallback(async move |uri: Uri| {
+        if uri == "/down" {
+            sender.send(()).unwrap();
+            std::future::pending::<()>().await;
+        }
+    }))
+    .await;
+    let collector = Collector::start().await;
+    let desk = shop(&collector).await.0.env("URL", &url);
+    let child = desk.command(&["run", "order.yaml"]).spawn().unwrap();
+    calls.recv().await.unwrap();
+    send("-INT", &child);
+    assert_eq!(Ended::from(child.wait_with_output().await.unwrap()).code, 1);
+    let mut names = Vec::from_iter(collector.spans().into_iter().map(|span| span.name));
+    names.sort();
+    assert_eq!(names, ["attempt", "attempt", "attempt", "create", "lock", "order", "undo lock"]);
+}

@@ -1,0 +1,88 @@
+# promtool test rules monitoring/alerts.test.yaml
+# Each test also has series that must not fire: any alert that is not listed fails it.
+rule_files: [alerts.yaml]
+evaluation_interval: 1m
+
+tests:
+  - name: degraded share
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_runs_total{flow="bad", status="succeeded"}', values: 0+80x30}
+      - {series: 'stepweave_runs_total{flow="bad", status="degraded"}', values: 0+20x30}
+      - {series: 'stepweave_runs_total{flow="fine", status="succeeded"}', values: 0+99x30}
+      - {series: 'stepweave_runs_total{flow="fine", status="degraded"}', values: 0+1x30}
+      - {series: 'stepweave_runs_total{flow="quiet", status="degraded"}', values: 0+1x30}
+      - {series: 'stepweave_runs_total{flow="idle", status="degraded"}', values: 500x30}
+      - {series: 'stepweave_runs_total{flow="blip", status="succeeded"}', values: 0+100x30}
+      - {series: 'stepweave_runs_total{flow="blip", status="degraded"}', values: 0x16 200x13}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: StepweaveRunsDegraded}
+      - eval_time: 20m
+        alertname: StepweaveRunsDegraded
+        exp_alerts:
+          - exp_labels: {flow: bad, severity: warning}
+            exp_annotations: {summary: 20% of the runs of bad are degraded}
+
+  - name: queue growth
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_pool_queued{pool="growing"}', values: 0+5x30}
+      - {series: 'stepweave_pool_queued{pool="steady"}', values: 50 52 49 51 50 48 52 50 51 49 50 52 49 51 50 53}
+      - {series: 'stepweave_pool_queued{pool="draining"}', values: 0x4 200-10x20}
+      - {series: 'stepweave_pool_queued{pool="bursts"}', values: 0 20 0 40 0 60 0 80 0 100 0 120 0 140 0 160}
+      - {series: 'stepweave_pool_queued{pool="empty"}', values: 0x30}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: StepweaveQueueGrowing}
+      - eval_time: 15m
+        alertname: StepweaveQueueGrowing
+        exp_alerts:
+          - exp_labels: {pool: growing, severity: warning}
+            exp_annotations: {summary: The queue of pool growing keeps growing}
+
+  - name: rejections
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_pool_rejected_total{pool="full"}', values: 0+5x15}
+      - {series: 'stepweave_pool_rejected_total{pool="once"}', values: 0x8 30x6}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: StepweavePoolRejecting
+        exp_alerts:
+          - exp_labels: {pool: full, severity: warning}
+            exp_annotations: {summary: Pool full keeps refusing work}
+
+  - name: overrunning work
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_pool_overrunning{pool="hung"}', values: 0 2x9 0x5}
+      - {series: 'stepweave_pool_overrunning{pool="brief"}', values: 0 1 0 1 1 0 0 1 1 1 1 0x5}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: StepweaveWorkOverrunning
+        exp_alerts:
+          - exp_labels: {pool: hung, severity: warning}
+            exp_annotations: {summary: Pool hung has work that is still running after its timeout}
+      - {eval_time: 12m, alertname: StepweaveWorkOverrunning}
+
+  - name: stuck runs
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_runs_total{flow="rose", status="stuck"}', values: 0x39 1x30}
+      - {series: 'stepweave_runs_total{flow="born-at-1", status="stuck"}', values: _x40 1x30}
+      - {series: 'stepweave_runs_total{flow="born-at-0", status="stuck"}', values: _x40 0x30}
+      - {series: 'stepweave_runs_total{flow="long-ago", status="stuck"}', values: 3x70}
+      - {series: 'stepweave_runs_total{flow="missed-scrapes", status="stuck"}', values: 3x19 _x15 3x35}
+      - {series: 'stepweave_runs_total{flow="restarted", status="stuck"}', values: 3x39 0x30}
+      - {series: 'stepweave_runs_total{flow="only-failed", status="failed"}', values: 0+1x70}
+    alert_rule_test:
+      - {eval_time: 39m, alertname: StepweaveRunStuck}
+      - eval_time: 42m
+        alertname: StepweaveRunStuck
+        exp_alerts:
+          - exp_labels: {flow: rose, status: stuck, severity: critical}
+            exp_annotations:
+              summary: A run of rose is stuck, and has left effects that somebody must put right
+          - exp_labels: {flow: born-at-1, status: stuck, severity: critical}
+            exp_annotations:
+              summary: A run of born-at-1 is stuck, and has left effects that somebody must put right
+      - {eval_time: 60m, alertname: StepweaveRunStuck}

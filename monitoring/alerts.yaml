@@ -1,0 +1,49 @@
+# Prometheus alert rules for stepweave. List this file under `rule_files`, and fit the thresholds to your flows.
+groups:
+  - name: stepweave
+    rules:
+      - alert: StepweaveRunsDegraded
+        # The second part keeps one bad run of a quiet flow from counting as a share.
+        expr: |
+          sum by (job, flow) (rate(stepweave_runs_total{status="degraded"}[5m]))
+            / sum by (job, flow) (rate(stepweave_runs_total[5m])) > 0.05
+          and sum by (job, flow) (increase(stepweave_runs_total[5m])) >= 20
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the runs of {{ $labels.flow }} are degraded"
+
+      - alert: StepweaveQueueGrowing
+        # By more than one a minute, without once emptying.
+        expr: deriv(stepweave_pool_queued[10m]) * 60 > 1 and min_over_time(stepweave_pool_queued[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The queue of pool {{ $labels.pool }} keeps growing"
+
+      - alert: StepweavePoolRejecting
+        # A queue that is full has stopped growing.
+        expr: rate(stepweave_pool_rejected_total[2m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} keeps refusing work"
+
+      - alert: StepweaveWorkOverrunning
+        expr: stepweave_pool_overrunning > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} has work that is still running after its timeout"
+
+      - alert: StepweaveRunStuck
+        # `increase` is blind to a counter that is first scraped at 1, so the second part finds series that are new.
+        expr: |
+          increase(stepweave_runs_total{status="stuck"}[15m]) > 0
+          or (
+            max_over_time(stepweave_runs_total{status="stuck"}[15m]) > 0
+            unless last_over_time(stepweave_runs_total{status="stuck"}[1h] offset 15m)
+          )
+        labels: {severity: critical}
+        annotations:
+          summary: "A run of {{ $labels.flow }} is stuck, and has left effects that somebody must put right"
