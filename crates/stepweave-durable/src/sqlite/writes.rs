@@ -124,7 +124,7 @@ impl Transaction<'_> {
             .db
             .prepare_cached("SELECT number, id, turn FROM runs WHERE turn > ? ORDER BY turn LIMIT ?")?;
         let rows = next.query_map([last_started, room], |row| {
-            Ok((Claim { run: row.get(0)?, id: id_in(row, 1)? }, row.get(2)?))
+            Ok((Claim { run: row.get(0)?, id: id_in(row, 1)? }, row.get::<_, i64>(2)?))
         })?;
         let (claims, turns): (Vec<_>, Vec<i64>) = rows.collect::<Result<_, _>>()?;
         for Claim { run, .. } in &claims {
