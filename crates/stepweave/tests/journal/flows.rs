@@ -23,6 +23,7 @@ struct Books {
     /// By key.
     effects: HashMap<String, String>,
     keys: HashMap<String, String>,
+    written: HashSet<String>,
     undone: HashSet<String>,
     finished: HashSet<String>,
     faults: Vec<String>,
@@ -45,6 +46,10 @@ impl World {
         self.0.lock().unwrap().paid
     }
 
+    pub fn has_written(&self, step: &str) -> bool {
+        self.0.lock().unwrap().written.contains(step)
+    }
+
     /// The steps whose writes stand, and the rules that were broken.
     pub fn audit(&self) -> (HashSet<String>, Vec<String>) {
         let books = self.0.lock().unwrap();
@@ -63,6 +68,7 @@ impl World {
             }
             let fault = if books.mended { u64::MAX } else { fault };
             if kind != "read" && fault != 0 {
+                books.written.insert(step.clone());
                 books.effects.insert(key, step);
                 books.paid |= kind == "pay";
             }

@@ -134,10 +134,8 @@ async fn check(seed: u64) -> Status {
         _ if stored.world.has_paid() || run.status() == Status::Stuck => {}
         _ => assert!(effects.iter().all(|step| kept.contains(step)), "seed {seed} left {effects:?}"),
     }
-    let writes = kept.iter().filter(|step| {
-        step.rsplit('/').find(|part| part.parse::<u32>().is_err()).unwrap().starts_with("write")
-    });
-    assert!(writes.into_iter().all(|step| effects.contains(*step)), "seed {seed} lost a write");
+    let lost = Vec::from_iter(kept.iter().filter(|step| stored.world.has_written(step) && !effects.contains(**step)));
+    assert!(lost.is_empty(), "seed {seed} lost {lost:?}");
     status
 }
 
