@@ -22,8 +22,10 @@ fn main() -> ExitCode {
     } else {
         Effort { rounds: 15, runs: 400_000 }
     };
-    let comparisons: Vec<_> =
-        [small_graphs::compare, fan_out::compare].iter().flat_map(|compare| compare(effort)).collect();
+    let comparisons: Vec<_> = [small_graphs::compare, fan_out::compare, small_graphs::compare_observed]
+        .iter()
+        .flat_map(|compare| compare(effort))
+        .collect();
     if given("--json") {
         let ratios =
             comparisons.iter().map(|comparison| (comparison.key.to_owned(), comparison.ratio().into()));

@@ -6,6 +6,7 @@ use std::hint::black_box;
 use std::task::Poll;
 use std::time::Duration;
 
+use metrics_exporter_prometheus::PrometheusBuilder;
 use stepweave::{Flow, Step, StepError};
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
@@ -116,4 +117,20 @@ pub fn compare(effort: Effort) -> Vec<Comparison> {
         ["fan_cpu_vs_handwritten", "fan_cpu_vs_handwritten_two_cores", "fan_cpu_vs_handwritten_report_read"];
     let chains = beside(chain_keys, effort, chain(), |input| input + 4, chain_by_hand);
     chains.into_iter().chain(beside(fan_keys, effort, fan(), |input| 3 * input + 4, fan_by_hand)).collect()
+}
+
+/// A subscriber and a recorder cannot be taken away again, so this comes after every other comparison.
+pub fn compare_observed(Effort { rounds, runs }: Effort) -> Vec<Comparison> {
+    let flow: &'static _ = Box::leak(Box::new(chain()));
+    let ours = move |input| async move { Ok(flow.run(input).await.into_result()?) };
+    let (runtime, runs) = (runtime(1), runs / 10);
+    let metrics = PrometheusBuilder::new().set_buckets(&[0.005, 0.025, 0.1, 0.5, 2.5, 10.0]);
+    let metrics = metrics.and_then(PrometheusBuilder::install_recorder).expect("it is the first recorder");
+    let compare = |key| {
+        let observed = || (drive(&runtime, runs, |input| input + 4, ours), metrics.run_upkeep()).0;
+        Comparison::of(key, rounds, observed, || drive(&runtime, runs, |input| input + 4, chain_by_hand))
+    };
+    let metered = compare("chain_cpu_vs_handwritten_metrics");
+    tracing_subscriber::fmt().json().with_writer(std::io::sink).init();
+    vec![metered, compare("chain_cpu_vs_handwritten_metrics_logs")]
 }

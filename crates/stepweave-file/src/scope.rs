@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::HeaderName;
-use stepweave::{Context, ErrorKind, Outcome, StepError};
+use stepweave::{Context, Outcome, StepError};
 
 use crate::expr::{Lookup, Name};
 use crate::failure::{Failure, error_value};
@@ -115,24 +115,8 @@ impl Scope {
     fn info(&self, known: &Known) -> Value {
         let failure = known.error.as_ref().and_then(StepError::downcast_ref::<Failure>);
         let head = known.head.as_deref().or(failure.and_then(|failure| failure.head.as_deref()));
-        let error = known.error.as_ref().map(|error| self.scrub_panic(error_value(Some(&known.name), error)));
+        let error = known.error.as_ref().map(|error| error_value(Some(&known.name), error));
         info(known.outcome, error.into(), head, known.failures.clone())
-    }
-
-    /// A function's panic is the one message that has not passed through [`failure`](Self::failure).
-    fn scrub_panic(&self, error: Value) -> Value {
-        match &error {
-            Value::Object(fields) if error.field("kind") == Some(&ErrorKind::Panicked.as_str().into()) => {
-                Value::object(fields.iter().map(|(key, field)| {
-                    let is_message = &**key == "message";
-                    (
-                        Arc::clone(key),
-                        if is_message { self.secrets().scrub_value(field) } else { field.clone() },
-                    )
-                }))
-            }
-            _ => error,
-        }
     }
 
     fn extra(&self, read: fn(&Extras) -> &Value) -> Value {
@@ -164,7 +148,7 @@ impl Lookup for Scope {
                 Some(head) => info(Outcome::Succeeded, Value::Null, head.as_deref(), None),
                 None => info(Outcome::NotStarted, Value::Null, None, None),
             },
-            Name::Error => self.scrub_panic(self.extra(|extras| &extras.error)),
+            Name::Error => self.extra(|extras| &extras.error),
             Name::Result => self.extra(|extras| &extras.result),
             Name::Key => self.extra(|extras| &extras.key),
         }

@@ -1,8 +1,11 @@
 //! Carries out the action of a step or an undo.
 
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::pin::Pin;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use http::HeaderMap;
 use stepweave::__private::part_of;
 use stepweave::{Context, ErrorKind, StepError};
@@ -128,7 +131,10 @@ impl Performer {
                 Err(StepError::from(failure).permanent())
             }
             (Action::Call { with, .. }, Means::Function(function)) => {
-                function(cx, render(with)?.into()).await.map_err(|error| without_secrets(error, &scope))
+                let with = render(with)?.into();
+                let called = AssertUnwindSafe(async { function(cx, with).await }).catch_unwind().await;
+                let called = called.unwrap_or_else(|panic| resume_unwind(panic_without_secrets(panic, &scope)));
+                called.map_err(|error| without_secrets(error, &scope))
             }
             (Action::Call { with, .. }, _) if let Some(mocks) = cx.value::<Mocks>() => {
                 mocks.call(cx.step(), self.is_undo, render(with)?).await
@@ -172,6 +178,11 @@ fn without_secrets(error: StepError, scope: &Scope) -> StepError {
     }
     let scrubbed = in_place_of(&error, scope.failure(&message));
     if error.is_permanent() { scrubbed.permanent() } else { scrubbed }
+}
+
+fn panic_without_secrets(panic: Box<dyn Any + Send>, scope: &Scope) -> Box<dyn Any + Send> {
+    // One that is a `&'static str` was written before any secret was known.
+    panic.downcast::<String>().map_or_else(|other| other, |message| Box::new(scope.failure(&message).message))
 }
 
 /// An error with the marks of `old`, but for `permanent`.

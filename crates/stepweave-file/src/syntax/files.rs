@@ -30,7 +30,16 @@ pub(crate) struct Files<'a> {
 impl<'a> Files<'a> {
     pub fn new(limits: &'a Limits) -> Self {
         let (read, effects, writers) = (HashMap::new(), HashMap::new(), HashSet::new());
-        Self { limits, archive: None, problems: Vec::new(), flows: Vec::new(), read, open: Vec::new(), effects, writers }
+        Self {
+            limits,
+            archive: None,
+            problems: Vec::new(),
+            flows: Vec::new(),
+            read,
+            open: Vec::new(),
+            effects,
+            writers,
+        }
     }
 
     pub fn open(&mut self, path: &Path) -> Option<Arc<Definition>> {

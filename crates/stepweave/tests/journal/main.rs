@@ -134,7 +134,9 @@ async fn check(seed: u64) -> Status {
         _ if stored.world.has_paid() || run.status() == Status::Stuck => {}
         _ => assert!(effects.iter().all(|step| kept.contains(step)), "seed {seed} left {effects:?}"),
     }
-    let lost = Vec::from_iter(kept.iter().filter(|step| stored.world.has_written(step) && !effects.contains(**step)));
+    let lost = Vec::from_iter(
+        kept.iter().filter(|step| stored.world.has_written(step) && !effects.contains(**step)),
+    );
     assert!(lost.is_empty(), "seed {seed} lost {lost:?}");
     status
 }
