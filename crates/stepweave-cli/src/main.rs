@@ -6,7 +6,6 @@ mod check;
 mod demo;
 mod exit;
 mod paths;
-mod picture;
 mod run;
 mod show;
 mod signals;

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use walkdir::WalkDir;
+pub use stepweave_server::__private::EXTENSIONS;
+use stepweave_server::__private::files_in;
 
 use crate::exit::Stop;
-
-pub const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 /// Each file as it is, and each folder's YAML and JSON files at any depth, but for hidden ones.
 pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
@@ -16,22 +15,11 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
             files.push(path.clone());
             continue;
         }
-        let before = files.len();
-        let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-        for entry in entries
-            .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.'))
-        {
-            let file = entry
-                .map_err(|error| Stop::refusal(format!("cannot read {}: {error}", path.display())))?
-                .into_path();
-            let is_wanted = file
-                .extension()
-                .is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)));
-            files.extend((is_wanted && file.is_file()).then_some(file));
-        }
-        if files.len() == before {
+        let found = files_in(path).map_err(Stop::refusal)?;
+        if found.is_empty() {
             return Err(Stop::refusal(format!("{} holds no .yaml, .yml or .json files", path.display())));
         }
+        files.extend(found);
     }
     Ok(files)
 }

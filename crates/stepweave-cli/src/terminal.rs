@@ -11,8 +11,8 @@ use tracing::Level;
 use unicode_width::UnicodeWidthStr;
 
 use crate::exit::Stop;
-pub use crate::picture::words::{clipped, counted, printable};
 use crate::telemetry::line::Line;
+pub use stepweave_server::__private::words::{clipped, counted, printable};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();

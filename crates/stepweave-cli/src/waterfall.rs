@@ -6,10 +6,10 @@ use anstyle::Style;
 use stepweave::Report;
 use unicode_width::UnicodeWidthStr;
 
-use crate::picture::Room;
-use crate::picture::rows::{Phase, Row, Tone, phases_in, rows};
-use crate::picture::words::time;
 use crate::terminal::{BAD, DOUBTFUL, FAINT, GOOD, STRONG, UNDO, clipped, fitted, printable, wrapped};
+use stepweave_server::__private::Room;
+use stepweave_server::__private::rows::{Phase, Row, Tone, phases_in, rows};
+use stepweave_server::__private::words::time;
 
 const TIME_COLUMNS: usize = 8;
 const MOST_LINES_OF_ERROR: usize = 4;

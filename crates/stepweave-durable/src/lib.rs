@@ -60,6 +60,7 @@ pub use crate::typed::Registered;
 pub mod __private {
     pub use crate::builder::around_commits;
     pub use crate::sqlite::CommitHook;
+    pub use crate::stored::response_of;
 }
 
 /// Runs the manual's examples as doctests.

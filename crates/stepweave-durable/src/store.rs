@@ -124,7 +124,8 @@ impl Store {
     }
 
     fn revealed(&self, run: StoredRun) -> StoredRun {
-        StoredRun { output: run.output.map(|output| self.programs.reveal_output(output)), ..run }
+        let reveal = |stored| self.programs.reveal_output(stored);
+        StoredRun { output: run.output.map(reveal), response: run.response.map(reveal), ..run }
     }
 }
 

@@ -96,6 +96,8 @@ pub struct StoredRun {
     pub(crate) summary: RunSummary,
     /// JSON.
     pub(crate) output: Option<String>,
+    /// What a server answers with, besides the output or the error.
+    pub(crate) response: Option<String>,
     pub(crate) report: Option<Report>,
 }
 
@@ -124,6 +126,11 @@ impl StoredRun {
     pub fn report(&self) -> Option<&Report> {
         self.report.as_ref()
     }
+}
+
+/// For the server.
+pub fn response_of(run: &StoredRun) -> Option<&str> {
+    run.response.as_deref()
 }
 
 impl Deref for StoredRun {

@@ -17,6 +17,8 @@ pub struct Failure {
     pub(crate) head: Option<Arc<Head>>,
     pub(crate) body: Value,
     pub(crate) meant_for_caller: bool,
+    /// The message is a `fail` step's, and so names no backend.
+    pub(crate) in_own_words: bool,
 }
 
 impl Failure {

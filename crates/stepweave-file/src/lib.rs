@@ -43,6 +43,7 @@ mod review;
 mod schema;
 mod scope;
 mod secrets;
+mod serving;
 mod source;
 mod syntax;
 mod template;
@@ -62,10 +63,11 @@ pub use crate::problem::LoadError;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::journal::StoredFile;
-    pub use crate::loader::{restore, reveal_output};
+    pub use crate::loader::{observed, restore, reveal_output};
     pub use crate::problem::{Problem, render};
     pub use crate::review::{Outline, Review, review};
     pub use crate::schema::schema;
+    pub use crate::serving::{DeclaredPool, Generation, InputShape, Reply, ServedFile, StepShape};
     pub use crate::source::read_text;
     pub use crate::testing::{Case, Suite, is_test_file};
 }

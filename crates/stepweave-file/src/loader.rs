@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::env::VarError;
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stepweave::{Context, StepError};
+use stepweave::{Context, Report, StepError};
 
-use crate::compile::{Function, Shared, Surroundings, compile};
+use crate::compile::{Function, Observer, Shared, Surroundings, compile};
 use crate::file::FlowFile;
 use crate::journal::{Archive, StoredFile, reveal};
 use crate::json::Json;
@@ -26,6 +26,7 @@ pub struct Loader {
     env: HashMap<String, String>,
     functions: HashMap<String, Function>,
     limits: Limits,
+    observer: Option<Observer>,
     shared: Arc<Mutex<Shared>>,
 }
 
@@ -86,7 +87,7 @@ impl Loader {
     ///
     /// If a file is wrong, or needs a variable or a function that is missing.
     pub fn load(&mut self, path: impl AsRef<Path>) -> Result<FlowFile, LoadError> {
-        self.load_with(None, |files| drop(files.open(path.as_ref())))
+        self.load_into(&mut self.shared(), None, |files| drop(files.open(path.as_ref())))
     }
 
     /// Loads `text` as if it were the file at `path`.
@@ -95,13 +96,18 @@ impl Loader {
     ///
     /// As [`load`](Self::load).
     pub fn load_text(&mut self, path: impl AsRef<Path>, text: &str) -> Result<FlowFile, LoadError> {
-        self.load_with(None, |files| {
+        self.load_into(&mut self.shared(), None, |files| {
             drop(files.parse(Source::new(path.as_ref(), text.trim_start_matches('\u{feff}'))))
         })
     }
 
-    fn load_with(
+    pub(crate) fn shared(&self) -> MutexGuard<'_, Shared> {
+        self.shared.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn load_into(
         &self,
+        shared: &mut Shared,
         archive: Option<&Archive>,
         read: impl FnOnce(&mut Files<'_>),
     ) -> Result<FlowFile, LoadError> {
@@ -109,12 +115,16 @@ impl Loader {
         files.archive = archive.map(|archive| &archive.sources);
         read(&mut files);
         let env = |name: &str| self.variable(name);
-        let surroundings = Surroundings { limits: self.limits, env: &env, functions: Some(&self.functions) };
-        let mut shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
+        let surroundings = Surroundings {
+            limits: self.limits,
+            env: &env,
+            functions: Some(&self.functions),
+            observer: self.observer.as_ref(),
+        };
         let loaded = match archive {
             _ if files.flows.is_empty() || !files.problems.is_empty() => Err(files.problems),
             Some(_) => compile(&files.flows, &surroundings, &mut shared.for_old_version(&files.flows)),
-            None => compile(&files.flows, &surroundings, &mut shared),
+            None => compile(&files.flows, &surroundings, shared),
         };
         loaded.map_err(|mut problems| {
             tidy(&mut problems);
@@ -130,6 +140,11 @@ impl Loader {
     }
 }
 
+/// Has the observer told of each run that ends, of any flow that this loader loads or restores from now on.
+pub fn observed(loader: Loader, observer: impl Fn(&Report) + Send + Sync + 'static) -> Loader {
+    Loader { observer: Some(Arc::new(observer)), ..loader }
+}
+
 /// Loads a flow from its [archive](StoredFile::archive).
 ///
 /// # Errors
@@ -138,7 +153,8 @@ impl Loader {
 pub fn restore(loader: &Loader, archive: &str) -> Result<StoredFile, String> {
     let archive: Archive =
         serde_json::from_str(archive).map_err(|error| format!("its files are damaged: {error}"))?;
-    let loaded = loader.load_with(Some(&archive), |files| drop(files.open(Path::new(&archive.path))));
+    let loaded = loader
+        .load_into(&mut loader.shared(), Some(&archive), |files| drop(files.open(Path::new(&archive.path))));
     let flow = loaded.map_err(|error| {
         Vec::from_iter(error.problems().iter().map(|problem| problem.message.as_str())).join("; ")
     })?;

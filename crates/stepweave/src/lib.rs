@@ -71,7 +71,7 @@ pub mod __private {
         Codec, Entry, Journal, LARGEST_VALUE, Past, ValueType, graph_outline, run_journalled, value_types,
     };
     pub use crate::run::{part_of, trace_id_of};
-    pub use crate::telemetry::{SpanExporter, set_span_exporter};
+    pub use crate::telemetry::{SpanExporter, is_request_id, set_span_exporter};
 }
 
 /// Runs the manual's examples as doctests.

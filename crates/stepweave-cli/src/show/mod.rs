@@ -14,9 +14,9 @@ use stepweave_file::__private::read_text;
 use self::overview::Overview;
 use crate::args::ShowArgs;
 use crate::exit::{Exit, Stop};
-use crate::picture::{Room, page};
 use crate::terminal::{self, FAINT, clipped, counted, data, out, printable, warn, wrapped};
 use crate::waterfall;
+use stepweave_server::__private::{Room, page};
 
 pub fn show(args: &ShowArgs) -> Result<Exit, Stop> {
     let (origin, text) = if args.report == Path::new("-") {

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use stepweave::{Outcome, Report, Status};
 
-use crate::picture::rows::Tone;
-use crate::picture::words::{tally, time};
 use crate::terminal::{FAINT, STRONG, clipped, counted, printable, wrapped};
 use crate::waterfall::style;
+use stepweave_server::__private::rows::Tone;
+use stepweave_server::__private::words::{tally, time};
 
 const WORST_SHOWN: usize = 10;
 const SLOWEST_SHOWN: usize = 5;

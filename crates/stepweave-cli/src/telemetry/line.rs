@@ -8,8 +8,8 @@ use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
-use crate::picture::words::is_unprintable;
 use crate::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, printable};
+use stepweave_server::__private::words::is_unprintable;
 
 /// Writes each event to standard error.
 pub struct Lines;

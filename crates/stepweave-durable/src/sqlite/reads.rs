@@ -17,27 +17,34 @@ pub(super) struct Unparsed {
     pub summary: RunSummary,
     pub turn: Option<i64>,
     output: Option<String>,
+    response: Option<String>,
     report: Option<String>,
 }
 
 impl Unparsed {
     pub fn parse(self) -> Result<StoredRun, StoreError> {
-        let Self { summary, output, report, .. } = self;
+        let Self { summary, output, response, report, .. } = self;
         let report = report.as_deref().map(serde_json::from_str).transpose().map_err(|error| {
             StoreError::new(
                 StoreErrorKind::Damaged,
                 format!("the report of run {} is damaged: {error}", summary.id),
             )
         })?;
-        Ok(StoredRun { summary, output, report })
+        Ok(StoredRun { summary, output, response, report })
     }
 }
 
 pub(super) fn get(db: &Connection, id: RunId) -> Result<Unparsed, StoreError> {
     let read = |row: &Row<'_>| {
-        Ok(Unparsed { summary: summary(row)?, turn: row.get(8)?, output: row.get(9)?, report: row.get(10)? })
+        Ok(Unparsed {
+            summary: summary(row)?,
+            turn: row.get(8)?,
+            output: row.get(9)?,
+            response: row.get(10)?,
+            report: row.get(11)?,
+        })
     };
-    let sql = format!("SELECT {SUMMARY}, turn, output, report FROM runs WHERE id = ?");
+    let sql = format!("SELECT {SUMMARY}, turn, output, response, report FROM runs WHERE id = ?");
     let found =
         db.prepare_cached(&sql).and_then(|mut query| query.query_row([id.to_string()], read).optional());
     found.map_err(unreadable)?.ok_or_else(|| StoreError::not_found(id))

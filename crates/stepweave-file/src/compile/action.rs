@@ -126,14 +126,19 @@ impl Performer {
             (Action::Value(value), _) => render(value).map(Json::from),
             (Action::Fail { message, status }, _) => {
                 let head = Some(Arc::new(Head { status: *status, headers: HeaderMap::new() }));
-                let failure =
-                    Failure { head, meant_for_caller: true, ..scope.failure(&render(message)?.to_text()) };
+                let failure = Failure {
+                    head,
+                    meant_for_caller: true,
+                    in_own_words: true,
+                    ..scope.failure(&render(message)?.to_text())
+                };
                 Err(StepError::from(failure).permanent())
             }
             (Action::Call { with, .. }, Means::Function(function)) => {
                 let with = render(with)?.into();
                 let called = AssertUnwindSafe(async { function(cx, with).await }).catch_unwind().await;
-                let called = called.unwrap_or_else(|panic| resume_unwind(panic_without_secrets(panic, &scope)));
+                let called =
+                    called.unwrap_or_else(|panic| resume_unwind(panic_without_secrets(panic, &scope)));
                 called.map_err(|error| without_secrets(error, &scope))
             }
             (Action::Call { with, .. }, _) if let Some(mocks) = cx.value::<Mocks>() => {

@@ -49,11 +49,11 @@ impl Compiler<'_> {
         let output = scope.try_map(move |scope| {
             output(&own, &scope).map_err(|fault| scope.fault(format!("the output failed: {fault}")))
         });
-        self.built(
-            file,
-            Span::default(),
-            deadline.into_iter().fold(graph.builder, FlowBuilder::deadline).build(output),
-        )
+        let mut builder = deadline.into_iter().fold(graph.builder, FlowBuilder::deadline);
+        if let Some(observer) = self.observer.filter(|_| is_outermost).cloned() {
+            builder = builder.on_end(move |report| observer(report));
+        }
+        self.built(file, Span::default(), builder.build(output))
     }
 
     fn step(&mut self, graph: &mut Graph, step: &StepRef) -> Option<Derived<Known>> {

@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use http::header::{AUTHORIZATION, COOKIE};
-use stepweave::Flow;
+use stepweave::{Flow, Report};
 
 pub(crate) use self::action::Function;
 pub(crate) use self::shared::Shared;
@@ -27,6 +27,8 @@ use crate::value::Value;
 /// Its input has been checked already.
 pub(crate) type Compiled = Flow<Value, Json>;
 
+pub(crate) type Observer = Arc<dyn Fn(&Report) + Send + Sync>;
+
 /// What the files are given from outside.
 pub(crate) struct Surroundings<'a> {
     pub limits: Limits,
@@ -34,11 +36,13 @@ pub(crate) struct Surroundings<'a> {
     pub env: &'a dyn Fn(&str) -> Result<String, &'static str>,
     /// `None` when every call is mocked.
     pub functions: Option<&'a HashMap<String, Function>>,
+    pub observer: Option<&'a Observer>,
 }
 
 struct Compiler<'a> {
     setting: Arc<Setting>,
     functions: Option<&'a HashMap<String, Function>>,
+    observer: Option<&'a Observer>,
     shared: &'a mut Shared,
     problems: Vec<Problem>,
     done: HashMap<*const Definition, Compiled>,
@@ -56,6 +60,7 @@ pub(crate) fn compile(
     let mut compiler = Compiler {
         setting,
         functions,
+        observer: surroundings.observer,
         shared,
         problems: Vec::new(),
         done: HashMap::new(),

@@ -1,6 +1,6 @@
 //! What all the files of one loader share: pools, breakers and connections.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
@@ -12,13 +12,17 @@ use crate::syntax::{At, BreakerSettings, Definition, PoolSettings};
 
 #[derive(Clone, Default)]
 pub(crate) struct Shared {
-    pub(super) pools: Registry<PoolSettings, Pool>,
-    pub(super) breakers: Registry<BreakerSettings, Breaker>,
+    pub pools: Registry<PoolSettings, Pool>,
+    pub breakers: Registry<BreakerSettings, Breaker>,
     pub(super) clients: Clients,
 }
 
 #[derive(Clone)]
-pub(super) struct Registry<S, T>(HashMap<Arc<str>, Declared<S, T>>);
+pub(crate) struct Registry<S, T> {
+    declared: BTreeMap<Arc<str>, Declared<S, T>>,
+    /// Those of the files that are being replaced. One that is declared alike again keeps its state.
+    inherited: BTreeMap<Arc<str>, Declared<S, T>>,
+}
 
 #[derive(Clone)]
 struct Declared<S, T> {
@@ -39,6 +43,20 @@ impl Shared {
         shared
     }
 
+    /// For a new version of all the files, which need not agree with the old.
+    pub fn successor(&self) -> Self {
+        Self {
+            pools: self.pools.successor(),
+            breakers: self.breakers.successor(),
+            clients: self.clients.clone(),
+        }
+    }
+
+    pub fn forget_predecessor(&mut self) {
+        self.pools.inherited.clear();
+        self.breakers.inherited.clear();
+    }
+
     pub fn declare(&mut self, file: &Definition, problems: &mut Vec<Problem>) {
         self.pools.declare(file, &file.pools, "pool", PoolSettings::build, problems);
         self.breakers.declare(file, &file.breakers, "breaker", BreakerSettings::build, problems);
@@ -47,12 +65,24 @@ impl Shared {
 
 impl<S: Clone + PartialEq, T: Clone> Registry<S, T> {
     pub fn get(&self, name: Option<&At<Arc<str>>>) -> Option<T> {
-        Some(self.0.get(&name?.value)?.built.clone())
+        Some(self.declared.get(&name?.value)?.built.clone())
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&S, T)> {
+        self.declared.values().map(|declared| (&declared.settings, declared.built.clone()))
+    }
+
+    fn successor(&self) -> Self {
+        Self { inherited: self.declared.clone(), ..Self::default() }
+    }
+
+    fn heirloom(&self, name: &str, settings: &S) -> Option<T> {
+        self.inherited.get(name).filter(|old| old.settings == *settings).map(|old| old.built.clone())
     }
 
     fn pretend_to_agree(&mut self, declarations: &IndexMap<Arc<str>, At<S>>) {
         for (name, declared) in declarations {
-            self.0.entry(Arc::clone(name)).and_modify(|known| known.settings = declared.value.clone());
+            self.declared.entry(Arc::clone(name)).and_modify(|known| known.settings = declared.value.clone());
         }
     }
 
@@ -65,7 +95,7 @@ impl<S: Clone + PartialEq, T: Clone> Registry<S, T> {
         problems: &mut Vec<Problem>,
     ) {
         for (name, At { value: settings, span }) in declarations {
-            match self.0.get(name) {
+            match self.declared.get(name) {
                 Some(earlier) if earlier.settings == *settings => {}
                 Some(earlier) => {
                     let message = format!("the {what} `{name}` has other settings at {}", earlier.place);
@@ -73,11 +103,11 @@ impl<S: Clone + PartialEq, T: Clone> Registry<S, T> {
                     problem
                         .help(format!("one name is one {what} in all files: make them agree, or rename one"));
                 }
-                None => match build(settings, name) {
+                None => match self.heirloom(name, settings).map_or_else(|| build(settings, name), Ok) {
                     Ok(built) => {
                         let declared =
                             Declared { settings: settings.clone(), place: file.source.place(*span), built };
-                        self.0.insert(Arc::clone(name), declared);
+                        self.declared.insert(Arc::clone(name), declared);
                     }
                     Err(error) => problems.push(Problem::new(&file.source, *span, error.to_string())),
                 },
@@ -88,6 +118,6 @@ impl<S: Clone + PartialEq, T: Clone> Registry<S, T> {
 
 impl<S, T> Default for Registry<S, T> {
     fn default() -> Self {
-        Self(HashMap::new())
+        Self { declared: BTreeMap::new(), inherited: BTreeMap::new() }
     }
 }

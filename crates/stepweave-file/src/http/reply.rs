@@ -133,8 +133,13 @@ impl Judge<'_> {
         let message = self.message(&secrets, &format!("{}{note}", what.trim_end()), &quoted);
         let pause = retry_after(&head.headers);
         let meant_for_caller = self.request.pass_status.contains(&status);
-        let mut error =
-            StepError::from(Failure { message, head: Some(head), body: body.clone(), meant_for_caller });
+        let mut error = StepError::from(Failure {
+            message,
+            head: Some(head),
+            body: body.clone(),
+            meant_for_caller,
+            in_own_words: false,
+        });
         error = pause.into_iter().fold(error, StepError::with_retry_after);
         error = if status >= 500 { error.outcome_unknown() } else { error };
         if matches!(status, 408 | 429 | 500 | 502..) { error } else { error.permanent() }

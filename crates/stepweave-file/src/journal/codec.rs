@@ -28,6 +28,8 @@ struct Saved {
     headers: Vec<(String, String)>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     meant_for_caller: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    in_own_words: bool,
 }
 
 impl FileCodec<'_> {
@@ -41,36 +43,38 @@ impl FileCodec<'_> {
     }
 
     pub fn save_head(&self, head: &Head) -> String {
-        self.write(&Value::Null, Some(head), false)
+        self.write(&Value::Null, Some(head), None)
     }
 
     pub fn save_failure(&self, failure: &Failure) -> String {
-        self.write(&failure.body, failure.head.as_deref(), failure.meant_for_caller)
+        self.write(&failure.body, failure.head.as_deref(), Some(failure))
     }
 
-    fn write(&self, value: &Value, head: Option<&Head>, meant_for_caller: bool) -> String {
-        let headers = pairs(head.into_iter().flat_map(|head| &head.headers));
+    fn write(&self, value: &Value, head: Option<&Head>, failure: Option<&Failure>) -> String {
         let saved = Saved {
             value: value.clone().into(),
             status: head.map(|head| head.status),
-            headers,
-            meant_for_caller,
+            headers: pairs(head.into_iter().flat_map(|head| &head.headers)),
+            meant_for_caller: failure.is_some_and(|failure| failure.meant_for_caller),
+            in_own_words: failure.is_some_and(|failure| failure.in_own_words),
         };
         self.conceal(&serde_json::to_string(&saved).expect("a step's value is data"))
     }
+}
 
-    fn read(&self, text: &str) -> Result<(Json, bool), String> {
-        let saved: Saved = serde_json::from_str(&self.reveal(text)?).map_err(|error| error.to_string())?;
-        let headers = headers(saved.headers)?;
-        let head = saved.status.map(|status| Arc::new(Head { status, headers }));
-        Ok((Json { head, ..saved.value }, saved.meant_for_caller))
-    }
+/// A failure has all that is saved of anything. Its message is kept elsewhere.
+pub(crate) fn read_saved(revealed: &str) -> Result<Failure, String> {
+    let Saved { value, status, headers: saved, meant_for_caller, in_own_words } =
+        serde_json::from_str(revealed).map_err(|error| error.to_string())?;
+    let headers = headers(saved)?;
+    let head = status.map(|status| Arc::new(Head { status, headers }));
+    Ok(Failure { message: String::new(), head, body: value.value, meant_for_caller, in_own_words })
 }
 
 impl Codec for FileCodec<'_> {
     fn save(&self, value: &dyn Any) -> Result<String, String> {
         let Json { value, head } = value.downcast_ref().ok_or("it is not JSON")?;
-        let text = self.write(value, head.as_deref(), false);
+        let text = self.write(value, head.as_deref(), None);
         if text.len() > LARGEST_VALUE {
             return Err(format!("it is larger than the store's limit of {}", size(LARGEST_VALUE)));
         }
@@ -78,7 +82,8 @@ impl Codec for FileCodec<'_> {
     }
 
     fn load(&self, _: TypeId, text: &str) -> Result<Box<dyn Any>, String> {
-        Ok(Box::new(self.read(text)?.0))
+        let Failure { body, head, .. } = read_saved(&self.reveal(text)?)?;
+        Ok(Box::new(Json { value: body, head }))
     }
 
     fn save_error(&self, error: &StepError) -> Option<String> {
@@ -86,8 +91,7 @@ impl Codec for FileCodec<'_> {
     }
 
     fn load_error(&self, message: &str, detail: &str) -> Result<Box<dyn Error + Send + Sync>, String> {
-        let (Json { value, head }, meant_for_caller) = self.read(detail)?;
-        Ok(Box::new(Failure { message: message.into(), head, body: value, meant_for_caller }))
+        Ok(Box::new(Failure { message: message.into(), ..read_saved(&self.reveal(detail)?)? }))
     }
 }
 

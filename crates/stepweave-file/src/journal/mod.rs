@@ -13,6 +13,7 @@ use stepweave::{Report, Run, RunOptions, StepError};
 
 pub(crate) use self::archive::Archive;
 use self::codec::FileCodec;
+pub(crate) use self::codec::read_saved;
 pub(crate) use self::conceal::reveal;
 use crate::expr::Name;
 use crate::file::{FlowFile, InputError};

@@ -15,6 +15,7 @@ use std::time::Duration;
 use fixedbitset::FixedBitSet;
 
 pub use self::outline::Outline;
+pub(crate) use self::outline::limits_of;
 use crate::compile::Shared;
 use crate::limits::Limits;
 use crate::problem::{Problem, tidy};

@@ -51,7 +51,7 @@ impl Outline {
                 step.name.to_string(),
                 required.into(),
                 listed(needs),
-                limits(step),
+                listed(limits_of(step)),
                 on_failure(step),
                 listed(undo),
             ]
@@ -103,7 +103,7 @@ fn verb(action: &Action) -> String {
     }
 }
 
-fn limits(step: &StepDefinition) -> String {
+pub(crate) fn limits_of(step: &StepDefinition) -> Vec<String> {
     let each = if step.for_each.is_some() { " an item" } else { "" };
     let attempt = step.retry.as_ref().and_then(|retry| retry.attempt_timeout);
     let limits = [
@@ -117,7 +117,7 @@ fn limits(step: &StepDefinition) -> String {
         step.pool.as_ref().map(|pool| format!("pool {}", pool.value)),
         step.breaker.as_ref().map(|breaker| format!("breaker {}", breaker.value)),
     ];
-    listed(limits.into_iter().flatten())
+    limits.into_iter().flatten().collect()
 }
 
 fn on_failure(step: &StepDefinition) -> String {

@@ -31,8 +31,8 @@ pub(crate) struct RetrySettings {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct PoolSettings {
-    limit: Option<u32>,
-    queue: Option<u32>,
+    pub limit: Option<u32>,
+    pub queue: Option<u32>,
     when_full: WhenFull,
     rate: Option<Rate>,
 }

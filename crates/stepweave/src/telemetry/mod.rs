@@ -14,7 +14,7 @@ pub(crate) use self::gauges::{BreakerMeter, PoolMeter};
 pub(crate) use self::meters::{FlowMeters, StepMeters};
 pub(crate) use self::recorder::PerRecorder;
 pub(crate) use self::trace_context::{RequestId, TraceParent, join_trace, outgoing_traceparent};
-pub use self::trace_context::{SpanExporter, set_span_exporter};
+pub use self::trace_context::{SpanExporter, is_request_id, set_span_exporter};
 
 /// Whether anybody may want spans, or events for work that went well.
 #[inline]

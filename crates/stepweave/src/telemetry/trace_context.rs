@@ -47,6 +47,11 @@ impl fmt::Display for TraceParent {
 
 pub(crate) struct RequestId(pub String);
 
+/// Whether a run would keep this text as its request id.
+pub fn is_request_id(text: &str) -> bool {
+    RequestId::parse(text).is_some()
+}
+
 impl RequestId {
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim();

@@ -5,16 +5,16 @@ use std::collections::{HashMap, HashSet};
 use maud::{Markup, html};
 use stepweave::{Outcome, UndoStatus};
 
-use super::layout::{BOX_HEIGHT, BOX_WIDTH, lay_out, without_implied};
+use super::layout::{BOX_HEIGHT, BOX_WIDTH, Edge, Layout, lay_out, without_implied};
 use super::{class, sign, text};
 use crate::picture::fold::fold;
 use crate::picture::rows::{Row, Tone};
 use crate::picture::tree::{Node, Tree};
 use crate::picture::words::{self, clipped, counted, time};
 
-const MOST_BOXES: usize = 60;
+pub const MOST_BOXES: usize = 60;
 const MOST_NESTED_GRAPHS: usize = 6;
-const NAME_COLUMNS: usize = 17;
+pub const NAME_COLUMNS: usize = 17;
 /// A wider graph scrolls, as its text would be too small if it shrank any further.
 const LEAST_SCALE: f64 = 0.8;
 
@@ -60,27 +60,37 @@ fn graph(tree: &Tree<'_>, siblings: &[usize]) -> Markup {
     let needs = without_implied(&needs);
     let (mut layout, critical) = (lay_out(&needs), critical_edges(&nodes, &needs));
     layout.edges.sort_by_key(|edge| critical.contains(&(edge.from, edge.to)));
-    let (width, height) = (layout.width, layout.height);
+    let drawing = html! {
+        @for edge in &layout.edges { (arrow(&layout, edge, critical.contains(&(edge.from, edge.to)))) }
+        @for ((node, id), (x, y)) in nodes.iter().zip(&shown).zip(&layout.boxes) {
+            a href={ "#step-" (id) } {
+                g.node.(class(if node.is_owed() { Tone::Bad } else { Tone::of(node.step.outcome) })).critical[node.is_critical]
+                    transform={ "translate(" (x) " " (y - BOX_HEIGHT / 2.0) ")" } { (step_box(tree, node)) }
+            }
+        }
+    };
+    html! {
+        (canvas(&layout, drawing))
+        @if !hidden.is_empty() { p.remark { "Not drawn: " (counted(hidden.len(), "more step")) ", with their arrows." } }
+    }
+}
+
+pub fn canvas(&Layout { width, height, .. }: &Layout, drawing: Markup) -> Markup {
     html! {
         div.graph {
             svg viewBox={ "0 0 " (width) " " (height) } role="group" aria-label="Which step waited for which"
-                style={ "max-width:" (width) "px;min-width:" ((width * LEAST_SCALE).round()) "px" } {
-                @for edge in &layout.edges {
-                    @let (x, y) = layout.boxes[edge.to];
-                    g.edge.critical[critical.contains(&(edge.from, edge.to))] {
-                        path d=(edge.path) {}
-                        path.head d={ "M" (x - 1.0) " " (y) "l-7 -4v8z" } {}
-                    }
-                }
-                @for ((node, id), (x, y)) in nodes.iter().zip(&shown).zip(&layout.boxes) {
-                    a href={ "#step-" (id) } {
-                        g.node.(class(if node.is_owed() { Tone::Bad } else { Tone::of(node.step.outcome) })).critical[node.is_critical]
-                            transform={ "translate(" (x) " " (y - BOX_HEIGHT / 2.0) ")" } { (step_box(tree, node)) }
-                    }
-                }
-            }
+                style={ "max-width:" (width) "px;min-width:" ((width * LEAST_SCALE).round()) "px" } { (drawing) }
         }
-        @if !hidden.is_empty() { p.remark { "Not drawn: " (counted(hidden.len(), "more step")) ", with their arrows." } }
+    }
+}
+
+pub fn arrow(layout: &Layout, edge: &Edge, is_critical: bool) -> Markup {
+    let (x, y) = layout.boxes[edge.to];
+    html! {
+        g.edge.critical[is_critical] {
+            path d=(edge.path) {}
+            path.head d={ "M" (x - 1.0) " " (y) "l-7 -4v8z" } {}
+        }
     }
 }
 

@@ -111,7 +111,7 @@ fn cause(error: &ErrorReport) -> Markup {
     }
 }
 
-fn names(names: Vec<&str>, separator: &str) -> Markup {
+pub fn names(names: Vec<&str>, separator: &str) -> Markup {
     html! {
         @for (place, name) in names.iter().take(MOST_NAMES).enumerate() {
             @if place > 0 { (separator) }

@@ -1,13 +1,15 @@
 //! A report as one HTML page that needs no script and fetches nothing.
 
 mod graph;
-mod layout;
+pub(crate) mod layout;
 mod summary;
 mod timeline;
 
-use maud::{DOCTYPE, PreEscaped, html};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
 use stepweave::Report;
 
+pub(crate) use self::graph::{MOST_BOXES, NAME_COLUMNS, arrow, canvas};
+pub(crate) use self::summary::names;
 use super::Room;
 use super::rows::{Tone, rows_of};
 use super::tree::Tree;
@@ -15,11 +17,10 @@ use super::words::{clipped, printable};
 
 /// A second guard, behind the template's escaping.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; img-src data:";
+pub(crate) const STYLE: &str = include_str!("style.css");
 const LONGEST_TEXT: usize = 2000;
 
 pub fn page(report: &Report, room: Room) -> String {
-    let tree = Tree::of(report);
-    let rows = rows_of(&tree, room);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -30,23 +31,29 @@ pub fn page(report: &Report, room: Room) -> String {
                 // Or a browser would ask the server for one.
                 link rel="icon" href="data:,";
                 title { (text(&report.flow)) " " (report.status) " · stepweave" }
-                style { (PreEscaped(include_str!("style.css"))) }
+                style { (PreEscaped(STYLE)) }
             }
-            body { main {
-                (summary::summary(&tree))
-                (timeline::timeline(&tree, &rows))
-                (graph::graphs(&tree, &rows))
-            } }
+            body { main { (content(report, room)) } }
         }
     };
     page.into_string() + "\n"
 }
 
-fn text(text: &str) -> String {
+pub(crate) fn content(report: &Report, room: Room) -> Markup {
+    let tree = Tree::of(report);
+    let rows = rows_of(&tree, room);
+    html! {
+        (summary::summary(&tree))
+        (timeline::timeline(&tree, &rows))
+        (graph::graphs(&tree, &rows))
+    }
+}
+
+pub(crate) fn text(text: &str) -> String {
     clipped(&printable(text), LONGEST_TEXT)
 }
 
-fn class(tone: Tone) -> &'static str {
+pub(crate) fn class(tone: Tone) -> &'static str {
     match tone {
         Tone::Good => "good",
         Tone::Doubtful => "doubtful",
@@ -57,7 +64,7 @@ fn class(tone: Tone) -> &'static str {
 }
 
 /// For those who cannot tell the colours apart.
-fn sign(tone: Tone) -> &'static str {
+pub(crate) fn sign(tone: Tone) -> &'static str {
     match tone {
         Tone::Good => "✓",
         Tone::Doubtful => "▲",

@@ -1,0 +1,64 @@
+//! A set of files that are loaded together, to replace the set before them.
+
+use std::path::PathBuf;
+
+use stepweave::{Breaker, Pool};
+
+use super::ServedFile;
+use crate::compile::Shared;
+use crate::loader::Loader;
+use crate::problem::{LoadError, tidy};
+
+/// Files that agree on their pools and breakers.
+pub struct Generation {
+    /// In the order of their paths.
+    pub flows: Vec<ServedFile>,
+    shared: Shared,
+}
+
+/// A pool, with the sizes that its file gives it.
+#[expect(missing_docs, reason = "as in the file")]
+pub struct DeclaredPool {
+    pub pool: Pool,
+    pub limit: Option<u32>,
+    pub queue: Option<u32>,
+}
+
+impl Generation {
+    /// Takes over each of the loader's pools and breakers whose settings are unchanged, and does not change the
+    /// loader. This blocks.
+    ///
+    /// # Errors
+    ///
+    /// With the problems of every file.
+    pub fn load(loader: &Loader, paths: &[PathBuf]) -> Result<Self, LoadError> {
+        let (mut shared, mut flows, mut problems) = (loader.shared().successor(), Vec::new(), Vec::new());
+        for path in paths {
+            match loader.load_into(&mut shared, None, |files| drop(files.open(path))) {
+                Ok(flow) => flows.push(ServedFile::of(flow)),
+                Err(LoadError(found)) => problems.extend(found),
+            }
+        }
+        tidy(&mut problems);
+        shared.forget_predecessor();
+        if problems.is_empty() { Ok(Self { flows, shared }) } else { Err(LoadError(problems)) }
+    }
+
+    /// Makes its pools and breakers the loader's, for the next generation and for stored runs that are resumed.
+    pub fn adopt(&self, loader: &Loader) {
+        *loader.shared() = self.shared.clone();
+    }
+
+    /// By name.
+    pub fn pools(&self) -> Vec<DeclaredPool> {
+        let pools = self.shared.pools.all();
+        pools
+            .map(|(settings, pool)| DeclaredPool { pool, limit: settings.limit, queue: settings.queue })
+            .collect()
+    }
+
+    /// By name.
+    pub fn breakers(&self) -> Vec<Breaker> {
+        self.shared.breakers.all().map(|(_, breaker)| breaker).collect()
+    }
+}

@@ -1,0 +1,90 @@
+//! What the flows have been doing lately, in bounded memory.
+
+mod recent;
+mod tally;
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use stepweave::{Report, RunId};
+use stepweave_file::__private::DeclaredPool;
+
+use self::recent::Recent;
+use self::tally::Window;
+pub use self::tally::{StepTally, Tally, Times, WINDOW};
+
+pub const SAMPLE_EVERY: Duration = Duration::from_secs(2);
+pub const SAMPLES: usize = (WINDOW.as_secs() / SAMPLE_EVERY.as_secs()) as usize;
+
+#[derive(Default)]
+pub struct Activity {
+    flows: Mutex<HashMap<String, Arc<Mutex<OfFlow>>>>,
+    /// Each pool's queue length, oldest first.
+    queues: Mutex<HashMap<String, VecDeque<usize>>>,
+}
+
+#[derive(Default)]
+struct OfFlow {
+    window: Window,
+    recent: Recent,
+}
+
+impl Activity {
+    pub fn record(&self, report: &Report) {
+        self.with(&report.flow, |flow| {
+            flow.window.now().add(report);
+            flow.recent.keep(report);
+        });
+    }
+
+    pub fn turn_away(&self, flow: &str) {
+        self.with(flow, |flow| flow.window.now().turned_away += 1);
+    }
+
+    pub fn tally(&self, flow: &str) -> Tally {
+        self.with(flow, |flow| flow.window.sum())
+    }
+
+    /// Of one flow or of all, the last to end first.
+    pub fn recent(&self, flow: Option<&str>) -> Vec<Arc<Report>> {
+        let wanted = |(name, _): &(&String, _)| flow.is_none_or(|flow| flow == *name);
+        let flows =
+            Vec::from_iter(locked(&self.flows).iter().filter(wanted).map(|(_, flow)| Arc::clone(flow)));
+        let mut reports = Vec::from_iter(flows.iter().flat_map(|flow| locked(flow).recent.all()));
+        reports.sort_by_key(|report| std::cmp::Reverse(report.started_at + report.elapsed));
+        // A run can be on two shelves, and a stuck one ends again when it is retried.
+        let mut seen = std::collections::HashSet::new();
+        reports.retain(|report| seen.insert(report.run_id));
+        reports
+    }
+
+    pub fn find(&self, id: RunId) -> Option<Arc<Report>> {
+        self.recent(None).into_iter().find(|report| report.run_id == id)
+    }
+
+    pub fn sample(&self, pools: &[DeclaredPool]) {
+        let mut queues = locked(&self.queues);
+        queues.retain(|name, _| pools.iter().any(|declared| declared.pool.name() == name));
+        for DeclaredPool { pool, .. } in pools {
+            let lengths = queues.entry(pool.name().to_owned()).or_default();
+            lengths.push_back(pool.stats().queued);
+            lengths.drain(..lengths.len().saturating_sub(SAMPLES));
+        }
+    }
+
+    pub fn queue_lengths(&self, pool: &str) -> Vec<usize> {
+        locked(&self.queues).get(pool).into_iter().flatten().copied().collect()
+    }
+
+    fn with<T>(&self, name: &str, work: impl FnOnce(&mut OfFlow) -> T) -> T {
+        let known = locked(&self.flows).get(name).cloned();
+        let flow =
+            known.unwrap_or_else(|| Arc::clone(locked(&self.flows).entry(name.to_owned()).or_default()));
+        work(&mut locked(&flow))
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,70 @@
+//! The reports of one flow that are worth keeping. Each kind has a shelf, so that plain runs never push out the rest.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stepweave::{Report, Status};
+use tokio::time::Instant;
+
+const RUNS_ON_A_SHELF: usize = 20;
+/// A report with more rows than this keeps only its outermost steps.
+const ROWS_ON_A_SHELF: usize = 20_000;
+/// The slowest run of each such stretch is kept.
+const STRETCH: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Recent {
+    succeeded: Shelf,
+    degraded: Shelf,
+    cancelled: Shelf,
+    failed: Shelf,
+    slowest: Shelf,
+    stretch_began: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Shelf {
+    reports: VecDeque<Arc<Report>>,
+}
+
+impl Recent {
+    pub fn keep(&mut self, report: &Report) {
+        let mut report = report.clone();
+        if report.steps.len() > ROWS_ON_A_SHELF {
+            report.steps.retain(|step| !step.name.contains('/'));
+            report.steps.shrink_to_fit();
+        }
+        let report = Arc::new(report);
+        if self.stretch_began.is_none_or(|began| began.elapsed() >= STRETCH) {
+            self.stretch_began = Some(Instant::now());
+            self.slowest.put(&report);
+        } else if self.slowest.reports.pop_back_if(|slowest| slowest.elapsed < report.elapsed).is_some() {
+            self.slowest.put(&report);
+        }
+        match report.status {
+            Status::Succeeded => self.succeeded.put(&report),
+            Status::Degraded => self.degraded.put(&report),
+            Status::Cancelled => self.cancelled.put(&report),
+            _ => self.failed.put(&report),
+        }
+    }
+
+    pub fn all(&self) -> Vec<Arc<Report>> {
+        let shelves = [&self.succeeded, &self.degraded, &self.cancelled, &self.failed, &self.slowest];
+        shelves.into_iter().flat_map(|shelf| &shelf.reports).cloned().collect()
+    }
+}
+
+impl Shelf {
+    fn put(&mut self, report: &Arc<Report>) {
+        self.reports.push_back(Arc::clone(report));
+        let rows =
+            |reports: &VecDeque<Arc<Report>>| reports.iter().map(|report| report.steps.len()).sum::<usize>();
+        while self.reports.len() > RUNS_ON_A_SHELF
+            || (self.reports.len() > 1 && rows(&self.reports) > ROWS_ON_A_SHELF)
+        {
+            self.reports.pop_front();
+        }
+    }
+}

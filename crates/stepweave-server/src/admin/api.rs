@@ -1,0 +1,127 @@
+//! Runs as JSON, for `stepweave runs` and for scripts.
+
+use std::time::SystemTime;
+
+use axum::extract::rejection::QueryRejection;
+use axum::extract::{FromRequestParts, Path, Query, State};
+use axum::http::StatusCode;
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use stepweave::{Report, RunId};
+use stepweave_durable::{Query as StoreQuery, RunStatus, RunSummary};
+
+use super::Shared;
+use crate::problem::Problem;
+use crate::service::Service;
+
+const USUAL_LIMIT: usize = 50;
+
+pub fn routes() -> Router<std::sync::Arc<Service>> {
+    Router::new()
+        .route("/api/runs", get(recent))
+        .route("/api/runs/{id}", get(report))
+        .route("/api/stored", get(list))
+        .route("/api/stored/{id}", get(stored))
+        .route("/api/stored/{id}/cancel", post(cancel))
+        .route("/api/stored/{id}/retry", post(retry))
+}
+
+/// The run that a path names.
+pub struct Id(pub RunId);
+
+impl<S: Send + Sync> FromRequestParts<S> for Id {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let id = Path::from_request_parts(parts, state).await;
+        id.map(|Path(id)| Self(id)).map_err(|_| Problem::not_found("a run's id is 32 hexadecimal digits"))
+    }
+}
+
+#[derive(Deserialize)]
+struct Filter {
+    flow: Option<String>,
+    status: Option<RunStatus>,
+    limit: Option<usize>,
+    after: Option<String>,
+}
+
+type Asked = Result<Query<Filter>, QueryRejection>;
+
+fn filter(asked: Asked) -> Result<Filter, Problem> {
+    asked.map(|Query(filter)| filter).map_err(|error| Problem::bad_request(error.body_text()))
+}
+
+async fn recent(State(service): Shared, asked: Asked) -> Result<Response, Problem> {
+    #[derive(Serialize)]
+    struct Runs<'a> {
+        runs: Vec<&'a Report>,
+    }
+
+    let Filter { flow, status, limit, .. } = filter(asked)?;
+    let reports = service.activity.recent(flow.as_deref());
+    let wanted = reports.iter().filter(|report| status.is_none_or(|status| status == report.status.into()));
+    let runs = wanted.take(limit.unwrap_or(USUAL_LIMIT)).map(|report| &**report).collect();
+    Ok(Json(Runs { runs }).into_response())
+}
+
+async fn report(State(service): Shared, Id(id): Id) -> Result<Response, Problem> {
+    let found = service.find_run(id).await?;
+    let report = found.report().ok_or_else(|| Problem::not_found(format!("run {id} has no report")))?;
+    Ok(Json(report).into_response())
+}
+
+async fn list(State(service): Shared, asked: Asked) -> Result<Response, Problem> {
+    let Filter { flow, status, limit, after } = filter(asked)?;
+    let query =
+        flow.into_iter().fold(StoreQuery::new().limit(limit.unwrap_or(USUAL_LIMIT)), StoreQuery::flow);
+    let query = after.into_iter().fold(status.into_iter().fold(query, StoreQuery::status), StoreQuery::after);
+    let page = service.store.list(query).await?;
+    Ok(Json(json!({"runs": Vec::from_iter(page.runs.iter().map(summary)), "next": page.next}))
+        .into_response())
+}
+
+async fn stored(State(service): Shared, Id(id): Id) -> Result<Response, Problem> {
+    #[derive(Serialize)]
+    struct Stored<'a> {
+        #[serde(flatten)]
+        summary: serde_json::Value,
+        report: Option<&'a Report>,
+    }
+
+    let run = service.store.get(id).await?;
+    Ok(Json(Stored { summary: summary(&run), report: run.report() }).into_response())
+}
+
+async fn cancel(State(service): Shared, Id(id): Id) -> Result<StatusCode, Problem> {
+    let status = service.store.get(id).await?.status;
+    if status.has_ended() {
+        return Err(Problem::invalid(
+            StatusCode::CONFLICT,
+            format!("run {id} has ended already: it is {status}"),
+        ));
+    }
+    Ok(service.store.cancel(id).await.map(|()| StatusCode::ACCEPTED)?)
+}
+
+async fn retry(State(service): Shared, Id(id): Id) -> Result<StatusCode, Problem> {
+    Ok(service.store.retry(id).await.map(|()| StatusCode::ACCEPTED)?)
+}
+
+fn summary(run: &RunSummary) -> serde_json::Value {
+    let time = |time: SystemTime| humantime::format_rfc3339_millis(time).to_string();
+    json!({
+        "id": run.id,
+        "flow": run.flow,
+        "status": run.status,
+        "key": run.key,
+        "submitted_at": time(run.submitted_at),
+        "started_at": run.started_at.map(time),
+        "ended_at": run.ended_at.map(time),
+        "error": run.error.as_ref().map(|error| json!({"step": error.step, "kind": error.kind, "message": error.to_string()})),
+    })
+}

@@ -1,0 +1,73 @@
+//! Keeps out those without the token, and other web pages in an operator's browser.
+
+use std::net::IpAddr;
+
+use axum::extract::{Request, State};
+use axum::http::header::{HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use super::Shared;
+use crate::problem::Problem;
+
+const PROTECTIONS: [(&str, &str); 5] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; style-src 'unsafe-inline'; img-src data:; script-src 'self'; connect-src 'self'; \
+         form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+pub async fn guard(State(service): Shared, request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    let forbidden = |detail| Some(Problem::invalid(StatusCode::FORBIDDEN, detail));
+    let refusal = match &service.admin_token {
+        _ if !request.method().is_safe() && is_from_another_page(headers) => {
+            forbidden("another site's page may not do this")
+        }
+        // A page can point a name of its own at loopback, and the browser then takes this server for that site.
+        None if !names_loopback(headers) => forbidden(
+            "with no admin token set, this address answers only to `localhost` and loopback addresses",
+        ),
+        Some(token) if !token.is_bearer_in(headers) && !token.is_password_in(headers) => {
+            let detail = "the admin token is missing or wrong; in a browser, give it as the password";
+            Some(Problem::invalid(StatusCode::UNAUTHORIZED, detail).with(|parts| {
+                for scheme in [r#"Basic realm="stepweave""#, "Bearer"] {
+                    parts.headers.append(WWW_AUTHENTICATE, HeaderValue::from_static(scheme));
+                }
+            }))
+        }
+        _ => None,
+    };
+    match refusal {
+        Some(problem) => (PROTECTIONS, problem).into_response(),
+        None => (PROTECTIONS, next.run(request).await).into_response(),
+    }
+}
+
+/// Browsers send `Sec-Fetch-Site` only to loopback and over TLS, and `Origin` with every write.
+fn is_from_another_page(headers: &HeaderMap) -> bool {
+    let text = |name| headers.get(name).map(|value: &HeaderValue| value.to_str().unwrap_or_default());
+    match (text("sec-fetch-site"), text(ORIGIN.as_str())) {
+        (Some(site), _) => !matches!(site, "same-origin" | "none"),
+        (None, Some(origin)) => {
+            origin.split_once("://").is_none_or(|(_, host)| Some(host) != text(HOST.as_str()))
+        }
+        (None, None) => false,
+    }
+}
+
+fn names_loopback(headers: &HeaderMap) -> bool {
+    let Some(host) = headers.get(HOST) else { return true };
+    Authority::try_from(host.as_bytes()).is_ok_and(|authority| {
+        let host = authority.host().trim_matches(['[', ']']);
+        host.eq_ignore_ascii_case("localhost")
+            || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+    })
+}

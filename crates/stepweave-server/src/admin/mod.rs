@@ -1,0 +1,50 @@
+//! The address for operators.
+
+mod api;
+mod guard;
+mod openapi;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use axum::{Json, Router, middleware};
+
+pub use self::api::Id;
+use crate::dashboard;
+use crate::problem::Problem;
+use crate::service::Service;
+
+pub type Shared = State<Arc<Service>>;
+
+pub fn router(service: &Arc<Service>) -> Router {
+    let describe = async |State(service): Shared| Json(openapi::document(&service));
+    Router::new()
+        .route("/metrics", get(metrics))
+        .route("/openapi.json", get(describe))
+        .merge(api::routes())
+        .merge(dashboard::routes())
+        .fallback(async || Problem::not_found("there is no such page; flows are served on the other address"))
+        .layer(middleware::from_fn_with_state(Arc::clone(service), guard::guard))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .with_state(Arc::clone(service))
+}
+
+async fn metrics(State(service): Shared) -> Result<impl IntoResponse, Problem> {
+    let render =
+        service.metrics.as_ref().ok_or_else(|| Problem::not_found("this server was given no metrics"))?;
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], render()))
+}
+
+/// Anyone may ask, so the reason is given only in outline.
+async fn ready(State(service): Shared) -> (StatusCode, &'static str) {
+    match service.readiness().await {
+        Ok(()) => (StatusCode::OK, "ready\n"),
+        Err(_) if service.withdrawn.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be written\n"),
+    }
+}

@@ -1,0 +1,214 @@
+//! The OpenAPI 3.1 description of the flows that are being served.
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use stepweave_file::__private::{InputShape, ServedFile};
+
+use crate::catalog::{RUN_ROUTE, by_name};
+use crate::problem::{INVALID, MEDIA_TYPE};
+use crate::service::Service;
+
+const STATUSES: [&str; 7] = ["queued", "running", "succeeded", "degraded", "failed", "cancelled", "stuck"];
+const KINDS: [&str; 7] = ["failed", "timeout", "rejected", "breaker_open", "panicked", "cancelled", INVALID];
+
+pub fn document(service: &Service) -> impl Serialize + use<> {
+    let (catalog, mut paths) = (service.shelf.catalog(), Map::new());
+    let mut add = |route: &str, operation: Value| {
+        let (method, path) = route.split_once(' ').unwrap_or_default();
+        paths.entry(path).or_insert(json!({}))[method.to_lowercase()] = operation;
+    };
+    for file in catalog.flows() {
+        let (name, named) = (file.flow.name(), by_name(file));
+        let id = if file.route.is_some() { format!("{name}-by-name") } else { name.into() };
+        add(&named, operation(file, &named, &id));
+        file.route.iter().for_each(|route| add(route, operation(file, route, name)));
+    }
+    add(RUN_ROUTE, stored_run());
+    let mut address = service.address;
+    if address.ip().is_unspecified() {
+        address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+    }
+    let mut document = json!({
+        "openapi": "3.1.0",
+        "info": {"title": "stepweave flows", "version": humantime::format_rfc3339_seconds(catalog.loaded_at).to_string()},
+        "servers": [{"url": format!("http://{address}")}],
+        "paths": paths,
+        "components": components(),
+    });
+    if service.token.is_some() {
+        document["security"] = json!([{"token": []}]);
+        document["components"]["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
+    }
+    document
+}
+
+fn operation(file: &ServedFile, route: &str, id: &str) -> Value {
+    let is_in_path = |input: &&InputShape| route.split('/').any(|part| part == format!("{{{}}}", input.name));
+    let (in_path, others): (Vec<_>, Vec<_>) = file.inputs.iter().partition(is_in_path);
+    let has_body = !route.starts_with("GET ") && !route.starts_with("DELETE ");
+    let in_query = others.iter().filter(|_| !has_body).map(|input| parameter(input, "query"));
+    let headers = ["Prefer", "Idempotency-Key"].map(|name| reference("parameters", name));
+    let parameters = in_path.iter().map(|input| parameter(input, "path")).chain(in_query).chain(headers);
+    let mut operation = json!({
+        "operationId": id,
+        "tags": [file.flow.name()],
+        "parameters": Vec::from_iter(parameters),
+        "responses": {"202": reference("responses", "Accepted"), "default": reference("responses", "Problem")},
+    });
+    if let Some(description) = &file.description {
+        operation["description"] = description.trim().into();
+    }
+    if has_body {
+        let required =
+            Vec::from_iter(others.iter().filter(|input| input.is_required).map(|input| &input.name));
+        let properties = others.iter().map(|input| (input.name.clone(), schema(input, !input.is_required)));
+        let schema = json!({
+            "type": "object",
+            "properties": Map::from_iter(properties),
+            "required": required,
+            "additionalProperties": false,
+        });
+        operation["requestBody"] =
+            json!({"required": !required.is_empty(), "content": {"application/json": {"schema": schema}}});
+    }
+    if !file.is_background {
+        let mut success = success(file);
+        // The same status then has two meanings, and either body.
+        if file.status == 202 {
+            success["content"] = json!({"*/*": {}});
+        }
+        operation["responses"][file.status.to_string()] = success;
+    }
+    operation
+}
+
+fn parameter(input: &InputShape, place: &str) -> Value {
+    let mut parameter =
+        json!({"name": input.name, "in": place, "required": input.is_required || place == "path"});
+    let mut schema = schema(input, false);
+    match (input.kind, place) {
+        ("object", _) => parameter["content"] = json!({"application/json": {"schema": schema.take()}}),
+        ("list", "path") => schema = json!({"type": "string"}),
+        ("list", _) => {
+            schema["items"] = json!({"type": "string"});
+            schema["minItems"] = usize::from(input.is_required).into();
+        }
+        _ => {}
+    }
+    if !schema.is_null() {
+        parameter["schema"] = schema;
+    }
+    parameter
+}
+
+fn schema(input: &InputShape, may_be_null: bool) -> Value {
+    let kind = if input.kind == "list" { "array" } else { input.kind };
+    let mut schema = json!({"type": if may_be_null { json!([kind, "null"]) } else { json!(kind) }});
+    if kind == "integer" {
+        (schema["minimum"], schema["maximum"]) = (i64::MIN.into(), u64::MAX.into());
+    }
+    if let Some(default) = input.default.as_ref().and_then(|default| default.parse().ok()) {
+        schema["default"] = default;
+    }
+    schema
+}
+
+fn success(file: &ServedFile) -> Value {
+    let text = |description: &str| json!({"description": description, "schema": {"type": "string"}});
+    let mut success = json!({
+        "description": "The flow's output",
+        "headers": {
+            "Server-Timing": text("The time of the run, and of each step"),
+            "Stepweave-Degraded": text("The steps that failed, and that the run did without"),
+        },
+    });
+    let schema = file.outputs.as_ref().map_or(json!({}), |names| {
+        let properties = Map::from_iter(names.iter().map(|name| (name.clone(), json!({}))));
+        json!({"type": "object", "properties": properties, "required": names})
+    });
+    if file.sets_content_type {
+        success["content"] = json!({"*/*": {}});
+    } else if !matches!(file.status, 204 | 205 | 304) {
+        success["content"] = json!({"application/json": {"schema": schema}});
+    }
+    success
+}
+
+fn stored_run() -> Value {
+    let schema = json!({
+        "type": "object",
+        "required": ["id", "flow", "status"],
+        "properties": {
+            "id": reference("schemas", "RunId"),
+            "flow": {"type": "string"},
+            "status": {"enum": STATUSES},
+            "output": {},
+            "error": reference("schemas", "Problem"),
+            "degraded": {"type": "array", "items": {"type": "string"}},
+        },
+    });
+    json!({
+        "operationId": "get-stored-run",
+        "description": "A stored run's status and, once it has ended, its output or error",
+        "parameters": [{"name": "id", "in": "path", "required": true, "schema": reference("schemas", "RunId")}],
+        "responses": {
+            "200": {"description": "The run", "content": {"application/json": {"schema": schema}}},
+            "default": reference("responses", "Problem"),
+        },
+    })
+}
+
+fn components() -> Value {
+    let accepted =
+        json!({"type": "object", "required": ["id"], "properties": {"id": reference("schemas", "RunId")}});
+    json!({
+        "schemas": {
+            "RunId": {"type": "string", "pattern": "^[0-9a-fA-F]{32}$"},
+            "Problem": {
+                "type": "object",
+                "required": ["title", "status", "detail", "step", "kind"],
+                "properties": {
+                    "title": {"type": "string"},
+                    "status": {"type": "integer"},
+                    "detail": {"type": "string"},
+                    "step": {"type": ["string", "null"]},
+                    "kind": {"enum": KINDS},
+                    "run_id": reference("schemas", "RunId"),
+                    "run_status": {"enum": STATUSES},
+                    "body": {"description": "The backend's reply, if its status was passed on"},
+                },
+            },
+        },
+        "parameters": {
+            "Prefer": {
+                "name": "Prefer",
+                "in": "header",
+                "description": "`respond-async` asks for 202 as soon as the run is stored",
+                "schema": {"type": "string"},
+                "example": "respond-async",
+            },
+            "Idempotency-Key": {
+                "name": "Idempotency-Key",
+                "in": "header",
+                "description": "Makes it one run however often it is asked for. 1 to 255 printable ASCII characters",
+                "schema": {"type": "string"},
+            },
+        },
+        "responses": {
+            "Accepted": {
+                "description": "The run is stored, and goes on in the background",
+                "headers": {"Location": {"required": true, "schema": {"type": "string"}}},
+                "content": {"application/json": {"schema": accepted}},
+                "links": {"run": {"operationId": "get-stored-run", "parameters": {"id": "$response.body#/id"}}},
+            },
+            "Problem": {
+                "description": "The request was refused, or its run failed",
+                "content": {MEDIA_TYPE: {"schema": reference("schemas", "Problem")}},
+            },
+        },
+    })
+}
+
+fn reference(section: &str, name: &str) -> Value {
+    json!({"$ref": format!("#/components/{section}/{name}")})
+}

@@ -1,0 +1,126 @@
+//! From a method and a path to a flow.
+
+use std::borrow::Cow;
+use std::collections::{BTreeSet, HashMap};
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use stepweave_file::__private::ServedFile;
+
+pub const RUN_ROUTE: &str = "GET /runs/{id}";
+
+#[derive(Clone, Copy)]
+pub enum Target {
+    /// By its place in the catalog.
+    Flow(usize),
+    StoredRun,
+}
+
+/// Those with words come before those with parameters in the same place.
+pub struct Routes(Vec<Route>);
+
+struct Route {
+    method: String,
+    /// `None` is a parameter.
+    segments: Vec<Option<Vec<u8>>>,
+    parameters: Vec<String>,
+    target: Target,
+}
+
+pub enum Miss {
+    NoSuchPath,
+    /// These are the methods that the path has.
+    OtherMethod(String),
+}
+
+pub type Parameters<'a> = Vec<(&'a str, Cow<'a, [u8]>)>;
+
+/// Text as one segment of a path, or as one word in a header.
+pub fn in_path(text: &str) -> impl std::fmt::Display {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    utf8_percent_encode(text, RESERVED)
+}
+
+pub fn by_name(file: &ServedFile) -> String {
+    format!("POST /flows/{}", in_path(file.flow.name()))
+}
+
+pub fn route_of(file: &ServedFile) -> String {
+    file.route.clone().unwrap_or_else(|| by_name(file))
+}
+
+impl Routes {
+    /// An error names the files that clash.
+    pub fn new(files: &[ServedFile]) -> Result<Self, String> {
+        let mut routes = vec![Route::new(RUN_ROUTE, Target::StoredRun)];
+        let mut taken = HashMap::from([(routes[0].shape(), None)]);
+        for (place, file) in files.iter().enumerate() {
+            let path = file.path.display();
+            if let Some(twin) = files[..place].iter().find(|other| other.flow.name() == file.flow.name()) {
+                let (name, other) = (file.flow.name(), twin.path.display());
+                return Err(format!("{other} and {path} are both named `{name}`; give one another `name`"));
+            }
+            for text in file.route.iter().cloned().chain([by_name(file)]) {
+                let route = Route::new(&text, Target::Flow(place));
+                match taken.insert(route.shape(), Some(place)) {
+                    None => routes.push(route),
+                    Some(Some(other)) if other == place => {}
+                    Some(Some(other)) => {
+                        return Err(format!(
+                            "{} and {path} both have the route `{text}`",
+                            files[other].path.display()
+                        ));
+                    }
+                    Some(None) => {
+                        return Err(format!(
+                            "{path} has the route `{text}`, which the server keeps for stored runs"
+                        ));
+                    }
+                }
+            }
+        }
+        routes.sort_by_cached_key(|route| Vec::from_iter(route.segments.iter().map(Option::is_none)));
+        Ok(Self(routes))
+    }
+
+    pub fn find<'a>(&'a self, method: &str, path: &'a str) -> Result<(Target, Parameters<'a>), Miss> {
+        let given: Vec<Cow<'_, [u8]>> = path.split('/').map(|part| percent_decode_str(part).into()).collect();
+        let fitting = || self.0.iter().filter(|route| route.fits(&given));
+        let method = if method == "HEAD" { "GET" } else { method };
+        let Some(route) = fitting().find(|route| route.method == method) else {
+            let methods = Vec::from_iter(BTreeSet::from_iter(fitting().map(|route| &*route.method)));
+            return Err(if methods.is_empty() {
+                Miss::NoSuchPath
+            } else {
+                Miss::OtherMethod(methods.join(", "))
+            });
+        };
+        let values = given.into_iter().zip(&route.segments).filter(|(_, segment)| segment.is_none());
+        Ok((
+            route.target,
+            route.parameters.iter().map(String::as_str).zip(values.map(|(value, _)| value)).collect(),
+        ))
+    }
+}
+
+impl Route {
+    fn new(text: &str, target: Target) -> Self {
+        let (method, path) = text.split_once(' ').unwrap_or_default();
+        let parameter = |segment: &str| Some(segment.strip_prefix('{')?.strip_suffix('}')?.to_owned());
+        let word = |segment| parameter(segment).is_none().then(|| percent_decode_str(segment).collect());
+        let (segments, parameters) =
+            (path.split('/').map(word).collect(), path.split('/').filter_map(parameter));
+        Self { method: method.into(), segments, parameters: parameters.collect(), target }
+    }
+
+    fn shape(&self) -> (String, Vec<Option<Vec<u8>>>) {
+        (self.method.clone(), self.segments.clone())
+    }
+
+    fn fits(&self, given: &[Cow<'_, [u8]>]) -> bool {
+        given.len() == self.segments.len()
+            && given
+                .iter()
+                .zip(&self.segments)
+                .all(|(given, segment)| segment.as_ref().map_or(!given.is_empty(), |word| **word == **given))
+    }
+}

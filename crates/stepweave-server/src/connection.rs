@@ -1,0 +1,239 @@
+//! Accepts connections, and sees that none is held for ever by a client that is slow or silent.
+
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::task::TaskTracker;
+
+use crate::problem::Problem;
+
+/// Longer than load balancers commonly keep an idle connection, so that they close it first.
+const IDLE: Duration = Duration::from_secs(620);
+const LARGEST_HEAD: usize = 64 * 1024;
+/// Closing with bytes unread resets the connection, which can cost the client its answer.
+const LINGER: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+
+/// One address. Dropping it cuts its connections.
+pub struct Door {
+    closing: CancellationToken,
+    tasks: TaskTracker,
+    _cut: DropGuard,
+}
+
+impl Door {
+    pub fn open(listener: TcpListener, router: Router, connections: usize, read_time: Duration) -> Self {
+        let (cut, closing, tasks) = (CancellationToken::new(), CancellationToken::new(), TaskTracker::new());
+        let door = Self { closing: closing.clone(), tasks: tasks.clone(), _cut: cut.clone().drop_guard() };
+        let room = Arc::new(Semaphore::new(connections.min(Semaphore::MAX_PERMITS)));
+        let until = (door.closing.clone(), cut.clone());
+        let accepting = async move {
+            loop {
+                let place = Arc::clone(&room).acquire_owned().await;
+                match listener.accept().await {
+                    Ok((stream, _)) => {
+                        let _ = stream.set_nodelay(true);
+                        let served = serve(stream, router.clone(), read_time, closing.child_token());
+                        tasks.spawn(
+                            cut.child_token().run_until_cancelled_owned(async { (served.await, place) }),
+                        );
+                    }
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                    Err(error) => {
+                        tracing::error!(target: "stepweave::server", %error, "cannot accept a connection");
+                        sleep(PAUSE_AFTER_FAILURE).await;
+                    }
+                }
+            }
+        };
+        door.tasks.spawn(until.0.run_until_cancelled_owned(until.1.run_until_cancelled_owned(accepting)));
+        door.tasks.close();
+        door
+    }
+
+    /// Takes no more connections, and waits until each that it has is answered and closed.
+    pub async fn close(&self) {
+        self.closing.cancel();
+        self.tasks.wait().await;
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Idle { since: Instant, limit: Duration },
+    ReadingHead { since: Instant },
+    Answering,
+}
+
+#[derive(Clone)]
+struct Progress(Arc<Mutex<Phase>>);
+
+impl Progress {
+    fn phase(&self) -> MutexGuard<'_, Phase> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Gives the phase that took too long. It looks now and then, so that requests set no timers.
+    async fn stalled(&self, read_time: Duration) -> Phase {
+        loop {
+            let phase = *self.phase();
+            let left = match phase {
+                Phase::Idle { since, limit } => limit.saturating_sub(since.elapsed()),
+                Phase::ReadingHead { since } => read_time.saturating_sub(since.elapsed()),
+                Phase::Answering => read_time,
+            };
+            if left.is_zero() {
+                return phase;
+            }
+            sleep(left.min(read_time)).await;
+        }
+    }
+}
+
+async fn serve<S>(stream: S, router: Router, read_time: Duration, closing: CancellationToken)
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let progress = Progress(Arc::new(Mutex::new(Phase::Idle { since: Instant::now(), limit: read_time })));
+    let router = TowerToHyperService::new(router);
+    let service = service_fn(|request| {
+        *progress.phase() = Phase::Answering;
+        let (answer, progress) = (router.call(request), progress.clone());
+        Box::pin(async move {
+            let answer = answer.await;
+            *progress.phase() = Phase::Idle { since: Instant::now(), limit: IDLE };
+            answer
+        })
+    });
+    let io = TokioIo::new(Watched { stream, progress: progress.clone() });
+    let mut connection = http1::Builder::new().max_buf_size(LARGEST_HEAD).serve_connection(io, service);
+    let (mut stalled, mut closed, mut is_closing) =
+        (pin!(progress.stalled(read_time)), pin!(closing.cancelled()), false);
+    let stalled = loop {
+        tokio::select! {
+            biased;
+            _ = poll_fn(|cx| connection.poll_without_shutdown(cx)) => break None,
+            phase = &mut stalled => break Some(phase),
+            () = &mut closed, if !is_closing => {
+                is_closing = true;
+                Pin::new(&mut connection).graceful_shutdown();
+            }
+        }
+    };
+    let mut stream = connection.into_parts().io.into_inner().stream;
+    let farewell = async {
+        if let Some(Phase::ReadingHead { .. }) = stalled {
+            stream.write_all(Problem::too_slow(read_time).to_wire().as_bytes()).await?;
+        }
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    let _ = timeout(LINGER, farewell).await;
+}
+
+/// Notices the first byte of each request, which hyper does not tell.
+struct Watched<S> {
+    stream: S,
+    progress: Progress,
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let before = buffer.filled().len();
+        let polled = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        if buffer.filled().len() > before {
+            let mut phase = self.progress.phase();
+            if let Phase::Idle { .. } = *phase {
+                *phase = Phase::ReadingHead { since: Instant::now() };
+            }
+        }
+        polled
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, duplex};
+
+    use super::*;
+
+    const READ_TIME: Duration = Duration::from_secs(10);
+    const REQUEST: &str = "GET / HTTP/1.1\r\nhost: a\r\n\r\n";
+
+    /// Sends each piece after its pause. Gives the statuses of the answers, and when the server closed.
+    async fn talk(pieces: &[(u64, &str)]) -> (Vec<String>, u64) {
+        let (mut client, server) = duplex(4096);
+        let router = Router::new().fallback(async || sleep(Duration::from_secs(60)).await);
+        tokio::spawn(serve(server, router, READ_TIME, CancellationToken::new()));
+        let (began, mut heard) = (Instant::now(), String::new());
+        for (pause, piece) in pieces {
+            sleep(Duration::from_secs(*pause)).await;
+            client.write_all(piece.as_bytes()).await.unwrap();
+        }
+        client.read_to_string(&mut heard).await.unwrap();
+        (
+            heard.split("HTTP/1.1 ").skip(1).map(|answer| answer[..3].into()).collect(),
+            began.elapsed().as_secs(),
+        )
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_head_that_trickles_in_is_answered_408_on_time() {
+        assert_eq!(talk(&[(3, "GET / HT"), (4, "TP/1.1\r\n"), (4, "host")]).await, (vec!["408".into()], 13));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_connection_that_never_speaks_is_closed_without_a_word() {
+        assert_eq!(talk(&[]).await, (vec![], 10));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn neither_a_slow_answer_nor_a_rest_between_requests_counts_as_reading() {
+        let answers = vec!["200".to_owned(); 2];
+        assert_eq!(talk(&[(0, REQUEST), (300, REQUEST)]).await, (answers, 300 + 60 + IDLE.as_secs()));
+    }
+}

@@ -1,0 +1,74 @@
+//! What needs a person now: a store that cannot be written, files that do not load, and stuck runs.
+
+use maud::{Markup, html};
+use stepweave::{Outcome, UndoStatus};
+use stepweave_durable::{Query, RunStatus, StoredRun};
+
+use super::figures::{ago, flow_link};
+use super::frame::section;
+use super::runs::{button, run_link};
+use crate::picture::page::{names, text};
+use crate::service::Service;
+
+const MOST_STUCK: usize = 10;
+
+/// For one flow, or for all.
+pub async fn alerts(service: &Service, flow: Option<&str>) -> Markup {
+    let query = flow.into_iter().fold(Query::new().status(RunStatus::Stuck).limit(MOST_STUCK), Query::flow);
+    let (page, mut stuck) = (service.store.list(query).await, Vec::new());
+    for run in page.iter().flat_map(|page| &page.runs) {
+        stuck.extend(service.store.get(run.id).await);
+    }
+    let remark = match &page {
+        Ok(page) if page.next.is_some() => {
+            "only the newest; `stepweave runs list --status stuck` has them all"
+        }
+        _ => "they have left effects behind, and wait for you",
+    };
+    html! {
+        @if let Err(reason) = service.readiness().await {
+            p.finding.bad { strong { "Not ready: " } (text(&reason)) }
+        } @else if let Err(error) = &page {
+            p.finding.bad { strong { "Stuck runs cannot be listed: " } (text(&error.to_string())) }
+        }
+        @if let Some((at, error)) = service.shelf.failure() {
+            div.finding.bad #reload-error {
+                strong { "The last reload failed, " (ago(at)) ". " }
+                "The flows that were loaded " (ago(service.shelf.catalog().loaded_at)) " are still being served."
+                pre { (error) }
+            }
+        }
+        @if !stuck.is_empty() { div #stuck { (section("Stuck runs", remark, table(&stuck))) } }
+    }
+}
+
+fn table(runs: &[StoredRun]) -> Markup {
+    html! {
+        table.list {
+            thead { tr { th { "Run" } th { "Flow" } th { "Stuck" } th { "Owes" } th.wide { "Why" } th {} } }
+            tbody { @for run in runs { tr {
+                td { (run_link(run.id)) }
+                td { (flow_link(&run.flow)) }
+                td { (ago(run.ended_at.unwrap_or(run.submitted_at))) }
+                td.word.bad { (owed(run)) }
+                td.wide { @if let Some(error) = &run.error { bdi { (text(&error.to_string())) } } }
+                td { (button(run.id, "retry", "Retry")) }
+            } } }
+        }
+    }
+}
+
+fn owed(run: &StoredRun) -> Markup {
+    let steps = || run.report().into_iter().flat_map(|report| &report.steps).filter(|step| !step.on_failure);
+    let undos = steps().filter(|step| matches!(step.undo, Some(UndoStatus::Failed | UndoStatus::Owed)));
+    let unfinished = steps()
+        .filter(|step| matches!(step.outcome, Outcome::Failed | Outcome::Cancelled | Outcome::NotStarted));
+    match (
+        Vec::from_iter(undos.rev().map(|step| &*step.name)),
+        Vec::from_iter(unfinished.map(|step| &*step.name)),
+    ) {
+        (undos, _) if !undos.is_empty() => html! { "undo " (names(undos, ", ")) },
+        (_, unfinished) if !unfinished.is_empty() => html! { "finish " (names(unfinished, ", ")) },
+        _ => html! { "its end" },
+    }
+}

@@ -1,0 +1,64 @@
+//! Numbers, times and names, as the dashboard's cells show them.
+
+use std::time::{Duration, SystemTime};
+
+use maud::{Markup, html};
+
+use crate::catalog::in_path;
+use crate::picture::page::text;
+use crate::picture::words::time;
+
+pub const LATELY: &str = "the last 5 minutes";
+
+pub fn flow_link(name: &str) -> Markup {
+    html! { a href={ "/flows/" (in_path(name)) } { bdi { (text(name)) } } }
+}
+
+pub fn nothing() -> Markup {
+    html! { span.none { "–" } }
+}
+
+pub fn duration(duration: Option<Duration>) -> Markup {
+    duration.map_or_else(nothing, |duration| html! { (time(duration)) })
+}
+
+/// Zero is left out, so that the eye finds the rest.
+pub fn count(count: usize, tone: &str) -> Markup {
+    if count == 0 {
+        nothing()
+    } else {
+        html! { span.word.(tone) { (count) } }
+    }
+}
+
+pub fn percent(part: usize, whole: usize) -> String {
+    match part as f64 * 100.0 / whole.max(1) as f64 {
+        _ if part == 0 => "0%".into(),
+        ..0.1 => "<0.1%".into(),
+        share @ ..10.0 => format!("{share:.1}%"),
+        share => format!("{:.0}%", share.floor()),
+    }
+}
+
+pub fn share(part: usize, whole: usize, tone: &str) -> Markup {
+    if part == 0 {
+        nothing()
+    } else {
+        html! { span.word.(tone) title={ (part) " of " (whole) } { (percent(part, whole)) } }
+    }
+}
+
+pub fn clock(time: SystemTime) -> String {
+    let stamp = humantime::format_rfc3339_seconds(time).to_string();
+    format!("{} UTC", stamp.split(['T', 'Z']).nth(1).unwrap_or_default())
+}
+
+pub fn ago(time: SystemTime) -> Markup {
+    let (amount, unit) = match time.elapsed().unwrap_or_default().as_secs() {
+        seconds @ ..90 => (seconds, "s"),
+        seconds @ ..5400 => (seconds / 60, "min"),
+        seconds @ ..172_800 => (seconds / 3600, "h"),
+        seconds => (seconds / 86_400, "days"),
+    };
+    html! { time title=(humantime::format_rfc3339_seconds(time)) { (amount) " " (unit) " ago" } }
+}

@@ -1,0 +1,170 @@
+//! One flow's page.
+
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use maud::{Markup, html};
+use serde::Deserialize;
+use stepweave::Status;
+use stepweave_file::__private::{DeclaredPool, ServedFile};
+
+use super::figures::{LATELY, count, duration, percent, share};
+use super::frame::{Frame, section};
+use super::{alerts, graph, protection, runs};
+use crate::activity::{StepTally, Tally};
+use crate::admin::Shared;
+use crate::catalog::route_of;
+use crate::picture::page::text;
+use crate::picture::words::{counted, time};
+use crate::service::Service;
+
+const MOST_RUNS: usize = 20;
+const MOST_STEPS: usize = 300;
+const TABS: [&str; 4] = ["latest", "slowest", "degraded", "failed"];
+
+#[derive(Deserialize)]
+pub struct Choice {
+    runs: Option<String>,
+}
+
+pub async fn page(
+    State(service): Shared,
+    Path(name): Path<String>,
+    Query(choice): Query<Choice>,
+) -> Response {
+    let (catalog, frame) =
+        (service.shelf.catalog(), Frame { title: &name, flow: Some(&name), is_live: true });
+    let Some(file) = catalog.named(&name) else {
+        let content =
+            html! { p.finding.doubtful { "No flow named " code { (text(&name)) } " is being served." } };
+        return (StatusCode::NOT_FOUND, frame.around(&service, content).await).into_response();
+    };
+    let tally = service.activity.tally(&name);
+    let (mut pools, mut breakers) = (catalog.generation.pools(), catalog.generation.breakers());
+    pools.retain(|declared| file.pools.contains(declared.pool.name()));
+    breakers.retain(|breaker| file.breakers.contains(breaker.name()));
+    let content = html! {
+        header {
+            h1 { bdi { (text(&name)) } " " span.took { (text(&route_of(file))) } }
+            p.minor {
+                @if let Some(description) = &file.description { bdi { (text(description)) } " · " }
+                "deadline " (time(file.deadline)) " · " (text(&file.path.to_string_lossy()))
+            }
+        }
+        (alerts::alerts(&service, Some(&name)).await)
+        (questions(&service, &tally, &pools))
+        (section("Graph", "coloured by the last 5 minutes", graph::graph(file, &tally)))
+        (section("Steps", LATELY, steps(file, &tally)))
+        (protection::tables(&service, &pools, &breakers))
+        (runs::unfinished(&service, Some(&name)).await)
+        (recent(&service, &name, choice.runs.as_deref().unwrap_or(TABS[0])))
+    };
+    frame.around(&service, content).await.into_response()
+}
+
+fn questions(service: &Service, tally: &Tally, pools: &[DeclaredPool]) -> Markup {
+    let card = |question: &str, tone: &str, answer: &str, detail: String| {
+        html! { div.card.(tone) { h2 { (question) } p.answer { bdi { (text(answer)) } } p.minor { (text(&detail)) } } }
+    };
+    let growth = |pool: &DeclaredPool| protection::growth(&service.activity.queue_lengths(pool.pool.name()));
+    let growing = pools.iter().filter_map(|pool| Some((growth(pool)?, pool.pool.name()))).max();
+    let stats = || pools.iter().map(|declared| declared.pool.stats());
+    let (queued, overrunning) =
+        (stats().map(|now| now.queued).sum(), stats().map(|now| now.overrunning).sum());
+    let (runs, quiet) = (tally.runs(), || format!("no runs in {LATELY}"));
+    html! {
+        div.cards #questions {
+            @let question = "Slowest branch";
+            @match tally.slowest() {
+                Some((step, within)) => (card(question, "", step, format!("95% within {}", time(within)))),
+                None => (card(question, "faint", "–", quiet())),
+            }
+            @let question = "Times out most";
+            @match tally.most_timed_out() {
+                Some((name, step)) => (card(question, "doubtful", name, format!("{} of {}", step.timeouts, counted(step.times.count(), "call")))),
+                None if runs == 0 => (card(question, "faint", "–", quiet())),
+                None => (card(question, "good", "none", "no step has timed out".into())),
+            }
+            @let tone = match (tally.failed, tally.degraded) { (0, 0) => "good", (0, _) => "doubtful", _ => "bad" };
+            @match runs {
+                0 => (card("Degraded runs", "faint", "–", quiet())),
+                _ => (card("Degraded runs", tone, &percent(tally.degraded, runs), format!("of {}; {} failed", counted(runs, "run"), percent(tally.failed, runs)))),
+            }
+            @let question = "Queue building up";
+            @match (growing, queued) {
+                (Some((growth, pool)), _) => (card(question, "bad", pool, format!("up {growth} within a minute"))),
+                (None, 0) if pools.is_empty() => (card(question, "good", "no", "it uses no pool".into())),
+                (None, 0_usize) => (card(question, "good", "no", "nothing is waiting".into())),
+                (None, _) => (card(question, "doubtful", "no", format!("{queued} waiting, and not growing"))),
+            }
+            @let question = "Running past a timeout";
+            @match overrunning {
+                0_usize => (card(question, "good", "none", "timed-out calls were stopped".into())),
+                _ => (card(question, "bad", &overrunning.to_string(), "told to stop, and still running".into())),
+            }
+        }
+    }
+}
+
+/// In the file's order, each followed by the steps inside it.
+fn steps(file: &ServedFile, tally: &Tally) -> Markup {
+    let unseen = StepTally::default();
+    let rows = file.steps.iter().flat_map(|step| {
+        let inside = format!("{}/", step.name);
+        let inner =
+            tally.steps.range(inside.clone()..).take_while(move |(name, _)| name.starts_with(&inside));
+        let own = (&*step.name, &*step.policy, tally.steps.get(&step.name).unwrap_or(&unseen));
+        std::iter::once(own).chain(inner.map(|(name, tally)| (&**name, "", tally)))
+    });
+    let longest = tally.steps.values().filter_map(|step| step.times.within(0.95)).max().unwrap_or_default();
+    let width = |share| {
+        move |step: &StepTally| {
+            let part = step.times.within(share).unwrap_or_default().div_duration_f64(longest);
+            format!("width:{:.1}%", if part.is_finite() { part * 100.0 } else { 0.0 })
+        }
+    };
+    html! {
+        table.list #steps {
+            thead { tr {
+                th { "Step" } th { "Limits" } th.time { "Calls" } th.time { "Median" } th.time { "95%" } th.wide {}
+                th.time { "Queued, 95%" } th.time { "Timeouts" } th.time { "Retries" }
+                th.time { "Degraded" } th.time { "Failed" } th.time { "On critical path" }
+            } }
+            tbody { @for (name, policy, step) in rows.take(MOST_STEPS) { tr {
+                @let calls = step.times.count();
+                td.strong[!name.contains('/')] { bdi { (text(name)) } }
+                td.minor { (text(policy)) }
+                td.time { (count(calls, "")) }
+                td.time { (duration(step.times.within(0.5))) }
+                td.time { (duration(step.times.within(0.95))) }
+                td.wide { div.spread { i style=(width(0.95)(step)) {} i.median style=(width(0.5)(step)) {} } }
+                td.time { (duration(step.queued.within(0.95).filter(|queued| !queued.is_zero()))) }
+                td.time { (count(step.timeouts, "doubtful")) }
+                td.time { (count(step.retries, "")) }
+                td.time { (share(step.degraded, calls, "doubtful")) }
+                td.time { (share(step.failed, calls, "bad")) }
+                td.time { (share(step.critical.min(tally.runs()), tally.runs(), "")) }
+            } } }
+        }
+    }
+}
+
+fn recent(service: &Service, flow: &str, chosen: &str) -> Markup {
+    let mut reports = service.activity.recent(Some(flow));
+    match chosen {
+        "slowest" => reports.sort_by_key(|report| std::cmp::Reverse(report.elapsed)),
+        "degraded" => reports.retain(|report| report.status == Status::Degraded),
+        "failed" => reports.retain(|report| matches!(report.status, Status::Failed | Status::Stuck)),
+        _ => {}
+    }
+    reports.truncate(MOST_RUNS);
+    html! {
+        section #recent {
+            div.heading {
+                h2 { "Runs" }
+                p.tabs { @for tab in TABS { a href={ "?runs=" (tab) "#recent" } aria-current=[(tab == chosen).then_some("page")] { (tab) } } }
+            }
+            div.panel { (runs::table(&reports, false)) }
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! What is around every page.
+
+use axum::response::Html;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::figures::{clock, flow_link};
+use crate::picture::page::{STYLE, text};
+use crate::service::Service;
+
+pub struct Frame<'a> {
+    pub title: &'a str,
+    /// The flow that the page belongs to.
+    pub flow: Option<&'a str>,
+    /// Whether the page can still change.
+    pub is_live: bool,
+}
+
+impl Frame<'_> {
+    pub async fn around(&self, service: &Service, content: Markup) -> Html<String> {
+        let (catalog, is_ready) = (service.shelf.catalog(), service.readiness().await.is_ok());
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    link rel="icon" href="data:,";
+                    title { (text(self.title)) " · stepweave" }
+                    style { (PreEscaped(STYLE)) (PreEscaped(include_str!("style.css"))) }
+                    script type="module" src="/live.js" {}
+                }
+                body {
+                    p #lost role="alert" hidden { "The server is not answering. What you see is out of date." }
+                    div #page data-live[self.is_live] {
+                        nav {
+                            a.brand href="/" { "stepweave" }
+                            @if let Some(flow) = self.flow.filter(|flow| catalog.named(flow).is_some()) {
+                                span.slash { "/" } (flow_link(flow))
+                            }
+                            span.facts {
+                                @if is_ready { span.word.good { "✓ ready" } } @else { span.word.bad { "✕ not ready" } }
+                                span { (service.admission.in_flight()) " of " (service.limits.requests) " in flight" }
+                                span { "as of " (clock(std::time::SystemTime::now())) }
+                                a href="/openapi.json" { "OpenAPI" }
+                                @if service.metrics.is_some() { a href="/metrics" { "Metrics" } }
+                            }
+                        }
+                        main { (content) }
+                    }
+                }
+            }
+        };
+        Html(page.into_string())
+    }
+}
+
+pub fn section(title: &str, remark: &str, content: Markup) -> Markup {
+    html! {
+        section {
+            div.heading { h2 { (title) } p.legend { (remark) } }
+            div.panel { (content) }
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Lists of runs, and one run's page.
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Redirect, Response};
+use maud::{Markup, html};
+use stepweave::{Outcome, Report, RunId};
+use stepweave_durable::{Query, RunStatus, StoreError, StoreErrorKind, StoredRun};
+
+use super::figures::{ago, flow_link};
+use super::frame::{Frame, section};
+use crate::admin::{Id, Shared};
+use crate::picture::Room;
+use crate::picture::page::{class, content, sign, text};
+use crate::picture::rows::Tone;
+use crate::picture::words::{clipped, time};
+use crate::service::{Found, Service};
+
+const MOST_UNFINISHED: usize = 5;
+const LONGEST_REASON: usize = 200;
+
+pub fn run_link(id: RunId) -> Markup {
+    html! { a.run href={ "/runs/" (id) } { (id.to_string()[..8]) } }
+}
+
+pub fn button(id: RunId, action: &str, label: &str) -> Markup {
+    html! { form method="post" action={ "/runs/" (id) "/" (action) } { button { (label) } } }
+}
+
+pub fn table(reports: &[Arc<Report>], names_flows: bool) -> Markup {
+    if reports.is_empty() {
+        return html! { p.empty { "None since the server started." } };
+    }
+    html! {
+        table.list.runs {
+            thead { tr { th { "Run" } @if names_flows { th { "Flow" } } th { "Ended" } th { "Status" } th.time { "Took" } th.wide { "Why" } } }
+            tbody { @for report in reports { tr {
+                @let tone = Tone::of_run(report);
+                td { (run_link(report.run_id)) }
+                @if names_flows { td { (flow_link(&report.flow)) } }
+                td { (ago(report.started_at + report.elapsed)) }
+                td.word.(class(tone)) { (sign(tone)) " " (report.status) }
+                td.time { (time(report.elapsed)) }
+                td.wide { (why(report)) }
+            } } }
+        }
+    }
+}
+
+fn why(report: &Report) -> Markup {
+    let degraded = report.steps.iter().filter(|step| step.outcome == Outcome::Degraded);
+    let mut causes = (report.error.iter().map(|error| (error.step.as_deref(), error)))
+        .chain(degraded.filter_map(|step| Some((Some(&*step.name), step.error.as_ref()?))));
+    html! {
+        @if let Some((step, error)) = causes.next() {
+            @if let Some(step) = step { strong { (text(step)) } " " }
+            bdi.minor { (clipped(&text(&error.message), LONGEST_REASON)) }
+        }
+    }
+}
+
+/// Stored runs that have not ended, if they have been at it for long enough to be of interest.
+pub async fn unfinished(service: &Service, flow: Option<&str>) -> Markup {
+    let mut runs = Vec::new();
+    for status in [RunStatus::Running, RunStatus::Queued] {
+        let query = flow.into_iter().fold(Query::new().status(status).limit(1000), Query::flow);
+        runs.extend(service.store.list(query).await.into_iter().flat_map(|page| page.runs));
+    }
+    let queued = runs.iter().filter(|run| run.status == RunStatus::Queued).count();
+    let at_least = |count: usize| format!("{count}{}", if count >= 1000 { " or more" } else { "" });
+    let remark = format!("{} running, {} queued", at_least(runs.len() - queued), at_least(queued));
+    runs.retain(|run| run.submitted_at.elapsed().is_ok_and(|age| age.as_secs() >= 5));
+    runs.sort_by_key(|run| run.submitted_at);
+    let table = html! {
+        table.list #unfinished {
+            thead { tr { th { "Run" } th { "Flow" } th { "Accepted" } th.wide { "Status" } } }
+            tbody { @for run in runs.iter().take(MOST_UNFINISHED) {
+                tr { td { (run_link(run.id)) } td { (flow_link(&run.flow)) } td { (ago(run.submitted_at)) } td.wide { (run.status) } }
+            } }
+        }
+    };
+    html! { @if !runs.is_empty() { (section("Stored runs under way", &remark, table)) } }
+}
+
+pub async fn page(State(service): Shared, Id(id): Id) -> Response {
+    let found = match service.find_run(id).await {
+        Ok(found) => found,
+        Err(error) => return refusal(&service, &error).await,
+    };
+    let (flow, status) = match &found {
+        Found::Stored(run) => (&run.flow, run.status),
+        Found::Recent(report) => (&report.flow, report.status.into()),
+    };
+    let page = html! {
+        @if let Found::Stored(run) = &found { (controls(run)) }
+        @if let Some(report) = found.report() { (content(report, Room::PAGE)) }
+    };
+    let frame = Frame { title: &format!("{flow} {status}"), flow: Some(flow), is_live: !status.has_ended() };
+    frame.around(&service, page).await.into_response()
+}
+
+fn controls(run: &StoredRun) -> Markup {
+    html! {
+        div.controls {
+            @if run.status == RunStatus::Stuck { (button(run.id, "retry", "Retry")) }
+            @if !run.status.has_ended() { (button(run.id, "cancel", "Cancel and undo")) }
+        }
+        @if run.report().is_none() {
+            h1 {
+                bdi { (text(&run.flow)) } " "
+                span.badge.(if run.status.has_ended() { "bad" } else { "undo" }) { (run.status) } " "
+                span.took { "accepted " (ago(run.submitted_at)) }
+            }
+            @match &run.error {
+                Some(error) => p.finding.bad { bdi { (text(&error.to_string())) } },
+                None => p.minor { "Its waterfall appears here when it ends." },
+            }
+        }
+    }
+}
+
+pub async fn retry(State(service): Shared, Id(id): Id) -> Response {
+    back_to(&service, id, service.store.retry(id).await).await
+}
+
+pub async fn cancel(State(service): Shared, Id(id): Id) -> Response {
+    back_to(&service, id, service.store.cancel(id).await).await
+}
+
+/// If somebody else got there first, the run's page shows what came of that.
+async fn back_to(service: &Service, id: RunId, outcome: Result<(), StoreError>) -> Response {
+    match outcome {
+        Err(error) if error.kind() != StoreErrorKind::WrongStatus => refusal(service, &error).await,
+        _ => Redirect::to(&format!("/runs/{id}")).into_response(),
+    }
+}
+
+async fn refusal(service: &Service, error: &StoreError) -> Response {
+    let (status, note) = match error.kind() {
+        StoreErrorKind::NotFound => (
+            StatusCode::NOT_FOUND,
+            ". A run that is not stored is kept only until newer ones take its place.",
+        ),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, ""),
+    };
+    let page =
+        html! { p.finding.doubtful { "That cannot be shown or done: " (text(&error.to_string())) (note) } };
+    (status, Frame { title: "Run", flow: None, is_live: false }.around(service, page).await).into_response()
+}

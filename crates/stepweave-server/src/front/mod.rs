@@ -1,0 +1,106 @@
+//! The address on which flows are served.
+
+mod admission;
+mod answer;
+mod request;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::{ALLOW, AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use stepweave::{ErrorKind, RunId};
+use stepweave_durable::Submit;
+use stepweave_file::__private::ServedFile;
+use stepweave_file::{Json, RequestHeaders};
+
+pub use self::admission::Admission;
+use self::answer::Ending;
+use self::request::REQUEST_ID;
+use crate::catalog::{Miss, Target};
+use crate::problem::{Problem, count_refusal};
+use crate::service::Service;
+
+/// How long past its deadline a stored run is waited for, since it may be queued or undoing.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn router(service: &Arc<Service>) -> Router {
+    Router::new().fallback(handle).with_state(Arc::clone(service))
+}
+
+async fn handle(State(service): State<Arc<Service>>, mut request: Request) -> Response {
+    let id = request::identify(request.headers_mut());
+    let mut response = route(&service, request).await.into_response();
+    response.headers_mut().insert(REQUEST_ID, id);
+    response
+}
+
+async fn route(service: &Service, request: Request) -> Result<Response, Problem> {
+    let (mut head, body) = request.into_parts();
+    if let Some(token) = &service.token {
+        if !token.is_bearer_in(&head.headers) {
+            count_refusal("token");
+            let problem = Problem::invalid(StatusCode::UNAUTHORIZED, "the bearer token is missing or wrong");
+            return Err(problem.header(WWW_AUTHENTICATE, "Bearer"));
+        }
+        // It is the server's own secret, and no backend's business.
+        head.headers.remove(AUTHORIZATION);
+    }
+    let catalog = service.shelf.catalog();
+    let (target, parameters) = catalog.routes.find(head.method.as_str(), head.uri.path()).map_err(missed)?;
+    let file = if let Target::Flow(place) = target { Some(&catalog.flows()[place]) } else { None };
+    let name = file.map_or("", |file| file.flow.name());
+    let _place = service.admission.admit(name, catalog.flows().len() == 1).ok_or_else(|| {
+        count_refusal("overload");
+        file.into_iter().for_each(|file| service.activity.turn_away(file.flow.name()));
+        Problem::try_later(ErrorKind::Rejected, "too many requests are in flight")
+    })?;
+    let Some(file) = file else {
+        let id = parameters.first().and_then(|(_, id)| RunId::parse(str::from_utf8(id).ok()?));
+        let id = id.ok_or_else(|| Problem::not_found("there is no such run"))?;
+        return Ok(answer::progress(&service.store.get(id).await?));
+    };
+    let body = request::read(&head.headers, body, service.limits).await?;
+    let input = file.input(&parameters, head.uri.query().unwrap_or_default(), &body);
+    drop(body);
+    run(service, file, input.map_err(Problem::bad_request)?, head.headers).await
+}
+
+fn missed(miss: Miss) -> Problem {
+    match miss {
+        Miss::NoSuchPath => Problem::not_found("no flow has this route"),
+        Miss::OtherMethod(methods) => {
+            Problem::invalid(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {methods}"))
+                .with(|parts| parts.headers.extend(methods.parse().map(|methods| (ALLOW, methods))))
+        }
+    }
+}
+
+async fn run(
+    service: &Service,
+    file: &ServedFile,
+    input: Json,
+    headers: HeaderMap,
+) -> Result<Response, Problem> {
+    let (key, prefers_async) = (request::key(&headers)?, request::prefers_async(&headers));
+    let (headers, is_background) = (RequestHeaders::from(headers), prefers_async || file.is_background);
+    if !is_background && key.is_none() && !file.has_effects {
+        let options = headers.into_options().cancel_on(service.out_of_time.clone().cancelled_owned());
+        let run =
+            file.flow.run_with(&input, options).map_err(|error| Problem::bad_request(error.to_string()))?;
+        return Ok(Ending::in_memory(&run.await).into_response());
+    }
+    let submit = key.into_iter().fold(Submit::new().headers(headers), Submit::key);
+    let id = service.store.submit_file(&file.flow, &input, submit).await?;
+    if is_background {
+        return Ok(answer::accepted(id, prefers_async));
+    }
+    match tokio::time::timeout(file.deadline.saturating_add(PATIENCE), service.store.wait(id)).await {
+        Ok(Ok(run)) => Ok(Ending::stored(&run).into_response()),
+        // The run goes on, so this must not read as a refusal.
+        _ => Err(answer::unfinished(id)),
+    }
+}

@@ -1,0 +1,11 @@
+//! What a picture of a report shows. The dashboard and the command's waterfall share it.
+
+#![expect(missing_docs, reason = "only the command sees these")]
+
+mod fold;
+pub mod page;
+pub mod rows;
+mod tree;
+pub mod words;
+
+pub use self::fold::Room;

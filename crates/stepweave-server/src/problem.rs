@@ -1,0 +1,129 @@
+//! Answers of the type `application/problem+json`.
+
+use std::time::Duration;
+
+use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use serde::Serialize;
+use stepweave::{ErrorKind, RunId};
+use stepweave_durable::{RunStatus, StoreError, StoreErrorKind};
+use stepweave_file::Json;
+
+pub const MEDIA_TYPE: &str = "application/problem+json";
+/// The kind of a request that is itself at fault.
+pub const INVALID: &str = "invalid";
+
+#[derive(Serialize)]
+pub struct Problem(Box<Parts>);
+
+#[derive(Serialize)]
+pub struct Parts {
+    title: &'static str,
+    status: u16,
+    detail: String,
+    pub step: Option<String>,
+    kind: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_id: Option<RunId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_status: Option<RunStatus>,
+    /// A backend's, if its status was passed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body: Option<Json>,
+    #[serde(skip)]
+    pub headers: HeaderMap,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, kind: &'static str, detail: impl Into<String>) -> Self {
+        Self(Box::new(Parts {
+            title: status.canonical_reason().unwrap_or("Error"),
+            status: status.as_u16(),
+            detail: detail.into(),
+            step: None,
+            kind,
+            run_id: None,
+            run_status: None,
+            body: None,
+            headers: HeaderMap::new(),
+        }))
+    }
+
+    pub fn invalid(status: StatusCode, detail: impl Into<String>) -> Self {
+        Self::new(status, INVALID, detail)
+    }
+
+    pub fn bad_request(detail: impl Into<String>) -> Self {
+        Self::invalid(StatusCode::BAD_REQUEST, detail)
+    }
+
+    pub fn not_found(detail: impl Into<String>) -> Self {
+        Self::invalid(StatusCode::NOT_FOUND, detail)
+    }
+
+    pub fn try_later(kind: ErrorKind, detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, kind.as_str(), detail).header(RETRY_AFTER, "1")
+    }
+
+    pub fn too_slow(limit: Duration) -> Self {
+        count_refusal("too_slow");
+        let detail = format!("the request did not arrive within {}", humantime::format_duration(limit));
+        Self::new(StatusCode::REQUEST_TIMEOUT, ErrorKind::Timeout.as_str(), detail)
+            .header(CONNECTION, "close")
+    }
+
+    pub fn header(self, name: HeaderName, value: &'static str) -> Self {
+        self.with(|parts| drop(parts.headers.insert(name, HeaderValue::from_static(value))))
+    }
+
+    pub fn with(mut self, change: impl FnOnce(&mut Parts)) -> Self {
+        change(&mut self.0);
+        self
+    }
+
+    /// For a connection on which there is no request to answer.
+    pub fn to_wire(&self) -> String {
+        let (Parts { status, title, .. }, body) = (&*self.0, self.to_json());
+        let head =
+            format!("content-type: {MEDIA_TYPE}\r\ncontent-length: {}\r\nconnection: close", body.len());
+        format!("HTTP/1.1 {status} {title}\r\n{head}\r\n\r\n{body}")
+    }
+
+    fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a problem is plain data")
+    }
+}
+
+pub fn count_refusal(reason: &'static str) {
+    metrics::counter!("stepweave_requests_refused_total", "reason" => reason).increment(1);
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        let status = match error.kind() {
+            StoreErrorKind::Invalid => StatusCode::BAD_REQUEST,
+            StoreErrorKind::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+            StoreErrorKind::NotFound => StatusCode::NOT_FOUND,
+            StoreErrorKind::WrongStatus => StatusCode::CONFLICT,
+            StoreErrorKind::Full => {
+                count_refusal("backlog");
+                return Self::try_later(ErrorKind::Rejected, "too many runs are waiting");
+            }
+            // These messages name the store's file. The log and the readiness check have them.
+            _ => {
+                count_refusal("store");
+                return Self::try_later(ErrorKind::Rejected, "the store of runs is not available");
+            }
+        };
+        Self::invalid(status, error.to_string())
+    }
+}
+
+impl IntoResponse for Problem {
+    fn into_response(self) -> Response {
+        let (body, status) = (self.to_json(), StatusCode::from_u16(self.0.status));
+        (status.unwrap_or(StatusCode::BAD_GATEWAY), self.0.headers, [(CONTENT_TYPE, MEDIA_TYPE)], body)
+            .into_response()
+    }
+}

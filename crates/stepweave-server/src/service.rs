@@ -1,0 +1,70 @@
+//! What both addresses share.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stepweave::{Report, RunId};
+use stepweave_durable::{Store, StoreError, StoredRun};
+use tokio_util::sync::CancellationToken;
+
+use crate::activity::Activity;
+use crate::catalog::Shelf;
+use crate::front::Admission;
+use crate::token::Token;
+
+pub type Metrics = Box<dyn Fn() -> String + Send + Sync>;
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub requests: usize,
+    pub body_size: usize,
+    pub read_time: Duration,
+}
+
+pub struct Service {
+    pub shelf: Shelf,
+    pub store: Store,
+    pub activity: Arc<Activity>,
+    pub admission: Admission,
+    pub limits: Limits,
+    pub token: Option<Token>,
+    pub admin_token: Option<Token>,
+    pub metrics: Option<Metrics>,
+    pub address: SocketAddr,
+    pub admin_address: SocketAddr,
+    /// It wants no more traffic.
+    pub withdrawn: CancellationToken,
+    /// A shutdown's grace period is over.
+    pub out_of_time: CancellationToken,
+}
+
+pub enum Found {
+    Stored(Box<StoredRun>),
+    Recent(Arc<Report>),
+}
+
+impl Found {
+    pub fn report(&self) -> Option<&Report> {
+        match self {
+            Self::Stored(run) => run.report(),
+            Self::Recent(report) => Some(report),
+        }
+    }
+}
+
+impl Service {
+    /// The store comes first, since a run that was stuck may have been retried.
+    pub async fn find_run(&self, id: RunId) -> Result<Found, StoreError> {
+        let stored = self.store.get(id).await.map(|run| Found::Stored(Box::new(run)));
+        stored.or_else(|error| self.activity.find(id).map(Found::Recent).ok_or(error))
+    }
+
+    /// An error says why it is not ready.
+    pub async fn readiness(&self) -> Result<(), String> {
+        if self.withdrawn.is_cancelled() {
+            return Err("the server is shutting down".into());
+        }
+        self.store.health().await.map_err(|error| error.to_string())
+    }
+}
