@@ -31,13 +31,13 @@ impl StoreBuilder {
         Self { settings, types: Types::default(), programs: Programs::default() }
     }
 
-    /// How many runs are under way at once. The others wait on disk, in order. The default is 256.
+    /// How many runs of each flow are under way at once. The others wait on disk, in order. The default is 256.
     pub fn in_flight(mut self, runs: usize) -> Self {
         self.settings.in_flight = runs;
         self
     }
 
-    /// How many runs may wait for their turn. One more is refused. The default is 100,000.
+    /// How many runs of each flow may wait for their turn. One more is refused. The default is 100,000.
     pub fn backlog(mut self, runs: usize) -> Self {
         self.settings.backlog = runs;
         self

@@ -8,9 +8,10 @@ use rusqlite::Connection;
 use stepweave::RunId;
 use tokio::task::JoinHandle;
 
+use super::queues::Queues;
 use super::reads::{self, Unparsed, unreadable};
 use super::runner::{Runner, Running};
-use super::writes::{Change, Claim, Queue, Record, Transaction};
+use super::writes::{Change, Claim, Record, Transaction};
 use super::{Reply, Settings, file};
 use crate::error::{StoreError, StoreErrorKind};
 use crate::query::{Page, Query};
@@ -38,7 +39,7 @@ pub(super) struct Clerk {
     db: Connection,
     settings: Settings,
     runner: Runner,
-    queue: Queue,
+    queues: Queues,
     records: Vec<Record>,
     changes: Vec<(Change, Option<Reply<RunId>>)>,
     running: HashMap<i64, Running>,
@@ -53,7 +54,7 @@ pub(super) struct Clerk {
 
 /// What a commit leaves to be done.
 struct Committed {
-    queue: Queue,
+    queues: Queues,
     answers: Vec<Result<RunId, StoreError>>,
     claims: Vec<Claim>,
     ended: Vec<RunId>,
@@ -64,24 +65,14 @@ struct Committed {
 impl Clerk {
     pub fn open(settings: Settings, runner: Runner) -> Result<Self, StoreError> {
         let db = file::open(&settings.path)?;
-        let sql = "SELECT count(*), coalesce(max(turn), 0) FROM runs WHERE turn IS NOT NULL";
-        let (unfinished, last_given): (u32, i64) =
-            db.query_row(sql, [], |row| row.try_into()).map_err(unreadable)?;
-        let left_up_to = if settings.recover { 0 } else { last_given };
-        let queue = Queue {
-            unfinished: unfinished as usize,
-            running: 0,
-            left_up_to,
-            last_started: left_up_to,
-            last_given,
-        };
+        let queues = Queues::read(&db, settings.recover).map_err(unreadable)?;
         let (records, changes, running, waiters) = Default::default();
         let (draining, failure, next_expiry) = (None, None, Instant::now());
         Ok(Self {
             db,
             settings,
             runner,
-            queue,
+            queues,
             records,
             changes,
             running,
@@ -116,7 +107,7 @@ impl Clerk {
             if is_due {
                 self.commit();
             }
-            if self.queue.running == 0 {
+            if self.running.is_empty() {
                 self.draining
                     .iter_mut()
                     .flat_map(|waiting| waiting.drain(..))
@@ -165,7 +156,7 @@ impl Clerk {
     fn wait(&mut self, id: RunId, reply: Reply<Unparsed>) {
         match reads::get(&self.db, id) {
             Ok(Unparsed { turn: Some(turn), .. }) => {
-                if turn <= self.queue.left_up_to {
+                if turn <= self.queues.left_up_to {
                     self.changes.push((Change::Adopt(id), None));
                 }
                 let waiters = self.waiters.entry(id).or_default();
@@ -208,9 +199,9 @@ impl Clerk {
         }
         let changes_before = self.db.total_changes();
         let (db, settings) = (self.db.unchecked_transaction()?, &self.settings);
-        let (now, queue) = (SystemTime::now(), self.queue);
+        let (now, queues) = (SystemTime::now(), self.queues.clone());
         let mut transaction =
-            Transaction { db: &db, settings, now, queue, ended: Vec::new(), cancelled: Vec::new() };
+            Transaction { db: &db, settings, now, queues, ended: Vec::new(), cancelled: Vec::new() };
         let mut next_expiry = self.next_expiry;
         if next_expiry <= Instant::now() && !transaction.expire()? {
             next_expiry = Instant::now() + settings.retention.clamp(QUIET / 10, LONGEST_BETWEEN_EXPIRIES);
@@ -225,10 +216,10 @@ impl Clerk {
                 "INSERT INTO journal VALUES (0, 0, hex(zeroblob(32768))); DELETE FROM journal WHERE run = 0",
             )?;
         }
-        let Transaction { queue, ended, cancelled, .. } = transaction;
+        let Transaction { queues, ended, cancelled, .. } = transaction;
         db.commit()?;
         self.is_log_empty &= self.db.total_changes() == changes_before;
-        Ok(Committed { queue, answers, claims, ended, cancelled, next_expiry })
+        Ok(Committed { queues, answers, claims, ended, cancelled, next_expiry })
     }
 
     fn tell(&mut self, committed: Committed) {
@@ -236,7 +227,7 @@ impl Clerk {
         if self.failure.take().is_some() {
             tracing::warn!(target: "stepweave::store", "the store can be written again");
         }
-        (self.queue, self.next_expiry) = (committed.queue, committed.next_expiry);
+        (self.queues, self.next_expiry) = (committed.queues, committed.next_expiry);
         for record in self.records.drain(..) {
             match record {
                 Record::Entries { count, saved, .. } => saved.reach(count),
@@ -254,7 +245,7 @@ impl Clerk {
             waiters.into_iter().for_each(|waiter| drop(waiter.send(run.clone())));
         }
         for claim in committed.claims {
-            self.running.insert(claim.run, self.runner.start(&self.db, &claim));
+            self.running.insert(claim.run, self.runner.start(&self.db, claim));
         }
     }
 

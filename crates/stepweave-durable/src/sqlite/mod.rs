@@ -5,6 +5,7 @@
 
 mod clerk;
 mod file;
+mod queues;
 mod reads;
 mod runner;
 mod writes;

@@ -58,7 +58,7 @@ struct Kept {
 }
 
 impl Runner {
-    pub fn start(&self, db: &Connection, &Claim { run, id }: &Claim) -> Running {
+    pub fn start(&self, db: &Connection, Claim { run, id, flow }: Claim) -> Running {
         let kept = Kept::read(db, run).map_err(|error| format!("it cannot be read: {error}"));
         let (cancel, cancelled) = oneshot::channel();
         let (programs, requests) = (Arc::clone(&self.programs), self.requests.clone());
@@ -69,16 +69,15 @@ impl Runner {
         let task = self.runtime.spawn(async move {
             let last = kept.as_ref().ok().and_then(|kept| kept.parts.last());
             let mut pen = Pen::new(run, last.map_or(0, |&(part, _)| part), requests);
-            let flow = kept.as_ref().map(|kept| kept.definition.flow.clone()).unwrap_or_default();
             let ran = AssertUnwindSafe(async { kept?.carry_out(id, &programs, cancelled, &mut pen).await })
                 .catch_unwind();
             let ended = ran.await.unwrap_or_else(|_| Err("it panicked outside any step".into()));
-            let conclusion = ended.unwrap_or_else(|why| cannot_go_on(id, flow, &why));
+            let conclusion = ended.unwrap_or_else(|why| cannot_go_on(id, flow.clone(), &why));
             // Any other run's journal is deleted as it ends.
             if conclusion.status == RunStatus::Stuck {
                 pen.send();
             }
-            let _ = pen.requests.send(Request::Record(Record::End { run, id, conclusion }));
+            let _ = pen.requests.send(Request::Record(Record::End { run, id, flow, conclusion }));
         });
         Running { task, cancel: running_cancel }
     }

@@ -12,7 +12,7 @@ CREATE TABLE runs (
     flow TEXT NOT NULL,
     definition BLOB NOT NULL,
     status TEXT NOT NULL,
-    -- Its place in the queue, until it has ended.
+    -- Its place in its flow's queue, until it has ended.
     turn INTEGER,
     cancel_wanted INTEGER NOT NULL DEFAULT 0,
     key TEXT,
@@ -32,7 +32,7 @@ CREATE TABLE runs (
 ) STRICT;
 
 CREATE UNIQUE INDEX runs_by_key ON runs (flow, key, caller_hash) WHERE key IS NOT NULL;
-CREATE INDEX runs_by_turn ON runs (turn) WHERE turn IS NOT NULL;
+CREATE INDEX runs_by_turn ON runs (flow, turn) WHERE turn IS NOT NULL;
 CREATE INDEX runs_by_flow ON runs (flow);
 CREATE INDEX runs_by_status ON runs (status);
 CREATE INDEX runs_by_expiry ON runs (ended_at) WHERE ended_at IS NOT NULL AND status != 'stuck';

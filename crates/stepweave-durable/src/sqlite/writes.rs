@@ -7,6 +7,7 @@ use rusqlite::{Connection, OptionalExtension, Params, params};
 use stepweave::__private::Entry;
 use stepweave::{ErrorKind, RunId};
 
+use super::queues::Queues;
 use super::reads::id_in;
 use super::runner::Saved;
 use super::{Settings, micros, time_of};
@@ -40,38 +41,30 @@ pub(super) enum Record {
     End {
         run: i64,
         id: RunId,
+        flow: String,
         conclusion: Conclusion,
     },
-}
-
-/// A transaction works on a copy, which takes the original's place only if it commits.
-#[derive(Clone, Copy)]
-pub(super) struct Queue {
-    pub unfinished: usize,
-    pub running: usize,
-    /// Runs whose turn is no later than this were left by an earlier process, and are not to be resumed.
-    pub left_up_to: i64,
-    pub last_started: i64,
-    pub last_given: i64,
 }
 
 /// A run whose turn has come.
 pub(super) struct Claim {
     pub run: i64,
     pub id: RunId,
+    pub flow: String,
 }
 
 pub(super) struct Transaction<'a> {
     pub db: &'a Connection,
     pub settings: &'a Settings,
     pub now: SystemTime,
-    pub queue: Queue,
+    pub queues: Queues,
     pub ended: Vec<RunId>,
     pub cancelled: Vec<i64>,
 }
 
 struct Found {
     run: i64,
+    flow: String,
     is_stuck: bool,
     turn: Option<i64>,
     started_at: Option<i64>,
@@ -86,8 +79,8 @@ impl Transaction<'_> {
             Record::Entries { run, part, entries, .. } => self
                 .execute("INSERT OR REPLACE INTO journal VALUES (?, ?, ?)", params![run, part, entries])
                 .map(drop),
-            Record::End { run, id, conclusion } => {
-                self.queue.running -= 1;
+            Record::End { run, id, flow, conclusion } => {
+                self.queues.leave(flow, true);
                 self.end(*run, *id, conclusion)
             }
         }
@@ -113,27 +106,27 @@ impl Transaction<'_> {
         Ok(Ok(id))
     }
 
-    /// Takes runs off the queue while there is room.
+    /// Takes runs off the queues while there is room.
     pub fn claim(&mut self) -> rusqlite::Result<Vec<Claim>> {
-        let Queue { running, last_started, last_given, .. } = self.queue;
-        let room = i64::try_from(self.settings.in_flight - running).unwrap_or(i64::MAX);
-        if room == 0 || last_started == last_given {
-            return Ok(Vec::new());
+        let sql = "SELECT number, id, turn FROM runs WHERE flow = ? AND turn > ? ORDER BY turn LIMIT ?";
+        let (mut next, mut claims) = (self.db.prepare_cached(sql)?, Vec::new());
+        for (flow, queue) in &mut self.queues.by_flow {
+            let room = i64::try_from(self.settings.in_flight - queue.running).unwrap_or(i64::MAX);
+            if room == 0 || queue.last_started >= queue.last_given {
+                continue;
+            }
+            let mut rows = next.query(params![flow, queue.last_started, room])?;
+            queue.last_started = queue.last_given;
+            while let Some(row) = rows.next()? {
+                claims.push(Claim { run: row.get(0)?, id: id_in(row, 1)?, flow: flow.clone() });
+                (queue.running, queue.last_started) = (queue.running + 1, row.get(2)?);
+            }
         }
-        let mut next = self
-            .db
-            .prepare_cached("SELECT number, id, turn FROM runs WHERE turn > ? ORDER BY turn LIMIT ?")?;
-        let rows = next.query_map([last_started, room], |row| {
-            Ok((Claim { run: row.get(0)?, id: id_in(row, 1)? }, row.get::<_, i64>(2)?))
-        })?;
-        let (claims, turns): (Vec<_>, Vec<i64>) = rows.collect::<Result<_, _>>()?;
         for Claim { run, .. } in &claims {
             let sql =
                 "UPDATE runs SET status = 'running', started_at = coalesce(started_at, ?) WHERE number = ?";
             self.execute(sql, [micros(self.now), *run])?;
         }
-        self.queue.running += claims.len();
-        self.queue.last_started = turns.last().copied().unwrap_or(last_given);
         Ok(claims)
     }
 
@@ -176,12 +169,14 @@ impl Transaction<'_> {
             }
         }
         let Settings { in_flight, backlog, .. } = *self.settings;
-        if self.queue.unfinished >= in_flight.saturating_add(backlog) {
-            let message =
-                format!("the store is full: {in_flight} runs may be under way and {backlog} waiting");
+        let flow = &definition.flow;
+        if self.queues.unfinished(flow) >= in_flight.saturating_add(backlog) {
+            let message = format!(
+                "the queue of flow `{flow}` is full: {in_flight} runs may be under way and {backlog} waiting"
+            );
             return Ok(Err(StoreError::new(StoreErrorKind::Full, message)));
         }
-        let (hash, turn) = (definition.hash, self.next_turn());
+        let (hash, turn) = (definition.hash, self.queues.join(flow));
         self.execute(
             "INSERT OR IGNORE INTO definitions VALUES (?, ?, ?)",
             params![hash, definition.kind, &*definition.text],
@@ -203,13 +198,13 @@ impl Transaction<'_> {
                 input
             ],
         )?;
-        self.queue.unfinished += 1;
         Ok(Ok(*id))
     }
 
     fn cancel(&mut self, id: RunId, found: &Found) -> rusqlite::Result<()> {
         if found.started_at.is_none() && found.turn.is_some() {
             let message = "the run was cancelled before it began".into();
+            self.queues.leave(&found.flow, false);
             self.end(
                 found.run,
                 id,
@@ -230,16 +225,15 @@ impl Transaction<'_> {
             "INSERT INTO journal SELECT ?1, coalesce(max(part), 0) + 1, ?2 FROM journal WHERE run = ?1",
             params![found.run, json(&Entry::retried(age.unwrap_or(Duration::ZERO)))],
         )?;
-        let turn = self.next_turn();
-        self.queue.unfinished += 1;
+        let turn = self.queues.join(&found.flow);
         let sql = "UPDATE runs SET status = 'queued', turn = ?, ended_at = NULL, error = NULL, response = NULL, report = NULL
                    WHERE number = ?";
         self.execute(sql, [turn, found.run]).map(drop)
     }
 
     fn adopt(&mut self, found: &Found) -> rusqlite::Result<()> {
-        if found.turn.is_some_and(|turn| turn <= self.queue.left_up_to) {
-            let turn = self.next_turn();
+        if found.turn.is_some_and(|turn| turn <= self.queues.left_up_to) {
+            let turn = self.queues.next_turn(&found.flow);
             self.execute("UPDATE runs SET turn = ? WHERE number = ?", [turn, found.run])?;
         }
         Ok(())
@@ -257,24 +251,17 @@ impl Transaction<'_> {
         if !still_owes {
             self.execute("DELETE FROM journal WHERE run = ?", [run])?;
         }
-        self.queue.unfinished -= 1;
         self.ended.push(id);
         Ok(())
     }
 
     fn find(&self, id: RunId) -> rusqlite::Result<Option<Found>> {
-        let mut query = self
-            .db
-            .prepare_cached("SELECT number, status = 'stuck', turn, started_at FROM runs WHERE id = ?")?;
-        let found = query.query_row([id.to_string()], |row| {
-            Ok(Found { run: row.get(0)?, is_stuck: row.get(1)?, turn: row.get(2)?, started_at: row.get(3)? })
+        let sql = "SELECT number, flow, status = 'stuck', turn, started_at FROM runs WHERE id = ?";
+        let found = self.db.prepare_cached(sql)?.query_row([id.to_string()], |row| {
+            let (run, flow, is_stuck, turn, started_at) = row.try_into()?;
+            Ok(Found { run, flow, is_stuck, turn, started_at })
         });
         found.optional()
-    }
-
-    fn next_turn(&mut self) -> i64 {
-        self.queue.last_given += 1;
-        self.queue.last_given
     }
 
     fn execute(&self, sql: &str, values: impl Params) -> rusqlite::Result<usize> {

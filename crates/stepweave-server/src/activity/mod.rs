@@ -12,7 +12,7 @@ use stepweave_file::__private::DeclaredPool;
 
 use self::recent::Recent;
 use self::tally::Window;
-pub use self::tally::{StepTally, Tally, Times, WINDOW};
+pub use self::tally::{StepTally, Tally, WINDOW};
 
 pub const SAMPLE_EVERY: Duration = Duration::from_secs(2);
 pub const SAMPLES: usize = (WINDOW.as_secs() / SAMPLE_EVERY.as_secs()) as usize;
