@@ -1,0 +1,138 @@
+//! Stores that earlier releases wrote. They must open, and their runs must end, in every later one.
+//!
+//! So the two flows here must keep their graphs. When the format gets a new version, keep the old files and add one:
+//! `STEPWEAVE_SAVE_STORE=tests/store/saved/v2.db cargo test -p stepweave-durable --test store saved`.
+
+use std::fs;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use stepweave::{Flow, RunId, UndoStatus};
+use stepweave_durable::{Query, RunStatus, Submit};
+use stepweave_file::{FlowFile, Loader};
+
+use crate::shop::{Fault, Shop};
+use crate::support::*;
+
+/// Downtime counts against a deadline, so this one is a century.
+const FILE: &str = "
+name: file
+deadline: 876000h
+sequential: true
+input: {sku: string}
+steps:
+  lock:
+    call: write
+    undo: {call: undo}
+  label:
+    value: ${input.sku} for ${request.headers['x-tenant']} under ${env.ACCOUNT}
+  create:
+    call: write
+output: ${steps.label}, lock ${steps.lock}
+";
+
+const ACCOUNT: &str = "Account acct-0123456789";
+
+fn rust_flow(shop: &Shop) -> Flow<String, u64> {
+    let (mut flow, sku) = Flow::builder::<String>("rust");
+    let lock = flow.add(shop.undoable("lock", sku));
+    flow.add(shop.step("create", sku).after(lock));
+    flow.build(lock).unwrap()
+}
+
+struct Both {
+    store: Opened,
+    file: FlowFile,
+}
+
+impl Both {
+    async fn open(place: &Place, shop: &Shop) -> Self {
+        let (writer, undoer) = (shop.clone(), shop.clone());
+        let loader = Loader::new()
+            .env("ACCOUNT", ACCOUNT)
+            .function("write", async move |cx, _: Value| writer.write(cx).await)
+            .function("undo", async move |cx, _: Value| undoer.undo(cx).await);
+        let builder = place.builder().loader(&loader).retention(Duration::MAX).in_flight(2);
+        Self { store: Opened::new(builder, &rust_flow(shop)).await, file: load(&loader, FILE) }
+    }
+
+    /// One run of each flow. With a key that has them already, it finds them.
+    async fn submit(&self, key: &str) -> [RunId; 2] {
+        let of_tenant = with_headers(&[("authorization", "Bearer ann"), ("x-tenant", "north")]);
+        [
+            self.store.try_submit(Submit::new().key(key).caller("ann")).await.unwrap(),
+            self.store.submit_file(&self.file, &teapot(), of_tenant.key(key)).await.unwrap(),
+        ]
+    }
+
+    async fn finish(&self, key: &str) -> [stepweave_durable::StoredRun; 2] {
+        let [rust, file] = self.submit(key).await;
+        [ended(&self.store, rust).await, ended(&self.store, file).await]
+    }
+}
+
+/// Gives the store, and the keys that its interrupted steps were sent with.
+async fn make() -> (Vec<u8>, Vec<String>) {
+    let (place, shop) = (Place::new(), Shop::default());
+    let both = Both::open(&place, &shop).await;
+    both.finish("succeeded").await;
+    shop.fail("create", Fault::Refuses(422));
+    both.finish("failed").await;
+    shop.fail("undo lock", Fault::Refuses(403));
+    both.finish("stuck").await;
+    shop.hold("create");
+    both.submit("running").await;
+    shop.receives("create", 8).await;
+    both.submit("queued").await;
+    crash(&both.store).await;
+    (fs::read(place.path()).unwrap(), shop.calls_of("create").drain(6..).map(|call| call.key).collect())
+}
+
+async fn read_and_finish(saved: &[u8], interrupted: &[String]) {
+    let (place, shop) = (Place::new(), Shop::default());
+    fs::write(place.path(), saved).unwrap();
+    let both = Both::open(&place, &shop).await;
+    let label = format!("teapot for north under {ACCOUNT}, lock ");
+
+    for key in ["succeeded", "running", "queued"] {
+        let [rust, file] = both.finish(key).await;
+        assert_eq!((rust.status, file.status), (RunStatus::Succeeded, RunStatus::Succeeded), "{file:?}");
+        let locks = [rust.output::<Value>().unwrap(), {
+            let output = file.output::<String>().unwrap();
+            json!(output.strip_prefix(&label).unwrap().parse::<u64>().unwrap())
+        }];
+        // This shop has given out no id above 6, so these came from the journal.
+        assert!(key != "running" || locks.iter().all(|lock| lock.as_u64() > Some(6)), "{locks:?}");
+    }
+    assert_eq!((shop.times_and_keys("lock"), shop.times_and_keys("create")), ((2, 2), (4, 4)));
+    let sent = Vec::from_iter(shop.calls_of("create").into_iter().map(|call| call.key));
+    assert!(interrupted.len() == 2 && interrupted.iter().all(|key| sent.contains(key)), "{sent:?}");
+
+    for run in both.finish("failed").await {
+        assert_ended(&run, RunStatus::Failed, "the shop answered 422");
+        assert_eq!(run.report().unwrap().step("lock").unwrap().undo, Some(UndoStatus::Done));
+    }
+    for run in both.finish("stuck").await {
+        assert_ended(&run, RunStatus::Stuck, "the shop answered 403");
+        both.store.retry(run.id).await.unwrap();
+        assert_ended(&ended(&both.store, run.id).await, RunStatus::Failed, "the shop answered 422");
+    }
+    assert_eq!((shop.times_and_keys("undo lock"), shop.calls().len()), ((2, 2), 8));
+    assert_eq!(listed(&both.store, Query::new()).await.len(), 10, "a key did not find its run");
+}
+
+#[tokio::test]
+async fn a_store_of_version_1_is_read_and_its_runs_are_finished() {
+    let keys = Vec::from_iter(include_str!("saved/v1.keys").lines().map(String::from));
+    read_and_finish(include_bytes!("saved/v1.db"), &keys).await;
+}
+
+#[tokio::test]
+async fn so_is_one_that_this_release_writes() {
+    let (store, keys) = make().await;
+    read_and_finish(&store, &keys).await;
+    if let Some(path) = std::env::var_os("STEPWEAVE_SAVE_STORE").map(std::path::PathBuf::from) {
+        fs::write(&path, store).unwrap();
+        fs::write(path.with_extension("keys"), keys.join("\n") + "\n").unwrap();
+    }
+}

@@ -1,0 +1,189 @@
+//! What must not be on disk, against a backend that echoes its credentials.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde_json::{Value, json};
+use stepweave::RunId;
+use stepweave_durable::__private::{CommitHook, around_commits};
+use stepweave_durable::{RunStatus, Store, StoredRun};
+use stepweave_file::Loader;
+
+use crate::shop::{Fault, Shop};
+use crate::support::*;
+
+const API_KEY: &str = "sk-live-7f3a9c1e5b";
+const TOKEN: &str = "caller-token-0d4e8a";
+const COOKIE: &str = "session-5c1b77";
+
+const FLOW: &str = "
+deadline: 1h
+sequential: true
+input: {sku: string}
+forward_headers: [authorization]
+steps:
+  lock:
+    post: ${env.SHOP_URL}/locks
+    headers: {x-api-key: '${env.API_KEY}'}
+    undo:
+      delete: ${env.SHOP_URL}/locks/${key}
+      headers: {x-api-key: '${env.API_KEY}'}
+  create:
+    post: ${env.SHOP_URL}/orders
+    headers: {x-api-key: '${env.API_KEY}', x-from-lock: '${steps.lock.tokens[1]}'}
+    pass_status: [401]
+output:
+  key: ${steps.lock.seen[1]}
+";
+
+fn holds(folder: &Path, secret: &str) -> bool {
+    let files = fs::read_dir(folder).unwrap().filter_map(|entry| fs::read(entry.unwrap().path()).ok());
+    files.into_iter().any(|bytes| String::from_utf8_lossy(&bytes).contains(secret))
+}
+
+/// Looks for the API key after every commit.
+struct Search(PathBuf, Arc<AtomicBool>);
+
+impl CommitHook for Search {
+    fn after(&mut self) {
+        self.1.fetch_or(holds(&self.0, API_KEY), Ordering::SeqCst);
+    }
+}
+
+async fn start(store: &Store, loader: &Loader) -> RunId {
+    let submit = with_headers(&[("authorization", &format!("Bearer {TOKEN}")), ("cookie", COOKIE)]);
+    store.submit_file(&load(loader, FLOW), &teapot(), submit.key("cart")).await.unwrap()
+}
+
+#[track_caller]
+fn assert_tells_no_secret(run: &StoredRun) {
+    let told = format!("{run:?} {}", serde_json::to_string(run.report().unwrap()).unwrap());
+    assert!(told.contains("***") && !told.contains(API_KEY) && !told.contains(TOKEN), "{told}");
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn only_its_owner_can_read_a_store_even_one_that_was_copied_here() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let place = Place::new();
+    for _ in 0..2 {
+        let store = place.open(&order(&Shop::default())).await;
+        store.run().await;
+        let files = fs::read_dir(place.folder()).unwrap();
+        let modes = files.map(|file| file.unwrap().metadata().unwrap().permissions().mode() & 0o777);
+        assert_eq!(Vec::from_iter(modes), [0o600, 0o600]);
+        crash(&store).await;
+        fs::set_permissions(place.path(), fs::Permissions::from_mode(0o644)).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn env_is_never_on_disk_and_yet_a_resumed_run_has_what_was_made_of_it() {
+    for value in [API_KEY.to_owned(), format!("Token {API_KEY}")] {
+        let (place, shop, found) = (Place::new(), Shop::default(), Arc::<AtomicBool>::default());
+        let loader = loader_for(&shop).await.env("API_KEY", &value);
+        let open = async || {
+            let builder = around_commits(place.builder(), Search(place.folder(), Arc::clone(&found)));
+            builder.loader(&loader).open().await.unwrap()
+        };
+        let store = open().await;
+        shop.hold("create");
+        let id = start(&store, &loader).await;
+        shop.receives("create", 1).await;
+        crash(&store).await;
+
+        shop.release("create");
+        assert_eq!(ended(&open().await, id).await.output::<Value>(), Ok(json!({"key": value})));
+        assert_eq!(shop.calls_of("create")[1].headers["x-from-lock"], API_KEY);
+        assert!(!found.load(Ordering::SeqCst), "with `{value}`");
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_holds_a_value_of_env_is_stuck_while_that_has_changed() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let loader = loader_for(&shop).await.env("API_KEY", API_KEY);
+    let rotated = loader.clone().env("API_KEY", "sk-live-rotated");
+    let store = place.open_for(&loader).await;
+    shop.hold("create");
+    let id = start(&store, &loader).await;
+    shop.receives("create", 1).await;
+    crash(&store).await;
+
+    shop.release("create");
+    let store = place.open_for(&rotated).await;
+    assert_ended(&ended(&store, id).await, RunStatus::Stuck, "`env.API_KEY`, which has changed");
+    crash(&store).await;
+
+    let store = place.open_for(&loader).await;
+    store.retry(id).await.unwrap();
+    assert_eq!(ended(&store, id).await.status, RunStatus::Succeeded);
+    crash(&store).await;
+    assert_eq!(ended(&place.open_for(&rotated).await, id).await.output::<Value>(), Ok(json!({"key": "***"})));
+}
+
+#[tokio::test]
+async fn forwarded_headers_are_kept_for_as_long_as_the_run_owes_anything_and_no_longer() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let loader = loader_for(&shop).await.env("API_KEY", API_KEY);
+    let store = place.open_for(&loader).await;
+    shop.fail("create", Fault::Refuses(401));
+    shop.fail("undo lock", Fault::Refuses(403));
+    let stuck = ended(&store, start(&store, &loader).await).await;
+    assert_eq!(stuck.status, RunStatus::Stuck);
+    assert_tells_no_secret(&stuck);
+    crash(&store).await;
+    let on_disk = || [TOKEN, API_KEY, COOKIE].map(|secret| holds(&place.folder(), secret));
+    assert_eq!(on_disk(), [true, false, false]);
+
+    shop.mend("undo lock");
+    let store = place.open_for(&loader).await;
+    store.retry(stuck.id).await.unwrap();
+    let failed = ended(&store, stuck.id).await;
+    assert_eq!(failed.status, RunStatus::Failed);
+    assert_tells_no_secret(&failed);
+    assert_eq!(shop.calls_of("undo lock")[1].headers["authorization"], format!("Bearer {TOKEN}"));
+    crash(&store).await;
+    assert_eq!(on_disk(), [false; 3]);
+}
+
+#[tokio::test]
+async fn forwarded_headers_leave_the_log_of_a_store_that_is_never_left_in_peace() {
+    for is_written_to in [false, true] {
+        let (place, shop) = (Place::new(), Shop::default());
+        let loader = loader_for(&shop).await.env("API_KEY", API_KEY);
+        let store = place.open_for(&loader).await;
+        shop.hold("create");
+        let id = start(&store, &loader).await;
+        assert!(holds(&place.folder(), TOKEN));
+        shop.release("create");
+        ended(&store, id).await;
+
+        let idle = load(&loader, "input: {sku: string}\nsteps:\n  only: {value: 1}");
+        eventually(async || {
+            store.health().await.unwrap();
+            if is_written_to {
+                start_file(&store, &idle).await;
+                // Too few to fill the log, which would also overwrite it.
+                tokio::time::sleep(std::time::Duration::from_millis(700)).await;
+            }
+            !holds(&place.folder(), TOKEN)
+        })
+        .await;
+    }
+}
+
+#[tokio::test]
+async fn a_run_cancelled_in_the_queue_keeps_no_headers() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let loader = loader_for(&shop).await.env("API_KEY", API_KEY);
+    let store = place.builder().loader(&loader).in_flight(1).open().await.unwrap();
+    shop.hold("lock");
+    start_file(&store, &load(&loader, FLOW)).await;
+    store.cancel(start(&store, &loader).await).await.unwrap();
+    crash(&store).await;
+    assert!(!holds(&place.folder(), TOKEN));
+}
