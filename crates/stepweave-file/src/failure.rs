@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use stepweave::StepError;
 
 use crate::json::{Head, Json};
@@ -36,6 +37,17 @@ impl Failure {
     /// `pass_status`.
     pub fn is_meant_for_caller(&self) -> bool {
         self.meant_for_caller
+    }
+
+    /// Without the headers that are the backend's own business, which may hold anything.
+    pub(crate) fn for_caller(error: &StepError) -> Option<Self> {
+        let failure = error.downcast_ref::<Self>().filter(|failure| failure.meant_for_caller)?;
+        let head = failure.head.as_deref().map(|Head { status, headers }| {
+            let passed = headers.iter().filter(|(name, _)| [WWW_AUTHENTICATE, RETRY_AFTER].contains(name));
+            let headers = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
+            Arc::new(Head { status: *status, headers })
+        });
+        Some(Self { head, ..failure.clone() })
     }
 }
 

@@ -21,6 +21,7 @@ pub struct Json {
     pub(crate) head: Option<Arc<Head>>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Head {
     pub status: u16,
     pub headers: HeaderMap,

@@ -52,6 +52,7 @@ pub mod __private {
     pub use crate::catalog::EXTENSIONS;
     pub use crate::catalog::files_in;
     pub use crate::error::load_error;
+    pub use crate::front::NO_SUCH_ROUTE;
     pub use crate::picture::{Room, page, rows, words};
     pub use crate::server::routes;
 }

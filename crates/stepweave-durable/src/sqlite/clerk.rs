@@ -18,8 +18,9 @@ use crate::query::{Page, Query};
 
 const REQUESTS_IN_ONE_COMMIT: usize = 4096;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(200);
-/// After this long with nothing to do, the log is emptied, and with it the last trace of what was erased.
-const QUIET: Duration = Duration::from_secs(1);
+/// This long after a write, the log is emptied, and with it the last trace of what was erased.
+const LOG_KEPT_FOR: Duration = Duration::from_secs(2);
+const SHORTEST_BETWEEN_EXPIRIES: Duration = Duration::from_millis(100);
 const LONGEST_BETWEEN_EXPIRIES: Duration = Duration::from_secs(60);
 
 pub(super) enum Request {
@@ -49,7 +50,7 @@ pub(super) struct Clerk {
     /// Why the last commit failed, and when.
     failure: Option<(StoreError, Instant)>,
     next_expiry: Instant,
-    is_log_empty: bool,
+    empty_log_at: Option<Instant>,
 }
 
 /// What a commit leaves to be done.
@@ -80,7 +81,7 @@ impl Clerk {
             draining,
             failure,
             next_expiry,
-            is_log_empty: false,
+            empty_log_at: Some(Instant::now() + LOG_KEPT_FOR),
         })
     }
 
@@ -88,10 +89,9 @@ impl Clerk {
         self.commit();
         loop {
             let first = requests.recv_timeout(self.patience()).ok();
-            if first.is_none() && !self.is_log_empty && self.failure.is_none() {
+            if self.failure.is_none() && self.empty_log_at.take_if(|at| *at <= Instant::now()).is_some() {
                 // If this fails, the log merely stays as it is.
                 let _ = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-                self.is_log_empty = true;
             }
             for request in first.into_iter().chain(requests.try_iter().take(REQUESTS_IN_ONE_COMMIT)) {
                 if let Some(reply) = self.take(request) {
@@ -117,12 +117,11 @@ impl Clerk {
     }
 
     fn patience(&self) -> Duration {
-        let until_expiry = self.next_expiry.saturating_duration_since(Instant::now());
-        match &self.failure {
-            Some((_, at)) => PAUSE_AFTER_FAILURE.saturating_sub(at.elapsed()),
-            None if self.is_log_empty => until_expiry,
-            None => until_expiry.min(QUIET),
-        }
+        let next = match &self.failure {
+            Some((_, at)) => *at + PAUSE_AFTER_FAILURE,
+            None => self.empty_log_at.map_or(self.next_expiry, |at| at.min(self.next_expiry)),
+        };
+        next.saturating_duration_since(Instant::now())
     }
 
     /// Gives back a request to close. Whoever asked may have left, so no reply's sending is checked.
@@ -204,7 +203,8 @@ impl Clerk {
             Transaction { db: &db, settings, now, queues, ended: Vec::new(), cancelled: Vec::new() };
         let mut next_expiry = self.next_expiry;
         if next_expiry <= Instant::now() && !transaction.expire()? {
-            next_expiry = Instant::now() + settings.retention.clamp(QUIET / 10, LONGEST_BETWEEN_EXPIRIES);
+            next_expiry = Instant::now()
+                + settings.retention.clamp(SHORTEST_BETWEEN_EXPIRIES, LONGEST_BETWEEN_EXPIRIES);
         }
         self.records.iter().try_for_each(|record| transaction.record(record))?;
         let answers =
@@ -218,7 +218,9 @@ impl Clerk {
         }
         let Transaction { queues, ended, cancelled, .. } = transaction;
         db.commit()?;
-        self.is_log_empty &= self.db.total_changes() == changes_before;
+        if self.db.total_changes() != changes_before {
+            self.empty_log_at.get_or_insert_with(|| Instant::now() + LOG_KEPT_FOR);
+        }
         Ok(Committed { queues, answers, claims, ended, cancelled, next_expiry })
     }
 

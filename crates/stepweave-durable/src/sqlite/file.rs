@@ -35,15 +35,21 @@ fn try_open(path: &Path, migrations: &[&str]) -> Result<Connection, Refusal> {
         return Err(not_a_store());
     }
     let log = beside(&fs::canonicalize(&path)?, "-wal");
+    let has_log = log.exists();
     let mut db = Connection::open_with_flags(
         &path,
         OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
     )?;
     db.busy_timeout(Duration::ZERO)?;
     // Closing a file that is refused must not fold its log into it.
-    db.set_db_config(NO_CHECKPOINT_ON_CLOSE, log.exists())?;
+    db.set_db_config(NO_CHECKPOINT_ON_CLOSE, has_log)?;
     db.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
-    let version = check(&db, migrations.len())?;
+    let version = check(&db, migrations)?;
+    // SQLite reads the missing end of a page as zeros. A log may hold that page whole.
+    let page_size: u32 = db.pragma_query_value(None, "page_size", |row| row.get(0))?;
+    if !has_log && about.len() % u64::from(page_size) != 0 {
+        return Err(damaged("it has been cut short"));
+    }
 
     keep_private(&path)?;
     db.set_db_config(NO_CHECKPOINT_ON_CLOSE, false)?;
@@ -64,7 +70,8 @@ fn try_open(path: &Path, migrations: &[&str]) -> Result<Connection, Refusal> {
 }
 
 /// Gives the format version, which is 0 for a new file.
-fn check(db: &Connection, latest: usize) -> Result<usize, Refusal> {
+fn check(db: &Connection, migrations: &[&str]) -> Result<usize, Refusal> {
+    let latest = migrations.len();
     let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     let (application, version) = (pragma("application_id")?, pragma("user_version")?);
     if (application, version, pragma("schema_version")?) == (0, 0, 0) {
@@ -78,10 +85,21 @@ fn check(db: &Connection, latest: usize) -> Result<usize, Refusal> {
         );
         return Err(Refusal(StoreErrorKind::TooNew, why));
     }
-    match db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
-        verdict if verdict == "ok" => Ok(version),
-        verdict => Err(damaged(verdict.lines().last().unwrap_or_default())),
+    let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+    if verdict != "ok" {
+        return Err(damaged(verdict.lines().last().unwrap_or_default()));
     }
+    let model = Connection::open_in_memory()?;
+    migrations[..version].iter().try_for_each(|statements| model.execute_batch(statements))?;
+    let found = parts_of(db)?;
+    match parts_of(&model)?.iter().find(|part| !found.contains(part)) {
+        Some(part) => Err(damaged(format_args!("it lacks the {part}"))),
+        None => Ok(version),
+    }
+}
+
+fn parts_of(db: &Connection) -> rusqlite::Result<Vec<String>> {
+    db.prepare("SELECT type || ' ' || name FROM sqlite_schema")?.query_map([], |row| row.get(0))?.collect()
 }
 
 fn create(path: &Path) -> io::Result<fs::Metadata> {

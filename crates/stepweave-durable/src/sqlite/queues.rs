@@ -31,7 +31,10 @@ impl Queues {
         let last_given = rows.iter().map(|row| row.2).max().unwrap_or(0);
         let left_up_to = if recover { 0 } else { last_given };
         let by_flow = rows.into_iter().map(|(flow, unfinished, last_given)| {
-            (flow, Queue { unfinished: unfinished as usize, running: 0, last_started: left_up_to, last_given })
+            (
+                flow,
+                Queue { unfinished: unfinished as usize, running: 0, last_started: left_up_to, last_given },
+            )
         });
         Ok(Self { by_flow: by_flow.collect(), left_up_to, last_given })
     }

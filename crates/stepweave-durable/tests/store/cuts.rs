@@ -125,13 +125,17 @@ impl Film {
                 for is_late in [false, true] {
                     let (run, sent) = self.recover(cut, books, is_late).await;
                     let before = Vec::from_iter(books.calls.iter().map(|call| &call.name));
-                    let story = format!("cut {number}, late: {is_late}, {before:?} and then {sent:?}: {run:?}");
+                    let story =
+                        format!("cut {number}, late: {is_late}, {before:?} and then {sent:?}: {run:?}");
 
                     assert!(!sent.iter().any(|name| has_ended || finished.contains(name)), "{story}");
                     assert!(sent.iter().all(|name| self.shop.times_and_keys(name).1 == 1), "{story}");
                     let is_undo = |name: &String| name.starts_with("undo ");
                     let goes_forward = sent.iter().any(|name| !is_undo(name) && name != "alert");
-                    assert!(!goes_forward || !(is_late || before.iter().any(|name| is_undo(name))), "{story}");
+                    assert!(
+                        !goes_forward || !(is_late || before.iter().any(|name| is_undo(name))),
+                        "{story}"
+                    );
                     resent += sent.iter().filter(|name| before.contains(name)).count();
 
                     let mut written = self.shop.written();
@@ -197,6 +201,9 @@ async fn a_restart_after_the_deadline_keeps_an_order_that_was_created() {
     let cut = film.first_cut_after("create");
     let (run, sent) = film.recover(cut, &cut.books, true).await;
     assert_eq!((run.status, sent.len()), (RunStatus::Degraded, 0));
-    assert_eq!(run.report().unwrap().step("notify").unwrap().error.as_ref().unwrap().kind, ErrorKind::Timeout);
+    assert_eq!(
+        run.report().unwrap().step("notify").unwrap().error.as_ref().unwrap().kind,
+        ErrorKind::Timeout
+    );
     assert_eq!(film.shop.written(), ["create", "lock"]);
 }

@@ -53,7 +53,11 @@ async fn what_is_submitted_during_one_commit_shares_the_next() {
     let store = Opened::new(builder, &single(&shop, "one")).await;
     shop.hold("work");
     let mut submissions = Vec::from_iter((0..100).map(|_| Box::pin(store.start())));
-    assert!(submissions.iter_mut().all(|submission| tokio::task::unconstrained(submission).now_or_never().is_none()));
+    assert!(
+        submissions
+            .iter_mut()
+            .all(|submission| tokio::task::unconstrained(submission).now_or_never().is_none())
+    );
     drop(shut);
     assert_eq!(join_all(submissions).await.len(), 100);
     // The opening one, theirs, and perhaps the first run's start.

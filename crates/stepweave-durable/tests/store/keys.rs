@@ -92,7 +92,11 @@ async fn a_key_with_another_input_is_refused_but_another_spelling_is_not() {
     let id = submit(teapot()).await.unwrap();
     ended(&store, id).await;
     assert_eq!(submit(json!({"quantity": 1, "sku": "teapot"})).await, Ok(id));
-    assert_refused(submit(json!({"sku": "teapot", "quantity": 2})).await, StoreErrorKind::KeyReused, "`cart`");
+    assert_refused(
+        submit(json!({"sku": "teapot", "quantity": 2})).await,
+        StoreErrorKind::KeyReused,
+        "`cart`",
+    );
     assert_eq!(listed(&store, Query::new()).await, [id]);
 }
 

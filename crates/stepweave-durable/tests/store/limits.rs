@@ -38,6 +38,19 @@ async fn runs_beyond_those_in_flight_wait_and_beyond_the_backlog_are_refused() {
 }
 
 #[tokio::test]
+async fn a_flow_that_hangs_and_fills_its_queue_holds_up_no_other() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let mut builder = place.builder().in_flight(1).backlog(1);
+    let other = builder.register(&order(&shop)).unwrap();
+    let hung = Opened::new(builder, &single(&shop, "one")).await;
+    shop.hold("work");
+    hung.start().await;
+    hung.start().await;
+    assert_refused(hung.try_submit(Submit::new()).await, StoreErrorKind::Full, "flow `one`");
+    assert_eq!(Opened { flow: other, ..hung }.run().await.status, RunStatus::Succeeded);
+}
+
+#[tokio::test]
 async fn the_queue_keeps_its_order_across_a_restart() {
     let (place, shop) = (Place::new(), Shop::default());
     let open = async || Opened::new(place.builder().in_flight(1), &single(&shop, "one")).await;

@@ -190,7 +190,10 @@ async fn a_repeat_starts_again_from_its_first_round_with_the_same_keys() {
 
     shop.release("page/1");
     assert_eq!(ended(&place.open_for(&loader).await, id).await.status, RunStatus::Succeeded);
-    assert_eq!(["page/0", "page/1", "page/2"].map(|name| shop.times_and_keys(name)), [(2, 1), (2, 1), (1, 1)]);
+    assert_eq!(
+        ["page/0", "page/1", "page/2"].map(|name| shop.times_and_keys(name)),
+        [(2, 1), (2, 1), (1, 1)]
+    );
 }
 
 #[tokio::test]
@@ -198,7 +201,8 @@ async fn without_recovery_a_run_is_left_until_it_is_waited_for_or_cancelled() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
     shop.hold("create");
-    let (awaited, cancelled, left) = (store.start_with_key("a").await, store.start().await, store.start().await);
+    let (awaited, cancelled, left) =
+        (store.start_with_key("a").await, store.start().await, store.start().await);
     shop.receives("create", 3).await;
     crash(&store).await;
 

@@ -12,7 +12,9 @@ use crate::support::*;
 
 fn everything_in(place: &Place) -> BTreeMap<PathBuf, (Option<Vec<u8>>, fs::Permissions)> {
     let paths = fs::read_dir(place.folder()).unwrap().map(|entry| entry.unwrap().path());
-    paths.map(|path| (path.clone(), (fs::read(&path).ok(), fs::metadata(path).unwrap().permissions()))).collect()
+    paths
+        .map(|path| (path.clone(), (fs::read(&path).ok(), fs::metadata(path).unwrap().permissions())))
+        .collect()
 }
 
 async fn assert_refused_untouched(place: &Place, kind: StoreErrorKind, words: &str) {
@@ -64,7 +66,8 @@ async fn a_text_file() {
 
 #[tokio::test]
 async fn another_programs_database() {
-    for setup in ["", "PRAGMA journal_mode = WAL;", "PRAGMA user_version = 1;", "PRAGMA application_id = 7;"] {
+    for setup in ["", "PRAGMA journal_mode = WAL;", "PRAGMA user_version = 1;", "PRAGMA application_id = 7;"]
+    {
         let place = Place::new();
         execute(&place, &format!("{setup} CREATE TABLE runs (distance); INSERT INTO runs VALUES (42)"));
         assert_refused_untouched(&place, StoreErrorKind::NotAStore, "not a stepweave store").await;

@@ -14,10 +14,9 @@ use stepweave_file::{FlowFile, Loader};
 use crate::shop::{Fault, Shop};
 use crate::support::*;
 
-/// Downtime counts against a deadline, so this one is a century.
 const FILE: &str = "
 name: file
-deadline: 876000h
+deadline: 1h
 sequential: true
 input: {sku: string}
 steps:
@@ -52,7 +51,7 @@ impl Both {
             .env("ACCOUNT", ACCOUNT)
             .function("write", async move |cx, _: Value| writer.write(cx).await)
             .function("undo", async move |cx, _: Value| undoer.undo(cx).await);
-        let builder = place.builder().loader(&loader).retention(Duration::MAX).in_flight(2);
+        let builder = place.builder().loader(&loader).retention(Duration::MAX).in_flight(1);
         Self { store: Opened::new(builder, &rust_flow(shop)).await, file: load(&loader, FILE) }
     }
 
@@ -91,6 +90,9 @@ async fn make() -> (Vec<u8>, Vec<String>) {
 async fn read_and_finish(saved: &[u8], interrupted: &[String]) {
     let (place, shop) = (Place::new(), Shop::default());
     fs::write(place.path(), saved).unwrap();
+    // Downtime counts against a deadline, so these are to have begun a moment ago.
+    let sql = "UPDATE runs SET started_at = unixepoch() * 1000000 WHERE status = 'running'";
+    assert_eq!(rusqlite::Connection::open(place.path()).unwrap().execute(sql, []), Ok(2));
     let both = Both::open(&place, &shop).await;
     let label = format!("teapot for north under {ACCOUNT}, lock ");
 

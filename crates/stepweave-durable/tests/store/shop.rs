@@ -162,7 +162,10 @@ impl Shop {
     pub async fn serve(&self) -> String {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        tokio::spawn(axum::serve(listener, axum::Router::new().fallback(over_http).with_state(self.clone())).into_future());
+        tokio::spawn(
+            axum::serve(listener, axum::Router::new().fallback(over_http).with_state(self.clone()))
+                .into_future(),
+        );
         url
     }
 }
@@ -183,7 +186,9 @@ async fn over_http(
     let path = &uri.path()[1..];
     let header = |name: &str| headers.get(name).map_or("", |value| value.to_str().unwrap()).to_owned();
     let (name, undoes) = match path.rsplit_once('/') {
-        Some((path, key)) if method == Method::DELETE => (format!("undo {}", step_at(path)), Some(key.into())),
+        Some((path, key)) if method == Method::DELETE => {
+            (format!("undo {}", step_at(path)), Some(key.into()))
+        }
         _ => (step_at(path).into(), None),
     };
     let call = Call { name, key: header("idempotency-key"), undoes, headers: headers.clone() };

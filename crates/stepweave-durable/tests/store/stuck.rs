@@ -184,7 +184,8 @@ async fn a_file_run_is_stuck_on_another_origin_and_sends_it_nothing() {
 async fn a_file_run_is_stuck_without_a_function_that_it_calls() {
     let (place, shop) = (Place::new(), Shop::default());
     let writer = shop.clone();
-    let loader = Loader::new().function("reserve", async move |cx, _: serde_json::Value| writer.write(cx).await);
+    let loader =
+        Loader::new().function("reserve", async move |cx, _: serde_json::Value| writer.write(cx).await);
     let store = place.open_for(&loader).await;
     shop.hold("lock");
     let file = load(&loader, "deadline: 1h\ninput: {sku: string}\nsteps:\n  lock: {call: reserve}");

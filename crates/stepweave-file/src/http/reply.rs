@@ -122,7 +122,7 @@ impl Judge<'_> {
         }
     }
 
-    fn refused(&self, head: Arc<Head>, body: Value) -> StepError {
+    fn refused(&self, mut head: Arc<Head>, body: Value) -> StepError {
         let status = head.status;
         let reason = StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
         let note = if (300..400).contains(&status) { " (redirects are not followed)" } else { "" };
@@ -133,6 +133,16 @@ impl Judge<'_> {
         let message = self.message(&secrets, &format!("{}{note}", what.trim_end()), &quoted);
         let pause = retry_after(&head.headers);
         let meant_for_caller = self.request.pass_status.contains(&status);
+        // A challenge is passed on and stored, and some backends quote the token that they refused.
+        for (_, challenge) in Arc::make_mut(&mut head)
+            .headers
+            .iter_mut()
+            .filter(|(name, _)| *name == http::header::WWW_AUTHENTICATE)
+        {
+            let scrubbed =
+                secrets.scrub(&String::from_utf8_lossy(challenge.as_bytes()), challenge.len()).parse();
+            *challenge = scrubbed.unwrap_or(http::HeaderValue::from_static(""));
+        }
         let mut error = StepError::from(Failure {
             message,
             head: Some(head),

@@ -1,8 +1,11 @@
 //! Keeps the values of `env` out of stored JSON, wherever a step or a backend has put them.
 //!
-//! Each is replaced by its name and a short checksum, between two bytes that JSON text cannot hold.
+//! Each is replaced by its spelling, its place in the variable, a short checksum and the variable's name, between
+//! two bytes that JSON text cannot hold.
 
 use std::borrow::Cow;
+use std::cmp::Reverse;
+use std::ops::Range;
 
 use crate::scope::Setting;
 
@@ -11,29 +14,47 @@ const MARK: char = '\u{1}';
 /// A shorter value, such as `5` or `eu`, is also part of much that is no secret.
 const SHORTEST: usize = 8;
 
+/// A part of a value that is shorter than this is more likely a word, such as `Bearer`, than a secret.
+const SHORTEST_PART: usize = 12;
+
 pub(super) fn conceal(json: &str, setting: &Setting) -> String {
-    let values = setting.env.iter().map(|(name, value)| (name, value.to_text()));
-    let mut secrets: Vec<_> =
-        values.filter(|(_, value)| value.trim().len() >= SHORTEST && !is_origin(value)).collect();
-    secrets.sort_by(|one, other| (other.1.len(), other.0).cmp(&(one.1.len(), one.0)));
+    let values = Vec::from_iter(setting.env.iter().map(|(name, value)| (name, value.to_text())));
+    let mut secrets: Vec<_> = values
+        .iter()
+        .flat_map(|(name, value)| {
+            secrets_in(value.trim()).into_iter().map(move |part| (name, value.trim(), part))
+        })
+        .collect();
+    secrets.sort_by_key(|(name, _, part)| (Reverse(part.len()), *name));
     let mut text = Cow::Borrowed(json);
-    for (name, value) in secrets {
+    for (name, value, Range { start, end }) in secrets {
         for (index, spelling) in
-            spellings(&value).iter().enumerate().filter(|(_, spelling)| json.contains(*spelling))
+            spellings(&value[start..end]).iter().enumerate().filter(|(_, spelling)| json.contains(*spelling))
         {
-            let stand_in = format!("{MARK}{index}:{:04x}:{name}{MARK}", checksum(&value));
+            let stand_in = format!("{MARK}{index}:{start}:{end}:{:04x}:{name}{MARK}", checksum(value));
             // Every second piece is a stand-in already.
-            let pieces = text.split(MARK).enumerate();
-            let pieces =
-                pieces.map(
-                    |(place, piece)| {
-                        if place % 2 == 0 { piece.replace(spelling, &stand_in) } else { piece.into() }
-                    },
-                );
-            text = Vec::from_iter(pieces).join(&MARK.to_string()).into();
+            let replace = |(place, piece): (usize, &str)| {
+                if place % 2 == 0 { piece.replace(spelling, &stand_in) } else { piece.into() }
+            };
+            text = Vec::from_iter(text.split(MARK).enumerate().map(replace)).join(&MARK.to_string()).into();
         }
     }
     text.into_owned()
+}
+
+/// The whole value, and the parts that a backend may echo alone: the token of `Bearer token`, or a URL's password.
+fn secrets_in(value: &str) -> Vec<Range<usize>> {
+    if value.len() < SHORTEST || is_origin(value) {
+        return Vec::new();
+    }
+    let url = url::Url::parse(value).ok().filter(url::Url::has_host);
+    let host = url.as_ref().and_then(url::Url::host_str);
+    let parts =
+        value.split(|letter: char| letter.is_whitespace() || (host.is_some() && "/:@?&=#".contains(letter)));
+    let parts =
+        parts.filter(|part| (SHORTEST_PART..value.len()).contains(&part.len()) && Some(*part) != host);
+    let range = |part: &str| value.find(part).map(|start| start..start + part.len());
+    parts.chain([value]).filter_map(range).collect()
 }
 
 /// A value that is missing or has changed is given to `instead`, by name.
@@ -46,11 +67,13 @@ pub(crate) fn reveal(
         if place % 2 == 0 {
             return Ok(piece.to_owned());
         }
-        let mut fields = piece.splitn(3, ':');
-        let [index, sum, name] = [(); 3].map(|()| fields.next().unwrap_or_default());
+        let mut fields = piece.splitn(5, ':');
+        let [index, start, end, sum, name] = [(); 5].map(|()| fields.next().unwrap_or_default());
         let value = env(name).filter(|value| format!("{:04x}", checksum(value)) == sum);
-        let spelt =
-            value.zip(index.parse().ok()).and_then(|(value, index)| spellings(&value).into_iter().nth(index));
+        let spelt = value.and_then(|value| {
+            let part = value.trim().get(start.parse().ok()?..end.parse().ok()?)?;
+            spellings(part).into_iter().nth(index.parse().ok()?)
+        });
         spelt.map_or_else(|| instead(name), Ok)
     };
     text.split(MARK).enumerate().map(piece).collect()

@@ -108,8 +108,7 @@ impl StoredFile {
 
     /// What the run's caller may be shown of its error.
     pub fn save_failure(&self, error: &StepError) -> Option<String> {
-        let failure = error.downcast_ref::<crate::Failure>().filter(|failure| failure.meant_for_caller)?;
-        Some(self.codec().save_failure(failure))
+        crate::Failure::for_caller(error).map(|failure| self.codec().save_failure(&failure))
     }
 
     /// Whether any step that is not a mere read began.

@@ -25,7 +25,7 @@ impl Reply {
 
     /// If the file means its caller to see the error.
     pub fn of_error(error: &StepError) -> Option<Self> {
-        let failure = error.downcast_ref::<Failure>().filter(|failure| failure.meant_for_caller)?;
+        let failure = Failure::for_caller(error)?;
         Self::new(failure.head.as_deref(), failure.body(), failure.in_own_words)
     }
 

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use axum::http::header::{
     CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, RETRY_AFTER, TRANSFER_ENCODING,
-    WWW_AUTHENTICATE,
 };
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
@@ -143,16 +142,8 @@ impl From<Fault<'_>> for Problem {
         let status_of = |reply: &Reply| StatusCode::from_u16(reply.status).unwrap_or(StatusCode::BAD_GATEWAY);
         let problem = match (reply, kind) {
             (Some(reply), _) if reply.in_own_words => Self::new(status_of(&reply), kind.as_str(), message),
-            (Some(reply), _) => {
-                told(status_of(&reply), &format!("was answered {}", reply.status)).with(|parts| {
-                    let passed = reply
-                        .headers
-                        .iter()
-                        .filter(|(name, _)| [WWW_AUTHENTICATE, RETRY_AFTER].contains(name));
-                    parts.headers.extend(passed.map(|(name, value)| (name.clone(), value.clone())));
-                    parts.body = Some(reply.body);
-                })
-            }
+            (Some(reply), _) => told(status_of(&reply), &format!("was answered {}", reply.status))
+                .with(|parts| (parts.headers, parts.body) = (reply.headers, Some(reply.body))),
             (None, ErrorKind::Timeout) => told(StatusCode::GATEWAY_TIMEOUT, "timed out"),
             (None, ErrorKind::Cancelled) => told(StatusCode::CONFLICT, "was cancelled"),
             // A stuck run has left effects behind, so its caller is not invited to try again.

@@ -27,6 +27,9 @@ use crate::service::Service;
 /// How long past its deadline a stored run is waited for, since it may be queued or undoing.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// By this, `stepweave runs` knows that it was given the wrong one of the two addresses.
+pub const NO_SUCH_ROUTE: &str = "no flow has this route";
+
 pub fn router(service: &Arc<Service>) -> Router {
     Router::new().fallback(handle).with_state(Arc::clone(service))
 }
@@ -71,7 +74,7 @@ async fn route(service: &Service, request: Request) -> Result<Response, Problem>
 
 fn missed(miss: Miss) -> Problem {
     match miss {
-        Miss::NoSuchPath => Problem::not_found("no flow has this route"),
+        Miss::NoSuchPath => Problem::not_found(NO_SUCH_ROUTE),
         Miss::OtherMethod(methods) => {
             Problem::invalid(StatusCode::METHOD_NOT_ALLOWED, format!("this path takes {methods}"))
                 .with(|parts| parts.headers.extend(methods.parse().map(|methods| (ALLOW, methods))))
