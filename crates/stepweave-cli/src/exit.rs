@@ -5,6 +5,8 @@ use std::process::ExitCode;
 use stepweave::Report;
 use stepweave_file::__private::{Problem, render};
 use stepweave_file::LoadError;
+use stepweave_server::__private::load_error;
+use stepweave_server::ServerError;
 use tracing::Level;
 
 use crate::terminal::{BAD, printable, tell};
@@ -71,5 +73,11 @@ impl Stop {
 impl From<LoadError> for Stop {
     fn from(error: LoadError) -> Self {
         Self::problems(error.problems())
+    }
+}
+
+impl From<ServerError> for Stop {
+    fn from(error: ServerError) -> Self {
+        load_error(&error).map_or_else(|| Self::refusal(&error), |files| Self::problems(files.problems()))
     }
 }

@@ -1,12 +1,13 @@
 //! The `stepweave` command.
 
 mod args;
-mod batch;
 mod check;
 mod demo;
 mod exit;
 mod paths;
 mod run;
+mod runs;
+mod serve;
 mod show;
 mod signals;
 mod telemetry;
@@ -17,7 +18,8 @@ mod waterfall;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use tracing::level_filters::LevelFilter;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
 
 use crate::args::{Cli, Command, LogFormat};
 use crate::exit::{Exit, Stop};
@@ -27,11 +29,17 @@ fn main() -> ExitCode {
     if log_format == LogFormat::Json {
         terminal::use_json();
     }
+    // `run` and `demo` say themselves why a run failed, and a waterfall says all that the warnings would.
+    let apart_from_runs = |level| Targets::new().with_default(level).with_target("stepweave::run", None);
+    let of_server = |level| Targets::new().with_default(level).with_target("stepweave::server", Level::INFO);
     match &command {
-        // A waterfall says all that the warnings would.
-        Command::Run(args) if !run::draws(args) => telemetry::start(LevelFilter::WARN, true),
-        Command::Run(_) | Command::Demo(_) => telemetry::start(LevelFilter::ERROR, true),
-        _ => telemetry::start(LevelFilter::OFF, false),
+        Command::Run(args) if !run::draws(args) => telemetry::start(apart_from_runs(Level::WARN), true),
+        Command::Run(_) => telemetry::start(apart_from_runs(Level::ERROR), true),
+        Command::Demo(_) => {
+            telemetry::start(of_server(Level::ERROR).with_target("stepweave::run", None), true)
+        }
+        Command::Serve(_) => telemetry::start(of_server(Level::WARN), true),
+        _ => telemetry::start(Targets::new(), false),
     }
     let exit = dispatch(command).unwrap_or_else(Stop::announce);
     telemetry::finish(None);
@@ -42,6 +50,8 @@ fn dispatch(command: Command) -> Result<Exit, Stop> {
     match command {
         Command::Demo(args) => on_runtime(demo::demo(args)),
         Command::Run(args) => on_runtime(run::run(args)),
+        Command::Serve(args) => on_runtime(serve::serve(args)),
+        Command::Runs(args) => on_runtime(runs::runs(args)),
         Command::Show(args) => show::show(&args),
         Command::Check(args) => check::check(&args),
         Command::Graph(args) => check::graph(&args),

@@ -1,11 +1,15 @@
 //! The command line.
 
+mod server;
+
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use stepweave_file::Limits;
+
+pub use self::server::{ADMIN, LISTEN, ListArgs, RunsArgs, RunsCommand, ServeArgs};
 
 #[derive(Parser)]
 #[command(name = "stepweave", version, about = "Runs the steps behind a request, from a flow file")]
@@ -33,6 +37,10 @@ pub enum Command {
     Demo(DemoArgs),
     /// Run a flow file, and print its output as JSON
     Run(RunArgs),
+    /// Serve a folder of flow files over HTTP, with a dashboard
+    Serve(ServeArgs),
+    /// List, show, cancel or retry a server's stored runs
+    Runs(RunsArgs),
     /// Draw a saved report, in the terminal or as an HTML page
     Show(ShowArgs),
     /// Find errors and risks in flow files, without running them
@@ -49,9 +57,18 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct DemoArgs {
-    /// Leave the shop up afterwards, to run flows against
+    /// Leave the shop up afterwards, with a server, its dashboard and some traffic
     #[arg(long)]
     pub serve: bool,
+    /// With --serve, where flows are served [default: 127.0.0.1:8080, or any port if that is taken]
+    #[arg(long, value_name = "ADDR", requires = "serve", value_parser = address)]
+    pub listen: Option<String>,
+    /// With --serve, where the dashboard is [default: 127.0.0.1:9090, or any port if that is taken]
+    #[arg(long, value_name = "ADDR", requires = "serve", value_parser = address)]
+    pub admin: Option<String>,
+    /// Start only the shop, to run flows against, and print its URL
+    #[arg(long, conflicts_with = "serve")]
+    pub shop: bool,
 }
 
 #[derive(Args)]
@@ -70,6 +87,12 @@ pub struct RunArgs {
     /// Write the run's report here as JSON; with --inputs, one report a line
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,
+    /// Journal the run in this file, so that the same command resumes it
+    #[arg(long, value_name = "PATH", requires = "key")]
+    pub store: Option<PathBuf>,
+    /// With --store, the run's name: one key is one run, however often it is given
+    #[arg(long, value_name = "K", requires = "store", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub key: Option<String>,
     /// A header of the request, for request.headers and forward_headers
     #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
     pub headers: Vec<String>,

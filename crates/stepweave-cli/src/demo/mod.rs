@@ -1,6 +1,7 @@
 //! `stepweave demo`: the example flows against a shop on loopback.
 
 mod scenes;
+mod served;
 mod shop;
 
 use stepweave::RunOptions;
@@ -10,12 +11,22 @@ use self::scenes::SCENES;
 use self::shop::Shop;
 use crate::args::DemoArgs;
 use crate::exit::{Exit, Stop};
+use crate::signals::Signals;
 use crate::terminal::{self, FAINT, STRONG, clipped, out};
 use crate::waterfall;
 
 pub async fn demo(args: DemoArgs) -> Result<Exit, Stop> {
     let (shop, url) =
         Shop::open().await.map_err(|error| Stop::refusal(format!("cannot start the shop: {error}")))?;
+    if args.shop {
+        let mut signals = Signals::unless_ignored()?;
+        out(format_args!("{url}\n"))?;
+        terminal::err(
+            "The shop stays up until Ctrl-C. Set SHOP_URL to its address. Its books are at /books.\n",
+        );
+        signals.next().await;
+        return Ok(Exit::Done);
+    }
     let (mut loader, width) = (Loader::new().env("SHOP_URL", &url), terminal::width());
     out(format_args!("A small shop is listening at {url}. Every bar below is a real HTTP call to it.\n"))?;
     let mut surprises = 0;
@@ -32,21 +43,13 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Stop> {
         out(format_args!("{FAINT}  shop:{FAINT:#} {}\n", (scene.evidence)(&shop.books(), &input)))?;
         surprises += usize::from(run.status() != scene.status);
     }
-    if surprises > 0 {
+    if args.serve {
+        return served::serve(&url, args).await;
+    } else if surprises > 0 {
         return Err(Stop::failure(format!(
             "{surprises} of the runs did not end as described; is this machine very busy?"
         )));
     }
-    if !args.serve {
-        out(
-            "\nThe flows are in examples/. To run them yourself, keep the shop up with `stepweave demo --serve`.\n",
-        )?;
-        return Ok(Exit::Done);
-    }
-    out(format_args!(
-        "\nThe shop stays up until Ctrl-C. Its books are at {url}/books. Try, in another terminal:\n\n  \
-         export SHOP_URL={url}\n  stepweave run examples/order.yaml --input '{{\"sku\": \"teapot\"}}'\n"
-    ))?;
-    tokio::signal::ctrl_c().await.map_err(Stop::failure)?;
+    out("\nThe flows are in examples/. `stepweave demo --serve` serves them, with a dashboard.\n")?;
     Ok(Exit::Done)
 }

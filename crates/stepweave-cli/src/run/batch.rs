@@ -1,5 +1,6 @@
 //! `stepweave run --inputs`: a run for each line, in constant memory.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
@@ -11,13 +12,13 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::{FutureExt, StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
-use stepweave::{ErrorKind, Run};
 use stepweave_file::Json;
 use tokio::sync::{Semaphore, mpsc};
 
+use super::ReportFile;
+use super::job::{Ended, Fault, Halt, Job, RESUME};
 use crate::args::RunArgs;
 use crate::exit::{Exit, Stop};
-use crate::run::{Job, ReportFile};
 use crate::terminal::{PROGRESS, counted, data, err};
 
 /// How many ended lines may wait for a slow one before them, so that memory stays bounded.
@@ -35,21 +36,12 @@ struct Outcome<'a> {
     line: usize,
     status: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
-    output: Option<&'a Json>,
+    output: Option<Cow<'a, Json>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Fault<'a>>,
 }
 
-#[derive(Serialize)]
-struct Fault<'a> {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    step: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    kind: Option<ErrorKind>,
-    message: String,
-}
-
-pub async fn run(job: Job, path: &Path, args: &RunArgs) -> Result<Exit, Stop> {
+pub async fn run(job: &Job, path: &Path, args: &RunArgs) -> Result<Exit, Stop> {
     let (source, size) =
         open(path).map_err(|error| Stop::refusal(format!("cannot read {}: {error}", path.display())))?;
     let mut reports = ReportFile::create(args)?;
@@ -57,37 +49,36 @@ pub async fn run(job: Job, path: &Path, args: &RunArgs) -> Result<Exit, Stop> {
     let limit = args.max_input_size;
     std::thread::spawn(move || read_lines(source, limit, &sender));
     // Unlike a cancellation, this lets the runs under way end as they would.
-    let no_more = job.cancel.child_token();
+    let no_more = job.stopping.child_token();
     let concurrency = args.concurrency.get().min(Semaphore::MAX_PERMITS);
     let slots = Arc::new(Semaphore::new(concurrency));
     let admitted = stream::poll_fn(|cx| lines.poll_recv(cx))
         .then(async |line: Line| (line, Arc::clone(&slots).acquire_owned().await));
-    let runs =
-        admitted.take_until(no_more.cancelled()).map(|(line, slot)| {
-            let started = line.input.and_then(|input| {
-                job.flow.run_with(&input, job.options()).map_err(|error| error.to_string())
-            });
-            // On a task of its own, a run goes on while a slow reader holds up the output.
-            let task = started.map(|run| tokio::spawn(run.inspect(move |_| drop(slot))));
-            async move {
-                (line.number, line.bytes, async { task?.await.map_err(|error| error.to_string()) }.await)
-            }
-        });
+    let runs = admitted.take_until(no_more.cancelled()).map(|(line, slot)| {
+        let started = line.input.and_then(|input| job.start(input, Some(line.number)));
+        // On a task of its own, a run goes on while a slow reader holds up the output.
+        let task = started.map(|run| tokio::spawn(run.inspect(move |_| drop(slot))));
+        let ended =
+            async { task.map_err(Halt::Refused)?.await.map_err(|error| Halt::Refused(error.to_string()))? };
+        ended.map(move |ended| (line.number, line.bytes, ended))
+    });
     let mut runs = pin!(runs.buffered(concurrency + MAX_HELD));
     let bar = PROGRESS.get_or_init(|| progress_bar(size));
     let (mut tally, mut exit, mut last_line, mut can_write) = (BTreeMap::new(), Exit::Done, 0, true);
     while let Some((number, bytes, ended)) = runs.next().await {
+        let ended = match ended {
+            Ok(run) => Ok(run),
+            Err(Halt::Refused(why)) => Err(why),
+            Err(Halt::Suspended) => break,
+        };
         let outcome = outcome(number, &ended);
         *tally.entry(outcome.status).or_insert(0) += 1;
-        if let Some(error) = ended
-            .as_ref()
-            .map_or_else(|fault| Some(fault.clone()), |run| run.result().err().map(ToString::to_string))
-        {
-            exit = Stop::failure(format!("line {number}: {error}")).announce();
+        if let Some(fault) = &outcome.error {
+            exit = Stop::failure(format!("line {number}: {}", fault.sentence)).announce();
         }
-        let report = reports.as_mut().zip(ended.as_ref().ok());
+        let report = reports.as_mut().zip(ended.as_ref().ok().and_then(Ended::report));
         let write =
-            || print(&outcome, bar).and(report.map_or(Ok(()), |(file, run)| file.write(run.report(), false)));
+            || print(&outcome, bar).and(report.map_or(Ok(()), |(file, report)| file.write(report, false)));
         if let Some(Err(stop)) = can_write.then(write) {
             (exit, can_write) = (stop.announce(), false);
             no_more.cancel();
@@ -98,7 +89,9 @@ pub async fn run(job: Job, path: &Path, args: &RunArgs) -> Result<Exit, Stop> {
     }
     bar.finish_and_clear();
     err(summary(&tally) + "\n");
-    if no_more.is_cancelled() {
+    if no_more.is_cancelled() && args.store.is_some() {
+        return Err(Stop::failure(format!("stopped early, after line {last_line}; {RESUME}")));
+    } else if no_more.is_cancelled() {
         return Err(Stop::failure(format!("stopped early: nothing after line {last_line} was run")));
     }
     Ok(exit)
@@ -148,23 +141,13 @@ fn read_lines(source: impl Read, limit: usize, lines: &mpsc::Sender<Line>) {
     }
 }
 
-fn outcome(line: usize, ended: &Result<Run<Json>, String>) -> Outcome<'_> {
-    match ended {
-        Ok(run) => {
-            let error = run.result().err().map(|error| Fault {
-                step: error.step(),
-                kind: Some(error.kind()),
-                message: error.cause().to_string(),
-            });
-            Outcome { line, status: run.status().as_str(), output: run.result().ok(), error }
-        }
-        Err(fault) => Outcome {
-            line,
-            status: "invalid",
-            output: None,
-            error: Some(Fault { step: None, kind: None, message: fault.clone() }),
-        },
-    }
+fn outcome(line: usize, ended: &Result<Ended, String>) -> Outcome<'_> {
+    let (status, result) = match ended {
+        Ok(run) => (run.status(), run.result()),
+        Err(why) => ("invalid", Err(Fault::of_no_step(why.clone()))),
+    };
+    let (output, error) = result.map_or_else(|fault| (None, Some(fault)), |output| (Some(output), None));
+    Outcome { line, status, output, error }
 }
 
 fn print(outcome: &Outcome<'_>, bar: &ProgressBar) -> Result<(), Stop> {

@@ -1,32 +1,22 @@
 //! `stepweave run`.
 
+mod batch;
+mod job;
+
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
 use std::path::{Path, PathBuf};
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
-use stepweave::{Report, RunOptions};
+use stepweave::Report;
 use stepweave_file::__private::read_text;
-use stepweave_file::{FlowFile, Json, Loader, RequestHeaders};
-use tokio_util::sync::CancellationToken;
+use stepweave_file::{Json, Loader, RequestHeaders};
 
+use self::job::{Ended, Halt, Job, RESUME};
 use crate::args::RunArgs;
 use crate::exit::{Exit, Stop};
 use crate::terminal::{self, data, err};
-use crate::{batch, signals, telemetry, waterfall};
-
-/// What every run of one command shares.
-pub struct Job {
-    pub flow: FlowFile,
-    headers: RequestHeaders,
-    pub cancel: CancellationToken,
-}
-
-impl Job {
-    pub fn options(&self) -> RunOptions {
-        self.headers.clone().into_options().cancel_on(self.cancel.clone().cancelled_owned())
-    }
-}
+use crate::{telemetry, waterfall};
 
 /// Whether the run ends with a waterfall on standard error.
 pub fn draws(args: &RunArgs) -> bool {
@@ -38,28 +28,40 @@ pub async fn run(args: RunArgs) -> Result<Exit, Stop> {
     if let Some(address) = &args.metrics {
         telemetry::metrics::serve(address).await?;
     }
-    let flow = Loader::new().limits(args.limits.limits()).load(&args.file)?;
+    let mut loader = Loader::new().limits(args.limits.limits());
+    let flow = loader.load(&args.file)?;
     let headers = request_headers(&args.headers)?;
     // Signals are caught only once the input has been read, so that Ctrl-C ends a wait for it.
     let (origin, input) = read_input(&args)?;
-    let job = Job { flow, headers, cancel: signals::cancellation()? };
-    if let Some(inputs) = &args.inputs {
-        return batch::run(job, inputs, &args).await;
+    let job = Job::new(flow, &loader, headers, &args).await?;
+    let exit = match &args.inputs {
+        Some(inputs) => batch::run(&job, inputs, &args).await,
+        None => run_once(&job, &origin, input, &args).await,
+    };
+    job.close().await;
+    exit
+}
+
+async fn run_once(job: &Job, origin: &str, input: Json, args: &RunArgs) -> Result<Exit, Stop> {
+    let running = job.start(input, None).map_err(|error| Stop::refusal(format!("{origin}: {error}")))?;
+    let mut reports = ReportFile::create(args)?;
+    let run = running.await.map_err(|halt| match halt {
+        Halt::Refused(why) => Stop::refusal(why),
+        Halt::Suspended => Stop::failure(format!("the run was stopped where it was; {RESUME}")),
+    })?;
+    if let Ended::Stored { is_from_before: true, .. } = run {
+        err(
+            "The run with this key had ended already, and this is its result. For a new run, give another --key.\n",
+        );
     }
-    let running = job
-        .flow
-        .run_with(&input, job.options())
-        .map_err(|error| Stop::refusal(format!("{origin}: {error}")))?;
-    let mut reports = ReportFile::create(&args)?;
-    let run = running.await;
-    if draws(&args) {
-        err(waterfall::draw(run.report(), terminal::width()));
+    if let Some(report) = run.report().filter(|_| draws(args)) {
+        err(waterfall::draw(report, terminal::width()));
     }
-    let saved = reports.as_mut().map_or(Ok(()), |file| file.write(run.report(), true));
+    let saved = reports.as_mut().zip(run.report()).map_or(Ok(()), |(file, report)| file.write(report, true));
     let printed = match run.result() {
         Ok(output) if io::stdout().is_terminal() => data(format_args!("{output:#}\n")),
         Ok(output) => data(format_args!("{output}\n")),
-        Err(error) => Err(Stop::failure(error).about(run.report())),
+        Err(fault) => Err(run.report().into_iter().fold(Stop::failure(fault.sentence), Stop::about)),
     };
     Ok([printed, saved].into_iter().filter_map(Result::err).map(Stop::announce).max().unwrap_or(Exit::Done))
 }
@@ -122,7 +124,8 @@ impl ReportFile {
             return Err(Stop::refusal("--report needs a file: standard output is for the flow's output"));
         }
         let input = args.input.as_deref().and_then(|input| input.strip_prefix('@')).map(Path::new);
-        let mut read = [Some(&*args.file), args.inputs.as_deref(), input].into_iter().flatten();
+        let mut read =
+            [Some(&*args.file), args.inputs.as_deref(), args.store.as_deref(), input].into_iter().flatten();
         if path.is_file()
             && read.any(|read| read.is_file() && same_file::is_same_file(read, path).unwrap_or(false))
         {

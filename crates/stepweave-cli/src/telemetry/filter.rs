@@ -8,16 +8,14 @@ use tracing_subscriber::layer::Filter;
 
 use crate::terminal::warn;
 
-pub fn from_env(usual: LevelFilter) -> impl Filter<Registry> {
+pub fn from_env(usual: Targets) -> impl Filter<Registry> {
     let asked = super::variable("RUST_LOG").and_then(|text| {
         parse(&text).unwrap_or_else(|reason| {
             warn(format_args!("RUST_LOG is ignored: {reason}. Try `info`, or `warn,stepweave::run=info`"));
             None
         })
     });
-    // The command says itself why a run failed.
-    let targets =
-        asked.unwrap_or_else(|| Targets::new().with_default(usual).with_target("stepweave::run", None));
+    let targets = asked.unwrap_or(usual);
     let levels = targets.iter().map(|(_, level)| level).chain(targets.default_level());
     let most = levels.fold(LevelFilter::WARN, LevelFilter::max);
     // Without the hint, the engine would prepare events that nobody wants.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
-use metrics_exporter_prometheus::{BuildError, PrometheusBuilder};
+use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
 use tokio::net::TcpListener;
 
 use crate::exit::Stop;
@@ -16,8 +16,8 @@ const BUCKETS: [f64; 17] =
     [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0];
 const UPKEEP: Duration = Duration::from_secs(1);
 
-/// Installs the process's recorder, and gives the route that serves it.
-pub fn install() -> Result<Router, BuildError> {
+/// Installs the process's recorder.
+pub fn install() -> Result<PrometheusHandle, BuildError> {
     let handle = PrometheusBuilder::new().set_buckets(&BUCKETS)?.install_recorder()?;
     let upkept = handle.clone();
     // Samples pile up until they are counted into their buckets, which is otherwise done only by a scrape.
@@ -27,9 +27,7 @@ pub fn install() -> Result<Router, BuildError> {
             upkept.run_upkeep();
         }
     });
-    let render =
-        async move || ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], handle.render());
-    Ok(Router::new().route("/metrics", get(render)))
+    Ok(handle)
 }
 
 /// Serves for as long as the runtime lasts.
@@ -37,7 +35,10 @@ pub async fn serve(address: &str) -> Result<(), Stop> {
     let refusal =
         |error: &dyn std::error::Error| Stop::refusal(format!("cannot serve metrics at {address}: {error}"));
     let listener = TcpListener::bind(address).await.map_err(|error| refusal(&error))?;
-    let router = install().map_err(|error| refusal(&error))?;
+    let handle = install().map_err(|error| refusal(&error))?;
+    let render =
+        async move || ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], handle.render());
+    let router = Router::new().route("/metrics", get(render));
     if address.ends_with(":0") {
         let chosen = listener.local_addr().map_err(|error| refusal(&error))?;
         err(format_args!("Metrics are at http://{chosen}/metrics\n"));

@@ -8,7 +8,7 @@ mod otlp;
 
 use std::time::Duration;
 
-use tracing::level_filters::LevelFilter;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
 
@@ -18,8 +18,8 @@ use crate::terminal::warn;
 
 type BoxedLayer = Box<dyn Layer<Registry> + Send + Sync>;
 
-/// Logs at this level unless `RUST_LOG` says otherwise. Call it once, outside any runtime.
-pub fn start(usual: LevelFilter, may_export: bool) {
+/// Logs what is usual unless `RUST_LOG` says otherwise. Call it once, outside any runtime.
+pub fn start(usual: Targets, may_export: bool) {
     let mut layers = vec![line::Lines.with_filter(filter::from_env(usual)).boxed()];
     if may_export {
         // Telemetry that is set up wrongly must not keep the work from being done.

@@ -23,6 +23,7 @@ pub struct Books {
     pub alerts: Vec<String>,
     pub notified: BTreeSet<u64>,
     pub warehouse: BTreeSet<u64>,
+    pub refused_unlocks: BTreeSet<String>,
     abandoned: VecDeque<AbandonedRead>,
     undone: BTreeSet<String>,
     #[serde(skip)]

@@ -20,17 +20,20 @@ pub use self::books::Books;
 use self::books::Refusal;
 
 /// Each product's name, stock and price.
-const PRODUCTS: [(&str, u32, f64); 5] = [
+const PRODUCTS: [(&str, u32, f64); 6] = [
     ("teapot", 1000, 24.5),
     (SOLD_OUT, 0, 39.0),
     (LOCK_FAILS_ONCE, 1000, 7.25),
     (CREATE_FAILS, 1000, 18.0),
     (NOTIFY_FAILS, 1000, 12.75),
+    (UNLOCK_IS_REFUSED_ONCE, 1000, 45.0),
 ];
 const SOLD_OUT: &str = "kettle";
 const LOCK_FAILS_ONCE: &str = "mug";
 const CREATE_FAILS: &str = "vase";
 const NOTIFY_FAILS: &str = "tray";
+/// Its orders fail too.
+pub const UNLOCK_IS_REFUSED_ONCE: &str = "lamp";
 
 #[derive(Clone)]
 pub struct Shop {

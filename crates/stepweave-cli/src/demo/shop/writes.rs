@@ -10,7 +10,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::books::Refusal;
-use super::{Books, CREATE_FAILS, LOCK_FAILS_ONCE, NOTIFY_FAILS, Shop, answer, pause};
+use super::{
+    Books, CREATE_FAILS, LOCK_FAILS_ONCE, NOTIFY_FAILS, Shop, UNLOCK_IS_REFUSED_ONCE, answer, pause,
+};
 
 type Written = Result<Value, Refusal>;
 
@@ -22,7 +24,7 @@ pub fn routes() -> Router<Shop> {
     };
     Router::new()
         .route("/locks", keyed(400, lock))
-        .route("/locks/{key}", undo(Books::unlock))
+        .route("/locks/{key}", undo(unlock))
         .route("/orders", keyed(500, order))
         .route("/orders/{key}", undo(Books::cancel_order))
         .route("/notifications", keyed(200, notify))
@@ -72,13 +74,21 @@ fn lock(books: &mut Books, key: &str, NewLock { sku, quantity }: NewLock) -> Wri
     }
 }
 
+fn unlock(books: &mut Books, key: &str) -> Result<(), Refusal> {
+    let is_awkward = books.locks.get(key).is_some_and(|lock| lock.sku == UNLOCK_IS_REFUSED_ONCE);
+    if is_awkward && books.refused_unlocks.insert(key.into()) {
+        return Err((StatusCode::CONFLICT, "stocktaking"));
+    }
+    books.unlock(key)
+}
+
 #[derive(Deserialize)]
 struct NewOrder {
     lock_id: u64,
 }
 
 fn order(books: &mut Books, key: &str, NewOrder { lock_id }: NewOrder) -> Written {
-    if books.locked_sku(lock_id) == Some(CREATE_FAILS) {
+    if books.locked_sku(lock_id).is_some_and(|sku| [CREATE_FAILS, UNLOCK_IS_REFUSED_ONCE].contains(&sku)) {
         return Err((StatusCode::INTERNAL_SERVER_ERROR, "database_down"));
     }
     Ok(json!(books.order(key, lock_id)?))

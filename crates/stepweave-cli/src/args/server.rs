@@ -1,0 +1,149 @@
+//! The arguments of `serve` and `runs`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::BoolishValueParser;
+use clap::{Args, Subcommand};
+use stepweave::RunId;
+
+use super::{LimitArgs, address, bytes};
+
+pub const LISTEN: &str = "127.0.0.1:8080";
+pub const ADMIN: &str = "127.0.0.1:9090";
+
+#[derive(Args)]
+#[command(
+    after_help = "STEPWEAVE_TOKEN and STEPWEAVE_ADMIN_TOKEN turn on bearer tokens for the two addresses."
+)]
+pub struct ServeArgs {
+    /// The folder of flow files
+    #[arg(env = "STEPWEAVE_DIR")]
+    pub dir: PathBuf,
+    /// Where flows are served
+    #[arg(long, value_name = "ADDR", env = "STEPWEAVE_LISTEN", default_value = LISTEN, value_parser = address)]
+    pub listen: String,
+    /// Where the dashboard, metrics and health checks are served
+    #[arg(long, value_name = "ADDR", env = "STEPWEAVE_ADMIN", default_value = ADMIN, value_parser = address)]
+    pub admin: String,
+    /// Where runs that must survive a crash are kept
+    #[arg(
+        long,
+        value_name = "PATH",
+        env = "STEPWEAVE_STORE",
+        hide_env_values = true,
+        default_value = "stepweave.db"
+    )]
+    pub store: PathBuf,
+    /// How long a stored run and its key are kept once it has ended
+    #[arg(long, value_name = "TIME", env = "STEPWEAVE_RETENTION", default_value = "7d", value_parser = time)]
+    pub retention: Duration,
+    /// Reload only at SIGHUP, and not when files change
+    #[arg(long, env = "STEPWEAVE_NO_WATCH", value_parser = BoolishValueParser::new())]
+    pub no_watch: bool,
+    /// At SIGTERM, how long to go on serving while readiness fails
+    #[arg(long, value_name = "TIME", env = "STEPWEAVE_SHUTDOWN_DELAY", default_value = "0s", value_parser = time)]
+    pub shutdown_delay: Duration,
+    /// After that, how long requests and stored runs have to end
+    #[arg(long, value_name = "TIME", env = "STEPWEAVE_GRACE", default_value = "25s", value_parser = time)]
+    pub grace: Duration,
+    /// Requests in flight
+    #[arg(
+        long,
+        value_name = "N",
+        env = "STEPWEAVE_MAX_REQUESTS",
+        default_value = "1024",
+        help_heading = "Limits"
+    )]
+    pub max_requests: NonZeroUsize,
+    /// Bytes of a request's body
+    #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_BODY_SIZE", default_value = "1MiB", value_parser = bytes)]
+    #[arg(help_heading = "Limits")]
+    pub max_body_size: usize,
+    /// Time for a request's head to arrive, and then its body
+    #[arg(long, value_name = "TIME", env = "STEPWEAVE_READ_TIMEOUT", default_value = "10s", value_parser = time)]
+    #[arg(help_heading = "Limits")]
+    pub read_timeout: Duration,
+    /// Stored runs of one flow that are under way
+    #[arg(
+        long,
+        value_name = "N",
+        env = "STEPWEAVE_MAX_RUNNING",
+        default_value = "256",
+        help_heading = "Limits"
+    )]
+    pub max_running: NonZeroUsize,
+    /// Stored runs of one flow that wait for their turn
+    #[arg(
+        long,
+        value_name = "N",
+        env = "STEPWEAVE_MAX_BACKLOG",
+        default_value = "100000",
+        help_heading = "Limits"
+    )]
+    pub max_backlog: usize,
+    #[command(flatten)]
+    pub limits: LimitArgs,
+}
+
+#[derive(Args)]
+#[command(after_help = "STEPWEAVE_ADMIN_TOKEN is sent as the bearer token.")]
+pub struct RunsArgs {
+    #[command(subcommand)]
+    pub command: RunsCommand,
+    /// The server's admin address, or its URL
+    #[arg(long, global = true, value_name = "ADDR", env = "STEPWEAVE_ADMIN", hide_env_values = true, default_value = ADMIN)]
+    pub admin: String,
+    /// Print a list or a run as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum RunsCommand {
+    /// List stored runs, newest first
+    List(ListArgs),
+    /// Show where a run is, and its waterfall once it has ended
+    Show {
+        #[arg(value_parser = run_id)]
+        id: RunId,
+    },
+    /// Cancel a run, and undo what it did
+    Cancel {
+        #[arg(value_parser = run_id)]
+        id: RunId,
+    },
+    /// Try again what a stuck run owes
+    Retry {
+        #[arg(value_parser = run_id)]
+        id: RunId,
+    },
+}
+
+#[derive(Args)]
+pub struct ListArgs {
+    /// Only runs of this flow
+    #[arg(long, value_name = "NAME")]
+    pub flow: Option<String>,
+    /// Only runs with this status
+    #[arg(long, value_parser = ["queued", "running", "succeeded", "degraded", "failed", "cancelled", "stuck"])]
+    pub status: Option<String>,
+    /// How many, up to 1000
+    #[arg(long, value_name = "N", default_value = "50", value_parser = clap::value_parser!(u16).range(1..=1000))]
+    pub limit: u16,
+    /// Go on from where an earlier list ended
+    #[arg(long, value_name = "CURSOR")]
+    pub after: Option<String>,
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+    let time = humantime::parse_duration(text).map_err(|_| "write a time such as 500ms, 30s or 7d")?;
+    // Clocks cannot count much further.
+    Ok(time.min(CENTURY))
+}
+
+fn run_id(text: &str) -> Result<RunId, &'static str> {
+    RunId::parse(text.trim().trim_start_matches("/runs/")).ok_or("a run's id is 32 hexadecimal digits")
+}

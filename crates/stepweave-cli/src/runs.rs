@@ -1,0 +1,159 @@
+//! `stepweave runs`: a server's stored runs, through its admin address.
+
+use std::error::Error;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use reqwest::redirect::Policy;
+use reqwest::{Client, Method, RequestBuilder, StatusCode, Url};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use stepweave::{Report, RunId};
+
+use crate::args::{ListArgs, RunsArgs, RunsCommand};
+use crate::exit::{Exit, Stop};
+use crate::terminal::{self, clipped, data, err, out, printable, table};
+use crate::{serve, waterfall};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const ERROR_COLUMNS: usize = 80;
+
+#[derive(Deserialize)]
+struct Page {
+    runs: Vec<Stored>,
+    next: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Stored {
+    id: RunId,
+    flow: String,
+    status: String,
+    key: Option<String>,
+    submitted_at: String,
+    error: Option<Failure>,
+    report: Option<Report>,
+}
+
+#[derive(Deserialize)]
+struct Failure {
+    message: String,
+}
+
+pub async fn runs(RunsArgs { command, admin, json }: RunsArgs) -> Result<Exit, Stop> {
+    let admin = Admin::at(&admin)?;
+    let stored = |method, rest: String| admin.request(method, &format!("api/stored{rest}"));
+    match command {
+        RunsCommand::List(ListArgs { flow, status, limit, after }) => {
+            let query =
+                [("flow", flow), ("status", status), ("limit", Some(limit.to_string())), ("after", after)];
+            let text = admin.send(stored(Method::GET, String::new()).query(&query)).await?;
+            if json { data(text + "\n") } else { list(admin.parse(&text)?) }?;
+        }
+        RunsCommand::Show { id } => {
+            let text = admin.send(stored(Method::GET, format!("/{id}"))).await?;
+            if json { data(text + "\n") } else { show(admin.parse(&text)?) }?;
+        }
+        RunsCommand::Cancel { id } => {
+            admin.send(stored(Method::POST, format!("/{id}/cancel"))).await?;
+            err(
+                "It will be undone, unless it is past its point of no return. `stepweave runs show` has the result.\n",
+            );
+        }
+        RunsCommand::Retry { id } => {
+            admin.send(stored(Method::POST, format!("/{id}/retry"))).await?;
+            err("It is queued again. `stepweave runs show` has the result.\n");
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn list(page: Page) -> Result<(), Stop> {
+    if page.runs.is_empty() {
+        err("There are no such runs.\n");
+        return Ok(());
+    }
+    let rows = page.runs.into_iter().map(|run| {
+        let error = run.error.map(|error| clipped(&error.message, ERROR_COLUMNS).to_string());
+        [run.id.to_string(), run.flow, run.status, run.submitted_at, error.unwrap_or_default()]
+    });
+    let headings = ["ID", "FLOW", "STATUS", "SUBMITTED", "ERROR"].map(String::from);
+    out(table(&Vec::from_iter([headings].into_iter().chain(rows))))?;
+    page.next.inspect(|next| err(format_args!("There are more: add --after {}\n", printable(next))));
+    Ok(())
+}
+
+fn show(run: Stored) -> Result<(), Stop> {
+    let key = run.key.map(|key| format!(", with the key `{key}`")).unwrap_or_default();
+    let head =
+        format!("Run {} of {}: {}. Submitted at {}{key}.", run.id, run.flow, run.status, run.submitted_at);
+    let rest = match run.report {
+        Some(report) => format!("\n{}", waterfall::draw(&report, terminal::width())),
+        None => run.error.map(|error| printable(&error.message) + "\n").unwrap_or_default(),
+    };
+    out(format_args!("{}\n{rest}", printable(&head)))
+}
+
+struct Admin {
+    client: Client,
+    url: Url,
+}
+
+impl Admin {
+    fn at(address: &str) -> Result<Self, Stop> {
+        let scheme = if address.contains("://") { "" } else { "http://" };
+        let url = Url::parse(&format!("{scheme}{}/", address.trim_end_matches('/'))).ok();
+        let url = url.filter(|url| matches!(url.scheme(), "http" | "https") && url.password().is_none());
+        let mut url =
+            url.ok_or_else(|| Stop::refusal("--admin takes HOST:PORT, or a URL without a password"))?;
+        let ip = url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse::<IpAddr>().ok());
+        // Beside a server, STEPWEAVE_ADMIN is where it listens, which may be every address.
+        if ip.is_some_and(|ip| ip.is_unspecified()) {
+            url.set_host(Some("localhost")).map_err(Stop::refusal)?;
+        }
+        let is_here = url.host_str() == Some("localhost") || ip.is_some_and(|ip| ip.is_loopback());
+        let client = Client::builder().redirect(Policy::none()).timeout(PATIENCE);
+        let client = if is_here { client.no_proxy() } else { client }.build().map_err(Stop::refusal)?;
+        Ok(Self { client, url })
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.client.request(method, format!("{}{path}", self.url));
+        serve::token("STEPWEAVE_ADMIN_TOKEN")
+            .into_iter()
+            .fold(request, |request, token| request.bearer_auth(token.trim()))
+    }
+
+    async fn send(&self, request: RequestBuilder) -> Result<String, Stop> {
+        #[derive(Deserialize)]
+        struct Problem {
+            detail: String,
+        }
+
+        let unanswered = |error: reqwest::Error| {
+            let cause = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
+            Stop::failure(format!("no server answers at {}: {}", self.url, cause.unwrap_or(&error)))
+        };
+        let response = request.send().await.map_err(unanswered)?;
+        let (status, text) = (response.status(), response.text().await.map_err(unanswered)?);
+        match status {
+            _ if status.is_success() => Ok(text),
+            StatusCode::UNAUTHORIZED => Err(Stop::refusal("STEPWEAVE_ADMIN_TOKEN is missing or wrong")),
+            _ => match self.parse::<Problem>(&text)?.detail {
+                detail if detail == stepweave_server::__private::NO_SUCH_ROUTE => {
+                    Err(self.is_no_admin_address())
+                }
+                detail if status.is_client_error() => Err(Stop::refusal(detail)),
+                detail => Err(Stop::failure(detail)),
+            },
+        }
+    }
+
+    fn parse<T: DeserializeOwned>(&self, text: &str) -> Result<T, Stop> {
+        serde_json::from_str(text).map_err(|_| self.is_no_admin_address())
+    }
+
+    fn is_no_admin_address(&self) -> Stop {
+        Stop::refusal(format!("{} does not answer as a stepweave server's admin address", self.url))
+    }
+}

@@ -1,0 +1,79 @@
+//! `stepweave serve`.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use stepweave_durable::{Store, StoreBuilder};
+use stepweave_file::Loader;
+use stepweave_server::__private::routes;
+use stepweave_server::{Server, ServerBuilder};
+
+use crate::args::ServeArgs;
+use crate::exit::{Exit, Stop};
+use crate::signals::{Signal, Signals};
+use crate::telemetry::metrics;
+use crate::terminal::{counted, err, table};
+
+pub async fn serve(args: ServeArgs) -> Result<Exit, Stop> {
+    let signals = Signals::all()?;
+    let server = Server::builder(&args.dir, store(&args)?)
+        .loader(Loader::new().limits(args.limits.limits()))
+        .listen(&args.listen)
+        .admin(&args.admin)
+        .max_requests(args.max_requests.get())
+        .max_body_size(args.max_body_size)
+        .read_timeout(args.read_timeout)
+        .watch(!args.no_watch);
+    let server = token("STEPWEAVE_TOKEN").into_iter().fold(server, ServerBuilder::token);
+    let server = token("STEPWEAVE_ADMIN_TOKEN").into_iter().fold(server, ServerBuilder::admin_token);
+    let server = start(server).await?;
+    err(greeting(&server));
+    until_stopped(server, signals, args.shutdown_delay, args.grace).await;
+    Ok(Exit::Done)
+}
+
+fn store(args: &ServeArgs) -> Result<StoreBuilder, Stop> {
+    // The address is not repeated, since it may hold a password.
+    if let Some((scheme, _)) = args.store.to_string_lossy().split_once("://") {
+        return Err(Stop::refusal(format!(
+            "--store takes a file's path; this build has no `{scheme}` store"
+        )));
+    }
+    let store = Store::sqlite(&args.store).in_flight(args.max_running.get());
+    Ok(store.backlog(args.max_backlog).retention(args.retention))
+}
+
+/// One that is empty is kept, to be refused: a secret that failed to arrive must not leave the server open.
+pub fn token(name: &str) -> Option<String> {
+    std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
+}
+
+pub async fn start(server: ServerBuilder) -> Result<Server, Stop> {
+    // The usual 1,024 files are fewer than the requests that may be in flight. With no more, it still works.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let recorder =
+        metrics::install().map_err(|error| Stop::refusal(format!("cannot keep metrics: {error}")))?;
+    Ok(server.metrics(move || recorder.render()).start().await?)
+}
+
+pub fn greeting(server: &Server) -> String {
+    let flows = routes(server);
+    let count = counted(flows.len(), "flow");
+    let rows = flows.into_iter().map(|(flow, route)| [flow, route]);
+    let rows = Vec::from_iter([["FLOW".into(), "ROUTE".into()]].into_iter().chain(rows));
+    let [flows, admin] =
+        [server.address(), server.admin_address()].map(|address: SocketAddr| format!("http://{address}"));
+    format!("{}\nServing {count} at {flows}\nThe dashboard is at {admin}\n", table(&rows))
+}
+
+pub async fn until_stopped(server: Server, mut signals: Signals, delay: Duration, grace: Duration) {
+    while signals.next().await == Signal::Hangup {
+        // It logs how that went.
+        let _ = server.reload().await;
+    }
+    server.withdraw();
+    err("Shutting down. Press Ctrl-C again to leave at once.\n");
+    tokio::spawn(signals.leave_at_next("requests were cut off; the next start resumes stored runs"));
+    tokio::time::sleep(delay).await;
+    server.shutdown(grace).await;
+}
