@@ -1,15 +1,29 @@
 //! The binary, as a user runs it.
 
 mod batch;
+#[cfg(unix)]
+mod browser;
+#[cfg(unix)]
+mod daemon;
+#[cfg(unix)]
+mod dashboard;
 mod demo;
+#[cfg(unix)]
+mod gate;
 mod https;
+#[cfg(unix)]
+mod kills;
 mod logs;
 mod metrics;
 mod others_programs;
 mod page;
+#[cfg(unix)]
+mod resume;
 mod run;
 #[cfg(feature = "otlp")]
 mod secrets;
+#[cfg(unix)]
+mod serve;
 mod show;
 mod support;
 mod tools;

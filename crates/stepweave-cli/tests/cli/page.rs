@@ -42,16 +42,9 @@ async fn the_page_has_no_script_and_fetches_nothing() {
 #[tokio::test]
 #[ignore = "needs chromium on the PATH"]
 async fn in_chromium_hostile_names_stay_text() {
-    use std::os::unix::fs::MetadataExt;
-
     let desk = hostile_page().await;
     let mut chromium = tokio::process::Command::new("chromium");
-    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
-    chromium.args(["--disable-background-networking", "--disable-component-update"]);
-    chromium.arg("--host-resolver-rules=MAP * ~NOTFOUND");
-    // It will not start as root otherwise.
-    chromium.args((desk.path("page.html").metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", desk.path("profile").display()));
+    chromium.args(crate::browser::chromium_flags(&desk));
     chromium.arg("--dump-dom").arg(desk.path("page.html")).kill_on_drop(true);
     let ended = Ended::from(chromium.output().await.unwrap());
 

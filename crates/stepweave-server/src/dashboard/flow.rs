@@ -127,7 +127,7 @@ fn steps(file: &ServedFile, tally: &Tally) -> Markup {
         table.list #steps {
             thead { tr {
                 th { "Step" } th { "Limits" } th.time { "Calls" } th.time { "Median" } th.time { "95%" } th.wide {}
-                th.time { "Queued, 95%" } th.time { "Timeouts" } th.time { "Retries" }
+                th.time { "Queued, 95%" } th.time { "Timeouts" } th.time { "Extra calls" }
                 th.time { "Degraded" } th.time { "Failed" } th.time { "On critical path" }
             } }
             tbody { @for (name, policy, step) in rows.take(MOST_STEPS) { tr {

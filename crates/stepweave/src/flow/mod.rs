@@ -5,6 +5,8 @@ mod definition;
 mod handle;
 mod needs;
 mod plan;
+#[cfg(feature = "tower")]
+mod service;
 mod step;
 mod value;
 mod view;

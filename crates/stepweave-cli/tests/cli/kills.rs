@@ -1,0 +1,118 @@
+//! Kills the server at random moments while it takes orders, and then audits the shop.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use reqwest::Client;
+use serde_json::{Value, json};
+
+use crate::daemon::*;
+use crate::support::*;
+
+/// With how an order for each ends when no time limit is passed. All but the first meet one of the shop's faults.
+const PRODUCTS: [(&str, &str); 5] = [
+    ("teapot", "succeeded"),
+    ("mug", "succeeded"),
+    ("tray", "degraded"),
+    ("vase", "failed"),
+    ("kettle", "failed"),
+];
+
+/// Odd orders go to the example as it is, where downtime can pass the deadline. Even ones have all the time they need.
+fn flow_of(order: usize) -> &'static str {
+    ["patient", "order"][order % 2]
+}
+
+fn desk(shop: &str) -> Desk {
+    let example = std::fs::read_to_string(in_repository("examples/order.yaml")).unwrap();
+    let is_kept =
+        |line: &&str| !["name:", "route:", "deadline:", "timeout:"].iter().any(|key| line.contains(key));
+    let patient = format!("deadline: 1h\n{}", Vec::from_iter(example.lines().filter(is_kept)).join("\n"));
+    Desk::with(&[("order.yaml", &example), ("patient.yaml", &patient)]).env("SHOP_URL", shop)
+}
+
+/// Goes on from the first order that has not been acknowledged, which may have been stored all the same.
+async fn place_orders(client: &Client, url: &str, acknowledged: &mut Vec<String>, up_to: usize) {
+    for order in acknowledged.len()..up_to {
+        let request =
+            client.post(format!("{url}/flows/{}", flow_of(order))).header("prefer", "respond-async");
+        let request =
+            request.header("idempotency-key", order).body(json!({"sku": PRODUCTS[order % 5].0}).to_string());
+        let (status, answer) = ask(request).await;
+        assert_eq!(status, 202, "{answer}");
+        acknowledged.push(answer["id"].as_str().unwrap().into());
+    }
+}
+
+async fn survives(kills: usize, orders: usize, seed: u64) {
+    let (client, premises) = (client(), Desk::with(&[]));
+    let shop = Daemon::start(premises.command(&["demo", "--shop"]));
+    let shop_url = format!("http://{}", shop.says("http://").await);
+    let books = async || ask(client.get(format!("{shop_url}/books"))).await.1;
+    let (desk, opening, mut random) = (desk(&shop_url), books().await, StdRng::seed_from_u64(seed));
+    let mut acknowledged = Vec::new();
+    for life in 1..=kills {
+        let mut server = Daemon::serve(&desk, &[]);
+        let work = async {
+            place_orders(&client, &server.url().await, &mut acknowledged, orders * life / kills).await;
+            std::future::pending::<()>().await;
+        };
+        // One in three falls while it starts, recovers or takes orders; the rest, among steps and undos.
+        let span = if life % 3 == 0 { 200 } else { 1800 };
+        let _ = tokio::time::timeout(Duration::from_millis(random.random_range(0..span)), work).await;
+        server.child.start_kill().unwrap();
+        assert_eq!(server.exit_code().await, None, "it ended by itself:\n{}", server.said());
+    }
+
+    let server = Daemon::serve(&desk, &[]);
+    let (url, admin) = (server.url().await, server.admin_url().await);
+    place_orders(&client, &url, &mut acknowledged, orders).await;
+    let (mut made, mut tally) = (BTreeMap::new(), BTreeMap::new());
+    for (order, id) in acknowledged.iter().enumerate() {
+        let look = async || ask(client.get(format!("{url}/runs/{id}"))).await.1;
+        eventually(async || !matches!(look().await["status"].as_str(), Some("queued" | "running"))).await;
+        let (run, (sku, usual)) = (look().await, PRODUCTS[order % 5]);
+        let status = run["status"].as_str().unwrap().to_owned();
+        let is_cut_short = flow_of(order) == "order" && matches!(&*status, "degraded" | "failed");
+        assert!(status == usual || is_cut_short, "order {order}: {run}");
+        if status != "failed" {
+            assert_eq!(made.insert(run["output"]["order_id"].as_u64().unwrap(), sku), None);
+        }
+        *tally.entry(status).or_insert(0) += 1;
+    }
+    let stored = ask(client.get(format!("{admin}/api/stored?limit=1000"))).await.1;
+    assert_eq!((stored["runs"].as_array().unwrap().len(), &stored["next"]), (orders, &Value::Null));
+    audit(&opening, &books().await, &made);
+    println!("{kills} kills, {orders} orders: {tally:?}");
+}
+
+/// Each order that a run reports is in the books once, with its one lock, and nothing else is.
+fn audit(opening: &Value, books: &Value, made: &BTreeMap<u64, &str>) {
+    let all = |name: &str| Vec::from_iter(books[name].as_object().unwrap().values());
+    let number = |entry: &Value, name: &str| entry[name].as_u64().unwrap();
+    let (orders, locks) = (all("orders"), all("locks"));
+    let in_books = orders.iter().map(|order| (number(order, "id"), order["sku"].as_str().unwrap()));
+    assert_eq!(&BTreeMap::from_iter(in_books), made);
+    let used = BTreeSet::from_iter(orders.iter().map(|order| number(order, "lock_id")));
+    assert_eq!(
+        (BTreeSet::from_iter(locks.iter().map(|lock| number(lock, "id"))), locks.len()),
+        (used, made.len())
+    );
+    for (sku, _) in PRODUCTS {
+        let sold = made.values().filter(|own| **own == sku).count() as u64;
+        assert_eq!(number(&books["stock"], sku) + sold, number(&opening["stock"], sku), "{sku}");
+    }
+}
+
+#[tokio::test]
+async fn sixty_orders_survive_six_kills() {
+    survives(6, 60, 1).await;
+}
+
+#[tokio::test]
+#[ignore = "takes a minute"]
+async fn a_thousand_orders_survive_fifty_kills() {
+    survives(50, 1000, 2).await;
+}

@@ -1,0 +1,94 @@
+//! `run --store`.
+
+use crate::daemon::*;
+use crate::gate::*;
+use crate::support::*;
+
+const RUN: [&str; 6] = ["run", "flow.yaml", "--store", "runs.db", "--key", "nightly"];
+const SYNC: &str = "
+deadline: 1h
+input: {from: {type: string, default: a}}
+steps:
+  write: {for_each: [1, 2, 3], concurrency: 1, post: '${env.URL}/${input.from}${item}'}
+output: ${steps.write}
+";
+
+#[tokio::test]
+async fn the_same_command_resumes_a_sync_however_it_was_stopped() {
+    for signal in ["-KILL", "-TERM", "-INT"] {
+        let mut gate = Gate::open().await;
+        let desk = Desk::with(&[("flow.yaml", SYNC)]).env("URL", &gate.url);
+        let mut first = Daemon::start(desk.command(&RUN));
+        gate.expect("/a1").await.answer(200);
+        let interrupted = gate.expect("/a2").await;
+        send(signal, &first.child);
+        if first.exit_code().await.inspect(|code| assert_eq!(*code, 1)).is_some() {
+            first.says("the same command resumes it").await;
+        }
+
+        let (second, ()) = tokio::join!(desk.run(&RUN), async {
+            let again = gate.expect("/a2").await;
+            assert_eq!(again.key, interrupted.key);
+            again.answer(200);
+            gate.expect("/a3").await.answer(200);
+        });
+        assert_eq!((second.code, &*second.out, &*second.err), (0, "[\"/a1\",\"/a2\",\"/a3\"]\n", ""));
+
+        let third = desk.run(&[&RUN[..], &["--report", "report.json"]].concat()).await;
+        assert!(third.out == second.out && third.err.contains("had ended already"), "{third:?}");
+        assert!(desk.read("report.json").contains("write/2") && !desk.path("runs.db-wal").exists());
+        let other = desk.run(&[&RUN[..], &["--input", r#"{"from": "b"}"#]].concat()).await;
+        assert!(other.code == 2 && other.err.contains("another input") && gate.is_quiet(), "{other:?}");
+    }
+}
+
+#[tokio::test]
+async fn ctrl_c_undoes_what_can_be_undone_and_the_same_command_retries_a_stuck_run() {
+    let mut gate = Gate::open().await;
+    let desk = Desk::with(&[("flow.yaml", ORDER)]).env("URL", &gate.url);
+    let mut first = Daemon::start(desk.command(&RUN));
+    gate.expect("/lock").await.answer(200);
+    let _create = gate.expect("/create").await;
+    let second = desk.run(&RUN).await;
+    assert!(second.code == 2 && second.err.contains("in use"), "{second:?}");
+    send("-INT", &first.child);
+    gate.expect("/unlock").await.answer(403);
+    assert_eq!(first.exit_code().await, Some(1));
+    first.says("stuck").await;
+
+    let (again, ()) = tokio::join!(desk.run(&RUN), async { gate.expect("/unlock").await.answer(200) });
+    assert!(again.code == 1 && again.err.contains("cancelled") && !again.err.contains("stuck"), "{again:?}");
+}
+
+#[tokio::test]
+async fn a_batch_goes_on_from_the_line_that_it_had_reached() {
+    let mut gate = Gate::open().await;
+    let flow = "{deadline: 1h, input: {n: integer}, steps: {a: {post: '${env.URL}/${input.n}'}}}";
+    let desk = Desk::with(&[("flow.yaml", flow), ("in.jsonl", "{\"n\":1}\n{\"n\":1}\n{\"n\":2}\n")])
+        .env("URL", &gate.url);
+    let batch = [&RUN[..], &["--inputs", "in.jsonl", "--concurrency", "1"]].concat();
+    let mut first = Daemon::start(desk.command(&batch));
+    gate.expect("/1").await.answer(200);
+    let _interrupted = gate.expect("/1").await;
+    send("-TERM", &first.child);
+    assert_eq!(first.exit_code().await, Some(1));
+    first.says("stopped early, after line 1").await;
+
+    let (second, ()) = tokio::join!(desk.run(&batch), async {
+        gate.expect("/1").await.answer(200);
+        gate.expect("/2").await.answer(200);
+    });
+    let outputs =
+        Vec::from_iter(json_lines(&second.out).into_iter().map(|mut line| line["output"]["a"].take()));
+    assert!(second.code == 0 && outputs == ["/1", "/1", "/2"], "{second:?}");
+}
+
+#[tokio::test]
+async fn neither_the_flow_nor_the_store_is_overwritten_by_a_slip() {
+    let flow = "steps: {a: {value: 1}}";
+    let desk = Desk::with(&[("flow.yaml", flow)]);
+    let ended = desk.run(&["run", "flow.yaml", "--store", "flow.yaml", "--key", "k"]).await;
+    assert!(ended.code == 2 && ended.err.contains("not a stepweave store") && desk.read("flow.yaml") == flow);
+    let ended = desk.run(&[&RUN[..], &["--report", "runs.db"]].concat()).await;
+    assert!(ended.code == 2 && ended.err.contains("would overwrite runs.db"), "{ended:?}");
+}

@@ -1,0 +1,85 @@
+//! What happens past the limits.
+
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+
+use crate::support::*;
+
+#[tokio::test(flavor = "multi_thread")]
+async fn at_ten_times_its_capacity_the_surplus_is_refused_at_once_and_other_flows_are_served() {
+    let site = Site::with(&[SLOW, QUICK]);
+    let served = Served::start(site.builder().max_requests(20)).await;
+    site.backend.hold("slow", true);
+    let mut callers = FuturesUnordered::from_iter((0..200).map(|_| served.request("GET /slow").begin()));
+    for _ in 0..184 {
+        let refused = callers.next().await.unwrap().unwrap();
+        refused.is_problem(503, "rejected", "too many requests");
+        assert_eq!(refused.header("retry-after"), "1");
+    }
+    site.backend.until_running("slow", 16).await;
+    assert_eq!(served.request("GET /quick").ask().await.status, 200);
+    assert_eq!(served.admin("GET /readyz").ask().await.status, 200);
+
+    site.backend.hold("slow", false);
+    assert_eq!(callers.map(|answer| answer.unwrap().status).collect::<Vec<_>>().await, [200; 16]);
+    assert_eq!(served.request("GET /slow").ask().await.json["a"], 17);
+}
+
+#[tokio::test]
+async fn a_hung_backend_fills_its_own_pool_only_and_a_rejected_run_frees_its_key() {
+    let pooled = |name| {
+        let step = format!("{{a: {{get: '${{env.URL}}/{name}', pool: {name}}}}}");
+        format!("{{deadline: 1h, pools: {{{name}: {{limit: 1, queue: 0}}}}, steps: {step}}}")
+    };
+    let site = Site::with(&[("hung.yaml", &pooled("hung")), ("well.yaml", &pooled("well"))]);
+    let (arrived, mut arrivals) = tokio::sync::mpsc::unbounded_channel();
+    let hang = async move || {
+        let (release, released) = tokio::sync::oneshot::channel::<()>();
+        arrived.send(release).unwrap();
+        drop(released.await);
+    };
+    let url = serve(axum::Router::new().route("/hung", axum::routing::get(hang)).fallback(async || ())).await;
+    let served = Served::start(site.builder().loader(site.loader().env("URL", url))).await;
+    let keyed = || served.request("POST /flows/hung").header("idempotency-key", "k");
+
+    let first = served.request("POST /flows/hung").begin();
+    let release = arrivals.recv().await;
+    for request in [served.request("POST /flows/hung"), keyed()] {
+        let refused = request.ask().await;
+        refused.is_problem(503, "rejected", "step `a`");
+        assert_eq!(refused.header("retry-after"), "1");
+    }
+    assert_eq!(served.request("POST /flows/well").ask().await.status, 200);
+
+    drop(release);
+    assert_eq!(first.await.unwrap().status, 200);
+    let again = keyed().begin();
+    drop(arrivals.recv().await);
+    assert_eq!(again.await.unwrap().status, 200);
+}
+
+#[tokio::test]
+async fn a_body_that_is_too_large_is_refused_without_waiting_for_the_rest() {
+    let served =
+        Served::start(Site::with(&[ORDER]).builder().max_body_size(17).read_timeout(Duration::MAX)).await;
+    assert_eq!(served.order().ask().await.status, 200);
+    for rest in
+        ["content-length: 18\r\n\r\n", "transfer-encoding: chunked\r\n\r\n12\r\n{\"sku\": \"teapots\"}\r\n"]
+    {
+        let heard =
+            raw(served.server.address(), &format!("POST /orders HTTP/1.1\r\nhost: a\r\n{rest}")).await;
+        assert!(heard.starts_with("HTTP/1.1 413") && heard.contains("limit of 17 B"), "{heard}");
+    }
+}
+
+#[tokio::test]
+async fn a_body_that_does_not_arrive_is_answered_408_and_gives_its_place_up() {
+    let site = Site::with(&[ORDER]);
+    let served = Served::start(site.builder().max_requests(1).read_timeout(Duration::from_secs(1))).await;
+    let heard =
+        raw(served.server.address(), "POST /orders HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\n{").await;
+    assert!(heard.starts_with("HTTP/1.1 408") && heard.contains("within 1s"), "{heard}");
+    assert!(served.admin("GET /").ask().await.text.contains("0 of 1 in flight"));
+}

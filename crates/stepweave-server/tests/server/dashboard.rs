@@ -1,0 +1,64 @@
+//! What the dashboard keeps and says. The command's tests drive it in a browser.
+
+use crate::support::*;
+
+#[tokio::test]
+async fn plain_runs_do_not_push_out_those_that_went_wrong() {
+    let site = Site::with(&[(
+        "f.yaml",
+        "steps: {main: {call: work, with: a}, extra: {call: work, with: b, optional: true}}",
+    )]);
+    let served = site.start().await;
+    let run = async || served.request("POST /flows/f").ask().await;
+    for job in ["a", "b"] {
+        site.backend.fail(job, true);
+        run().await;
+        site.backend.fail(job, false);
+    }
+    for _ in 0..98 {
+        run().await;
+    }
+    let kept =
+        async |query: &str| served.admin(&format!("GET /api/runs?{query}")).ask().await.json["runs"].take();
+    assert!((22..=24).contains(&kept("limit=1000").await.as_array().unwrap().len()));
+    for (status, step) in [("failed", "main"), ("degraded", "extra")] {
+        let id = kept(&format!("status={status}")).await[0]["run_id"].as_str().unwrap().to_owned();
+        assert!(served.admin(&format!("GET /flows/f?runs={status}")).ask().await.text.contains(&id));
+        let page = served.admin(&format!("GET /runs/{id}")).ask().await.text;
+        assert!(
+            page.contains(&format!("<code>{step}</code>")) && page.contains("db.internal:5432 is down"),
+            "{page}"
+        );
+    }
+    assert!(served.admin("GET /flows/f").ask().await.text.contains("of 100 runs; 1.0% failed"));
+}
+
+#[tokio::test]
+async fn a_flows_page_answers_the_five_questions() {
+    let flow =
+        "steps: {quick: {value: 1}, coupons: {call: work, with: hung, timeout: 300ms, optional: true}}";
+    let site = Site::with(&[("f.yaml", flow)]);
+    let served = site.start().await;
+    site.backend.hold("hung", true);
+    served.request("POST /flows/f").ask().await;
+    let page = served.admin("GET /flows/f").ask().await.text;
+    let answers =
+        page.split(r#"<p class="answer"><bdi>"#).skip(1).map(|rest| rest.split('<').next().unwrap());
+    assert_eq!(Vec::from_iter(answers), ["coupons", "coupons", "100%", "no", "none"]);
+}
+
+#[tokio::test]
+async fn markup_in_files_errors_and_addresses_stays_text() {
+    let flow = "{description: <img a>, input: {x: string}, steps: {a: {fail: {message: '${input.x}'}}}}";
+    let site = Site::with(&[("f.yaml", flow)]);
+    let served = site.start().await;
+    let request = served.request("POST /flows/f?x=<img%20b>").header("x-request-id", "<img c>");
+    let failed = request.header("idempotency-key", "<img d>").ask().await;
+    site.write("g.yaml", "<img e>: 1");
+    served.server.reload().await.unwrap_err();
+    let run = format!("/runs/{}", failed.json["run_id"].as_str().unwrap());
+    for path in ["/", "/flows/f", "/flows/%3Cimg%20f%3E", &run] {
+        let page = served.admin(&format!("GET {path}")).ask().await.text;
+        assert!(page.contains("&lt;img") && !page.contains("<img"), "{path}: {page}");
+    }
+}

@@ -1,0 +1,11 @@
+//! The server, as its callers and operators see it.
+
+mod access;
+mod admission;
+mod answers;
+mod dashboard;
+mod reload;
+mod routes;
+mod start_and_stop;
+mod stored;
+mod support;

@@ -1,0 +1,96 @@
+//! From a request to a flow and its input.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const ECHO: (&str, &str) = (
+    "echo.yaml",
+    "
+route: PUT /things/{id}/{name}
+input:
+  id: integer
+  name: string
+  price: {type: number, optional: true}
+  rush: {type: boolean, default: false}
+  tags: {type: list, default: []}
+steps: {all: {value: '${input}'}}
+output: ${steps.all}
+",
+);
+
+#[tokio::test]
+async fn the_path_the_query_and_the_body_make_the_input() {
+    let served = Site::with(&[ECHO]).start().await;
+    let request = served.request("PUT /things/7/a%2Fb+%E5%BA%93?rush=true&tags=x+y&tags=2&utm_source=mail");
+    let answer = request.body("\u{feff}{\"price\": 1.5}").ask().await;
+    assert_eq!(
+        answer.json,
+        json!({"id": 7, "name": "a/b+库", "price": 1.5, "rush": true, "tags": ["x y", "2"]})
+    );
+
+    let answer = served.request("POST /flows/echo").body(r#"{"id": 1, "name": "${env.HOME}"}"#).ask().await;
+    assert_eq!((&answer.json["name"], &answer.json["rush"]), (&json!("${env.HOME}"), &json!(false)));
+}
+
+#[tokio::test]
+async fn bad_input_is_refused_by_name() {
+    let served = Site::with(&[ECHO]).start().await;
+    let deep = format!("{{\"tags\": {}{}}}", "[".repeat(100_000), "]".repeat(100_000));
+    for (line, body, words) in [
+        ("PUT /things/seven/a", "", "`id` must be an integer"),
+        ("PUT /things/7/%FF", "", "`name` is not UTF-8"),
+        ("PUT /things/7/a?rush=maybe", "", "`rush` must be `true` or `false`"),
+        ("PUT /things/7/a?price=NaN", "", "`price` must be a number"),
+        ("PUT /things/7/a?price=1&price=2", "", "`price` is given more than once"),
+        ("PUT /things/7/a", r#"{"id": 8}"#, "`id` is given in two places"),
+        ("PUT /things/7/a", r#"{"colour": 1}"#, "`colour`"),
+        ("PUT /things/7/a", "price=1", "not JSON"),
+        ("PUT /things/7/a", "[1]", "must be a JSON object"),
+        ("PUT /things/7/a", &deep, "not JSON"),
+        ("POST /flows/echo", r#"{"id": 8}"#, "`name`"),
+    ] {
+        served.request(line).body(body.to_owned()).ask().await.is_problem(400, "invalid", words);
+    }
+    let compressed = served.request("PUT /things/7/a").header("content-encoding", "gzip").body("{}");
+    compressed.ask().await.is_problem(415, "invalid", "compressed");
+}
+
+#[tokio::test]
+async fn words_win_over_parameters_and_other_methods_are_told() {
+    let by_id =
+        ("a.yaml", "{route: 'GET /users/{id}', input: {id: string}, steps: {who: {value: '${input.id}'}}}");
+    let me = ("b.yaml", "{route: GET /users/me, steps: {who: {value: myself}}}");
+    let served = Site::with(&[by_id, me]).start().await;
+    assert_eq!(served.request("GET /users/me").ask().await.json["who"], "myself");
+    assert_eq!(served.request("GET /users/ann").ask().await.json["who"], "ann");
+    let head = served.request("HEAD /users/ann").ask().await;
+    assert_eq!((head.status, &*head.text), (200, ""));
+
+    let wrong = served.request("DELETE /users/me").ask().await;
+    wrong.is_problem(405, "invalid", "GET");
+    assert_eq!(wrong.header("allow"), "GET");
+    for line in ["GET /users/", "GET /users/a/b", "POST /flows/c", "GET /metrics", "GET /runs/1"] {
+        served.request(line).ask().await.is_problem(404, "invalid", "");
+    }
+}
+
+#[tokio::test]
+async fn parts_tests_and_hidden_files_are_not_served() {
+    let part = "steps: {a: {value: 5}}";
+    let site = Site::with(&[
+        ("shop/whole.yml", "steps: {inner: {flow: ../_parts/part.yaml}}"),
+        ("shop/whole.test.yaml", "not a flow"),
+        ("_parts/part.yaml", part),
+        ("_draft.yaml", part),
+        (".#whole.yaml", "not a flow"),
+        ("notes.txt", "not a flow"),
+    ]);
+    let served = site.start().await;
+    assert_eq!(served.request("POST /flows/whole").ask().await.json, json!({"inner": {"a": 5}}));
+    let described = served.admin("GET /openapi.json").ask().await.json;
+    assert_eq!(
+        Vec::from_iter(described["paths"].as_object().unwrap().keys()),
+        ["/flows/whole", "/runs/{id}"]
+    );
+}

@@ -1,0 +1,96 @@
+//! Runs that are in the background, have a key, or have something to undo.
+
+use futures_util::future::join_all;
+use serde_json::json;
+
+use crate::support::*;
+
+#[tokio::test]
+async fn a_background_run_is_accepted_at_once_and_asked_about_later() {
+    let always = ("always.yaml", "{background: true, steps: {a: {value: 1}}}");
+    let site = Site::with(&[ORDER, always]);
+    let served = site.start().await;
+    site.backend.hold("create", true);
+    let accepted = served.order().header("prefer", "wait=5, Respond-Async").ask().await;
+    let id = accepted.json["id"].as_str().unwrap();
+    assert_eq!((accepted.status, accepted.header("location")), (202, &*format!("/runs/{id}")));
+    site.backend.until_running("create", 1).await;
+    let running = served.request(&format!("GET /runs/{id}")).ask().await;
+    assert_eq!(running.json, json!({"id": id, "flow": "order", "status": "running"}));
+    site.backend.hold("create", false);
+    assert_eq!(served.ended(id).await["output"], json!({"sku": "teapot", "order": 1}));
+
+    assert_eq!(served.request("POST /flows/always").ask().await.status, 202);
+    served.request("POST /flows/always").body(r#"{"x": 1}"#).ask().await.is_problem(400, "invalid", "`x`");
+    served.request(&format!("GET /runs/{}", "a".repeat(32))).ask().await.is_problem(404, "invalid", "");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn twenty_requests_with_one_key_are_one_run_with_twenty_equal_answers() {
+    let site = Site::with(&[ORDER]);
+    let served = site.start().await;
+    let order = || served.order().header("idempotency-key", "cart-1");
+    for answer in join_all((0..20).map(|_| order().ask())).await {
+        assert_eq!((answer.status, answer.json), (200, json!({"sku": "teapot", "order": 1})));
+    }
+    order().body(r#"{"sku": "mug"}"#).ask().await.is_problem(422, "invalid", "another input");
+    order().header("idempotency-key", "cart-2").ask().await.is_problem(400, "invalid", "more than once");
+    served.order().header("idempotency-key", "k".repeat(256)).ask().await.is_problem(400, "invalid", "255");
+    assert_eq!(site.backend.begun("lock"), 1);
+
+    assert_eq!(order().bearer_auth("ann").ask().await.json["order"], 2);
+    assert_eq!(order().bearer_auth("bob").ask().await.json["order"], 3);
+    assert_eq!(order().bearer_auth("ann").ask().await.json["order"], 2);
+}
+
+#[tokio::test]
+async fn a_run_with_an_undo_goes_on_when_its_caller_leaves() {
+    let site = Site::with(&[ORDER]);
+    let served = site.start().await;
+    site.backend.hold("create", true);
+    let caller = served.order().begin();
+    site.backend.until_running("create", 1).await;
+    caller.abort();
+    eventually(async || served.admin("GET /").ask().await.text.contains("0 of 1024 in flight")).await;
+    site.backend.hold("create", false);
+    let listed = served.admin("GET /api/stored").ask().await.json;
+    assert_eq!(served.ended(listed["runs"][0]["id"].as_str().unwrap()).await["status"], "succeeded");
+    assert_eq!(site.backend.begun("unlock"), 0);
+}
+
+#[tokio::test]
+async fn an_operator_cancels_a_run_and_retries_it_when_it_is_stuck() {
+    let site = Site::with(&[ORDER]);
+    let served = site.start().await;
+    site.backend.hold("create", true);
+    site.backend.fail("unlock", true);
+    let id = served.order_in_background().await;
+    let tell = async |verb| served.admin(&format!("POST /api/stored/{id}/{verb}")).ask().await;
+    site.backend.until_running("create", 1).await;
+    tell("retry").await.is_problem(409, "invalid", "not stuck");
+    assert_eq!(tell("cancel").await.status, 202);
+    let stuck = served.ended(&id).await;
+    assert!(stuck["status"] == "stuck" && !stuck.to_string().contains("internal"), "{stuck}");
+    let listed = served.admin("GET /api/stored?status=stuck&flow=order").ask().await.json;
+    assert!(listed["runs"][0]["error"]["message"].as_str().unwrap().contains("db.internal"));
+
+    site.backend.fail("unlock", false);
+    assert_eq!(tell("retry").await.status, 202);
+    assert_eq!(served.ended(&id).await["status"], "cancelled");
+    tell("cancel").await.is_problem(409, "invalid", "has ended already");
+    let report = served.admin(&format!("GET /api/runs/{id}")).ask().await.json;
+    assert_eq!(report["steps"][0]["undo"], "done");
+}
+
+#[tokio::test]
+async fn past_the_backlog_a_run_is_refused() {
+    let site = Site::with(&[ORDER]);
+    let served = Served::start(site.builder_with(site.store().in_flight(1).backlog(1))).await;
+    site.backend.hold("lock", true);
+    served.order_in_background().await;
+    let queued = served.order_in_background().await;
+    assert_eq!(served.request(&format!("GET /runs/{queued}")).ask().await.json["status"], "queued");
+    let refused = served.order().ask().await;
+    refused.is_problem(503, "rejected", "too many runs");
+    assert_eq!(refused.header("retry-after"), "1");
+}

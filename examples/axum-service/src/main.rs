@@ -1,0 +1,48 @@
+//! stepweave inside an axum service. `cargo run -p axum-service`, and then:
+//!
+//! ```sh
+//! curl localhost:3000/users/7/home
+//! curl -X POST localhost:3000/orders/teapot --max-time 0.6   # leaves midway, so the stock is unlocked
+//! curl -X POST localhost:3000/orders/teapot/later
+//! curl localhost:3000/metrics
+//! ```
+
+mod flows;
+mod service;
+
+use std::time::Duration;
+
+use axum::routing::get;
+use metrics_exporter_prometheus::PrometheusBuilder;
+
+use crate::flows::Backend;
+use crate::service::App;
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    tracing_subscriber::fmt().init();
+    let metrics =
+        PrometheusBuilder::new().set_buckets(&[0.01, 0.1, 0.25, 0.5, 1.0, 5.0])?.install_recorder()?;
+    let app = App::new(&Backend::default())?;
+    let router = app.router().route("/metrics", get(async move || metrics.render()));
+
+    let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:3000".into());
+    let listener = tokio::net::TcpListener::bind(address).await?;
+    tracing::info!("listening at http://{}", listener.local_addr()?);
+    axum::serve(listener, router).with_graceful_shutdown(told_to_stop()?).await?;
+
+    if app.drain(Duration::from_secs(25)).await { Ok(()) } else { Err("some runs had not ended".into()) }
+}
+
+fn told_to_stop() -> std::io::Result<impl Future<Output = ()>> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
+    Ok(async move {
+        tokio::select! {
+            _ = tokio::signal::ctrl_c() => {}
+            _ = terminate.recv() => {}
+        }
+    })
+}
