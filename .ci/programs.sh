@@ -34,7 +34,12 @@ install_programs() {
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check --requirement .ci/requirements.txt
     export PATH="$tools/python/bin:$PATH"
     command -v javac >/dev/null || install_debian default-jdk-headless
-    command -v chromium >/dev/null || install_debian chromium
+    command -v chromedriver >/dev/null || install_debian chromium chromium-driver fonts-dejavu-core
+    command -v npm >/dev/null || install_debian nodejs npm
+    npm install --silent --prefix "$tools/node" --no-save --no-audit eslint@9.39.1 @eslint/js@9.39.1 typescript@5.9.3
+    # It looks for what it imports beside itself.
+    cp .ci/eslint.config.mjs "$tools/node"
+    export PATH="$tools/node/node_modules/.bin:$PATH"
     unpack_prometheus
 }
 

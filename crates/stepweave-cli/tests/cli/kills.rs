@@ -20,6 +20,9 @@ const PRODUCTS: [(&str, &str); 5] = [
     ("kettle", "failed"),
 ];
 
+/// As long as the example's deadline.
+const LONG_OUTAGE: Duration = Duration::from_secs(5);
+
 /// Odd orders go to the example as it is, where downtime can pass the deadline. Even ones have all the time they need.
 fn flow_of(order: usize) -> &'static str {
     ["patient", "order"][order % 2]
@@ -46,7 +49,8 @@ async fn place_orders(client: &Client, url: &str, acknowledged: &mut Vec<String>
     }
 }
 
-async fn survives(kills: usize, orders: usize, seed: u64) {
+/// Gives how many runs ended in each way.
+async fn survives(kills: usize, orders: usize, seed: u64) -> BTreeMap<String, usize> {
     let (client, premises) = (client(), Desk::with(&[]));
     let shop = Daemon::start(premises.command(&["demo", "--shop"]));
     let shop_url = format!("http://{}", shop.says("http://").await);
@@ -64,6 +68,9 @@ async fn survives(kills: usize, orders: usize, seed: u64) {
         let _ = tokio::time::timeout(Duration::from_millis(random.random_range(0..span)), work).await;
         server.child.start_kill().unwrap();
         assert_eq!(server.exit_code().await, None, "it ended by itself:\n{}", server.said());
+        if life % 10 == 0 {
+            tokio::time::sleep(LONG_OUTAGE).await;
+        }
     }
 
     let server = Daemon::serve(&desk, &[]);
@@ -86,6 +93,7 @@ async fn survives(kills: usize, orders: usize, seed: u64) {
     assert_eq!((stored["runs"].as_array().unwrap().len(), &stored["next"]), (orders, &Value::Null));
     audit(&opening, &books().await, &made);
     println!("{kills} kills, {orders} orders: {tally:?}");
+    tally
 }
 
 /// Each order that a run reports is in the books once, with its one lock, and nothing else is.
@@ -112,7 +120,11 @@ async fn sixty_orders_survive_six_kills() {
 }
 
 #[tokio::test]
-#[ignore = "takes a minute"]
+#[ignore = "takes over a minute"]
 async fn a_thousand_orders_survive_fifty_kills() {
-    survives(50, 1000, 2).await;
+    let tally = survives(50, 1000, 2).await;
+    assert!(
+        tally["failed"] > 400,
+        "no outage made a sound order fail, so no such undo was audited: {tally:?}"
+    );
 }

@@ -24,7 +24,10 @@ impl InputField {
 
     fn admit(&self, value: &Value) -> Result<Value, String> {
         match (self.kind, value) {
-            ("integer", _) if let Some(int) = value.as_int() => Ok(Value::Int(int)),
+            ("integer", _) if let Some(int) = value.as_int() => {
+                let fits = i64::try_from(int).is_ok() || u64::try_from(int).is_ok();
+                fits.then_some(Value::Int(int)).ok_or_else(|| "must be an integer of at most 64 bits".into())
+            }
             ("string", Value::Text(_))
             | ("number", Value::Int(_) | Value::Decimal(..))
             | ("boolean", Value::Bool(_))

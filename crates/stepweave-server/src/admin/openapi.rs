@@ -190,8 +190,8 @@ fn components() -> Value {
             "Idempotency-Key": {
                 "name": "Idempotency-Key",
                 "in": "header",
-                "description": "Makes it one run however often it is asked for. 1 to 255 printable ASCII characters",
-                "schema": {"type": "string"},
+                "description": "Makes it one run however often it is asked for",
+                "schema": {"type": "string", "minLength": 1, "maxLength": 255, "pattern": r"^[\t -~]*[!-~][\t -~]*$"},
             },
         },
         "responses": {

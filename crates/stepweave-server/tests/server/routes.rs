@@ -39,6 +39,7 @@ async fn bad_input_is_refused_by_name() {
     let deep = format!("{{\"tags\": {}{}}}", "[".repeat(100_000), "]".repeat(100_000));
     for (line, body, words) in [
         ("PUT /things/seven/a", "", "`id` must be an integer"),
+        ("PUT /things/18446744073709551616/a", "", "`id` must be an integer of at most 64 bits"),
         ("PUT /things/7/%FF", "", "`name` is not UTF-8"),
         ("PUT /things/7/a?rush=maybe", "", "`rush` must be `true` or `false`"),
         ("PUT /things/7/a?price=NaN", "", "`price` must be a number"),
