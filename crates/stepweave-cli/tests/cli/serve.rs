@@ -120,22 +120,22 @@ async fn runs_are_listed_cancelled_shown_and_retried() {
 async fn schemathesis_finds_that_the_server_does_what_its_openapi_says() {
     let inputs = "
 input:
-  id: integer
+  serial: integer
   name: string
   price: {type: number, optional: true}
   rush: {type: boolean, default: false}
   tags: {type: list, default: []}
   extra: {type: object, optional: true}
 steps:
-  taken: {when: '${input.id == 13}', fail: {status: 409, message: Taken}}
+  taken: {when: '${input.serial == 13}', fail: {status: 409, message: Taken}}
   all: {value: '${input}'}
 ";
     let with = |head: &str| format!("{head}{inputs}");
     let desk = Desk::with(&[
-        ("read.yaml", &with("route: GET /things/{id}\noutput: {thing: '${steps.all}'}")),
+        ("read.yaml", &with("route: GET /things/{serial}\noutput: {thing: '${steps.all}'}")),
         ("create.yaml", &with("route: POST /things\nresponse: {status: 201}")),
         ("replace.yaml", &with("route: PUT /names/{name}\nbackground: true")),
-        ("remove.yaml", &with("route: DELETE /bin/{id}\nresponse: {status: 204}")),
+        ("remove.yaml", &with("route: DELETE /bin/{serial}\nresponse: {status: 204}")),
     ]);
     let desk = desk.env("STEPWEAVE_TOKEN", "sesame");
     let server = Daemon::serve(&desk, &["--no-watch"]);
