@@ -27,7 +27,7 @@ impl<'p> Driver<'p> {
         };
         match job {
             Ok(job) => self.launch(job, cx),
-            Err(error) => self.job_ended_otherwise(Ended { node, purpose, result: Err(error) }),
+            Err(error) => self.job_ended_otherwise(node, purpose, Err(error)),
         }
     }
 
@@ -77,9 +77,9 @@ impl<'p> Driver<'p> {
     pub fn launch(&mut self, job: Job, cx: &mut task::Context<'_>) {
         let limit = job.limit;
         match self.jobs.launch(job, cx) {
-            Poll::Ready(ended) => {
+            Poll::Ready(Ended { node, purpose, result }) => {
                 self.clock = None;
-                self.job_ended_otherwise(ended);
+                self.job_ended_otherwise(node, purpose, result);
             }
             Poll::Pending => self.next_limit = self.next_limit.min(limit),
         }
@@ -92,12 +92,12 @@ impl<'p> Driver<'p> {
             Ended { node, purpose: Purpose::Work, result: Ok(value) } if self.run.parts.get().is_none() => {
                 self.succeed(node, Some(value))
             }
-            other => self.job_ended_otherwise(other),
+            Ended { node, purpose, result } => self.job_ended_otherwise(node, purpose, result),
         }
     }
 
     #[inline(never)]
-    fn job_ended_otherwise(&mut self, Ended { node: id, purpose, result }: Ended) {
+    fn job_ended_otherwise(&mut self, id: NodeId, purpose: Purpose, result: Result<AnyValue, StepError>) {
         match (purpose, result) {
             (Purpose::Work, Ok(value)) if self.degraded_in_part(id) => self.succeed_in_part(id, value),
             (Purpose::Work, Ok(value)) => self.succeed(id, Some(value)),

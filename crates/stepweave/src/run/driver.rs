@@ -112,12 +112,18 @@ impl<'p> Driver<'p> {
 
     /// Obeys the schedule and polls jobs until neither has more to say. The schedule goes first, so that a
     /// job which a failure has doomed is stopped before it can be polled again.
+    #[inline(always)]
     pub fn advance(&mut self, cx: &mut task::Context<'_>) -> Option<Status> {
         for _ in 0..TURNS_BEFORE_YIELDING {
             match self.schedule.next() {
                 Some(Command::Finish(status)) => return Some(status),
                 Some(Command::Start(id)) => self.start(id, cx),
                 Some(command) => self.obey(command, cx),
+                // Kept apart, so that the usual case passes its values in registers.
+                None if self.jobs.are_few() => match self.jobs.poll_few(cx) {
+                    Poll::Ready(ended) => self.job_ended(ended),
+                    Poll::Pending => return None,
+                },
                 None => match self.jobs.poll_next(cx) {
                     Poll::Ready(ended) => self.job_ended(ended),
                     Poll::Pending => return None,

@@ -31,6 +31,7 @@ pub(crate) struct RunInfo {
 }
 
 impl RunInfo {
+    #[inline]
     pub fn begin(
         plan: Arc<Plan>,
         trace_id: Option<TraceId>,

@@ -54,18 +54,18 @@ impl Job {
         let result = match result {
             Ok(()) => Ok(self.work),
             Err(error) => {
-                self.stop();
+                stop(self.work);
                 Err(error)
             }
         };
         Ended { node, purpose, result }
     }
+}
 
-    /// Dropping a future runs users' destructors. The panic hook has already reported one that panics.
-    #[cold]
-    fn stop(self) {
-        drop(contain(|| drop(self)));
-    }
+/// Dropping a future runs users' destructors. The panic hook has already reported one that panics.
+#[cold]
+fn stop(work: AnyValue) {
+    drop(contain(|| drop(work)));
 }
 
 #[derive(Default)]
@@ -122,7 +122,9 @@ impl Jobs {
     #[inline(always)]
     pub fn launch(&mut self, mut job: Job, cx: &mut task::Context<'_>) -> Poll<Ended> {
         let place = self.taken.trailing_ones() as usize;
-        let Some(free) = self.few.get_mut(place) else { return self.launch_among_many(job) };
+        let Some(free) = self.few.get_mut(place) else {
+            return self.launch_among_many(job.node, job.purpose, job.limit, job.work);
+        };
         if let Poll::Ready(result) = job.poll(cx) {
             return Poll::Ready(job.end(result));
         }
@@ -132,7 +134,14 @@ impl Jobs {
     }
 
     #[inline(never)]
-    fn launch_among_many(&mut self, mut job: Job) -> Poll<Ended> {
+    fn launch_among_many(
+        &mut self,
+        node: NodeId,
+        purpose: Purpose,
+        limit: Moment,
+        work: AnyValue,
+    ) -> Poll<Ended> {
+        let mut job = Job { node, purpose, limit, work };
         let many = self.many.get_or_insert_with(|| {
             let (wake, woken) = mpsc::unbounded_channel();
             Box::new(Many { jobs: HashMap::new(), limits: BTreeSet::new(), wake, woken })
@@ -159,27 +168,29 @@ impl Jobs {
         }
     }
 
-    /// Polls jobs that may have been woken, until one ends.
+    /// Whether [`poll_few`](Self::poll_few) does all that [`poll_next`](Self::poll_next) would.
     #[inline(always)]
-    pub fn poll_next(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
-        if self.first == 0 && self.many.is_none() {
-            self.poll_few(Places::MAX, cx)
-        } else {
-            self.poll_in_turn(cx)
-        }
+    pub fn are_few(&self) -> bool {
+        self.first == 0 && self.many.is_none()
     }
 
+    #[inline(always)]
+    pub fn poll_few(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
+        self.poll_among(Places::MAX, cx)
+    }
+
+    /// Polls jobs that may have been woken, until one ends.
     #[inline(never)]
-    fn poll_in_turn(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
-        let mut polled = self.poll_few(Places::MAX.unbounded_shl(self.first), cx);
+    pub fn poll_next(&mut self, cx: &mut task::Context<'_>) -> Poll<Ended> {
+        let mut polled = self.poll_among(Places::MAX.unbounded_shl(self.first), cx);
         if polled.is_pending() {
             polled = self.poll_many(cx);
         }
-        if polled.is_pending() { self.poll_few(Places::MAX, cx) } else { polled }
+        if polled.is_pending() { self.poll_few(cx) } else { polled }
     }
 
     #[inline(always)]
-    fn poll_few(&mut self, among: Places, cx: &mut task::Context<'_>) -> Poll<Ended> {
+    fn poll_among(&mut self, among: Places, cx: &mut task::Context<'_>) -> Poll<Ended> {
         while self.unpolled & among != 0 {
             let place = (self.unpolled & among).trailing_zeros() as usize;
             self.unpolled &= !(1 << place);
@@ -215,9 +226,8 @@ impl Jobs {
         } else {
             self.many.as_mut()?.take(node)?
         };
-        let purpose = job.purpose;
-        job.stop();
-        Some(purpose)
+        stop(job.work);
+        Some(job.purpose)
     }
 
     #[inline(always)]

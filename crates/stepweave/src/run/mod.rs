@@ -88,6 +88,7 @@ async fn drive<I: Data, O: Data>(
 impl Drop for Driver<'_> {
     /// A run that is polled in place has nothing to undo, so it can be cancelled here and now. One on a task of
     /// its own is dropped only by a runtime that is shutting down.
+    #[inline]
     fn drop(&mut self) {
         if self.finished || std::thread::panicking() {
             return;
@@ -95,6 +96,13 @@ impl Drop for Driver<'_> {
         if self.run.plan.outlives_caller {
             return logs::run_lost(&self.record().context(ROOT));
         }
+        self.abandon();
+    }
+}
+
+impl Driver<'_> {
+    #[cold]
+    fn abandon(&mut self) {
         self.cancel();
         let status = loop {
             if let Some(status) = self.advance(&mut task::Context::from_waker(Waker::noop())) {

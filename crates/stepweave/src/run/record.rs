@@ -138,7 +138,7 @@ impl<'a> Record<'a> {
         path + name
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn context(self, id: NodeId) -> Context {
         let spec = self.nodes[id].spec;
         let has_own_path = self.run.plan.steps[spec].in_fan_out || self.run.part_of.is_some();

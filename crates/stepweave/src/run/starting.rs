@@ -28,6 +28,7 @@ impl<'p> Driver<'p> {
             Body::Work(work) if step.def.condition.is_none() && is_in_time => {
                 self.work_job(id, step, &**work).map(|job| self.launch(job, cx))
             }
+            _ if id == ROOT => return self.schedule.opened(ROOT, 0),
             _ => self.consider(id, cx),
         };
         if let Err(error) = begun {

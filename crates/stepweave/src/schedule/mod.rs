@@ -116,6 +116,7 @@ impl<'g, S: Default> Schedule<'g, S> {
         &self.nodes
     }
 
+    #[inline(always)]
     pub fn slot(&mut self, id: NodeId) -> &mut S {
         &mut self.nodes[id].slot
     }
