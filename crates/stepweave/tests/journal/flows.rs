@@ -146,8 +146,13 @@ fn random_step(
         _ => Step::new(name, needs, move |cx, _| own.call(cx, kind, millis, fault)),
     };
     let (world, undo_fails, is_wanted) = (world.clone(), dice.below(15) == 0, dice.below(8) > 0);
+    // So that some items of a fan-out are undone, and some are not.
+    let is_flaky = dice.below(3) == 0;
     step = match kind {
-        "write" => step.undo(move |cx, _, _| world.undo(cx, undo_fails)),
+        "write" => step.undo(move |cx, _, _| {
+            let fails = undo_fails || (is_flaky && cx.step().ends_with("/1"));
+            world.undo(cx, fails)
+        }),
         "pay" => step.commit(),
         _ => step,
     };

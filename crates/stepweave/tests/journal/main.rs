@@ -1,6 +1,7 @@
 //! Random flows with random faults, whose process stops again and again, on the paused clock.
 
 mod flows;
+mod saved;
 
 use std::any::{Any, TypeId};
 use std::collections::HashSet;
@@ -13,6 +14,7 @@ use stepweave::{Flow, Outcome, Run, RunId, RunOptions, Status};
 use tokio::time::{Instant, sleep, timeout};
 
 use self::flows::{Dice, World, random_flow};
+use self::saved::Saved;
 
 struct Numbers;
 
@@ -65,6 +67,13 @@ struct Stored {
 }
 
 impl Stored {
+    fn new(dice: &mut Dice) -> Self {
+        let (world, began) = (World::default(), Instant::now());
+        let cancel_at = (dice.below(6) == 0).then(|| began + Duration::from_millis(dice.below(100)));
+        let flow = random_flow(dice, &world, 0);
+        Self { flow, world, run_id: new_ids().0, began, disk: Arc::default(), cancel_at }
+    }
+
     async fn go_on(&self) -> Run<u64> {
         let lines = self.disk.lock().unwrap().clone();
         let finished = lines.iter().filter(|line| line.contains(r#""event":{"succeeded""#));
@@ -88,6 +97,11 @@ impl Stored {
         run
     }
 
+    async fn retry(&self, dice: &mut Dice) -> Run<u64> {
+        self.disk.lock().unwrap().push(serde_json::to_string(&Entry::retried(self.began.elapsed())).unwrap());
+        self.finish_despite_crashes(dice).await
+    }
+
     async fn finish_despite_crashes(&self, dice: &mut Dice) -> Run<u64> {
         for _ in 0..dice.below(6) {
             if let Ok(run) = timeout(Duration::from_millis(dice.below(60)), self.go_on()).await {
@@ -99,19 +113,21 @@ impl Stored {
     }
 }
 
-async fn check(seed: u64) -> Status {
-    let (mut dice, world) = (Dice(seed), World::default());
-    let cancel_at = (dice.below(6) == 0).then(|| Instant::now() + Duration::from_millis(dice.below(100)));
-    let flow = random_flow(&mut dice, &world, 0);
-    let (run_id, began) = (new_ids().0, Instant::now());
-    let mut stored = Stored { flow, world, run_id, began, disk: Arc::default(), cancel_at };
+/// Gives how the run first ended, and its journal.
+async fn check(seed: u64) -> (Status, Saved) {
+    let mut dice = Dice(seed);
+    let mut stored = Stored::new(&mut dice);
     let mut run = stored.finish_despite_crashes(&mut dice).await;
     let status = run.status();
     if status == Status::Stuck {
-        stored.world.mend();
         stored.cancel_at = None;
-        stored.disk.lock().unwrap().push(serde_json::to_string(&Entry::retried(began.elapsed())).unwrap());
-        run = stored.finish_despite_crashes(&mut dice).await;
+        if dice.below(2) == 0 {
+            run = stored.retry(&mut dice).await;
+        }
+        stored.world.mend();
+        if run.status() == Status::Stuck {
+            run = stored.retry(&mut dice).await;
+        }
         // Time can run out again, but nothing else is left to go wrong.
         let timed_out = run.result().is_err_and(|error| error.kind() == stepweave::ErrorKind::Timeout);
         assert!(run.status() != Status::Stuck || timed_out, "seed {seed}: {run:?}");
@@ -138,7 +154,8 @@ async fn check(seed: u64) -> Status {
         kept.iter().filter(|step| stored.world.has_written(step) && !effects.contains(**step)),
     );
     assert!(lost.is_empty(), "seed {seed} lost {lost:?}");
-    status
+    let journal = stored.disk.lock().unwrap().clone();
+    (status, Saved::of(seed, &run, &journal))
 }
 
 /// `STEPWEAVE_SEEDS` sets how many.
@@ -147,7 +164,7 @@ async fn however_often_it_is_stopped_a_run_repeats_nothing_finished_and_leaves_n
     let seeds = std::env::var("STEPWEAVE_SEEDS").map_or(2000, |seeds| seeds.parse().unwrap());
     let mut seen = HashSet::new();
     for seed in 0..seeds {
-        seen.insert(check(seed).await);
+        seen.insert(check(seed).await.0);
     }
     assert_eq!(seen.len(), 5, "every status comes up");
 }

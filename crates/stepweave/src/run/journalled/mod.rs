@@ -11,7 +11,7 @@ mod entry;
 mod live;
 mod replay;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -94,6 +94,8 @@ struct Journalled<'p> {
     due: VecDeque<NodeId>,
     /// Those that wait for this many entries to be saved.
     saving: VecDeque<(usize, NodeId)>,
+    /// Undos that ended before a retry, whose turn now comes after that of one which failed.
+    undone_early: HashSet<NodeId>,
     appended: usize,
     /// Flows' time limits count from here, if they opened before.
     retried_at: Moment,
@@ -128,8 +130,8 @@ impl<'p> Journalled<'p> {
     fn new(mut driver: Driver<'p>, codec: &'p dyn Codec, retried_at: Moment) -> Self {
         (driver.tracks_attempts, driver.is_replaying, driver.finished) = (true, true, true);
         driver.schedule.slot(ROOT).limit = Moment::NEVER;
-        let (asked, due, saving) = Default::default();
-        Self { driver, codec, asked, due, saving, appended: 0, retried_at, status: None }
+        let (asked, due, saving, undone_early) = Default::default();
+        Self { driver, codec, asked, due, saving, undone_early, appended: 0, retried_at, status: None }
     }
 
     /// Takes all that the schedule has to say.
@@ -147,6 +149,7 @@ impl<'p> Journalled<'p> {
                 }
                 Command::Start(id) => self.ask(id, Purpose::Work),
                 Command::Recover(id) => self.ask(id, Purpose::Fallback),
+                Command::Undo(id) if self.undone_early.remove(&id) => self.driver.schedule.undone(id, true),
                 Command::Undo(id) => self.ask(id, Purpose::Undo),
                 Command::Close(id) => self.driver.close(id),
                 Command::Announce(_) if self.driver.is_replaying => {}

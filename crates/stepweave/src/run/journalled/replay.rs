@@ -66,6 +66,7 @@ impl Journalled<'_> {
             (Event::Opened { .. }, Some(Purpose::Work)) => !is_leaf,
             (Event::Degraded { .. } | Event::FallbackFailed { .. }, Some(Purpose::Fallback)) => true,
             (Event::Undone | Event::UndoFailed { .. }, Some(Purpose::Undo)) => true,
+            (Event::Undone, None) => is_leaf,
             _ => false,
         };
         if !fits {
@@ -91,6 +92,10 @@ impl Journalled<'_> {
                 let began = attempts.first().map_or(at, |first| Moment::START.after(Some(first.started)));
                 let detail = self.driver.schedule.slot(id).detail();
                 (detail.undo_times, detail.earlier_undo_attempts) = (Some(began..at), attempts);
+                if asked.is_none() {
+                    self.undone_early.insert(id);
+                    return Ok(());
+                }
             }
             _ => {}
         }
