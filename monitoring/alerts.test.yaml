@@ -86,3 +86,22 @@ tests:
             exp_annotations:
               summary: A run of born-at-1 is stuck, and has left effects that somebody must put right
       - {eval_time: 60m, alertname: StepweaveRunStuck}
+
+  - name: the store
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_stored_runs{flow="order", status="stuck"}', values: 2x30 0x5}
+      - {series: 'stepweave_stored_runs{flow="order", status="queued"}', values: 0+10x35}
+      - {series: 'stepweave_stored_runs{flow="draining", status="queued"}', values: 900-10x35}
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: StepweaveStoredRunsStuck
+        exp_alerts:
+          - exp_labels: {flow: order, status: stuck, severity: critical}
+            exp_annotations: {summary: 2 stored runs of order are still stuck}
+      - {eval_time: 32m, alertname: StepweaveStoredRunsStuck}
+      - eval_time: 30m
+        alertname: StepweaveBacklogGrowing
+        exp_alerts:
+          - exp_labels: {flow: order, status: queued, severity: warning}
+            exp_annotations: {summary: The backlog of order keeps growing}

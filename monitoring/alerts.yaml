@@ -47,3 +47,20 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A run of {{ $labels.flow }} is stuck, and has left effects that somebody must put right"
+
+      - alert: StepweaveStoredRunsStuck
+        # Unlike the one above, this lasts until they are retried or discarded.
+        expr: stepweave_stored_runs{status="stuck"} > 0
+        for: 15m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} stored runs of {{ $labels.flow }} are still stuck"
+
+      - alert: StepweaveBacklogGrowing
+        expr: |
+          deriv(stepweave_stored_runs{status="queued"}[10m]) * 60 > 1
+          and min_over_time(stepweave_stored_runs{status="queued"}[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The backlog of {{ $labels.flow }} keeps growing"

@@ -64,6 +64,10 @@ pub async fn runs(RunsArgs { command, admin, json }: RunsArgs) -> Result<Exit, S
             admin.send(stored(Method::POST, format!("/{id}/retry"))).await?;
             err("It is queued again. `stepweave runs show` has the result.\n");
         }
+        RunsCommand::Discard { id } => {
+            admin.send(stored(Method::POST, format!("/{id}/discard"))).await?;
+            err("It is discarded. Nothing more will be sent for it.\n");
+        }
     }
     Ok(Exit::Done)
 }

@@ -20,6 +20,7 @@ pub(crate) trait Backend: Send + Sync {
     fn wait(&self, id: RunId) -> Answer<'_, StoredRun>;
     fn cancel(&self, id: RunId) -> Answer<'_, RunId>;
     fn retry(&self, id: RunId) -> Answer<'_, RunId>;
+    fn discard(&self, id: RunId) -> Answer<'_, RunId>;
     fn list(&self, query: Query) -> Answer<'_, Page>;
     fn health(&self) -> Answer<'_, ()>;
     fn shutdown(&self, grace: Duration) -> BoxFuture<'_, ()>;
@@ -37,7 +38,8 @@ pub(crate) struct NewRun {
 
 pub(crate) struct Key {
     pub text: String,
-    /// Both are hashes.
+    /// This and the next are hashes.
     pub caller: [u8; 32],
-    pub input: [u8; 32],
+    /// As it was given, and with its defaults.
+    pub input: [[u8; 32]; 2],
 }

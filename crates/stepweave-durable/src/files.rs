@@ -27,6 +27,8 @@ pub(crate) struct Files {
 impl Files {
     pub fn find(&self, wanted: &Definition) -> Result<Arc<dyn Program>, String> {
         let known = self.loaded().get(&wanted.hash).cloned();
+        // After a reload, a run that begins obeys the pools and breakers that there are now.
+        let known = known.filter(|file| file.is_current(&self.loader));
         let file = known.map_or_else(
             || restore(&self.loader, &wanted.text).inspect(|file| self.remember(wanted, file)),
             Ok,
@@ -65,7 +67,7 @@ impl Program for StoredFile {
             };
             Ok(Conclusion {
                 response,
-                ..Conclusion::of(&run, output, |report| self.may_have_written(report))?
+                ..Conclusion::of(&run, output, |report| self.may_have_written(&report.steps))?
             })
         })
     }
@@ -104,8 +106,9 @@ impl Store {
         mut submit: Submit,
     ) -> Result<RunId, StoreError> {
         let file = StoredFile(flow.clone());
-        let (json, input) = file.save_input(input).map_err(|error| StoreError::invalid(error.to_string()))?;
         let headers = submit.headers.take().unwrap_or_default();
+        let ([given, filled], input) =
+            file.save_input(input, &headers).map_err(|error| StoreError::invalid(error.to_string()))?;
         for (name, value) in file.caller(&headers) {
             submit = submit.caller(name).caller(value);
         }
@@ -114,7 +117,7 @@ impl Store {
         submit = request_id.into_iter().fold(submit, Submit::request_id);
         let definition = Definition::new(FILE, flow.name(), file.archive());
         self.programs.files.remember(&definition, &file);
-        let mut run = submit.into_run(definition, &json, input)?;
+        let mut run = submit.into_run(definition, [&given, &filled], input)?;
         run.private = file.save_headers(&headers);
         self.backend.submit(run).await
     }

@@ -58,7 +58,7 @@ impl Store {
         }
         let json =
             save(input).map_err(|why| StoreError::invalid(format!("the input cannot be stored: {why}")))?;
-        self.backend.submit(submit.into_run(definition, &json, json.clone())?).await
+        self.backend.submit(submit.into_run(definition, [&json; 2], json.clone())?).await
     }
 
     /// A run as it is now.
@@ -97,6 +97,16 @@ impl Store {
     /// If there is no such run, it is not stuck, or the disk cannot be written.
     pub async fn retry(&self, id: RunId) -> Result<(), StoreError> {
         self.backend.retry(id).await.map(drop)
+    }
+
+    /// Gives up on a stuck run, once what it owes has been put right some other way. Its input, headers and
+    /// journal are erased, and it expires like any other run.
+    ///
+    /// # Errors
+    ///
+    /// As [`retry`](Self::retry).
+    pub async fn discard(&self, id: RunId) -> Result<(), StoreError> {
+        self.backend.discard(id).await.map(drop)
     }
 
     /// One page of runs, newest first.

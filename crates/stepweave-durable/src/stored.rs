@@ -28,8 +28,10 @@ pub enum RunStatus {
     /// It was cancelled, and was undone.
     Cancelled,
     /// It left effects behind, or it cannot be resumed. It is kept until it has been
-    /// [retried](crate::Store::retry).
+    /// [retried](crate::Store::retry) or discarded.
     Stuck,
+    /// It was stuck, and was [given up](crate::Store::discard). What it left behind was not undone.
+    Discarded,
 }
 
 impl RunStatus {
@@ -43,6 +45,7 @@ impl RunStatus {
             Self::Failed => Status::Failed.as_str(),
             Self::Cancelled => Status::Cancelled.as_str(),
             Self::Stuck => Status::Stuck.as_str(),
+            Self::Discarded => "discarded",
         }
     }
 

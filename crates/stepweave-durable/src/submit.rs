@@ -28,11 +28,11 @@ pub struct Submit {
 /// How a run is tied to the request that it serves. This is a stored format.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Trace {
-    trace_id: TraceId,
+    pub trace_id: TraceId,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     traceparent: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    request_id: Option<String>,
+    pub request_id: Option<String>,
 }
 
 impl Submit {
@@ -71,11 +71,11 @@ impl Submit {
         self
     }
 
-    /// `json` is the input, and `input` is the same as it is to be stored.
+    /// When the key is used again, one of the `spellings` must be the same. `input` is what is stored.
     pub(crate) fn into_run(
         self,
         definition: Definition,
-        json: &str,
+        spellings: [&str; 2],
         input: String,
     ) -> Result<NewRun, StoreError> {
         check_size(&input).map_err(|fault| StoreError::invalid(format!("the input {fault}")))?;
@@ -95,7 +95,7 @@ impl Submit {
         let key = self.key.map(|text| Key {
             text,
             caller: self.caller.finalize().into(),
-            input: fingerprint(json),
+            input: spellings.map(fingerprint),
         });
         Ok(NewRun { id, definition, key, input, private: None, trace })
     }

@@ -82,6 +82,8 @@ impl Serialize for Json {
 
 impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Box::<RawValue>::deserialize(deserializer)?.get().parse().map_err(Error::custom)
+        // A flow may have put the deepest input inside values of its own, and what it stored must be read back.
+        let text = Box::<RawValue>::deserialize(deserializer)?;
+        Value::parse_within(text.get(), 4 * crate::limits::MAX_DEPTH).map(Self::from).map_err(Error::custom)
     }
 }

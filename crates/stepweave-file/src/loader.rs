@@ -12,7 +12,7 @@ use stepweave::{Context, Report, StepError};
 
 use crate::compile::{Function, Observer, Shared, Surroundings, compile};
 use crate::file::FlowFile;
-use crate::journal::{Archive, StoredFile, reveal};
+use crate::journal::{Archive, StoredFile, reveal_or_mask};
 use crate::json::Json;
 use crate::limits::Limits;
 use crate::problem::{LoadError, tidy};
@@ -164,7 +164,7 @@ pub fn restore(loader: &Loader, archive: &str) -> Result<StoredFile, String> {
 
 /// Puts the environment's values back into a stored output. One that has changed since becomes `***`.
 pub fn reveal_output(loader: &Loader, stored: &str) -> String {
-    reveal(stored, |name| loader.variable(name).ok(), |_| Ok("***".into())).unwrap_or_default()
+    reveal_or_mask(stored, |name| loader.variable(name).ok())
 }
 
 /// Leaves out the environment's values.

@@ -23,6 +23,8 @@ use crate::problem::Problem;
 
 /// Longer than load balancers commonly keep an idle connection, so that they close it first.
 const IDLE: Duration = Duration::from_secs(620);
+/// How long a client may take none of its answer.
+const UNREAD: Duration = Duration::from_secs(60);
 const LARGEST_HEAD: usize = 64 * 1024;
 /// Closing with bytes unread resets the connection, which can cost the client its answer.
 const LINGER: Duration = Duration::from_secs(1);
@@ -74,9 +76,18 @@ impl Door {
 
 #[derive(Clone, Copy)]
 enum Phase {
-    Idle { since: Instant, limit: Duration },
-    ReadingHead { since: Instant },
+    Idle {
+        since: Instant,
+        limit: Duration,
+    },
+    ReadingHead {
+        since: Instant,
+    },
     Answering,
+    /// The socket takes no more of an answer.
+    Writing {
+        since: Instant,
+    },
 }
 
 #[derive(Clone)]
@@ -87,6 +98,18 @@ impl Progress {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn wrote<T>(&self, polled: Poll<T>) -> Poll<T> {
+        let mut phase = self.phase();
+        match (*phase, polled.is_ready()) {
+            (Phase::Idle { .. } | Phase::ReadingHead { .. }, false) => {
+                *phase = Phase::Writing { since: Instant::now() }
+            }
+            (Phase::Writing { .. }, true) => *phase = Phase::Idle { since: Instant::now(), limit: IDLE },
+            _ => {}
+        }
+        polled
+    }
+
     /// Gives the phase that took too long. It looks now and then, so that requests set no timers.
     async fn stalled(&self, read_time: Duration) -> Phase {
         loop {
@@ -95,6 +118,7 @@ impl Progress {
                 Phase::Idle { since, limit } => limit.saturating_sub(since.elapsed()),
                 Phase::ReadingHead { since } => read_time.saturating_sub(since.elapsed()),
                 Phase::Answering => read_time,
+                Phase::Writing { since } => UNREAD.saturating_sub(since.elapsed()),
             };
             if left.is_zero() {
                 return phase;
@@ -145,7 +169,7 @@ where
     let _ = timeout(LINGER, farewell).await;
 }
 
-/// Notices the first byte of each request, which hyper does not tell.
+/// Notices the first byte of each request, and a client that stops reading. hyper tells neither.
 struct Watched<S> {
     stream: S,
     progress: Progress,
@@ -171,7 +195,8 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
 
 impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        let polled = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.progress.wrote(polled)
     }
 
     fn poll_write_vectored(
@@ -179,7 +204,8 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, slices)
+        let polled = Pin::new(&mut self.stream).poll_write_vectored(cx, slices);
+        self.progress.wrote(polled)
     }
 
     fn is_write_vectored(&self) -> bool {
@@ -224,6 +250,22 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_head_that_trickles_in_is_answered_408_on_time() {
         assert_eq!(talk(&[(3, "GET / HT"), (4, "TP/1.1\r\n"), (4, "host")]).await, (vec!["408".into()], 13));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_may_pause_in_a_long_answer_but_not_for_ever() {
+        for (pause, answers) in [(UNREAD / 2, 2), (UNREAD * 2, 0)] {
+            let (mut client, server) = duplex(4096);
+            let router = Router::new().fallback(async || "x".repeat(100_000) + "end");
+            tokio::spawn(serve(server, router, READ_TIME, CancellationToken::new()));
+            for pause in [Duration::from_secs(1), pause] {
+                client.write_all(REQUEST.as_bytes()).await.unwrap();
+                sleep(pause).await;
+            }
+            let mut heard = String::new();
+            client.read_to_string(&mut heard).await.unwrap();
+            assert_eq!((heard.matches("xend").count(), heard.contains("Request Timeout")), (answers, false));
+        }
     }
 
     #[tokio::test(start_paused = true)]

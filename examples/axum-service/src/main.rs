@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use axum::routing::get;
 use metrics_exporter_prometheus::PrometheusBuilder;
+use tokio_util::sync::CancellationToken;
 
 use crate::flows::Backend;
 use crate::service::App;
@@ -29,20 +30,24 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:3000".into());
     let listener = tokio::net::TcpListener::bind(address).await?;
     tracing::info!("listening at http://{}", listener.local_addr()?);
-    axum::serve(listener, router).with_graceful_shutdown(told_to_stop()?).await?;
+    let stop = CancellationToken::new();
+    let serving = axum::serve(listener, router).with_graceful_shutdown(stop.clone().cancelled_owned());
+    let serving = tokio::spawn(serving.into_future());
+    told_to_stop().await?;
 
-    if app.drain(Duration::from_secs(25)).await { Ok(()) } else { Err("some runs had not ended".into()) }
+    stop.cancel();
+    // A client that stalls must not use up the time that undos need.
+    let _ = tokio::time::timeout(Duration::from_secs(10), serving).await;
+    if app.drain(Duration::from_secs(15)).await { Ok(()) } else { Err("some runs had not ended".into()) }
 }
 
-fn told_to_stop() -> std::io::Result<impl Future<Output = ()>> {
+async fn told_to_stop() -> std::io::Result<()> {
     #[cfg(unix)]
     let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
     #[cfg(windows)]
     let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
-    Ok(async move {
-        tokio::select! {
-            _ = tokio::signal::ctrl_c() => {}
-            _ = terminate.recv() => {}
-        }
-    })
+    tokio::select! {
+        interrupted = tokio::signal::ctrl_c() => interrupted,
+        _ = terminate.recv() => Ok(()),
+    }
 }

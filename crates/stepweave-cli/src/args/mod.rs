@@ -39,7 +39,7 @@ pub enum Command {
     Run(RunArgs),
     /// Serve a folder of flow files over HTTP, with a dashboard
     Serve(ServeArgs),
-    /// List, show, cancel or retry a server's stored runs
+    /// List, show, cancel, retry or discard a server's stored runs
     Runs(RunsArgs),
     /// Draw a saved report, in the terminal or as an HTML page
     Show(ShowArgs),

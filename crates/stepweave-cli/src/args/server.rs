@@ -119,6 +119,11 @@ pub enum RunsCommand {
         #[arg(value_parser = run_id)]
         id: RunId,
     },
+    /// Give up on a stuck run, once you have put right what it owes
+    Discard {
+        #[arg(value_parser = run_id)]
+        id: RunId,
+    },
 }
 
 #[derive(Args)]
@@ -127,7 +132,7 @@ pub struct ListArgs {
     #[arg(long, value_name = "NAME")]
     pub flow: Option<String>,
     /// Only runs with this status
-    #[arg(long, value_parser = ["queued", "running", "succeeded", "degraded", "failed", "cancelled", "stuck"])]
+    #[arg(long, value_parser = ["queued", "running", "succeeded", "degraded", "failed", "cancelled", "stuck", "discarded"])]
     pub status: Option<String>,
     /// How many, up to 1000
     #[arg(long, value_name = "N", default_value = "50", value_parser = clap::value_parser!(u16).range(1..=1000))]

@@ -84,7 +84,8 @@ async fn desk(flow: &str) -> Desk {
 }
 
 async fn every_metric() -> String {
-    Batch::start(&desk(EVERYTHING).await, &[]).await.scrape_after_a_run().await
+    let desk = desk(EVERYTHING).await;
+    Batch::start(&desk, &["--store", "runs.db", "--key", "k"]).await.scrape_after_a_run().await
 }
 
 fn manual() -> String {

@@ -105,6 +105,7 @@ async fn runs_are_listed_cancelled_shown_and_retried() {
 
     for (ended, words) in [
         (runs(&["retry", id]).await, "is not stuck"),
+        (runs(&["discard", id]).await, "is not stuck"),
         (runs(&["show", &"1".repeat(32)]).await, "no run"),
         (runs(&["list", "--admin", &url]).await, "admin address"),
         (Desk::with(&[]).run(&["runs", "list", "--admin", &admin]).await, "STEPWEAVE_ADMIN_TOKEN"),
@@ -113,6 +114,48 @@ async fn runs_are_listed_cancelled_shown_and_retried() {
     }
     server.child.kill().await.unwrap();
     assert!(!server.said().contains("sesame"));
+}
+
+#[tokio::test]
+async fn gauges_count_queued_and_stuck_runs_across_a_restart_and_forget_a_removed_breaker() {
+    let mut gate = Gate::open().await;
+    let guarded =
+        "{breakers: {b: {min_calls: 1, open_for: 1h}}, steps: {a: {get: '${env.URL}/a', breaker: b}}}";
+    let desk = Desk::with(&[("order.yaml", ORDER), ("guarded.yaml", guarded)]).env("URL", &gate.url);
+    let shows = async |server: &Daemon, series: &str| {
+        let metrics = format!("{}/metrics", server.admin_url().await);
+        eventually(async || {
+            client().get(&metrics).send().await.unwrap().text().await.unwrap().contains(series)
+        })
+        .await;
+    };
+    let stored = |status, runs| format!(r#"stepweave_stored_runs{{flow="order",status="{status}"}} {runs}"#);
+    let mut server = Daemon::serve(&desk, &["--max-running", "1"]);
+    let start = async |server: &Daemon, flow| {
+        let request =
+            client().post(format!("{}/flows/{flow}", server.url().await)).header("prefer", "respond-async");
+        ask(request).await.1["id"].as_str().unwrap().to_owned()
+    };
+    let (first, second) = (start(&server, "order").await, start(&server, "order").await);
+    shows(&server, &stored("queued", 1)).await;
+    desk.run(&["runs", "cancel", &second, "--admin", &server.admin_url().await]).await;
+    shows(&server, r#"stepweave_runs_total{flow="order",status="cancelled"} 1"#).await;
+    for (path, status) in [("/lock", 200), ("/create", 403), ("/unlock", 403)] {
+        gate.expect(path).await.answer(status);
+    }
+    shows(&server, &stored("stuck", 1)).await;
+    server.child.kill().await.unwrap();
+
+    let server = Daemon::serve(&desk, &[]);
+    shows(&server, &stored("stuck", 1)).await;
+    desk.run(&["runs", "discard", &first, "--admin", &server.admin_url().await]).await;
+    shows(&server, &stored("stuck", 0)).await;
+
+    start(&server, "guarded").await;
+    gate.expect("/a").await.answer(500);
+    shows(&server, r#"stepweave_breaker_open{breaker="b"} 1"#).await;
+    std::fs::remove_file(desk.path("guarded.yaml")).unwrap();
+    shows(&server, r#"stepweave_breaker_open{breaker="b"} 0"#).await;
 }
 
 #[tokio::test]

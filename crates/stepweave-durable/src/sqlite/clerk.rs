@@ -39,6 +39,7 @@ pub(super) enum Request {
 pub(super) struct Clerk {
     db: Connection,
     settings: Settings,
+    salt: Vec<u8>,
     runner: Runner,
     queues: Queues,
     records: Vec<Record>,
@@ -60,6 +61,7 @@ struct Committed {
     claims: Vec<Claim>,
     ended: Vec<RunId>,
     cancelled: Vec<i64>,
+    cancelled_in_queue: Vec<String>,
     next_expiry: Instant,
 }
 
@@ -67,11 +69,14 @@ impl Clerk {
     pub fn open(settings: Settings, runner: Runner) -> Result<Self, StoreError> {
         let db = file::open(&settings.path)?;
         let queues = Queues::read(&db, settings.recover).map_err(unreadable)?;
+        queues.publish(None);
+        let salt = db.query_row("SELECT salt FROM store", [], |row| row.get(0)).map_err(unreadable)?;
         let (records, changes, running, waiters) = Default::default();
         let (draining, failure, next_expiry) = (None, None, Instant::now());
         Ok(Self {
             db,
             settings,
+            salt,
             runner,
             queues,
             records,
@@ -199,8 +204,9 @@ impl Clerk {
         let changes_before = self.db.total_changes();
         let (db, settings) = (self.db.unchecked_transaction()?, &self.settings);
         let (now, queues) = (SystemTime::now(), self.queues.clone());
+        let (salt, (ended, cancelled, cancelled_in_queue)) = (&self.salt, Default::default());
         let mut transaction =
-            Transaction { db: &db, settings, now, queues, ended: Vec::new(), cancelled: Vec::new() };
+            Transaction { db: &db, settings, salt, now, queues, ended, cancelled, cancelled_in_queue };
         let mut next_expiry = self.next_expiry;
         if next_expiry <= Instant::now() && !transaction.expire()? {
             next_expiry = Instant::now()
@@ -216,12 +222,12 @@ impl Clerk {
                 "INSERT INTO journal VALUES (0, 0, hex(zeroblob(32768))); DELETE FROM journal WHERE run = 0",
             )?;
         }
-        let Transaction { queues, ended, cancelled, .. } = transaction;
+        let Transaction { queues, ended, cancelled, cancelled_in_queue, .. } = transaction;
         db.commit()?;
         if self.db.total_changes() != changes_before {
             self.empty_log_at.get_or_insert_with(|| Instant::now() + LOG_KEPT_FOR);
         }
-        Ok(Committed { queues, answers, claims, ended, cancelled, next_expiry })
+        Ok(Committed { queues, answers, claims, ended, cancelled, cancelled_in_queue, next_expiry })
     }
 
     fn tell(&mut self, committed: Committed) {
@@ -229,7 +235,12 @@ impl Clerk {
         if self.failure.take().is_some() {
             tracing::warn!(target: "stepweave::store", "the store can be written again");
         }
+        committed.queues.publish(Some(&self.queues));
         (self.queues, self.next_expiry) = (committed.queues, committed.next_expiry);
+        self.queues.by_flow.retain(|_, queue| queue.unfinished + queue.stuck > 0);
+        for flow in committed.cancelled_in_queue {
+            metrics::counter!("stepweave_runs_total", "flow" => flow, "status" => "cancelled").increment(1);
+        }
         for record in self.records.drain(..) {
             match record {
                 Record::Entries { count, saved, .. } => saved.reach(count),

@@ -109,6 +109,10 @@ impl Backend for Sqlite {
         self.ask(move |reply| Request::Change(Change::Retry(id), reply))
     }
 
+    fn discard(&self, id: RunId) -> Answer<'_, RunId> {
+        self.ask(move |reply| Request::Change(Change::Discard(id), reply))
+    }
+
     fn list(&self, query: Query) -> Answer<'_, Page> {
         self.ask(|reply| Request::List(query, reply))
     }

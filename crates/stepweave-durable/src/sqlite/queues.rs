@@ -7,36 +7,54 @@ use rusqlite::Connection;
 /// A transaction works on a copy, which takes the original's place only if it commits.
 #[derive(Clone)]
 pub(super) struct Queues {
-    /// Only flows with unfinished runs are here.
+    /// Only flows with unfinished or stuck runs are here.
     pub by_flow: HashMap<String, Queue>,
     /// Runs whose turn is no later than this were left by an earlier process, and are not to be resumed.
     pub left_up_to: i64,
     last_given: i64,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default, PartialEq)]
 pub(super) struct Queue {
     pub unfinished: usize,
     pub running: usize,
+    pub stuck: usize,
     pub last_started: i64,
     pub last_given: i64,
 }
 
 impl Queues {
     pub fn read(db: &Connection, recover: bool) -> rusqlite::Result<Self> {
-        let mut query =
-            db.prepare("SELECT flow, count(*), max(turn) FROM runs WHERE turn IS NOT NULL GROUP BY flow")?;
-        let rows: Vec<(String, u32, i64)> =
+        metrics::describe_gauge!(
+            "stepweave_stored_runs",
+            "Runs in the store that are queued, running or stuck."
+        );
+        let mut query = db.prepare(
+            "SELECT flow, count(turn), count(*) - count(turn), coalesce(max(turn), 0) FROM runs
+             WHERE status IN ('queued', 'running', 'stuck') GROUP BY flow",
+        )?;
+        let rows: Vec<(String, u32, u32, i64)> =
             query.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
-        let last_given = rows.iter().map(|row| row.2).max().unwrap_or(0);
+        let last_given = rows.iter().map(|row| row.3).max().unwrap_or(0);
         let left_up_to = if recover { 0 } else { last_given };
-        let by_flow = rows.into_iter().map(|(flow, unfinished, last_given)| {
-            (
-                flow,
-                Queue { unfinished: unfinished as usize, running: 0, last_started: left_up_to, last_given },
-            )
+        let by_flow = rows.into_iter().map(|(flow, unfinished, stuck, last_given)| {
+            let (unfinished, stuck) = (unfinished as usize, stuck as usize);
+            (flow, Queue { unfinished, running: 0, stuck, last_started: left_up_to, last_given })
         });
         Ok(Self { by_flow: by_flow.collect(), left_up_to, last_given })
+    }
+
+    /// Sets the gauges of the flows that have changed.
+    pub fn publish(&self, before: Option<&Self>) {
+        let has_changed = |(flow, now): &(&String, &Queue)| {
+            before.and_then(|before| before.by_flow.get(*flow)) != Some(now)
+        };
+        for (flow, &Queue { unfinished, running, stuck, .. }) in self.by_flow.iter().filter(has_changed) {
+            for (status, runs) in [("queued", unfinished - running), ("running", running), ("stuck", stuck)] {
+                metrics::gauge!("stepweave_stored_runs", "flow" => flow.clone(), "status" => status)
+                    .set(runs as f64);
+            }
+        }
     }
 
     pub fn unfinished(&self, flow: &str) -> usize {
@@ -55,18 +73,8 @@ impl Queues {
         self.last_given
     }
 
-    pub fn leave(&mut self, flow: &str, was_running: bool) {
-        let queue = self.of(flow);
-        queue.running -= usize::from(was_running);
-        queue.unfinished -= 1;
-        if queue.unfinished == 0 {
-            self.by_flow.remove(flow);
-        }
-    }
-
-    fn of(&mut self, flow: &str) -> &mut Queue {
-        let last = self.left_up_to;
-        let empty = Queue { unfinished: 0, running: 0, last_started: last, last_given: last };
+    pub fn of(&mut self, flow: &str) -> &mut Queue {
+        let empty = Queue { last_started: self.left_up_to, ..Queue::default() };
         self.by_flow.entry(flow.to_owned()).or_insert(empty)
     }
 }

@@ -1,3 +1,7 @@
+-- The salt goes into the hashes of callers and inputs, so that no table made beforehand can reverse them.
+CREATE TABLE store (salt BLOB NOT NULL) STRICT;
+INSERT INTO store VALUES (randomblob(32));
+
 -- What runs began with: the outline of a Rust flow's graph, or a flow file's sources.
 CREATE TABLE definitions (
     hash BLOB PRIMARY KEY,
@@ -18,6 +22,8 @@ CREATE TABLE runs (
     key TEXT,
     caller_hash BLOB,
     input_hash BLOB,
+    -- The same with its defaults.
+    filled_input_hash BLOB,
     submitted_at INTEGER NOT NULL,
     started_at INTEGER,
     ended_at INTEGER,

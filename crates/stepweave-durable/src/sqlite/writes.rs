@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
+use sha2::{Digest, Sha256};
 use stepweave::__private::Entry;
 use stepweave::{ErrorKind, RunId};
 
@@ -11,7 +12,7 @@ use super::queues::Queues;
 use super::reads::id_in;
 use super::runner::Saved;
 use super::{Settings, micros, time_of};
-use crate::backend::NewRun;
+use crate::backend::{Key, NewRun};
 use crate::error::{StoreError, StoreErrorKind};
 use crate::program::Conclusion;
 use crate::stored::RunStatus;
@@ -24,6 +25,7 @@ pub(super) enum Change {
     Submit(Box<NewRun>),
     Cancel(RunId),
     Retry(RunId),
+    Discard(RunId),
     /// Puts a run that an earlier process left in this one's queue.
     Adopt(RunId),
 }
@@ -56,10 +58,13 @@ pub(super) struct Claim {
 pub(super) struct Transaction<'a> {
     pub db: &'a Connection,
     pub settings: &'a Settings,
+    pub salt: &'a [u8],
     pub now: SystemTime,
     pub queues: Queues,
     pub ended: Vec<RunId>,
     pub cancelled: Vec<i64>,
+    /// Their flows.
+    pub cancelled_in_queue: Vec<String>,
 }
 
 struct Found {
@@ -80,7 +85,9 @@ impl Transaction<'_> {
                 .execute("INSERT OR REPLACE INTO journal VALUES (?, ?, ?)", params![run, part, entries])
                 .map(drop),
             Record::End { run, id, flow, conclusion } => {
-                self.queues.leave(flow, true);
+                let queue = self.queues.of(flow);
+                (queue.unfinished, queue.running) = (queue.unfinished - 1, queue.running - 1);
+                queue.stuck += usize::from(conclusion.status == RunStatus::Stuck);
                 self.end(*run, *id, conclusion)
             }
         }
@@ -89,17 +96,18 @@ impl Transaction<'_> {
     pub fn change(&mut self, change: &Change) -> Verdict {
         let id = match *change {
             Change::Submit(ref run) => return self.submit(run),
-            Change::Cancel(id) | Change::Retry(id) | Change::Adopt(id) => id,
+            Change::Cancel(id) | Change::Retry(id) | Change::Discard(id) | Change::Adopt(id) => id,
         };
         let Some(found) = self.find(id)? else { return Ok(Err(StoreError::not_found(id))) };
         match change {
-            Change::Retry(_) if !found.is_stuck => {
+            Change::Retry(_) | Change::Discard(_) if !found.is_stuck => {
                 return Ok(Err(StoreError::new(
                     StoreErrorKind::WrongStatus,
                     format!("run {id} is not stuck"),
                 )));
             }
             Change::Retry(_) => self.retry(&found)?,
+            Change::Discard(_) => self.discard(&found)?,
             Change::Cancel(_) => self.cancel(id, &found)?,
             _ => self.adopt(&found)?,
         }
@@ -150,9 +158,15 @@ impl Transaction<'_> {
 
     fn submit(&mut self, run: &NewRun) -> Verdict {
         let NewRun { id, definition, key, input, private, trace } = run;
-        if let Some(key) = key {
-            let sql = "SELECT id, input_hash = ? FROM runs WHERE flow = ? AND key = ? AND caller_hash = ?";
-            let values = params![key.input, definition.flow, key.text, key.caller];
+        let salted = |hash: [u8; 32]| <[u8; 32]>::from(Sha256::digest([self.salt, &hash].concat()));
+        let key = key.as_ref().map(|key| Key {
+            text: key.text.clone(),
+            caller: salted(key.caller),
+            input: key.input.map(salted),
+        });
+        if let Some(key) = &key {
+            let sql = "SELECT id, input_hash = ? OR filled_input_hash = ? FROM runs WHERE flow = ? AND key = ? AND caller_hash = ?";
+            let values = params![key.input[0], key.input[1], definition.flow, key.text, key.caller];
             match self
                 .db
                 .prepare_cached(sql)?
@@ -182,8 +196,9 @@ impl Transaction<'_> {
             params![hash, definition.kind, &*definition.text],
         )?;
         self.execute(
-            "INSERT INTO runs (id, flow, definition, status, turn, key, caller_hash, input_hash, submitted_at, trace, private, input)
-             VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO runs (id, flow, definition, status, turn, key, caller_hash, input_hash, filled_input_hash,
+                 submitted_at, trace, private, input)
+             VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 id.to_string(),
                 definition.flow,
@@ -191,7 +206,8 @@ impl Transaction<'_> {
                 turn,
                 key.as_ref().map(|key| &key.text),
                 key.as_ref().map(|key| key.caller),
-                key.as_ref().map(|key| key.input),
+                key.as_ref().map(|key| key.input[0]),
+ key.as_ref().map(|key| key.input[1]),
                 micros(self.now),
                 json(trace),
                 private,
@@ -204,7 +220,8 @@ impl Transaction<'_> {
     fn cancel(&mut self, id: RunId, found: &Found) -> rusqlite::Result<()> {
         if found.started_at.is_none() && found.turn.is_some() {
             let message = "the run was cancelled before it began".into();
-            self.queues.leave(&found.flow, false);
+            self.queues.of(&found.flow).unfinished -= 1;
+            self.cancelled_in_queue.push(found.flow.clone());
             self.end(
                 found.run,
                 id,
@@ -226,9 +243,17 @@ impl Transaction<'_> {
             params![found.run, json(&Entry::retried(age.unwrap_or(Duration::ZERO)))],
         )?;
         let turn = self.queues.join(&found.flow);
+        self.queues.of(&found.flow).stuck -= 1;
         let sql = "UPDATE runs SET status = 'queued', turn = ?, ended_at = NULL, error = NULL, response = NULL, report = NULL
                    WHERE number = ?";
         self.execute(sql, [turn, found.run]).map(drop)
+    }
+
+    fn discard(&mut self, found: &Found) -> rusqlite::Result<()> {
+        self.queues.of(&found.flow).stuck -= 1;
+        self.execute("DELETE FROM journal WHERE run = ?", [found.run])?;
+        let sql = "UPDATE runs SET status = 'discarded', ended_at = ?, private = NULL, input = NULL WHERE number = ?";
+        self.execute(sql, [micros(self.now), found.run]).map(drop)
     }
 
     fn adopt(&mut self, found: &Found) -> rusqlite::Result<()> {

@@ -177,6 +177,18 @@ async fn forwarded_headers_leave_the_log_of_a_store_that_is_never_left_in_peace(
 }
 
 #[tokio::test]
+async fn a_discarded_run_keeps_no_headers() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let loader = loader_for(&shop).await.env("API_KEY", API_KEY);
+    let store = place.open_for(&loader).await;
+    shop.fail("create", Fault::Refuses(401));
+    shop.fail("undo lock", Fault::Refuses(403));
+    store.discard(ended(&store, start(&store, &loader).await).await.id).await.unwrap();
+    crash(&store).await;
+    assert!(!holds(&place.folder(), TOKEN));
+}
+
+#[tokio::test]
 async fn a_run_cancelled_in_the_queue_keeps_no_headers() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await.env("API_KEY", API_KEY);

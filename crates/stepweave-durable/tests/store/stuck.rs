@@ -201,3 +201,35 @@ async fn a_file_run_is_stuck_without_a_function_that_it_calls() {
     assert_eq!(retried(&place.open_for(&loader).await, id).await.status, RunStatus::Succeeded);
     assert_eq!(shop.times_and_keys("lock"), (2, 1));
 }
+
+#[tokio::test]
+async fn a_stuck_run_that_is_discarded_sends_nothing_more_and_expires() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let store = place.open(&order(&shop)).await;
+    assert_refused(store.discard(store.run().await.id).await, StoreErrorKind::WrongStatus, "not stuck");
+    shop.fail("create", Fault::Refuses(422));
+    shop.fail("undo lock", Fault::Refuses(403));
+    let (id, calls) = (store.run().await.id, shop.calls());
+    store.discard(id).await.unwrap();
+    assert_ended(&store.get(id).await.unwrap(), RunStatus::Discarded, "403");
+    assert_refused(store.retry(id).await, StoreErrorKind::WrongStatus, "not stuck");
+    crash(&store).await;
+
+    let store = Opened::new(place.builder().retention(std::time::Duration::ZERO), &order(&shop)).await;
+    eventually(async || store.get(id).await.is_err()).await;
+    assert_eq!(shop.calls(), calls);
+}
+
+#[tokio::test]
+async fn a_file_run_goes_on_when_only_its_alerts_have_moved() {
+    let (place, shop, pager) = (Place::new(), Shop::default(), Shop::default());
+    let loader = loader_for(&shop).await.env("PAGER", shop.serve().await);
+    let store = place.open_for(&loader).await;
+    shop.hold("lock");
+    let id =
+        start_file(&store, &load(&loader, &order_text().replace("SHOP_URL}/alerts", "PAGER}/alerts"))).await;
+    crash(&store).await;
+    shop.release("lock");
+    let store = place.open_for(&loader.env("PAGER", pager.serve().await)).await;
+    assert_eq!(ended(&store, id).await.status, RunStatus::Succeeded);
+}

@@ -78,7 +78,12 @@ impl Compiler<'_> {
                     &mut self.shared.clients,
                 ) {
                     Ok(endpoint) => {
-                        self.origins.push(endpoint.origin());
+                        // An alert may go anywhere, since nothing is undone there.
+                        if !step.on_failure {
+                            let role = if is_undo { "undo" } else { "work" };
+                            let place = format!("{}#{}#{role}", file.source.path.display(), step.name);
+                            self.origins.insert(place, endpoint.origin());
+                        }
                         Means::Http(Box::new(endpoint))
                     }
                     Err(fault) => {

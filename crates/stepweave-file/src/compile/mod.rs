@@ -15,7 +15,7 @@ use stepweave::{Flow, Report};
 pub(crate) use self::action::Function;
 pub(crate) use self::shared::Shared;
 use crate::expr::Name;
-use crate::file::{FlowFile, Loaded};
+use crate::file::{FlowFile, Loaded, Origins};
 use crate::json::Json;
 use crate::limits::Limits;
 use crate::problem::Problem;
@@ -46,7 +46,7 @@ struct Compiler<'a> {
     shared: &'a mut Shared,
     problems: Vec<Problem>,
     done: HashMap<*const Definition, Compiled>,
-    origins: Vec<String>,
+    origins: Origins,
 }
 
 /// `files` has each file after those that it runs, and the last is the one that is wanted.
@@ -64,7 +64,7 @@ pub(crate) fn compile(
         shared,
         problems: Vec::new(),
         done: HashMap::new(),
-        origins: Vec::new(),
+        origins: Origins::new(),
     };
     let mut last = None;
     for (index, file) in files.iter().enumerate() {
@@ -72,11 +72,17 @@ pub(crate) fn compile(
         last = compiler.flow(file, index + 1 == files.len());
         compiler.done.extend(last.clone().map(|flow| (Arc::as_ptr(file), flow)));
     }
-    let Compiler { setting, problems, origins, .. } = compiler;
+    let Compiler { setting, problems, origins, shared: &mut Shared { generation, .. }, .. } = compiler;
     let flow = last.filter(|_| problems.is_empty()).ok_or(problems)?;
     Ok(FlowFile {
         flow,
-        loaded: Arc::new(Loaded { files: files.to_vec(), setting, origins, archive: OnceLock::new() }),
+        loaded: Arc::new(Loaded {
+            files: files.to_vec(),
+            setting,
+            origins,
+            generation,
+            archive: OnceLock::new(),
+        }),
     })
 }
 

@@ -15,6 +15,8 @@ pub(crate) struct Shared {
     pub pools: Registry<PoolSettings, Pool>,
     pub breakers: Registry<BreakerSettings, Breaker>,
     pub(super) clients: Clients,
+    /// How often all the files have been replaced.
+    pub generation: u64,
 }
 
 #[derive(Clone)]
@@ -49,6 +51,7 @@ impl Shared {
             pools: self.pools.successor(),
             breakers: self.breakers.successor(),
             clients: self.clients.clone(),
+            generation: self.generation + 1,
         }
     }
 

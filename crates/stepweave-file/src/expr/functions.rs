@@ -121,7 +121,7 @@ impl Function {
             | ("round", [value @ Int(_), Int(0..)]) => value.clone(),
             ("uint", [value @ Int(0..)]) => value.clone(),
             ("int", [Text(digits)]) if let Ok(int) = digits.parse() => Int(int),
-            ("string", [value @ (Int(_) | Decimal(_, Some(_)) | List(_) | Object(_))]) => {
+            ("string", [value @ (Int(_) | Decimal(..) | List(_) | Object(_))]) => {
                 budget.reserve_bytes(value.weight())?;
                 serde_json::to_string(value).map_err(|_| standard::refusal("string", arguments))?.into()
             }

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+use crate::file::Origins;
 use crate::syntax::{Action, Definition};
 
 #[derive(Serialize, Deserialize)]
@@ -13,14 +14,14 @@ pub(crate) struct Archive {
     /// By the path under which each is opened.
     pub sources: BTreeMap<String, String>,
     /// Those of its backends. A write must not be undone at another than it was sent to.
-    pub origins: Vec<String>,
+    pub origins: Origins,
 }
 
 impl Archive {
-    pub fn of(file: &Definition, origins: &[String]) -> Self {
+    pub fn of(file: &Definition, origins: &Origins) -> Self {
         let path = &file.source.path;
         let mut archive =
-            Self { path: path.to_string_lossy().into(), sources: BTreeMap::new(), origins: origins.to_vec() };
+            Self { path: path.to_string_lossy().into(), sources: BTreeMap::new(), origins: origins.clone() };
         archive.add(path, file);
         archive
     }
@@ -41,8 +42,11 @@ impl Archive {
     }
 
     /// Says how `now` differs, if it does.
-    pub fn check_origins(&self, now: &[String]) -> Result<(), String> {
-        let moved = self.origins.iter().zip(now).filter(|(then, now)| then != now);
+    pub fn check_origins(&self, now: &Origins) -> Result<(), String> {
+        let moved = self
+            .origins
+            .iter()
+            .filter_map(|(place, then)| Some((then, now.get(place).filter(|now| *now != then)?)));
         let moved: BTreeSet<_> = moved.map(|(then, now)| format!("{then} is now {now}")).collect();
         match Vec::from_iter(moved).join(", ") {
             moved if moved.is_empty() => Ok(()),

@@ -79,6 +79,33 @@ pub(crate) fn reveal(
     text.split(MARK).enumerate().map(piece).collect()
 }
 
+/// A value that is missing or has changed becomes `***`, and a number that held it becomes that string.
+pub(crate) fn reveal_or_mask(text: &str, env: impl Fn(&str) -> Option<String>) -> String {
+    let revealed = reveal(text, env, |_| Ok(MARK.into())).unwrap_or_default();
+    if !revealed.contains(MARK) {
+        return revealed;
+    }
+    let is_of_number =
+        |letter: &char| letter.is_ascii_digit() || "+-.eE".contains(*letter) || *letter == MARK;
+    let (mut masked, mut in_string, mut letters) = (String::new(), false, revealed.chars().peekable());
+    while let Some(letter) = letters.next() {
+        match letter {
+            MARK if in_string => masked += "***",
+            MARK => {
+                masked.truncate(masked.trim_end_matches(|letter| is_of_number(&letter)).len());
+                while letters.next_if(is_of_number).is_some() {}
+                masked += "\"***\"";
+            }
+            '\\' => masked.extend([letter].into_iter().chain(letters.next())),
+            _ => {
+                in_string ^= letter == '"';
+                masked.push(letter);
+            }
+        }
+    }
+    masked
+}
+
 /// Stand-ins refer to these by their place.
 fn spellings(value: &str) -> [String; 4] {
     let quoted = serde_json::Value::from(value.trim()).to_string();
@@ -100,4 +127,13 @@ fn checksum(value: &str) -> u16 {
 fn is_origin(value: &str) -> bool {
     url::Url::parse(value)
         .is_ok_and(|url| url.origin().ascii_serialization() == value.trim().trim_end_matches('/'))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn what_is_masked_is_still_json() {
+        let stored = r#"{"a":-9X.5,"b":["\"X\"",X]}"#.replace('X', "\u{1}0:0:8:abcd:ACCOUNT\u{1}");
+        assert_eq!(super::reveal_or_mask(&stored, |_| None), r#"{"a":"***","b":["\"***\"","***"]}"#);
+    }
 }

@@ -9,16 +9,17 @@ use std::sync::Arc;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
 use stepweave::__private::{Journal, Past, run_journalled};
-use stepweave::{Report, Run, RunOptions, StepError};
+use stepweave::{Run, RunOptions, StepError, StepReport};
 
 pub(crate) use self::archive::Archive;
 use self::codec::FileCodec;
 pub(crate) use self::codec::read_saved;
-pub(crate) use self::conceal::reveal;
+pub(crate) use self::conceal::reveal_or_mask;
 use crate::expr::Name;
 use crate::file::{FlowFile, InputError};
 use crate::http::RequestHeaders;
 use crate::json::Json;
+use crate::loader::Loader;
 use crate::syntax::{Action, Definition};
 use crate::value::Value;
 
@@ -33,21 +34,34 @@ impl StoredFile {
         loaded.archive.get_or_init(|| Archive::of(loaded.definition(), &loaded.origins).to_text())
     }
 
-    /// Checks an input, and gives it as JSON and as it is to be stored.
+    /// Checks an input, and gives two spellings of it to compare when a key is used again, and the one to store.
+    ///
+    /// The two are with and without the defaults, which may change while a key is kept. Both have the headers that
+    /// the answer may be made of, so that it is never given to somebody else.
     ///
     /// # Errors
     ///
     /// If it is not what the file declares.
-    pub fn save_input(&self, input: &impl Serialize) -> Result<(String, String), InputError> {
-        let json = self.0.checked(input)?.to_string();
-        let stored = self.codec().conceal(&json);
-        Ok((json, stored))
+    pub fn save_input(
+        &self,
+        input: &impl Serialize,
+        headers: &RequestHeaders,
+    ) -> Result<([String; 2], String), InputError> {
+        let filled = self.0.checked(input)?;
+        let words = self
+            .request_readers()
+            .flat_map(|text| text.split(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter)));
+        let words = Vec::from_iter(words);
+        let is_read = |name: &HeaderName| words.iter().any(|word| name == word) && !is_passing(name);
+        let mut read = codec::pairs(headers.0.iter().filter(|(name, _)| is_read(name)));
+        read.sort();
+        let spellings = [serde_json::to_string(&(input, &read)), serde_json::to_string(&(&filled, &read))];
+        Ok((spellings.map(Result::unwrap_or_default), self.codec().conceal(&filled.to_string())))
     }
 
     /// Only those that the run can use.
     pub fn save_headers(&self, headers: &RequestHeaders) -> Option<String> {
-        let reads_any =
-            self.files().flat_map(|file| file.uses()).any(|found| matches!(found.name, Name::Request));
+        let reads_any = self.request_readers().next().is_some();
         let is_used = |name: &HeaderName| {
             reads_any
                 || matches!(name.as_str(), "traceparent" | "tracestate")
@@ -62,9 +76,6 @@ impl StoredFile {
         let tells = |name: &HeaderName| {
             name == http::header::AUTHORIZATION || self.forwarded().any(|own| own == name)
         };
-        // These differ between a request and its retry.
-        let is_passing =
-            |name: &HeaderName| matches!(name.as_str(), "traceparent" | "tracestate" | "x-request-id");
         let mut found: Vec<_> =
             headers.0.iter().filter(|(name, _)| tells(name) && !is_passing(name)).collect();
         found.sort_by_key(|(name, _)| name.as_str());
@@ -111,10 +122,15 @@ impl StoredFile {
         crate::Failure::for_caller(error).map(|failure| self.codec().save_failure(&failure))
     }
 
-    /// Whether any step that is not a mere read began.
-    pub fn may_have_written(&self, report: &Report) -> bool {
+    /// Whether its pools and breakers are still the loader's.
+    pub fn is_current(&self, loader: &Loader) -> bool {
+        self.0.loaded.generation == loader.shared().generation
+    }
+
+    /// Whether any of these steps began, and is not a mere read.
+    pub fn may_have_written<'a>(&self, steps: impl IntoIterator<Item = &'a StepReport>) -> bool {
         let file = self.0.loaded.definition();
-        report.steps.iter().filter(|step| step.attempts > 0 && !step.on_failure).any(|begun| {
+        steps.into_iter().filter(|step| step.attempts > 0 && !step.on_failure).any(|begun| {
             let outermost = begun.name.split('/').next();
             file.steps
                 .iter()
@@ -135,6 +151,12 @@ impl StoredFile {
         self.0.loaded.files.iter()
     }
 
+    /// The texts of the expressions that name `request`.
+    fn request_readers(&self) -> impl Iterator<Item = &str> {
+        let uses = self.files().flat_map(|file| file.uses());
+        uses.filter(|found| matches!(found.name, Name::Request)).map(|found| &*found.expression.text)
+    }
+
     fn forwarded(&self) -> impl Iterator<Item = &HeaderName> {
         self.files().flat_map(|file| {
             let requests = file.actions().filter_map(Action::request);
@@ -143,6 +165,11 @@ impl StoredFile {
                 .chain(requests.flat_map(|request| request.forward_headers.iter().flatten()))
         })
     }
+}
+
+/// These differ between a request and its retry.
+fn is_passing(name: &HeaderName) -> bool {
+    matches!(name.as_str(), "traceparent" | "tracestate" | "x-request-id")
 }
 
 fn may_write(action: &Action) -> bool {

@@ -35,7 +35,8 @@ impl ServedFile {
                 }
             }
         }
-        check_input(declared, &Value::object(given)).map(Json::from)
+        let given = Value::object(given);
+        check_input(declared, &given).map(|_| given.into())
     }
 }
 

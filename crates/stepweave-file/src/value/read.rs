@@ -13,10 +13,14 @@ use crate::limits::MAX_DEPTH;
 impl Value {
     /// Checks the whole text, but parses only its top.
     pub fn parse(json: &str) -> Result<Self, String> {
+        Self::parse_within(json, MAX_DEPTH)
+    }
+
+    pub fn parse_within(json: &str, deepest: usize) -> Result<Self, String> {
         let raw: &RawValue = serde_json::from_str(json).map_err(|error| error.to_string())?;
         let (compact, depth) = compact(raw.get());
-        if depth > MAX_DEPTH {
-            return Err(format!("its lists and objects nest more than {MAX_DEPTH} deep"));
+        if depth > deepest {
+            return Err(format!("its lists and objects nest more than {deepest} deep"));
         }
         match compact {
             Some(compact) => {

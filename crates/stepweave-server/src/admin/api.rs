@@ -28,6 +28,7 @@ pub fn routes() -> Router<std::sync::Arc<Service>> {
         .route("/api/stored/{id}", get(stored))
         .route("/api/stored/{id}/cancel", post(cancel))
         .route("/api/stored/{id}/retry", post(retry))
+        .route("/api/stored/{id}/discard", post(discard))
 }
 
 /// The run that a path names.
@@ -110,6 +111,10 @@ async fn cancel(State(service): Shared, Id(id): Id) -> Result<StatusCode, Proble
 
 async fn retry(State(service): Shared, Id(id): Id) -> Result<StatusCode, Problem> {
     Ok(service.store.retry(id).await.map(|()| StatusCode::ACCEPTED)?)
+}
+
+async fn discard(State(service): Shared, Id(id): Id) -> Result<StatusCode, Problem> {
+    Ok(service.store.discard(id).await.map(|()| StatusCode::NO_CONTENT)?)
 }
 
 fn summary(run: &RunSummary) -> serde_json::Value {

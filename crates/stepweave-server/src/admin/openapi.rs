@@ -8,14 +8,25 @@ use crate::catalog::{RUN_ROUTE, by_name};
 use crate::problem::{INVALID, MEDIA_TYPE};
 use crate::service::Service;
 
-const STATUSES: [&str; 7] = ["queued", "running", "succeeded", "degraded", "failed", "cancelled", "stuck"];
+const STATUSES: [&str; 8] =
+    ["queued", "running", "succeeded", "degraded", "failed", "cancelled", "stuck", "discarded"];
 const KINDS: [&str; 7] = ["failed", "timeout", "rejected", "breaker_open", "panicked", "cancelled", INVALID];
 
 pub fn document(service: &Service) -> impl Serialize + use<> {
     let (catalog, mut paths) = (service.shelf.catalog(), Map::new());
-    let mut add = |route: &str, operation: Value| {
+    let mut add = |route: &str, mut operation: Value| {
         let (method, path) = route.split_once(' ').unwrap_or_default();
-        paths.entry(path).or_insert(json!({}))[method.to_lowercase()] = operation;
+        // OpenAPI forbids two paths that differ only in their parameters' names, so the first one's are kept.
+        let twin =
+            paths.keys().find(|known| shape(known).eq(shape(path))).map_or(path, |known| known).to_owned();
+        let names = Vec::from_iter(path.split('/').zip(twin.split('/')));
+        let parameters = operation["parameters"].as_array_mut().into_iter().flatten();
+        for parameter in parameters.filter(|parameter| parameter["in"] == "path") {
+            let own = format!("{{{}}}", parameter["name"].as_str().unwrap_or_default());
+            let kept = names.iter().find(|(part, _)| *part == own).map_or(&*own, |(_, kept)| kept);
+            parameter["name"] = kept.trim_matches(['{', '}']).into();
+        }
+        paths.entry(twin).or_insert(json!({}))[method.to_lowercase()] = operation;
     };
     for file in catalog.flows() {
         let (name, named) = (file.flow.name(), by_name(file));
@@ -40,6 +51,10 @@ pub fn document(service: &Service) -> impl Serialize + use<> {
         document["components"]["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
     }
     document
+}
+
+fn shape(path: &str) -> impl Iterator<Item = Option<&str>> {
+    path.split('/').map(|part| Some(part).filter(|part| !part.starts_with('{')))
 }
 
 fn operation(file: &ServedFile, route: &str, id: &str) -> Value {

@@ -21,6 +21,8 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
     let is_wanted = |path: &Path| {
         path.extension().is_some_and(|own| EXTENSIONS.iter().any(|known| own.eq_ignore_ascii_case(known)))
     };
+    let is_stray_link =
+        |path: &Path| !path.exists() && (!is_wanted(path) || path.file_name().is_some_and(is_hidden));
     let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
     let mut files = Vec::new();
     for entry in entries.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
@@ -29,9 +31,8 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>, String> {
                 files.push(entry.into_path())
             }
             Ok(_) => {}
-            // An editor's lock is a hidden link to nothing, and fails before it can be passed over.
-            Err(error)
-                if error.depth() > 0 && error.path().and_then(Path::file_name).is_some_and(is_hidden) => {}
+            // A link to nothing, such as an editor's lock, fails before it can be passed over.
+            Err(error) if error.depth() > 0 && error.path().is_some_and(is_stray_link) => {}
             Err(error) => {
                 let why = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
                 return Err(format!("cannot read {}: {why}", error.path().unwrap_or(folder).display()));

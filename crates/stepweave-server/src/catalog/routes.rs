@@ -87,7 +87,9 @@ impl Routes {
         let fitting = || self.0.iter().filter(|route| route.fits(&given));
         let method = if method == "HEAD" { "GET" } else { method };
         let Some(route) = fitting().find(|route| route.method == method) else {
-            let methods = Vec::from_iter(BTreeSet::from_iter(fitting().map(|route| &*route.method)));
+            let mut methods = BTreeSet::from_iter(fitting().map(|route| &*route.method));
+            methods.extend(methods.contains("GET").then_some("HEAD"));
+            let methods = Vec::from_iter(methods);
             return Err(if methods.is_empty() {
                 Miss::NoSuchPath
             } else {

@@ -2,8 +2,9 @@
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
+use stepweave::BreakerState;
 use stepweave_file::Loader;
 
 use super::Catalog;
@@ -11,6 +12,8 @@ use super::folder::Glance;
 use crate::error::ServerError;
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// What was wrong may lie outside the folder, such as a nested file that is missing.
+const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
 pub struct Shelf {
     folder: PathBuf,
@@ -39,32 +42,47 @@ impl Shelf {
     }
 
     pub async fn reload(&self) -> Result<(), ServerError> {
-        let mut tried = self.tried.lock().await;
+        self.replace(false).await
+    }
+
+    /// If it `is_repeat`, the same failure is not told again.
+    async fn replace(&self, is_repeat: bool) -> Result<(), ServerError> {
+        let (mut tried, before) = (self.tried.lock().await, self.catalog());
         let loaded;
         (loaded, *tried) = load(self.folder.clone(), self.loader.clone(), self.sources()).await;
         let outcome = loaded.map(|catalog| {
-            let flows = catalog.flows().len();
             *self.catalog.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
-            tracing::info!(target: "stepweave::server", flows, "the flows were reloaded");
         });
-        let failure = outcome.clone().err().map(|error| (SystemTime::now(), error));
-        *self.failure.lock().unwrap_or_else(PoisonError::into_inner) = failure;
-        metrics::gauge!("stepweave_reload_failed").set(u8::from(outcome.is_err()));
-        outcome.inspect_err(|error| {
+        publish_breakers(&before, &self.catalog());
+        let (error, known) = (outcome.as_ref().err(), self.failure().map(|(_, error)| error.to_string()));
+        if is_repeat && error.map(ToString::to_string) == known {
+            return outcome;
+        }
+        *self.failure.lock().unwrap_or_else(PoisonError::into_inner) =
+            error.map(|error| (SystemTime::now(), error.clone()));
+        metrics::gauge!("stepweave_reload_failed").set(u8::from(error.is_some()));
+        if let Some(error) = error {
             let what = "the flows cannot be reloaded, so the last good ones are still served";
             tracing::error!(target: "stepweave::server", error = error.to_string(), "{what}");
-        })
+        } else {
+            tracing::info!(target: "stepweave::server", flows = self.catalog().flows().len(), "the flows were reloaded");
+        }
+        outcome
     }
 
     /// Reloads once the files have changed and then rested, so that a save in progress is not read.
     pub async fn watch(&self) {
-        let mut before = Glance::default();
+        let (mut before, mut last_try) = (Glance::default(), Instant::now());
         loop {
             tokio::time::sleep(LOOK_EVERY).await;
             let (folder, sources) = (self.folder.clone(), self.sources());
             let now = unblocked(move || Glance::at(&folder, &sources)).await;
-            if now == before && now != *self.tried.lock().await {
-                let _ = self.reload().await;
+            let has_changed = now != *self.tried.lock().await;
+            if now == before
+                && (has_changed || (self.failure().is_some() && last_try.elapsed() >= TRY_AGAIN_AFTER))
+            {
+                let _ = self.replace(!has_changed).await;
+                last_try = Instant::now();
             }
             before = now;
         }
@@ -72,6 +90,16 @@ impl Shelf {
 
     fn sources(&self) -> Vec<PathBuf> {
         self.catalog().flows().iter().flat_map(|file| &file.sources).cloned().collect()
+    }
+}
+
+/// A breaker that is gone, or one of the same name in files that did not load, would leave its gauge wrong.
+fn publish_breakers(before: &Catalog, now: &Catalog) {
+    let now = now.generation.breakers();
+    for name in before.generation.breakers().iter().map(|breaker| breaker.name()) {
+        let is_open =
+            now.iter().any(|breaker| breaker.name() == name && breaker.state() != BreakerState::Closed);
+        metrics::gauge!("stepweave_breaker_open", "breaker" => name.to_owned()).set(u8::from(is_open));
     }
 }
 

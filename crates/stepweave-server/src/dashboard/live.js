@@ -2,6 +2,10 @@
 
 const EVERY_MS = 2000;
 const PATIENCE_MS = 5000;
+// A selection that was left behind must not freeze the figures.
+const LONGEST_PAUSE_MS = 10000;
+
+let shownAt = performance.now();
 
 /**
  * Whether a new page would take something from under the reader's hand.
@@ -26,7 +30,8 @@ async function refresh(page) {
   if (fresh === null) {
     throw new Error(`answered ${answer.status}`);
   }
-  if (!isInUse(page)) {
+  if (!isInUse(page) || performance.now() - shownAt > LONGEST_PAUSE_MS) {
+    shownAt = performance.now();
     const scrolled = Array.from(page.querySelectorAll(".panel, .graph"), (panel) => panel.scrollLeft);
     page.replaceWith(fresh);
     fresh.querySelectorAll(".panel, .graph").forEach((panel, place) => (panel.scrollLeft = scrolled[place] ?? 0));

@@ -107,6 +107,7 @@ fn controls(run: &StoredRun) -> Markup {
             @if run.status == RunStatus::Stuck { (button(run.id, "retry", "Retry")) }
             @if !run.status.has_ended() { (button(run.id, "cancel", "Cancel and undo")) }
         }
+        @if run.status == RunStatus::Discarded { p.finding.doubtful { "It was discarded, and will not be retried." } }
         @if run.report().is_none() {
             h1 {
                 bdi { (text(&run.flow)) } " "

@@ -1,65 +1,66 @@
-//! Bounds the requests in flight, and keeps one flow from taking all the room.
+//! Bounds the requests in flight, and keeps flows whose backends hang from taking all the room.
 
 use std::collections::HashMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// A flow is refused once it holds this many times the room that is left. So one whose backend hangs stops at
-/// four fifths, and however many do, some room stays free.
+/// One part in this many of the room is set aside, in equal shares for each flow.
+const SET_ASIDE: usize = 4;
+/// Of the rest, a flow gets no more once it holds this many times what is left.
 const SHARE_OF_FREE: usize = 4;
 
+#[derive(Clone)]
 pub struct Admission {
     limit: usize,
-    held: Mutex<Held>,
-}
-
-#[derive(Default)]
-struct Held {
-    total: usize,
-    by_flow: HashMap<String, usize>,
+    by_flow: Arc<Mutex<HashMap<String, usize>>>,
 }
 
 /// A request's place, until it is dropped.
-pub struct Place<'a> {
-    admission: &'a Admission,
-    flow: &'a str,
+pub struct Place {
+    admission: Admission,
+    flow: String,
 }
 
 impl Admission {
     pub fn new(limit: usize) -> Self {
-        Self { limit, held: Mutex::default() }
+        Self { limit, by_flow: Arc::default() }
     }
 
-    pub fn admit<'a>(&'a self, flow: &'a str, is_only_flow: bool) -> Option<Place<'a>> {
-        let mut held = self.held();
-        let (free, own) = (self.limit - held.total, held.by_flow.get(flow).copied().unwrap_or(0));
-        if free == 0 || (!is_only_flow && own >= free.saturating_mul(SHARE_OF_FREE)) {
+    /// Questions about stored runs count as one more flow, unless there is only one of the `flows`.
+    pub fn admit(&self, flow: &str, flows: usize) -> Option<Place> {
+        let (mut held, share) = (self.held(), self.limit / SET_ASIDE / (flows + 1));
+        let (total, borrowed) = held
+            .values()
+            .fold((0, 0), |(total, borrowed), own| (total + own, borrowed + own.saturating_sub(share)));
+        let free = (self.limit - share * (flows + 1)).saturating_sub(borrowed);
+        let own = held.get(flow).copied().unwrap_or(0);
+        if total >= self.limit
+            || (flows > 1 && own >= free.saturating_mul(SHARE_OF_FREE).saturating_add(share))
+        {
             return None;
         }
-        held.total += 1;
-        held.by_flow.insert(flow.to_owned(), own + 1);
-        Some(Place { admission: self, flow })
+        held.insert(flow.to_owned(), own + 1);
+        Some(Place { admission: self.clone(), flow: flow.to_owned() })
     }
 
     pub fn in_flight(&self) -> usize {
-        self.held().total
+        self.held().values().sum()
     }
 
     pub fn in_flight_of(&self, flow: &str) -> usize {
-        self.held().by_flow.get(flow).copied().unwrap_or(0)
+        self.held().get(flow).copied().unwrap_or(0)
     }
 
-    fn held(&self) -> MutexGuard<'_, Held> {
-        self.held.lock().unwrap_or_else(PoisonError::into_inner)
+    fn held(&self) -> MutexGuard<'_, HashMap<String, usize>> {
+        self.by_flow.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for Place {
     fn drop(&mut self) {
         let mut held = self.admission.held();
-        held.total -= 1;
-        match held.by_flow.get_mut(self.flow) {
+        match held.get_mut(&self.flow) {
             Some(own @ 2..) => *own -= 1,
-            _ => drop(held.by_flow.remove(self.flow)),
+            _ => drop(held.remove(&self.flow)),
         }
     }
 }
@@ -69,13 +70,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_flow_that_hangs_leaves_room_for_another() {
+    fn however_many_flows_hang_each_of_the_others_has_its_share() {
         let admission = Admission::new(1000);
-        let fill = |flow, is_only| Vec::from_iter(std::iter::from_fn(|| admission.admit(flow, is_only)));
-        let held = ["a", "b", "c"].map(|flow| fill(flow, false));
-        assert_eq!(held.each_ref().map(Vec::len), [800, 160, 32]);
+        let fill = |flow: u8, flows| {
+            Vec::from_iter(std::iter::from_fn(|| admission.admit(&flow.to_string(), flows)))
+        };
+        let held = Vec::from_iter((0..9).map(|flow| fill(flow, 9)));
+        assert_eq!(Vec::from_iter(held.iter().map(Vec::len)), [625, 145, 49, 30, 26, 25, 25, 25, 25]);
         drop(held);
-        assert_eq!(fill("a", true).len(), 1000);
-        assert_eq!((admission.in_flight(), admission.held().by_flow.len()), (0, 0));
+        assert_eq!(fill(0, 1).len(), 1000);
+        assert!(admission.held().is_empty());
     }
 }

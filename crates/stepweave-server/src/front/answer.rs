@@ -10,10 +10,10 @@ use axum::http::header::{
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use stepweave::{ErrorKind, Outcome, Report, Run, RunId};
+use stepweave::{ErrorKind, Outcome, Report, Run, RunId, UndoStatus};
 use stepweave_durable::__private::response_of;
 use stepweave_durable::{RunStatus, StoredRun};
-use stepweave_file::__private::Reply;
+use stepweave_file::__private::{Reply, ServedFile, StoredFile};
 use stepweave_file::Json;
 
 use crate::catalog::in_path;
@@ -80,10 +80,16 @@ impl<'a> Ending<'a> {
         };
         degraded.map(|step| named(&step.name)).collect()
     }
-}
 
-impl IntoResponse for Ending<'_> {
-    fn into_response(self) -> Response {
+    /// A caller is invited to try again only if that would do no write twice, and would not get this answer again.
+    pub fn answer(self, file: &ServedFile, keeps_key: bool) -> Response {
+        let standing = self
+            .report
+            .iter()
+            .flat_map(|report| &report.steps)
+            .filter(|step| step.undo != Some(UndoStatus::Done));
+        let is_final =
+            self.result.is_err() && (keeps_key || StoredFile(file.flow.clone()).may_have_written(standing));
         let in_header =
             |path: &String| Vec::from_iter(path.split('/').map(|part| in_path(part).to_string())).join("/");
         let lists = [
@@ -91,6 +97,9 @@ impl IntoResponse for Ending<'_> {
             ("stepweave-degraded", list(self.degraded().iter().map(in_header))),
         ];
         let mut response = self.result.map(|output| success(&output, self.reply)).into_response();
+        if is_final {
+            response.headers_mut().remove(RETRY_AFTER);
+        }
         for (name, value) in lists {
             response.headers_mut().extend(value.map(|value| (HeaderName::from_static(name), value)));
         }
@@ -140,14 +149,15 @@ impl From<Fault<'_>> for Problem {
         let subject = step.map_or_else(|| "the run".into(), |step| format!("step `{step}`"));
         let told = |status, what: &str| Self::new(status, kind.as_str(), format!("{subject} {what}"));
         let status_of = |reply: &Reply| StatusCode::from_u16(reply.status).unwrap_or(StatusCode::BAD_GATEWAY);
-        let problem = match (reply, kind) {
+        // A stuck run has left effects behind, so it gets no status on which clients try again.
+        let owes = matches!(run_status, RunStatus::Stuck | RunStatus::Discarded);
+        let problem = match (reply.filter(|reply| !owes || !matches!(reply.status, 408 | 429 | 503)), kind) {
             (Some(reply), _) if reply.in_own_words => Self::new(status_of(&reply), kind.as_str(), message),
             (Some(reply), _) => told(status_of(&reply), &format!("was answered {}", reply.status))
                 .with(|parts| (parts.headers, parts.body) = (reply.headers, Some(reply.body))),
             (None, ErrorKind::Timeout) => told(StatusCode::GATEWAY_TIMEOUT, "timed out"),
             (None, ErrorKind::Cancelled) => told(StatusCode::CONFLICT, "was cancelled"),
-            // A stuck run has left effects behind, so its caller is not invited to try again.
-            (None, ErrorKind::Rejected | ErrorKind::BreakerOpen) if run_status != RunStatus::Stuck => {
+            (None, ErrorKind::Rejected | ErrorKind::BreakerOpen) if !owes => {
                 Self::try_later(kind, format!("{subject} was turned away, to protect its backend"))
             }
             (None, _) if step.is_some() => told(StatusCode::BAD_GATEWAY, "failed"),
@@ -173,7 +183,7 @@ pub fn unfinished(id: RunId) -> Problem {
     let detail =
         "the run was accepted and has not ended yet; it goes on, and `Location` will have its result";
     Problem::new(StatusCode::GATEWAY_TIMEOUT, ErrorKind::Timeout.as_str(), detail).with(|parts| {
-        (parts.run_id, parts.run_status, parts.headers) = (Some(id), Some(RunStatus::Running), location(id));
+        (parts.run_id, parts.headers) = (Some(id), location(id));
     })
 }
 

@@ -8,16 +8,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::body::{Bytes, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::header::{ALLOW, AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
+use http_body_util::BodyExt;
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::Submit;
 use stepweave_file::__private::ServedFile;
 use stepweave_file::{Json, RequestHeaders};
 
 pub use self::admission::Admission;
+use self::admission::Place;
 use self::answer::Ending;
 use self::request::REQUEST_ID;
 use crate::catalog::{Miss, Target};
@@ -26,6 +30,8 @@ use crate::service::Service;
 
 /// How long past its deadline a stored run is waited for, since it may be queued or undoing.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// One of no more bytes goes straight into the socket's buffer.
+const SMALL_ANSWER: u64 = 16 * 1024;
 
 /// By this, `stepweave runs` knows that it was given the wrong one of the two addresses.
 pub const NO_SUCH_ROUTE: &str = "no flow has this route";
@@ -56,7 +62,7 @@ async fn route(service: &Service, request: Request) -> Result<Response, Problem>
     let (target, parameters) = catalog.routes.find(head.method.as_str(), head.uri.path()).map_err(missed)?;
     let file = if let Target::Flow(place) = target { Some(&catalog.flows()[place]) } else { None };
     let name = file.map_or("", |file| file.flow.name());
-    let _place = service.admission.admit(name, catalog.flows().len() == 1).ok_or_else(|| {
+    let place = service.admission.admit(name, catalog.flows().len()).ok_or_else(|| {
         count_refusal("overload");
         file.into_iter().for_each(|file| service.activity.turn_away(file.flow.name()));
         Problem::try_later(ErrorKind::Rejected, "too many requests are in flight")
@@ -64,12 +70,33 @@ async fn route(service: &Service, request: Request) -> Result<Response, Problem>
     let Some(file) = file else {
         let id = parameters.first().and_then(|(_, id)| RunId::parse(str::from_utf8(id).ok()?));
         let id = id.ok_or_else(|| Problem::not_found("there is no such run"))?;
-        return Ok(answer::progress(&service.store.get(id).await?));
+        return Ok(until_sent(place, answer::progress(&service.store.get(id).await?)));
     };
     let body = request::read(&head.headers, body, service.limits).await?;
     let input = file.input(&parameters, head.uri.query().unwrap_or_default(), &body);
     drop(body);
-    run(service, file, input.map_err(Problem::bad_request)?, head.headers).await
+    let response = run(service, file, input.map_err(Problem::bad_request)?, head.headers).await?;
+    Ok(until_sent(place, response))
+}
+
+/// A large answer keeps its request's place while it is in memory, so that slow readers cannot pile them up.
+fn until_sent(place: Place, response: Response) -> Response {
+    struct Held(Bytes, #[expect(dead_code, reason = "it is there to be dropped")] Place);
+
+    impl AsRef<[u8]> for Held {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+
+    if response.body().size_hint().lower() <= SMALL_ANSWER {
+        return response;
+    }
+    response.map(|body| {
+        let whole =
+            body.collect().now_or_never().and_then(Result::ok).expect("every answer is made in memory");
+        Bytes::from_owner(Held(whole.to_bytes(), place)).into()
+    })
 }
 
 fn missed(miss: Miss) -> Problem {
@@ -94,7 +121,7 @@ async fn run(
         let options = headers.into_options().cancel_on(service.out_of_time.clone().cancelled_owned());
         let run =
             file.flow.run_with(&input, options).map_err(|error| Problem::bad_request(error.to_string()))?;
-        return Ok(Ending::in_memory(&run.await).into_response());
+        return Ok(Ending::in_memory(&run.await).answer(file, false));
     }
     let submit = key.into_iter().fold(Submit::new().headers(headers), Submit::key);
     let id = service.store.submit_file(&file.flow, &input, submit).await?;
@@ -102,7 +129,7 @@ async fn run(
         return Ok(answer::accepted(id, prefers_async));
     }
     match tokio::time::timeout(file.deadline.saturating_add(PATIENCE), service.store.wait(id)).await {
-        Ok(Ok(run)) => Ok(Ending::stored(&run).into_response()),
+        Ok(Ok(run)) => Ok(Ending::stored(&run).answer(file, run.key.is_some())),
         // The run goes on, so this must not read as a refusal.
         _ => Err(answer::unfinished(id)),
     }

@@ -13,18 +13,18 @@ async fn at_ten_times_its_capacity_the_surplus_is_refused_at_once_and_other_flow
     let served = Served::start(site.builder().max_requests(20)).await;
     site.backend.hold("slow", true);
     let mut callers = FuturesUnordered::from_iter((0..200).map(|_| served.request("GET /slow").begin()));
-    for _ in 0..184 {
+    for _ in 0..185 {
         let refused = callers.next().await.unwrap().unwrap();
         refused.is_problem(503, "rejected", "too many requests");
         assert_eq!(refused.header("retry-after"), "1");
     }
-    site.backend.until_running("slow", 16).await;
+    site.backend.until_running("slow", 15).await;
     assert_eq!(served.request("GET /quick").ask().await.status, 200);
     assert_eq!(served.admin("GET /readyz").ask().await.status, 200);
 
     site.backend.hold("slow", false);
-    assert_eq!(callers.map(|answer| answer.unwrap().status).collect::<Vec<_>>().await, [200; 16]);
-    assert_eq!(served.request("GET /slow").ask().await.json["a"], 17);
+    assert_eq!(callers.map(|answer| answer.unwrap().status).collect::<Vec<_>>().await, [200; 15]);
+    assert_eq!(served.request("GET /slow").ask().await.json["a"], 16);
 }
 
 #[tokio::test]
@@ -62,8 +62,8 @@ async fn a_hung_backend_fills_its_own_pool_only_and_a_rejected_run_frees_its_key
 
 #[tokio::test]
 async fn a_body_that_is_too_large_is_refused_without_waiting_for_the_rest() {
-    let served =
-        Served::start(Site::with(&[ORDER]).builder().max_body_size(17).read_timeout(Duration::MAX)).await;
+    let site = Site::with(&[ORDER]);
+    let served = Served::start(site.builder().max_body_size(17).read_timeout(Duration::MAX)).await;
     assert_eq!(served.order().ask().await.status, 200);
     for rest in
         ["content-length: 18\r\n\r\n", "transfer-encoding: chunked\r\n\r\n12\r\n{\"sku\": \"teapots\"}\r\n"]
@@ -82,4 +82,15 @@ async fn a_body_that_does_not_arrive_is_answered_408_and_gives_its_place_up() {
         raw(served.server.address(), "POST /orders HTTP/1.1\r\nhost: a\r\ncontent-length: 9\r\n\r\n{").await;
     assert!(heard.starts_with("HTTP/1.1 408") && heard.contains("within 1s"), "{heard}");
     assert!(served.admin("GET /").ask().await.text.contains("0 of 1 in flight"));
+}
+
+#[tokio::test]
+async fn a_large_answer_keeps_its_place_until_it_has_been_read() {
+    let site = Site::with(&[("big.yaml", "{route: GET /big, steps: {a: {call: big}}}")]);
+    let loader = site.loader().function("big", async |_cx, _: serde_json::Value| Ok("x".repeat(16 << 20)));
+    let served = Served::start(site.builder().loader(loader).max_requests(1)).await;
+    let unread = served.request("GET /big").send().await.unwrap();
+    served.request("GET /big").ask().await.is_problem(503, "rejected", "too many requests");
+    assert!(unread.bytes().await.unwrap().len() > 16 << 20);
+    eventually(async || served.admin("GET /").ask().await.text.contains("0 of 1 in flight")).await;
 }

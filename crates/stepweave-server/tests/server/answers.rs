@@ -22,8 +22,14 @@ async fn backend() -> String {
         (StatusCode::UNAUTHORIZED, headers, axum::Json(json!({"code": "expired"})))
     };
     let broken = async || (StatusCode::INTERNAL_SERVER_ERROR, "at db.internal");
-    serve(Router::new().route("/seen", get(seen)).route("/401", get(refusal)).route("/500", get(broken)))
-        .await
+    serve(
+        Router::new()
+            .route("/503", get(async || (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "7")])))
+            .route("/seen", get(seen))
+            .route("/401", get(refusal))
+            .route("/500", get(broken)),
+    )
+    .await
 }
 
 async fn both_ways(flow: &str) -> [Answer; 2] {
@@ -139,4 +145,19 @@ async fn a_caller_who_leaves_cancels_a_run_that_is_not_stored() {
     site.backend.until_running("slow", 0).await;
     assert_eq!(served.admin("GET /api/runs").ask().await.json["runs"][0]["status"], "cancelled");
     assert_eq!(served.admin("GET /api/stored").ask().await.json["runs"], json!([]));
+}
+
+#[tokio::test]
+async fn a_caller_is_not_invited_to_repeat_a_write_that_stands() {
+    for (first, statuses, invited) in [
+        ("{get: '${env.URL}/seen'}", [503, 503], [true, false]),
+        ("{call: work, with: pay}", [503, 503], [false, false]),
+        ("{call: work, with: pay, undo: {call: work, with: refund}}", [503, 503], [true, false]),
+        ("{call: work, with: pay, commit: true}", [502, 502], [false, false]),
+    ] {
+        let busy = "{get: '${env.URL}/503', pass_status: [503], after: [a]}";
+        let answers = both_ways(&format!("steps: {{a: {first}, b: {busy}}}")).await;
+        assert_eq!(answers.each_ref().map(|answer| answer.status), statuses, "{first}");
+        assert_eq!(answers.map(|answer| answer.header("retry-after") == "7"), invited, "{first}");
+    }
 }

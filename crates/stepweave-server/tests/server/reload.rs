@@ -131,3 +131,33 @@ steps:
     site.backend.until_running("held", 2).await;
     assert_eq!(run("broken").ask().await.status, 502);
 }
+
+#[tokio::test]
+async fn a_backlog_obeys_a_pool_that_has_changed() {
+    let flow = |limit| {
+        let step = "{for_each: [1, 2], call: work, with: a, pool: db}";
+        format!("{{background: true, deadline: 1h, pools: {{db: {{limit: {limit}}}}}, steps: {{a: {step}}}}}")
+    };
+    let site = Site::with(&[("f.yaml", &flow(1))]);
+    let served = Served::start(site.builder_with(site.store().in_flight(1))).await;
+    site.backend.hold("a", true);
+    let first = served.request("POST /flows/f").ask().await.json;
+    served.request("POST /flows/f").ask().await;
+    site.backend.until_running("a", 1).await;
+    site.write("f.yaml", &flow(2));
+    served.server.reload().await.unwrap();
+    served.admin(&format!("POST /api/stored/{}/cancel", first["id"].as_str().unwrap())).ask().await;
+    site.backend.until_running("a", 2).await;
+}
+
+#[tokio::test]
+async fn a_failed_reload_is_mended_by_a_file_that_appears_outside_the_folder() {
+    let site = Site::with(&[("v.yaml", &version(1))]);
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("nowhere", site.path("README.md")).unwrap();
+    let served = Served::start(site.builder().watch(true)).await;
+    site.write("v.yaml", "{route: GET /v, steps: {a: {flow: ../part.yaml}}, output: '${steps.a}'}");
+    served.server.reload().await.unwrap_err();
+    site.write("../part.yaml", &version(2));
+    comes_to_serve(&served, 2).await;
+}

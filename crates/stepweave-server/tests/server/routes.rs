@@ -70,7 +70,7 @@ async fn words_win_over_parameters_and_other_methods_are_told() {
 
     let wrong = served.request("DELETE /users/me").ask().await;
     wrong.is_problem(405, "invalid", "GET");
-    assert_eq!(wrong.header("allow"), "GET");
+    assert_eq!(wrong.header("allow"), "GET, HEAD");
     for line in ["GET /users/", "GET /users/a/b", "POST /flows/c", "GET /metrics", "GET /runs/1"] {
         served.request(line).ask().await.is_problem(404, "invalid", "");
     }
@@ -93,5 +93,18 @@ async fn parts_tests_and_hidden_files_are_not_served() {
     assert_eq!(
         Vec::from_iter(described["paths"].as_object().unwrap().keys()),
         ["/flows/whole", "/runs/{id}"]
+    );
+}
+
+#[tokio::test]
+async fn routes_that_differ_only_in_their_parameters_names_are_one_path_in_openapi() {
+    let flow = |method, name| {
+        format!("{{route: '{method} /x/{{{name}}}', input: {{{name}: string}}, steps: {{s: {{value: 1}}}}}}")
+    };
+    let site = Site::with(&[("a.yaml", &flow("GET", "a")), ("b.yaml", &flow("DELETE", "b"))]);
+    let paths = site.start().await.admin("GET /openapi.json").ask().await.json["paths"].take();
+    assert_eq!(
+        (&paths["/x/{a}"]["delete"]["parameters"][0]["name"], &paths["/x/{b}"]),
+        (&json!("a"), &json!(null))
     );
 }

@@ -17,7 +17,7 @@ async fn a_folder_that_cannot_be_served_is_refused_with_the_files_at_fault() {
         |route| format!("{{route: '{route}', input: {{a: string, b: string}}, steps: {{a: {{value: 1}}}}}}");
     let (by_a, by_b, of_runs) = (routed("GET /x/{a}"), routed("GET /x/{b}"), routed("GET /runs/{a}"));
     let plain = "steps: {a: {value: 1}}";
-    let cases: [(&[(&str, &str)], &[&str]); 5] = [
+    let cases: [(&[_], &[_]); 5] = [
         (&[("notes.txt", "")], &["flows", "holds no flow"]),
         (&[("a.yaml", &by_a), ("b.yaml", &by_b)], &["a.yaml", "b.yaml", "both have the route `GET /x/{b}`"]),
         (&[("a.yaml", plain), ("old/a.yaml", plain)], &["old", "both named `a`"]),

@@ -94,3 +94,31 @@ async fn past_the_backlog_a_run_is_refused() {
     refused.is_problem(503, "rejected", "too many runs");
     assert_eq!(refused.header("retry-after"), "1");
 }
+
+#[tokio::test]
+async fn a_key_outlasts_a_changed_default_but_never_gives_away_what_was_made_of_a_header() {
+    let flow = |size| {
+        let who = "{value: \"${request.headers[?'X-User'].orValue('')}\"}";
+        format!(
+            "{{input: {{size: {{type: integer, default: {size}}}}}, steps: {{who: {who}, size: {{value: '${{input.size}}'}}}}}}"
+        )
+    };
+    let site = Site::with(&[("f.yaml", &flow(1))]);
+    let served = site.start().await;
+    let of = |user| served.request("POST /flows/f").header("idempotency-key", "k").header("x-user", user);
+    assert_eq!(of("ann").ask().await.json["size"], 1);
+    site.write("f.yaml", &flow(2));
+    served.server.reload().await.unwrap();
+    assert_eq!(of("ann").header("user-agent", "another").ask().await.json["size"], 1);
+    of("bob").ask().await.is_problem(422, "invalid", "another input");
+}
+
+#[tokio::test]
+async fn the_deepest_input_can_be_stored_inside_an_output() {
+    let flow = "{input: {l: list}, steps: {a: {value: {b: '${input}'}}}}";
+    let site = Site::with(&[("f.yaml", flow)]);
+    let (served, deep) = (site.start().await, "[".repeat(127) + &"]".repeat(127));
+    let request =
+        served.request("POST /flows/f").header("idempotency-key", "k").body(format!("{{\"l\":{deep}}}"));
+    assert_eq!(request.ask().await.text, format!(r#"{{"a":{{"b":{{"l":{deep}}}}}}}"#));
+}
