@@ -41,6 +41,12 @@ pub(crate) enum Role {
 }
 
 impl Context {
+    /// For the first attempt of a step whose path the plan knows.
+    #[inline(always)]
+    pub(crate) fn new(run: &Arc<RunInfo>, spec: SpecId, limit: Moment) -> Self {
+        Self { run: Arc::clone(run), spec, path: None, limit, attempt: 1, role: Role::Work, interrupt: None }
+    }
+
     /// The id of this run.
     pub fn run_id(&self) -> RunId {
         self.run.ids().0

@@ -25,7 +25,7 @@ pub use self::step::Step;
 pub(crate) use self::value::{AnyValue, hold, hold_boxed, peek, settle};
 pub(crate) use self::view::View;
 pub(crate) use self::work::Work;
-use crate::run::{Run, RunOptions};
+use crate::run::{Run, RunOptions, Start};
 
 /// A value that can pass between steps. Each step that needs it gets a clone, so put big ones in an `Arc`.
 ///
@@ -67,7 +67,7 @@ impl<I: Data, O: Data> Flow<I, O> {
 
     /// Like [`run`](Self::run), with a trace id, a way to cancel, or values for the steps' context.
     pub fn run_with(&self, input: I, options: RunOptions) -> impl Future<Output = Run<O>> + Send + use<I, O> {
-        crate::run::execute(Arc::clone(&self.plan), input, options)
+        crate::run::execute(Start::Here(Arc::clone(&self.plan)), input, options)
     }
 }
 

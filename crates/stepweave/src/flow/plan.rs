@@ -38,6 +38,8 @@ pub(crate) struct PlannedStep {
     pub policy: Policy,
     /// It has no policy, so its work can simply be called.
     pub is_plain: bool,
+    /// It is plain, has no condition, and is a step of the flow that is run.
+    pub is_usual: bool,
     /// As a moment, counted from when it starts.
     pub time_limit: Moment,
     pub in_fan_out: bool,
@@ -50,6 +52,7 @@ impl Plan {
         let root = StepDef::new(String::new(), Body::Flow { input: None, blueprint: Arc::clone(&blueprint) });
         let root = PlannedStep {
             is_plain: true,
+            is_usual: false,
             time_limit: Moment::START.after(root.time_limit()),
             def: Arc::new(root),
             label: String::new(),
@@ -145,6 +148,7 @@ impl Plan {
             policy.pool.clone_from(&parent.policy.pool);
         }
         PlannedStep {
+            is_usual: policy.is_empty() && def.condition.is_none() && parent.depth == 0,
             is_plain: policy.is_empty(),
             time_limit: Moment::START.after(def.time_limit()),
             def,

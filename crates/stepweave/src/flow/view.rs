@@ -35,6 +35,12 @@ impl<'a> View<'a> {
         Self { record, node, flow, handlers, error: None }
     }
 
+    /// The same, from a step of the flow that is being run.
+    #[inline(always)]
+    pub(crate) fn in_run(record: Record<'a>, node: NodeId) -> Self {
+        Self { record, node, flow: ROOT, handlers: ROOT, error: None }
+    }
+
     /// From a flow's output, of its steps.
     pub(crate) fn inside(record: Record<'a>, flow: NodeId) -> Self {
         Self { record, node: flow, flow, handlers: ROOT, error: None }

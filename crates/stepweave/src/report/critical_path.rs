@@ -15,7 +15,7 @@ pub(super) fn critical_path(record: Record<'_>) -> Vec<String> {
 
 fn trace_back(record: Record<'_>, container: NodeId, path: &mut Vec<String>) {
     let siblings = record.nodes[container].children.clone();
-    let mut next = record.nodes[container].cause.or_else(|| last_to_end(record, siblings.clone()));
+    let mut next = record.nodes[container].cause().or_else(|| last_to_end(record, siblings.clone()));
     while let Some(id) = next {
         let node = &record.nodes[id];
         if !node.children.is_empty() {

@@ -12,6 +12,7 @@ use tokio::time::Sleep;
 use super::jobs::Jobs;
 use super::{Record, Slot};
 use crate::context::RunInfo;
+use crate::flow::PlannedStep;
 use crate::moment::Moment;
 use crate::report::Status;
 use crate::schedule::{Command, Node, ROOT, Schedule};
@@ -21,6 +22,9 @@ pub(super) const TURNS_BEFORE_YIELDING: u32 = 256;
 
 pub(super) struct Driver<'p> {
     pub run: &'p Arc<RunInfo>,
+    pub steps: &'p [PlannedStep],
+    /// It is a run of its own, and its steps get no spans.
+    pub is_usual: bool,
     pub schedule: Schedule<'p, Slot>,
     pub jobs: Jobs,
     pub input: &'p (dyn Any + Send + Sync),
@@ -55,6 +59,16 @@ pub(super) struct Remains {
     pub is_watched: bool,
 }
 
+/// Few steps have a detail, and this keeps what it takes to drop one out of the loop.
+impl Drop for Remains {
+    fn drop(&mut self) {
+        for Node { slot: Slot { value, detail, .. }, .. } in std::mem::take(&mut self.nodes) {
+            drop(value);
+            detail.into_iter().for_each(drop);
+        }
+    }
+}
+
 impl<'p> Driver<'p> {
     #[inline]
     pub fn new(
@@ -64,6 +78,8 @@ impl<'p> Driver<'p> {
     ) -> Self {
         Self {
             run,
+            steps: &run.plan.steps,
+            is_usual: run.part_of.is_none(),
             schedule: Schedule::new(&run.plan.specs),
             input,
             output,
@@ -118,6 +134,7 @@ impl<'p> Driver<'p> {
             match self.schedule.next() {
                 Some(Command::Finish(status)) => return Some(status),
                 Some(Command::Start(id)) => self.start(id, cx),
+                Some(Command::Close(ROOT)) => self.close(ROOT),
                 Some(command) => self.obey(command, cx),
                 // Kept apart, so that the usual case passes its values in registers.
                 None if self.jobs.are_few() => match self.jobs.poll_few(cx) {

@@ -31,7 +31,7 @@ pub(super) struct History {
 
 impl History {
     /// Closes the run's books, and calls its hooks.
-    #[inline]
+    #[inline(always)]
     pub fn conclude(run: Arc<RunInfo>, remains: Remains) -> Self {
         let mut history = Self { run, remains, error: None, report: OnceLock::new() };
         let status = history.remains.status;

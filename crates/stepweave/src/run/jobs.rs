@@ -163,7 +163,7 @@ impl Jobs {
     /// A job that spends all the task's budget leaves none for those after it, so another then goes first.
     #[inline(always)]
     pub fn take_turns(&mut self) {
-        if (!self.taken.is_power_of_two() || self.many.is_some()) && !has_budget_remaining() {
+        if (self.taken & self.taken.wrapping_sub(1) != 0 || self.many.is_some()) && !has_budget_remaining() {
             self.first = (self.first + 1) % (Places::BITS + 1);
         }
     }

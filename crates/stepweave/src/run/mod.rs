@@ -14,11 +14,13 @@ mod starting;
 mod watch;
 
 use std::future::poll_fn;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{self, Waker};
+use std::task::{self, Poll, Waker};
 
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
 use tracing::Instrument;
 
 use self::driver::Driver;
@@ -34,55 +36,74 @@ use crate::moment::Moment;
 use crate::schedule::ROOT;
 use crate::telemetry::{self, logs};
 
-pub(crate) async fn execute<I: Data, O: Data>(plan: Arc<Plan>, input: I, options: RunOptions) -> Run<O> {
-    let RunOptions { trace_id, deadline, cancel, values, part_of } = options;
-    let run = RunInfo::begin(plan, trace_id, values, part_of);
-    let limit = deadline.map_or(Moment::NEVER, |deadline| Moment::of(deadline, run.origin));
-    if !run.plan.outlives_caller {
-        return drive(run, input, limit, cancel, None).await;
+/// One future does it all, since each layer of `async` costs something at every wake.
+#[expect(clippy::manual_async_fn, reason = "it spawns itself, so it must say that it is `Send`")]
+pub(crate) fn execute<I: Data, O: Data>(
+    start: Start,
+    input: I,
+    options: RunOptions,
+) -> impl Future<Output = Run<O>> + Send {
+    async move {
+        let RunOptions { trace_id, deadline, mut cancel, values, part_of } = options;
+        let (run, is_spawned) = match start {
+            Start::Here(plan) => (RunInfo::begin(plan, trace_id, values, part_of), false),
+            Start::Spawned(run) => (run, true),
+        };
+        if run.plan.outlives_caller && !is_spawned {
+            return on_own_task(run, input, deadline, cancel).await;
+        }
+        let mut output = None::<O>;
+        let remains = {
+            let mut driver = Driver::new(&run, &input, &mut output);
+            driver.schedule.slot(ROOT).limit =
+                deadline.map_or(Moment::NEVER, |deadline| Moment::of(deadline, run.origin));
+            if is_spawned {
+                // The task may have waited for a thread.
+                driver.clock = None;
+            }
+            if telemetry::is_subscribed() || run.meters().is_some() {
+                driver.watch();
+            }
+            let mut timer = pin!(None);
+            let status = poll_fn(|cx| {
+                if cancel.take_if(|signal| has_fired(signal, cx)).is_some() {
+                    driver.cancel();
+                }
+                driver.poll(cx, timer.as_mut())
+            })
+            .await;
+            driver.remains(status)
+        };
+        Run::new(History::conclude(run, remains), output)
     }
-    let (mut answer, answered) = oneshot::channel();
-    let shared = Arc::clone(&run);
-    let task = async move {
-        let ended = drive(shared, input, limit, cancel, Some(&mut answer)).await;
-        // If the caller has left, the log has the failure.
-        let _ = answer.send(ended);
-    };
-    tokio::spawn(task.in_current_span());
-    answered.await.unwrap_or_else(|_| Run::new(History::lost(run), None))
 }
 
-async fn drive<I: Data, O: Data>(
+pub(crate) enum Start {
+    Here(Arc<Plan>),
+    /// Its caller has begun it, and given it a task of its own.
+    Spawned(Arc<RunInfo>),
+}
+
+/// Dropping the future cancels the run, which then goes on to undo what it did.
+#[inline(never)]
+fn on_own_task<I: Data, O: Data>(
     run: Arc<RunInfo>,
     input: I,
-    limit: Moment,
+    deadline: Option<Instant>,
     mut cancel: Option<Signal>,
-    mut caller: Option<&mut oneshot::Sender<Run<O>>>,
-) -> Run<O> {
-    let mut output = None::<O>;
-    let remains = {
-        let mut driver = Driver::new(&run, &input, &mut output);
-        driver.schedule.slot(ROOT).limit = limit;
-        if caller.is_some() {
-            // The task may have waited for a thread.
-            driver.clock = None;
-        }
-        if telemetry::is_subscribed() || run.meters().is_some() {
-            driver.watch();
-        }
-        let mut timer = pin!(None);
-        let status = poll_fn(|cx| {
-            if cancel.take_if(|signal| has_fired(signal, cx)).is_some()
-                | caller.take_if(|caller| caller.poll_closed(cx).is_ready()).is_some()
-            {
-                driver.cancel();
-            }
-            driver.poll(cx, timer.as_mut())
-        })
-        .await;
-        driver.remains(status)
-    };
-    Run::new(History::conclude(run, remains), output)
+) -> BoxFuture<'static, Run<O>> {
+    let (here, mut left) = oneshot::channel::<()>();
+    let cancel = poll_fn(move |cx| {
+        let is_over = cancel.as_mut().is_some_and(|signal| has_fired(signal, cx))
+            || Pin::new(&mut left).poll(cx).is_ready();
+        if is_over { Poll::Ready(()) } else { Poll::Pending }
+    });
+    let options = RunOptions { deadline, cancel: Some(Box::pin(cancel)), ..RunOptions::new() };
+    let task = tokio::spawn(execute(Start::Spawned(Arc::clone(&run)), input, options).in_current_span());
+    Box::pin(async move {
+        let _here = here;
+        task.await.unwrap_or_else(|_| Run::new(History::lost(run), None))
+    })
 }
 
 impl Drop for Driver<'_> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tracing::Span;
 
-use crate::context::{Context, Role, RunInfo};
+use crate::context::{Context, RunInfo};
 use crate::error::{ErrorKind, RunError, StepError};
 use crate::flow::{AnyValue, StepDef};
 use crate::moment::Moment;
@@ -16,16 +16,17 @@ use crate::policy::{Progress, Tally};
 use crate::report::{AttemptReport, Outcome, Status};
 use crate::schedule::{Node, NodeId, ROOT, Shape};
 
-/// The driver's side of a node.
+/// The driver's side of a node. In this order, a new one is written straight into place.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct Slot {
-    pub value: Option<AnyValue>,
     pub started: Moment,
     pub ended: Moment,
     pub limit: Moment,
+    pub detail: Option<Box<Detail>>,
     /// Its work has been called.
     pub began: bool,
-    pub detail: Option<Box<Detail>>,
+    pub value: Option<AnyValue>,
 }
 
 /// What a step that simply succeeds has no need of.
@@ -138,20 +139,12 @@ impl<'a> Record<'a> {
         path + name
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn context(self, id: NodeId) -> Context {
         let spec = self.nodes[id].spec;
         let has_own_path = self.run.plan.steps[spec].in_fan_out || self.run.part_of.is_some();
         let (path, limit) = (has_own_path.then(|| self.whole_path(id).into()), self.nodes[id].slot.limit);
-        Context {
-            run: Arc::clone(self.run),
-            spec,
-            path,
-            limit,
-            attempt: 1,
-            role: Role::Work,
-            interrupt: None,
-        }
+        Context { path, ..Context::new(self.run, spec, limit) }
     }
 
     /// From the outermost run.
@@ -174,14 +167,14 @@ impl<'a> Record<'a> {
         let node = &self.nodes[id];
         let is_degraded = |&id: &NodeId| self.nodes[id].outcome == Outcome::Degraded;
         let degraded_child = || node.children.clone().find(is_degraded).filter(|_| is_degraded(&id));
-        self.blame(node.cause.or_else(degraded_child)?)
+        self.blame(node.cause().or_else(degraded_child)?)
     }
 
     /// Why `flow` has no result, with step paths that start from it.
     pub fn error(self, flow: NodeId, status: Status) -> RunError {
         let failed_undo = (flow == ROOT).then(|| self.failed_undo()).flatten();
         let blamed = match (self.nodes[flow].outcome, failed_undo) {
-            (Outcome::Cancelled, _) if self.nodes[flow].cause.is_none() => None,
+            (Outcome::Cancelled, _) if self.nodes[flow].cause().is_none() => None,
             // The run went on, so the failure that matters is the one that called for the undo.
             (Outcome::Degraded, Some((undone, _))) if flow == ROOT => {
                 self.lineage(undone).find_map(|id| self.blame(id))

@@ -18,20 +18,32 @@ use crate::report::Status;
 use crate::schedule::{Ending, Node, NodeId, ROOT};
 
 impl<'p> Driver<'p> {
+    /// The usual step is begun here, with as little as can be looked up.
     #[inline(always)]
     pub fn start(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
         let (step, is_in_time) = self.start_clock(id);
+        match &step.def.body {
+            Body::Work(work) if step.is_usual && is_in_time && self.is_usual => {
+                let Node { spec, slot: Slot { limit, .. }, .. } = self.schedule.nodes()[id];
+                match work.call(&View::in_run(self.record(), id), Context::new(self.run, spec, limit)) {
+                    Ok(work) => {
+                        self.note_thread(id);
+                        self.launch(Job { node: id, purpose: Purpose::Work, limit, work }, cx);
+                    }
+                    Err(error) => self.fail(id, error, false),
+                }
+            }
+            _ if id == ROOT => self.schedule.opened(ROOT, 0),
+            _ => self.start_otherwise(id, cx),
+        }
+    }
+
+    #[inline(never)]
+    fn start_otherwise(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
         if self.traced {
             self.open_span(id);
         }
-        let begun = match &step.def.body {
-            Body::Work(work) if step.def.condition.is_none() && is_in_time => {
-                self.work_job(id, step, &**work).map(|job| self.launch(job, cx))
-            }
-            _ if id == ROOT => return self.schedule.opened(ROOT, 0),
-            _ => self.consider(id, cx),
-        };
-        if let Err(error) = begun {
+        if let Err(error) = self.consider(id, cx) {
             self.fail(id, error, false);
         }
     }
@@ -39,16 +51,16 @@ impl<'p> Driver<'p> {
     /// Also says whether it has any time.
     #[inline(always)]
     pub fn start_clock(&mut self, id: NodeId) -> (&'p PlannedStep, bool) {
-        let Node { spec, parent, .. } = self.schedule.nodes()[id];
-        let (step, now) = (&self.run.plan.steps[spec], self.now());
-        let limit = self.schedule.slot(parent).limit.min(now.later_by(step.time_limit));
+        let (now, nodes) = (self.now(), self.schedule.nodes());
+        let Node { spec, parent, .. } = nodes[id];
+        let step = &self.steps[spec];
+        let limit = nodes[parent].slot.limit.min(now.later_by(step.time_limit));
         let slot = self.schedule.slot(id);
         (slot.started, slot.limit) = (now, limit);
         (step, now < limit)
     }
 
-    /// Starts anything but work that can simply begin. An error means that no work began.
-    #[inline(never)]
+    /// An error means that no work began.
     fn consider(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Result<(), StepError> {
         if !self.is_wanted(id)? {
             self.end(id, Ending::Skipped);

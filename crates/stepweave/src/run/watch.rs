@@ -25,6 +25,7 @@ impl Driver<'_> {
             let span = if is_part { Span::current() } else { spans::run(self.run) };
             self.traced = !span.is_disabled();
             self.tracks_attempts |= self.traced;
+            self.is_usual &= !self.traced;
             self.schedule.slot(ROOT).detail().span = Some(span);
         }
     }

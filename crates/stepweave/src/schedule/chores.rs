@@ -15,7 +15,7 @@ pub(super) enum Chore {
     Announce(NodeId),
 }
 
-const IN_PLACE: usize = 8;
+const IN_PLACE: usize = 4;
 
 /// A queue that allocates only when it grows long.
 #[derive(Debug)]
@@ -45,11 +45,14 @@ impl Chores {
 
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Chore> {
-        if self.popped == self.pushed {
-            (self.popped, self.pushed) = (0, 0);
+        if self.pushed == 0 {
             return None;
         }
+        let chore = self.first.get(self.popped).copied().or_else(|| self.rest.pop_front());
         self.popped += 1;
-        self.first.get(self.popped - 1).copied().or_else(|| self.rest.pop_front())
+        if self.popped == self.pushed {
+            (self.popped, self.pushed) = (0, 0);
+        }
+        chore
     }
 }

@@ -12,14 +12,12 @@ impl<S: Default> Schedule<'_, S> {
             Shape::Flow { steps, .. } | Shape::Handlers { steps } => {
                 self.nodes[id].released = steps.len();
                 let specs = &self.specs[steps.clone()];
-                self.nodes.extend(
-                    steps.clone().zip(specs).map(|(index, spec)| Node::new(index, id, spec.needs.len())),
-                );
+                self.nodes.extend(steps.clone().zip(specs).map(|(index, spec)| Node::new(index, spec, id)));
                 let free = (first..).zip(specs).filter(|(_, spec)| spec.needs.is_empty());
                 free.for_each(|(child, _)| self.release(child, id));
             }
             &Shape::FanOut { item, concurrency, .. } => {
-                self.nodes.resize_with(first + items, || Node::new(item, id, 0));
+                self.nodes.resize_with(first + items, || Node::new(item, &self.specs[item], id));
                 let released = items.min(concurrency);
                 self.nodes[id].released = released;
                 (first..first + released).for_each(|child| self.release(child, id));
@@ -43,12 +41,15 @@ impl<S: Default> Schedule<'_, S> {
         // Most steps end so: it is `finish`, without the cases that cannot arise.
         if ending == Ending::Succeeded
             && node.phase == Phase::Running
-            && spec.effect == Effect::None
+            && node.effect == Effect::None
             && !self.announces_every_end
         {
             (node.phase, node.outcome) = (Phase::Ended, Outcome::Succeeded);
             self.release_followers(spec, parent);
             self.leave(parent);
+        } else if ending == Ending::Succeeded && id == ROOT && !node.degraded {
+            (node.phase, node.outcome) = (Phase::Ended, Outcome::Succeeded);
+            self.under_way -= 1;
         } else {
             self.ended_otherwise(id, ending);
         }
@@ -86,24 +87,32 @@ impl<S: Default> Schedule<'_, S> {
 
     #[inline(always)]
     pub(super) fn start(&mut self, id: NodeId) -> Option<Command> {
-        if self.is_doomed(id) {
-            self.leave(self.nodes[id].parent);
-            return None;
-        } else if self.cancel_waits {
-            self.held.push(id);
+        if self.is_troubled && !self.may_start(id) {
             return None;
         }
-        self.nodes[id].phase = Phase::Running;
-        self.commits_running += usize::from(self.spec(id).effect == Effect::Commit);
+        let node = &mut self.nodes[id];
+        node.phase = Phase::Running;
+        self.commits_running += usize::from(node.effect == Effect::Commit);
         Some(Command::Start(id))
+    }
+
+    #[cold]
+    fn may_start(&mut self, id: NodeId) -> bool {
+        if self.is_doomed(id) {
+            self.leave(self.nodes[id].parent);
+            return false;
+        } else if self.cancel_waits {
+            self.held.push(id);
+        }
+        !self.cancel_waits
     }
 
     pub(super) fn settle(&mut self, id: NodeId) -> Option<Command> {
         let node = &self.nodes[id];
         if self.is_handlers(id) {
             self.nodes[id].phase = Phase::Ended;
-            self.afterwork -= 1;
-        } else if node.cause.is_some() {
+            self.under_way -= 1;
+        } else if node.cause().is_some() {
             self.fail(id);
         } else if node.halted {
             self.finish(id, Outcome::Cancelled);
@@ -134,6 +143,7 @@ impl<S: Default> Schedule<'_, S> {
     }
 
     pub(super) fn halt(&mut self, id: NodeId) {
+        self.is_troubled = true;
         if std::mem::replace(&mut self.nodes[id].halted, true) {
             return;
         }
@@ -190,7 +200,7 @@ impl<S: Default> Schedule<'_, S> {
         let mut top = failed;
         while top != ROOT && !self.is_handlers(self.nodes[top].parent) {
             let parent = self.nodes[top].parent;
-            self.nodes[parent].cause = Some(top);
+            self.nodes[parent].cause = top;
             top = parent;
             if self.can_recover(top) {
                 break;
@@ -209,6 +219,7 @@ impl<S: Default> Schedule<'_, S> {
         let parent = node.parent;
         let went_well = outcome.lets_dependents_run();
         if id == ROOT {
+            self.under_way -= 1;
             if !went_well && !self.committed {
                 self.chores.push(Chore::Unwind(ROOT));
             }

@@ -69,8 +69,10 @@ pub(crate) struct Schedule<'g, S> {
     chores: Chores,
     /// Flows whose `on_failure` steps are due once everything else is over.
     failed_flows: Vec<NodeId>,
-    /// Undos and groups of `on_failure` steps under way.
-    afterwork: usize,
+    /// What is under way: the run itself, undos, and groups of `on_failure` steps.
+    under_way: usize,
+    /// Something has been halted or cancelled. Until then, any step that is released may start.
+    is_troubled: bool,
     commits_running: usize,
     committed: bool,
     /// A cancellation waits for a commit to end, and so do the steps in `held`.
@@ -82,10 +84,10 @@ pub(crate) struct Schedule<'g, S> {
 }
 
 impl<'g, S: Default> Schedule<'g, S> {
-    #[inline]
+    #[inline(always)]
     pub fn new(specs: &'g [Spec]) -> Self {
         let mut nodes = Vec::with_capacity(specs.len());
-        nodes.push(Node::new(0, ROOT, 0));
+        nodes.push(Node::new(0, &specs[0], ROOT));
         let mut chores = Chores::default();
         chores.push(Chore::Start(ROOT));
         Self {
@@ -93,7 +95,8 @@ impl<'g, S: Default> Schedule<'g, S> {
             nodes,
             chores,
             failed_flows: Vec::new(),
-            afterwork: 0,
+            under_way: 1,
+            is_troubled: false,
             commits_running: 0,
             committed: false,
             cancel_waits: false,
@@ -134,7 +137,7 @@ impl<'g, S: Default> Schedule<'g, S> {
                 return command;
             }
         }
-        if self.nodes[ROOT].phase == Phase::Ended && self.afterwork == 0 { self.conclude() } else { None }
+        if self.under_way == 0 { self.conclude() } else { None }
     }
 
     #[inline(never)]
@@ -152,6 +155,7 @@ impl<'g, S: Default> Schedule<'g, S> {
     /// The caller no longer wants the run. Past the point of no return it goes on regardless, so while a commit
     /// may be going through, nothing is stopped and nothing starts.
     pub fn cancel(&mut self, commits_are_idle: bool) {
+        self.is_troubled = true;
         let must_wait = self.commits_running > 0 && !commits_are_idle;
         self.cancel_waits = must_wait && !self.committed;
         if !must_wait && !self.committed && self.nodes[ROOT].phase != Phase::Ended {
@@ -184,9 +188,9 @@ impl<'g, S: Default> Schedule<'g, S> {
         }
         for flow in std::mem::take(&mut self.failed_flows) {
             if let Shape::Flow { handlers: Some(handlers), .. } = self.spec(flow).shape {
-                self.afterwork += 1;
+                self.under_way += 1;
                 self.chores.push(Chore::Start(self.nodes.len()));
-                self.nodes.push(Node::new(handlers, flow, 0));
+                self.nodes.push(Node::new(handlers, &self.specs[handlers], flow));
             }
         }
         self.next()

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::SpecId;
+use super::{Effect, Spec, SpecId};
 use crate::report::{Outcome, UndoStatus};
 
 /// An index into a run's nodes. A parent's children are contiguous.
@@ -36,10 +36,11 @@ pub(crate) struct Node<S> {
     pub spec: SpecId,
     pub parent: NodeId,
     pub children: Range<NodeId>,
-    /// The child whose failure made this container fail.
-    pub cause: Option<NodeId>,
+    /// [`ROOT`] if there is none.
+    pub(super) cause: NodeId,
     pub outcome: Outcome,
     pub undo: Option<UndoStatus>,
+    pub(super) effect: Effect,
     pub(super) phase: Phase,
     /// Siblings still to end before this one starts or, in a rollback, is undone.
     pub(super) waiting: usize,
@@ -63,18 +64,24 @@ pub(crate) struct Node<S> {
 }
 
 impl<S: Default> Node<S> {
+    /// The child whose failure made this container fail.
+    pub fn cause(&self) -> Option<NodeId> {
+        Some(self.cause).filter(|&child| child != ROOT)
+    }
+
     #[inline(always)]
-    pub(super) fn new(spec: SpecId, parent: NodeId, waiting: usize) -> Self {
+    pub(super) fn new(id: SpecId, spec: &Spec, parent: NodeId) -> Self {
         Self {
             slot: S::default(),
-            spec,
+            spec: id,
             parent,
             children: 0..0,
-            cause: None,
+            cause: ROOT,
             outcome: Outcome::NotStarted,
             undo: None,
             phase: Phase::Waiting,
-            waiting,
+            effect: spec.effect,
+            waiting: spec.needs.len(),
             active: 0,
             released: 0,
             tolerated: 0,

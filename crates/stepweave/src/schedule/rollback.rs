@@ -10,7 +10,7 @@ use crate::report::UndoStatus;
 
 impl<S: Default> Schedule<'_, S> {
     pub fn undone(&mut self, id: NodeId, succeeded: bool) {
-        self.afterwork -= 1;
+        self.under_way -= 1;
         self.undo_failed |= !succeeded;
         let node = &mut self.nodes[id];
         node.undo = Some(if succeeded { UndoStatus::Done } else { UndoStatus::Failed });
@@ -31,7 +31,7 @@ impl<S: Default> Schedule<'_, S> {
             }
             (_, Shape::Leaf) => {
                 node.unwinding = Unwinding::Busy;
-                self.afterwork += 1;
+                self.under_way += 1;
                 return Some(Command::Undo(id));
             }
             _ => self.unwind_children(id),
