@@ -106,7 +106,9 @@ impl Store {
     ///
     /// As [`retry`](Self::retry).
     pub async fn discard(&self, id: RunId) -> Result<(), StoreError> {
-        self.backend.discard(id).await.map(drop)
+        self.backend.discard(id).await?;
+        tracing::warn!(target: "stepweave::store", run_id = %id, "a stuck run was discarded");
+        Ok(())
     }
 
     /// One page of runs, newest first.

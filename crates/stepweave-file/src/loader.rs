@@ -123,7 +123,10 @@ impl Loader {
         };
         let loaded = match archive {
             _ if files.flows.is_empty() || !files.problems.is_empty() => Err(files.problems),
-            Some(_) => compile(&files.flows, &surroundings, &mut shared.for_old_version(&files.flows)),
+            Some(_) => {
+                let mut own = shared.for_old_version(&files.flows);
+                compile(&files.flows, &surroundings, &mut own).inspect(|_| shared.remember(own))
+            }
             None => compile(&files.flows, &surroundings, shared),
         };
         loaded.map_err(|mut problems| {

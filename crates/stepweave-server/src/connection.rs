@@ -49,6 +49,9 @@ impl Door {
                 match listener.accept().await {
                     Ok((stream, _)) => {
                         let _ = stream.set_nodelay(true);
+                        // Or megabytes would have to drain before a slow reader was seen to be reading.
+                        #[cfg(target_os = "linux")]
+                        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024);
                         let served = serve(stream, router.clone(), read_time, closing.child_token());
                         tasks.spawn(
                             cut.child_token().run_until_cancelled_owned(async { (served.await, place) }),

@@ -82,6 +82,11 @@ impl Problem {
         self
     }
 
+    /// Whether it is a backend's own answer.
+    pub fn is_passed_on(&self) -> bool {
+        self.0.body.is_some()
+    }
+
     /// For a connection on which there is no request to answer.
     pub fn to_wire(&self) -> String {
         let (Parts { status, title, .. }, body) = (&*self.0, self.to_json());

@@ -226,8 +226,12 @@ async fn a_file_run_goes_on_when_only_its_alerts_have_moved() {
     let loader = loader_for(&shop).await.env("PAGER", shop.serve().await);
     let store = place.open_for(&loader).await;
     shop.hold("lock");
-    let id =
-        start_file(&store, &load(&loader, &order_text().replace("SHOP_URL}/alerts", "PAGER}/alerts"))).await;
+    let nested = place.folder().join("page.yaml");
+    std::fs::write(&nested, "steps: {page: {post: '${env.PAGER}/pages'}}").unwrap();
+    let text = order_text().replace("SHOP_URL}/alerts", "PAGER}/alerts");
+    let text =
+        text.replace("on_failure:", &format!("on_failure:\n  nested: {{flow: '{}'}}", nested.display()));
+    let id = start_file(&store, &load(&loader, &text)).await;
     crash(&store).await;
     shop.release("lock");
     let store = place.open_for(&loader.env("PAGER", pager.serve().await)).await;

@@ -79,7 +79,7 @@ impl Compiler<'_> {
                 ) {
                     Ok(endpoint) => {
                         // An alert may go anywhere, since nothing is undone there.
-                        if !step.on_failure {
+                        if !step.on_failure && self.main_files.contains(&Arc::as_ptr(file)) {
                             let role = if is_undo { "undo" } else { "work" };
                             let place = format!("{}#{}#{role}", file.source.path.display(), step.name);
                             self.origins.insert(place, endpoint.origin());

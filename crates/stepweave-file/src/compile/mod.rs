@@ -47,6 +47,8 @@ struct Compiler<'a> {
     problems: Vec<Problem>,
     done: HashMap<*const Definition, Compiled>,
     origins: Origins,
+    /// Those that are not only for `on_failure` steps.
+    main_files: HashSet<*const Definition>,
 }
 
 /// `files` has each file after those that it runs, and the last is the one that is wanted.
@@ -65,6 +67,7 @@ pub(crate) fn compile(
         problems: Vec::new(),
         done: HashMap::new(),
         origins: Origins::new(),
+        main_files: main_files(files),
     };
     let mut last = None;
     for (index, file) in files.iter().enumerate() {
@@ -117,4 +120,19 @@ fn setting(files: &[Arc<Definition>], surroundings: &Surroundings<'_>) -> Result
     let setting =
         Setting { env, limits: surroundings.limits, secrets, secret_headers: Vec::from_iter(secret_headers) };
     if problems.is_empty() { Ok(setting) } else { Err(problems) }
+}
+
+fn main_files(files: &[Arc<Definition>]) -> HashSet<*const Definition> {
+    let mut found = HashSet::from_iter(files.last().map(Arc::as_ptr));
+    for file in files.iter().rev() {
+        if found.contains(&Arc::as_ptr(file)) {
+            let actions = file.main_steps().iter().flat_map(|step| step.actions());
+            found.extend(
+                actions
+                    .filter_map(|action| action.nested())
+                    .map(|nested| std::ptr::from_ref::<Definition>(nested)),
+            );
+        }
+    }
+    found
 }

@@ -22,7 +22,7 @@ pub(crate) struct Shared {
 #[derive(Clone)]
 pub(crate) struct Registry<S, T> {
     declared: BTreeMap<Arc<str>, Declared<S, T>>,
-    /// Those of the files that are being replaced. One that is declared alike again keeps its state.
+    /// Those of earlier files. One that is declared alike again, by a new file or a stored run's, keeps its state.
     inherited: BTreeMap<Arc<str>, Declared<S, T>>,
 }
 
@@ -55,9 +55,10 @@ impl Shared {
         }
     }
 
-    pub fn forget_predecessor(&mut self) {
-        self.pools.inherited.clear();
-        self.breakers.inherited.clear();
+    /// Keeps those that only an old version of a file declares, for its other runs.
+    pub fn remember(&mut self, of_old_version: Self) {
+        self.pools.remember(of_old_version.pools);
+        self.breakers.remember(of_old_version.breakers);
     }
 
     pub fn declare(&mut self, file: &Definition, problems: &mut Vec<Problem>) {
@@ -76,7 +77,15 @@ impl<S: Clone + PartialEq, T: Clone> Registry<S, T> {
     }
 
     fn successor(&self) -> Self {
-        Self { inherited: self.declared.clone(), ..Self::default() }
+        Self {
+            inherited: self.inherited.clone().into_iter().chain(self.declared.clone()).collect(),
+            ..Self::default()
+        }
+    }
+
+    fn remember(&mut self, other: Self) {
+        self.inherited
+            .extend(other.declared.into_iter().filter(|(name, _)| !self.declared.contains_key(name)));
     }
 
     fn heirloom(&self, name: &str, settings: &S) -> Option<T> {

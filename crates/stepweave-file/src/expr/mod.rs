@@ -40,7 +40,6 @@ pub(crate) trait Lookup {
 #[derive(Debug)]
 pub(crate) struct Expression {
     root: Expr,
-    pub text: Box<str>,
     pub span: Span,
     /// Such as `` `${a + 1}` (order.yaml:17) ``.
     pub label: String,
@@ -115,7 +114,7 @@ impl Expression {
         let root = lower::compile(text, names)?;
         let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
         let cut = if words.chars().count() > 80 { "…" } else { "" };
-        Ok(Self { root, text: text.into(), span, label: format!("`${{{words:.80}{cut}}}` ({place})") })
+        Ok(Self { root, span, label: format!("`${{{words:.80}{cut}}}` ({place})") })
     }
 
     /// The result is plain data. An error says which expression it is from.

@@ -16,6 +16,8 @@ pub(crate) struct Use<'a> {
     pub words: &'a str,
     /// What is read from it, level by level, in a way that fails if it is not there.
     pub path: Vec<Key>,
+    /// The same, whether or not it has to be there.
+    pub reach: Vec<Key>,
     /// It is only tested, or it is given a default.
     pub tested: bool,
     /// The literal strings that what is read is compared with.
@@ -34,6 +36,7 @@ pub(super) struct Mention<'a> {
 #[derive(Default, Clone)]
 pub(super) struct Manner<'a> {
     pub path: Vec<Key>,
+    reach: Vec<Key>,
     tested: bool,
     compared: Vec<&'a str>,
 }
@@ -41,10 +44,10 @@ pub(super) struct Manner<'a> {
 impl Expression {
     pub fn uses(&self) -> Vec<Use<'_>> {
         let named = mentions(&self.root).into_iter().filter_map(|Mention { root, manner, guards }| {
-            let (Expr::Name(name, words), Manner { path, tested, compared }) = (root, manner) else {
+            let (Expr::Name(name, words), Manner { path, reach, tested, compared }) = (root, manner) else {
                 return None;
             };
-            Some(Use { expression: self, name, words, path, tested, compared, guards })
+            Some(Use { expression: self, name, words, path, reach, tested, compared, guards })
         });
         named.collect()
     }
@@ -88,11 +91,19 @@ impl<'a> Walk<'a> {
             }
             Expr::Index { of, key, optional } => {
                 let field = if let Expr::Literal(key) = &**key { Some(key.to_text().into()) } else { None };
-                manner.path.insert(0, field);
-                self.visit(of, if *optional { tested(true) } else { Manner { tested: false, ..manner } });
+                manner.path.insert(0, field.clone());
+                manner.reach.insert(0, field);
+                let manner = if *optional {
+                    Manner { reach: manner.reach, ..tested(true) }
+                } else {
+                    Manner { tested: false, ..manner }
+                };
+                self.visit(of, manner);
                 self.plain(key);
             }
-            Expr::Has { of, .. } => self.visit(of, tested(true)),
+            Expr::Has { of, field } => {
+                self.visit(of, Manner { reach: vec![Some(Arc::clone(field))], ..tested(true) })
+            }
             Expr::List(elements) => elements.iter().for_each(|element| self.plain(&element.expr)),
             Expr::Object(entries) => {
                 entries
@@ -124,6 +135,10 @@ impl<'a> Walk<'a> {
                 self.guarded(&parts[2], &parts[0], false);
             }
             Expr::Loop { range, filter, body, .. } => self.repeat(range, filter.as_deref(), body),
+            Expr::Call { function, arguments } if function.name == "@header" => {
+                let reach = vec![text(&arguments[1]).map(Into::into)];
+                self.visit(&arguments[0], Manner { reach, ..Manner::default() });
+            }
             Expr::Call { function, arguments } => {
                 let gives_default = matches!(function.name, "@present" | "hasValue" | "or" | "orValue");
                 for (index, argument) in arguments.iter().enumerate() {
@@ -136,7 +151,7 @@ impl<'a> Walk<'a> {
     /// What is read from a loop's variable without a test of it counts as read from any item of the list.
     fn repeat(&mut self, range: &'a Expr, filter: Option<&'a Expr>, body: &'a Expr) {
         // A filter is how the items of a fan-out that degraded are dealt with.
-        let items = Manner { path: vec![None], tested: filter.is_some(), compared: Vec::new() };
+        let items = Manner { path: vec![None], tested: filter.is_some(), ..Manner::default() };
         self.visit(range, items.clone());
         let (first, depth) = (self.found.len(), self.loops);
         self.loops += 1;

@@ -15,7 +15,7 @@ pub(crate) use self::archive::Archive;
 use self::codec::FileCodec;
 pub(crate) use self::codec::read_saved;
 pub(crate) use self::conceal::reveal_or_mask;
-use crate::expr::Name;
+use crate::expr::{Key, Name};
 use crate::file::{FlowFile, InputError};
 use crate::http::RequestHeaders;
 use crate::json::Json;
@@ -48,11 +48,12 @@ impl StoredFile {
         headers: &RequestHeaders,
     ) -> Result<([String; 2], String), InputError> {
         let filled = self.0.checked(input)?;
-        let words = self
-            .request_readers()
-            .flat_map(|text| text.split(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter)));
-        let words = Vec::from_iter(words);
-        let is_read = |name: &HeaderName| words.iter().any(|word| name == word) && !is_passing(name);
+        let named = Vec::from_iter(self.headers_read());
+        let is_read = |name: &HeaderName| {
+            named.iter().any(|named| {
+                named.as_ref().map_or_else(|| !is_about_delivery(name), |named| *name == **named)
+            }) && !is_passing(name)
+        };
         let mut read = codec::pairs(headers.0.iter().filter(|(name, _)| is_read(name)));
         read.sort();
         let spellings = [serde_json::to_string(&(input, &read)), serde_json::to_string(&(&filled, &read))];
@@ -61,9 +62,9 @@ impl StoredFile {
 
     /// Only those that the run can use.
     pub fn save_headers(&self, headers: &RequestHeaders) -> Option<String> {
-        let reads_any = self.request_readers().next().is_some();
+        let named = Vec::from_iter(self.headers_read());
         let is_used = |name: &HeaderName| {
-            reads_any
+            named.iter().any(|named| named.as_ref().is_none_or(|named| *name == **named))
                 || matches!(name.as_str(), "traceparent" | "tracestate")
                 || self.forwarded().any(|own| own == name)
         };
@@ -130,12 +131,9 @@ impl StoredFile {
     /// Whether any of these steps began, and is not a mere read.
     pub fn may_have_written<'a>(&self, steps: impl IntoIterator<Item = &'a StepReport>) -> bool {
         let file = self.0.loaded.definition();
-        steps.into_iter().filter(|step| step.attempts > 0 && !step.on_failure).any(|begun| {
-            let outermost = begun.name.split('/').next();
-            file.steps
-                .iter()
-                .any(|step| Some(&*step.name) == outermost && (step.has_effect() || may_write(&step.action)))
-        })
+        steps
+            .into_iter()
+            .any(|step| step.attempts > 0 && !step.on_failure && writes(file, step.name.split('/')))
     }
 
     /// Whether cancelling a run could leave anything to undo.
@@ -151,10 +149,11 @@ impl StoredFile {
         self.0.loaded.files.iter()
     }
 
-    /// The texts of the expressions that name `request`.
-    fn request_readers(&self) -> impl Iterator<Item = &str> {
+    /// The name of each header that an expression reads, or `None` where it could read any.
+    fn headers_read(&self) -> impl Iterator<Item = Key> {
         let uses = self.files().flat_map(|file| file.uses());
-        uses.filter(|found| matches!(found.name, Name::Request)).map(|found| &*found.expression.text)
+        uses.filter(|found| matches!(found.name, Name::Request))
+            .map(|found| found.reach.get(1).cloned().flatten())
     }
 
     fn forwarded(&self) -> impl Iterator<Item = &HeaderName> {
@@ -170,6 +169,24 @@ impl StoredFile {
 /// These differ between a request and its retry.
 fn is_passing(name: &HeaderName) -> bool {
     matches!(name.as_str(), "traceparent" | "tracestate" | "x-request-id")
+}
+
+fn is_about_delivery(name: &HeaderName) -> bool {
+    matches!(name.as_str(), "connection" | "content-length" | "date" | "prefer" | "transfer-encoding")
+}
+
+/// Whether the step at this path of a report is more than a read.
+fn writes<'a>(file: &Definition, mut path: impl Iterator<Item = &'a str>) -> bool {
+    let name = path.next();
+    // The steps of an undo's flow are not found, and are no writes to be undone.
+    let Some(step) = file.steps.iter().find(|step| Some(&*step.name) == name) else { return false };
+    let mut inside = path.skip_while(|part| part.parse::<usize>().is_ok()).peekable();
+    match (step.action.nested(), inside.peek()) {
+        (_, None) => step.has_effect() || may_write(&step.action),
+        // A step with an undo of its own answers for all that is inside it.
+        (Some(nested), Some(_)) if !step.has_effect() => writes(nested, Vec::from_iter(inside).into_iter()),
+        (_, Some(_)) => false,
+    }
 }
 
 fn may_write(action: &Action) -> bool {

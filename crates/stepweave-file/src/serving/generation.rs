@@ -40,7 +40,6 @@ impl Generation {
             }
         }
         tidy(&mut problems);
-        shared.forget_predecessor();
         if problems.is_empty() { Ok(Self { flows, shared }) } else { Err(LoadError(problems)) }
     }
 

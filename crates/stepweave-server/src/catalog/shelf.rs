@@ -96,7 +96,7 @@ impl Shelf {
 /// A breaker that is gone, or one of the same name in files that did not load, would leave its gauge wrong.
 fn publish_breakers(before: &Catalog, now: &Catalog) {
     let now = now.generation.breakers();
-    for name in before.generation.breakers().iter().map(|breaker| breaker.name()) {
+    for name in before.generation.breakers().iter().chain(&now).map(|breaker| breaker.name()) {
         let is_open =
             now.iter().any(|breaker| breaker.name() == name && breaker.state() != BreakerState::Closed);
         metrics::gauge!("stepweave_breaker_open", "breaker" => name.to_owned()).set(u8::from(is_open));

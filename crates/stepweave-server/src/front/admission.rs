@@ -27,7 +27,8 @@ impl Admission {
 
     /// Questions about stored runs count as one more flow, unless there is only one of the `flows`.
     pub fn admit(&self, flow: &str, flows: usize) -> Option<Place> {
-        let (mut held, share) = (self.held(), self.limit / SET_ASIDE / (flows + 1));
+        let (mut held, share) =
+            (self.held(), (self.limit / SET_ASIDE / (flows + 1)).max(usize::from(self.limit > flows)));
         let (total, borrowed) = held
             .values()
             .fold((0, 0), |(total, borrowed), own| (total + own, borrowed + own.saturating_sub(share)));
@@ -78,6 +79,7 @@ mod tests {
         let held = Vec::from_iter((0..9).map(|flow| fill(flow, 9)));
         assert_eq!(Vec::from_iter(held.iter().map(Vec::len)), [625, 145, 49, 30, 26, 25, 25, 25, 25]);
         drop(held);
+        assert!(Vec::from_iter((0..255).map(|flow| fill(flow, 255))).iter().all(|held| !held.is_empty()));
         assert_eq!(fill(0, 1).len(), 1000);
         assert!(admission.held().is_empty());
     }

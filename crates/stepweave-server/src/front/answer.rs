@@ -88,8 +88,8 @@ impl<'a> Ending<'a> {
             .iter()
             .flat_map(|report| &report.steps)
             .filter(|step| step.undo != Some(UndoStatus::Done));
-        let is_final =
-            self.result.is_err() && (keeps_key || StoredFile(file.flow.clone()).may_have_written(standing));
+        let is_final = self.result.as_ref().is_err_and(|problem| !problem.is_passed_on())
+            && (keeps_key || StoredFile(file.flow.clone()).may_have_written(standing));
         let in_header =
             |path: &String| Vec::from_iter(path.split('/').map(|part| in_path(part).to_string())).join("/");
         let lists = [

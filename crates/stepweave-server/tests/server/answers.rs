@@ -24,7 +24,11 @@ async fn backend() -> String {
     let broken = async || (StatusCode::INTERNAL_SERVER_ERROR, "at db.internal");
     serve(
         Router::new()
-            .route("/503", get(async || (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "7")])))
+            .route("/hung", get(std::future::pending::<()>))
+            .route(
+                "/503",
+                axum::routing::post(async || (StatusCode::SERVICE_UNAVAILABLE, [("retry-after", "7")])),
+            )
             .route("/seen", get(seen))
             .route("/401", get(refusal))
             .route("/500", get(broken)),
@@ -33,7 +37,9 @@ async fn backend() -> String {
 }
 
 async fn both_ways(flow: &str) -> [Answer; 2] {
-    let site = Site::with(&[("flow.yaml", flow)]);
+    let undone =
+        "steps: {r: {get: '${env.URL}/seen'}, w: {call: work, with: pay, undo: {call: work, with: refund}}}";
+    let site = Site::with(&[("flow.yaml", flow), ("_undone.yaml", undone)]);
     site.backend.hold("hung", true);
     site.backend.fail("broken", true);
     let served = Served::start(site.builder().loader(site.loader().env("URL", backend().await))).await;
@@ -149,15 +155,30 @@ async fn a_caller_who_leaves_cancels_a_run_that_is_not_stored() {
 
 #[tokio::test]
 async fn a_caller_is_not_invited_to_repeat_a_write_that_stands() {
-    for (first, statuses, invited) in [
-        ("{get: '${env.URL}/seen'}", [503, 503], [true, false]),
-        ("{call: work, with: pay}", [503, 503], [false, false]),
-        ("{call: work, with: pay, undo: {call: work, with: refund}}", [503, 503], [true, false]),
-        ("{call: work, with: pay, commit: true}", [502, 502], [false, false]),
+    // Its second item finds the pool full.
+    let rejected = "{for_each: [1, 2], get: '${env.URL}/hung', pool: one, after: [a]}";
+    for (first, status, invited) in [
+        ("{get: '${env.URL}/seen'}", 503, true),
+        ("{call: work, with: pay}", 503, false),
+        ("{call: work, with: pay, undo: {call: work, with: refund}}", 503, true),
+        ("{for_each: [1], flow: _undone.yaml}", 503, true),
+        ("{call: work, with: pay, commit: true}", 502, false),
     ] {
-        let busy = "{get: '${env.URL}/503', pass_status: [503], after: [a]}";
-        let answers = both_ways(&format!("steps: {{a: {first}, b: {busy}}}")).await;
-        assert_eq!(answers.each_ref().map(|answer| answer.status), statuses, "{first}");
-        assert_eq!(answers.map(|answer| answer.header("retry-after") == "7"), invited, "{first}");
+        let flow =
+            format!("{{pools: {{one: {{limit: 1, queue: 0}}}}, steps: {{a: {first}, b: {rejected}}}}}");
+        let [plain, keyed] =
+            both_ways(&flow).await.map(|answer| (answer.status, answer.header("retry-after") == "1"));
+        // A key is given up only if nothing but reads began.
+        assert_eq!((plain, keyed), ((status, invited), (status, first.contains("get:"))), "{first}");
+    }
+}
+
+#[tokio::test]
+async fn a_backends_own_invitation_is_passed_on_unless_the_run_is_stuck() {
+    for (first, expected) in [("{value: 1}", (503, "7")), ("{value: 1, commit: true}", (502, ""))] {
+        let busy = "{post: '${env.URL}/503', pass_status: [503], after: [a]}";
+        for answer in both_ways(&format!("steps: {{a: {first}, b: {busy}}}")).await {
+            assert_eq!((answer.status, answer.header("retry-after")), expected);
+        }
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use tokio::io::AsyncWriteExt;
+
 use crate::support::*;
 
 fn version(number: u32) -> String {
@@ -160,4 +162,23 @@ async fn a_failed_reload_is_mended_by_a_file_that_appears_outside_the_folder() {
     served.server.reload().await.unwrap_err();
     site.write("../part.yaml", &version(2));
     comes_to_serve(&served, 2).await;
+}
+
+#[tokio::test]
+async fn and_keeps_to_one_whose_file_is_gone() {
+    let flow = "{background: true, deadline: 1h, pools: {db: {limit: 1, queue: 0}}, steps: {a: {call: work, with: a, pool: db}}}";
+    let site = Site::with(&[("f.yaml", flow), QUICK]);
+    let served = Served::start(site.builder_with(site.store().in_flight(2))).await;
+    site.backend.hold("a", true);
+    served.request("POST /flows/f").ask().await;
+    site.backend.until_running("a", 1).await;
+    // This request is routed before the reload, and stored after it.
+    let mut late = tokio::net::TcpStream::connect(served.server.address()).await.unwrap();
+    late.write_all(b"POST /flows/f HTTP/1.1\r\nhost: a\r\ncontent-length: 2\r\n\r\n{").await.unwrap();
+    eventually(async || served.admin("GET /").ask().await.text.contains("1 of 1024 in flight")).await;
+    fs::remove_file(site.path("f.yaml")).unwrap();
+    served.server.reload().await.unwrap();
+    late.write_all(b"}").await.unwrap();
+    let failed = async || served.admin("GET /api/stored?status=failed").ask().await.json["runs"].take();
+    eventually(async || failed().await[0]["error"]["kind"] == "rejected").await;
 }

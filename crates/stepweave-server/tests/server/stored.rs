@@ -122,3 +122,32 @@ async fn the_deepest_input_can_be_stored_inside_an_output() {
         served.request("POST /flows/f").header("idempotency-key", "k").body(format!("{{\"l\":{deep}}}"));
     assert_eq!(request.ask().await.text, format!(r#"{{"a":{{"b":{{"l":{deep}}}}}}}"#));
 }
+
+#[tokio::test]
+async fn the_headers_that_count_as_input_are_those_that_a_flow_could_read() {
+    for (reads, with_another_tenant) in [
+        ("request.headers['x-user'] + input.tenant", 200),
+        ("has(request.headers.tenant) ? request.headers['x-user'] : ''", 422),
+        ("request.headers", 422),
+    ] {
+        let flow = format!("{{input: {{tenant: string}}, steps: {{a: {{value: \"${{{reads}}}\"}}}}}}");
+        let site = Site::with(&[("f.yaml", &flow)]);
+        let served = site.start().await;
+        let mut statuses = Vec::new();
+        for (user, tenant, date) in
+            [("ann", "n", "1"), ("ann", "n", "2"), ("bob", "n", "1"), ("ann", "s", "1")]
+        {
+            let request = served.request("POST /flows/f?tenant=t").header("idempotency-key", "k");
+            statuses.push(
+                request
+                    .header("x-user", user)
+                    .header("tenant", tenant)
+                    .header("date", date)
+                    .ask()
+                    .await
+                    .status,
+            );
+        }
+        assert_eq!(statuses, [200, 200, 422, with_another_tenant], "{reads}");
+    }
+}
