@@ -23,7 +23,6 @@ pub struct Tally {
     pub degraded: usize,
     /// Stuck runs too.
     pub failed: usize,
-    pub cancelled: usize,
     /// Requests that admission refused.
     pub turned_away: usize,
     /// By path, with `*` for the number of an item or a round.
@@ -80,7 +79,6 @@ impl Tally {
         self.times.add(report.elapsed);
         self.degraded += usize::from(report.status == Status::Degraded);
         self.failed += usize::from(matches!(report.status, Status::Failed | Status::Stuck));
-        self.cancelled += usize::from(report.status == Status::Cancelled);
         for step in
             report.steps.iter().filter(|step| !matches!(step.outcome, Outcome::Skipped | Outcome::NotStarted))
         {
@@ -99,7 +97,6 @@ impl Tally {
         self.times.absorb(&other.times);
         self.degraded += other.degraded;
         self.failed += other.failed;
-        self.cancelled += other.cancelled;
         self.turned_away += other.turned_away;
         for (name, other) in &other.steps {
             let step = self.steps.entry(name.clone()).or_default();

@@ -59,16 +59,6 @@ pub(super) struct Remains {
     pub is_watched: bool,
 }
 
-/// Few steps have a detail, and this keeps what it takes to drop one out of the loop.
-impl Drop for Remains {
-    fn drop(&mut self) {
-        for Node { slot: Slot { value, detail, .. }, .. } in std::mem::take(&mut self.nodes) {
-            drop(value);
-            detail.into_iter().for_each(drop);
-        }
-    }
-}
-
 impl<'p> Driver<'p> {
     #[inline]
     pub fn new(

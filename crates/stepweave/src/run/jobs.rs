@@ -133,6 +133,7 @@ impl Jobs {
         Poll::Pending
     }
 
+    /// It takes a job in pieces, so that the usual launch need not put one together in memory.
     #[inline(never)]
     fn launch_among_many(
         &mut self,

@@ -16,9 +16,8 @@ use crate::policy::{Progress, Tally};
 use crate::report::{AttemptReport, Outcome, Status};
 use crate::schedule::{Node, NodeId, ROOT, Shape};
 
-/// The driver's side of a node. In this order, a new one is written straight into place.
+/// The driver's side of a node.
 #[derive(Default)]
-#[repr(C)]
 pub(crate) struct Slot {
     pub started: Moment,
     pub ended: Moment,

@@ -48,6 +48,7 @@ impl<S: Default> Schedule<'_, S> {
             self.release_followers(spec, parent);
             self.leave(parent);
         } else if ending == Ending::Succeeded && id == ROOT && !node.degraded {
+            // The same, for most runs.
             (node.phase, node.outcome) = (Phase::Ended, Outcome::Succeeded);
             self.under_way -= 1;
         } else {

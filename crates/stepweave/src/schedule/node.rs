@@ -36,7 +36,7 @@ pub(crate) struct Node<S> {
     pub spec: SpecId,
     pub parent: NodeId,
     pub children: Range<NodeId>,
-    /// [`ROOT`] if there is none.
+    /// [`ROOT`] if there is none. An `Option` here makes every new node slower to write.
     pub(super) cause: NodeId,
     pub outcome: Outcome,
     pub undo: Option<UndoStatus>,
