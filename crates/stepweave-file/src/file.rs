@@ -32,6 +32,8 @@ pub(crate) struct Loaded {
     pub generation: u64,
     /// Made when it is first stored.
     pub archive: OnceLock<String>,
+    /// So is this: the name of each header that an expression reads, or `None` where it could read any.
+    pub headers_read: OnceLock<Vec<crate::expr::Key>>,
 }
 
 impl Loaded {

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use http::HeaderName;
 use stepweave::{Context, Outcome, StepError};
@@ -25,6 +25,8 @@ pub(crate) struct Setting {
     pub secrets: Secrets,
     /// The request's headers whose values are secret.
     pub secret_headers: Vec<HeaderName>,
+    /// Each spelling of a value of `env`, and what is stored in its place. Made when a run is first stored.
+    pub stand_ins: OnceLock<Vec<(String, String)>>,
 }
 
 /// A step that has ended.

@@ -104,7 +104,7 @@ impl Job {
             return Ok(run.map(|run| Ok(Ended::InMemory(run))).boxed());
         };
         let file = StoredFile(self.flow.clone());
-        file.save_input(&input, &self.headers).map_err(|error| error.to_string())?;
+        file.check_input(&input).map_err(|error| error.to_string())?;
         let key = line.map_or_else(|| kept.key.clone(), |line| format!("{}/{line}", kept.key));
         let (submit, stopping) =
             (Submit::new().key(key).headers(self.headers.clone()), self.stopping.clone());

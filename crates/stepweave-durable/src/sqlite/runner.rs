@@ -69,11 +69,11 @@ impl Runner {
         let task = self.runtime.spawn(async move {
             let last = kept.as_ref().ok().and_then(|kept| kept.parts.last());
             let mut pen = Pen::new(run, last.map_or(0, |&(part, _)| part), requests);
-            let trace = kept.as_ref().ok().and_then(|kept| serde_json::from_str(&kept.trace).ok());
+            let trace = kept.as_ref().map(|kept| kept.trace.clone()).unwrap_or_default();
             let ran = AssertUnwindSafe(async { kept?.carry_out(id, &programs, cancelled, &mut pen).await })
                 .catch_unwind();
             let ended = ran.await.unwrap_or_else(|_| Err("it panicked outside any step".into()));
-            let conclusion = ended.unwrap_or_else(|why| cannot_go_on(id, flow.clone(), trace, &why));
+            let conclusion = ended.unwrap_or_else(|why| cannot_go_on(id, flow.clone(), &trace, &why));
             // Any other run's journal is deleted as it ends.
             if conclusion.status == RunStatus::Stuck {
                 pen.send();
@@ -84,8 +84,9 @@ impl Runner {
     }
 }
 
-fn cannot_go_on(id: RunId, flow: String, trace: Option<Trace>, why: &str) -> Conclusion {
+fn cannot_go_on(id: RunId, flow: String, trace: &str, why: &str) -> Conclusion {
     let error = format!("the run is stuck, as it cannot be carried on: {why}");
+    let trace = serde_json::from_str::<Trace>(trace).ok();
     let (trace_id, request_id) = trace.map(|trace| (trace.trace_id.to_string(), trace.request_id)).unzip();
     let (request_id, kind) = (request_id.flatten(), ErrorKind::Failed.as_str());
     tracing::error!(target: "stepweave::run", flow, run_id = %id, trace_id, request_id, status = "stuck", kind, error, "a run ended");

@@ -85,6 +85,7 @@ pub(crate) fn compile(
             origins,
             generation,
             archive: OnceLock::new(),
+            headers_read: OnceLock::new(),
         }),
     })
 }
@@ -117,8 +118,13 @@ fn setting(files: &[Arc<Definition>], surroundings: &Surroundings<'_>) -> Result
             .flat_map(|request| request.forward_headers.iter().flatten());
         secret_headers.extend(file.forward_headers.iter().chain(own).cloned());
     }
-    let setting =
-        Setting { env, limits: surroundings.limits, secrets, secret_headers: Vec::from_iter(secret_headers) };
+    let setting = Setting {
+        env,
+        limits: surroundings.limits,
+        secrets,
+        secret_headers: Vec::from_iter(secret_headers),
+        stand_ins: OnceLock::new(),
+    };
     if problems.is_empty() { Ok(setting) } else { Err(problems) }
 }
 

@@ -18,6 +18,20 @@ const SHORTEST: usize = 8;
 const SHORTEST_PART: usize = 12;
 
 pub(super) fn conceal(json: &str, setting: &Setting) -> String {
+    let stand_ins = setting.stand_ins.get_or_init(|| stand_ins(setting));
+    let mut text = Cow::Borrowed(json);
+    for (spelling, stand_in) in stand_ins.iter().filter(|(spelling, _)| json.contains(spelling)) {
+        // Every second piece is a stand-in already.
+        let replace = |(place, piece): (usize, &str)| {
+            if place % 2 == 0 { piece.replace(spelling, stand_in) } else { piece.into() }
+        };
+        text = Vec::from_iter(text.split(MARK).enumerate().map(replace)).join(&MARK.to_string()).into();
+    }
+    text.into_owned()
+}
+
+/// The longest secrets come first, since they may hold shorter ones.
+fn stand_ins(setting: &Setting) -> Vec<(String, String)> {
     let values = Vec::from_iter(setting.env.iter().map(|(name, value)| (name, value.to_text())));
     let mut secrets: Vec<_> = values
         .iter()
@@ -26,20 +40,16 @@ pub(super) fn conceal(json: &str, setting: &Setting) -> String {
         })
         .collect();
     secrets.sort_by_key(|(name, _, part)| (Reverse(part.len()), *name));
-    let mut text = Cow::Borrowed(json);
+    let mut found = Vec::new();
     for (name, value, Range { start, end }) in secrets {
-        for (index, spelling) in
-            spellings(&value[start..end]).iter().enumerate().filter(|(_, spelling)| json.contains(*spelling))
-        {
-            let stand_in = format!("{MARK}{index}:{start}:{end}:{:04x}:{name}{MARK}", checksum(value));
-            // Every second piece is a stand-in already.
-            let replace = |(place, piece): (usize, &str)| {
-                if place % 2 == 0 { piece.replace(spelling, &stand_in) } else { piece.into() }
-            };
-            text = Vec::from_iter(text.split(MARK).enumerate().map(replace)).join(&MARK.to_string()).into();
+        for (index, spelling) in spellings(&value[start..end]).into_iter().enumerate() {
+            found.push((
+                spelling,
+                format!("{MARK}{index}:{start}:{end}:{:04x}:{name}{MARK}", checksum(value)),
+            ));
         }
     }
-    text.into_owned()
+    found
 }
 
 /// The whole value, and the parts that a backend may echo alone: the token of `Bearer token`, or a URL's password.

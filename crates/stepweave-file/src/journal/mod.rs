@@ -34,6 +34,13 @@ impl StoredFile {
         loaded.archive.get_or_init(|| Archive::of(loaded.definition(), &loaded.origins).to_text())
     }
 
+    /// # Errors
+    ///
+    /// If it is not what the file declares.
+    pub fn check_input(&self, input: &impl Serialize) -> Result<(), InputError> {
+        self.0.checked(input).map(drop)
+    }
+
     /// Checks an input, and gives two spellings of it to compare when a key is used again, and the one to store.
     ///
     /// The two are with and without the defaults, which may change while a key is kept. Both have the headers that
@@ -48,7 +55,7 @@ impl StoredFile {
         headers: &RequestHeaders,
     ) -> Result<([String; 2], String), InputError> {
         let filled = self.0.checked(input)?;
-        let named = Vec::from_iter(self.headers_read());
+        let named = self.headers_read();
         let is_read = |name: &HeaderName| {
             named.iter().any(|named| {
                 named.as_ref().map_or_else(|| !is_about_delivery(name), |named| *name == **named)
@@ -62,7 +69,7 @@ impl StoredFile {
 
     /// Only those that the run can use.
     pub fn save_headers(&self, headers: &RequestHeaders) -> Option<String> {
-        let named = Vec::from_iter(self.headers_read());
+        let named = self.headers_read();
         let is_used = |name: &HeaderName| {
             named.iter().any(|named| named.as_ref().is_none_or(|named| *name == **named))
                 || matches!(name.as_str(), "traceparent" | "tracestate")
@@ -149,11 +156,12 @@ impl StoredFile {
         self.0.loaded.files.iter()
     }
 
-    /// The name of each header that an expression reads, or `None` where it could read any.
-    fn headers_read(&self) -> impl Iterator<Item = Key> {
-        let uses = self.files().flat_map(|file| file.uses());
-        uses.filter(|found| matches!(found.name, Name::Request))
-            .map(|found| found.reach.get(1).cloned().flatten())
+    fn headers_read(&self) -> &[Key] {
+        self.0.loaded.headers_read.get_or_init(|| {
+            let uses = self.files().flat_map(|file| file.uses());
+            let of_request = uses.filter(|found| matches!(found.name, Name::Request));
+            of_request.map(|found| found.reach.get(1).cloned().flatten()).collect()
+        })
     }
 
     fn forwarded(&self) -> impl Iterator<Item = &HeaderName> {
