@@ -29,6 +29,18 @@ unpack_prometheus() {
     export PATH="$folder/usr/bin:$PATH"
 }
 
+install_temporal() {
+    local folder="$tools/temporal"
+    if ! command -v temporal >/dev/null && [[ ! -x $folder/bin/temporal ]]; then
+        if ! command -v micromamba >/dev/null; then
+            echo "Install Temporal's command-line program, or micromamba to fetch it with." >&2
+            return 1
+        fi
+        micromamba create --yes --quiet --prefix "$folder" --channel conda-forge temporalio-cli >/dev/null
+    fi
+    export PATH="$PATH:$folder/bin"
+}
+
 install_programs() {
     python3 -m venv "$tools/python"
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check --requirement .ci/requirements.txt
@@ -41,6 +53,7 @@ install_programs() {
     cp .ci/eslint.config.mjs "$tools/node"
     export PATH="$tools/node/node_modules/.bin:$PATH"
     unpack_prometheus
+    install_temporal
 }
 
 start_httpbin() {
@@ -54,6 +67,22 @@ start_httpbin() {
             return
         fi
         sleep 0.1
+    done
+    cat "$log" >&2
+    return 1
+}
+
+start_temporal() {
+    local log="$tools/temporal.log" port
+    port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
+    temporal server start-dev --headless --ip 127.0.0.1 --port "$port" --log-level error >"$log" 2>&1 &
+    started+=($!)
+    export TEMPORAL_TEST_SERVER="127.0.0.1:$port"
+    for _ in {1..100}; do
+        if temporal operator namespace describe --address "$TEMPORAL_TEST_SERVER" --namespace default &>/dev/null; then
+            return
+        fi
+        sleep 0.2
     done
     cat "$log" >&2
     return 1

@@ -33,14 +33,32 @@ pub async fn serve(args: ServeArgs) -> Result<Exit, Stop> {
 }
 
 fn store(args: &ServeArgs) -> Result<StoreBuilder, Stop> {
+    let place = args.store.to_string_lossy();
     // The address is not repeated, since it may hold a password.
-    if let Some((scheme, _)) = args.store.to_string_lossy().split_once("://") {
-        return Err(Stop::refusal(format!(
-            "--store takes a file's path; this build has no `{scheme}` store"
-        )));
-    }
-    let store = Store::sqlite(&args.store).in_flight(args.max_running.get());
-    Ok(store.backlog(args.max_backlog).retention(args.retention))
+    let store = match place.split_once("://") {
+        None => Store::sqlite(&args.store),
+        Some((scheme, _)) if scheme.eq_ignore_ascii_case("temporal") => on_temporal(&place)?,
+        Some((scheme, _)) => {
+            return Err(Stop::refusal(format!(
+                "--store takes a file's path or temporal://HOST:PORT/NAMESPACE; there is no `{scheme}` store"
+            )));
+        }
+    };
+    let store = store.in_flight(args.max_running.get()).backlog(args.max_backlog);
+    Ok(args.retention.into_iter().fold(store, StoreBuilder::retention))
+}
+
+#[cfg(feature = "temporal")]
+fn on_temporal(address: &str) -> Result<StoreBuilder, Stop> {
+    Ok(stepweave_temporal::Temporal::at(address).store())
+}
+
+#[cfg(not(feature = "temporal"))]
+fn on_temporal(_: &str) -> Result<StoreBuilder, Stop> {
+    Err(Stop::refusal(
+        "this build has no `temporal` store. In stepweave's sources, install one that has with\n  \
+         cargo install --locked --path crates/stepweave-cli --features temporal",
+    ))
 }
 
 /// One that is empty is kept, to be refused: a secret that failed to arrive must not leave the server open.

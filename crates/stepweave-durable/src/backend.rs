@@ -1,20 +1,33 @@
 //! What keeps runs and carries them out. It deals in whole runs, so that a cluster can stand in for a file.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use stepweave::RunId;
 
 use crate::error::StoreError;
-use crate::program::Definition;
+use crate::program::{Definition, Programs};
 use crate::query::{Page, Query};
 use crate::stored::StoredRun;
 use crate::submit::Trace;
 
-pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+pub type Answer<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
+
+/// Opens a backend other than SQLite.
+pub type Opener = Box<dyn FnOnce(Terms, Arc<Programs>) -> Answer<'static, Arc<dyn Backend>> + Send>;
+
+/// What a [`StoreBuilder`](crate::StoreBuilder) was told.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub in_flight: usize,
+    pub backlog: usize,
+    pub retention: Option<Duration>,
+    pub recover: bool,
+}
 
 /// Each does what its namesake on [`Store`](crate::Store) says.
-pub(crate) trait Backend: Send + Sync {
+pub trait Backend: Send + Sync {
     fn submit(&self, run: NewRun) -> Answer<'_, RunId>;
     fn get(&self, id: RunId) -> Answer<'_, StoredRun>;
     fn wait(&self, id: RunId) -> Answer<'_, StoredRun>;
@@ -26,17 +39,19 @@ pub(crate) trait Backend: Send + Sync {
     fn shutdown(&self, grace: Duration) -> BoxFuture<'_, ()>;
 }
 
-pub(crate) struct NewRun {
+pub struct NewRun {
     pub id: RunId,
     pub definition: Definition,
     pub key: Option<Key>,
     pub input: String,
     /// Kept only until the run owes nothing.
     pub private: Option<String>,
+    /// `private` has more than what ties the run to a trace.
+    pub holds_secrets: bool,
     pub trace: Trace,
 }
 
-pub(crate) struct Key {
+pub struct Key {
     pub text: String,
     /// This and the next are hashes.
     pub caller: [u8; 32],

@@ -9,50 +9,57 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stepweave::{Data, Flow};
 
+use crate::backend::{Opener, Terms};
 use crate::error::StoreError;
 use crate::program::Programs;
 use crate::sqlite::{CommitHook, Settings, Sqlite};
 use crate::store::Store;
 use crate::typed::{Registered, Types};
 
+const USUAL_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
 /// Sets a [`Store`] up. Register every flow first, since opening it resumes their runs.
 #[must_use = "a builder does nothing until it is opened"]
 pub struct StoreBuilder {
-    settings: Settings,
+    home: Home,
+    terms: Terms,
     types: Types,
     pub(crate) programs: Programs,
 }
 
+pub(crate) enum Home {
+    File(PathBuf, Option<Box<dyn CommitHook>>),
+    Elsewhere(Opener),
+}
+
 impl StoreBuilder {
-    pub(crate) fn new(path: PathBuf) -> Self {
-        let retention = Duration::from_secs(7 * 24 * 60 * 60);
-        let settings =
-            Settings { path, in_flight: 256, backlog: 100_000, retention, recover: true, hook: None };
-        Self { settings, types: Types::default(), programs: Programs::default() }
+    pub(crate) fn new(home: Home) -> Self {
+        let terms = Terms { in_flight: 256, backlog: 100_000, retention: None, recover: true };
+        Self { home, terms, types: Types::default(), programs: Programs::default() }
     }
 
     /// How many runs of each flow are under way at once. The others wait on disk, in order. The default is 256.
     pub fn in_flight(mut self, runs: usize) -> Self {
-        self.settings.in_flight = runs;
+        self.terms.in_flight = runs;
         self
     }
 
     /// How many runs of each flow may wait for their turn. One more is refused. The default is 100,000.
     pub fn backlog(mut self, runs: usize) -> Self {
-        self.settings.backlog = runs;
+        self.terms.backlog = runs;
         self
     }
 
     /// How long a run and its key are kept once it has ended. The default is 7 days. Stuck runs never expire.
     pub fn retention(mut self, retention: Duration) -> Self {
-        self.settings.retention = retention;
+        self.terms.retention = Some(retention);
         self
     }
 
     /// Whether opening the store resumes all its unfinished runs, as it does by default. If not, each is left
     /// until it is waited for or cancelled.
     pub fn recover(mut self, recover: bool) -> Self {
-        self.settings.recover = recover;
+        self.terms.recover = recover;
         self
     }
 
@@ -93,23 +100,42 @@ impl StoreBuilder {
     ///
     /// If the file is in use, is not a store, is damaged or is from a later release. It is left as it was.
     pub async fn open(self) -> Result<Store, StoreError> {
-        if self.settings.in_flight == 0 {
+        if self.terms.in_flight == 0 {
             return Err(StoreError::invalid("`in_flight` must be at least 1"));
         }
         let programs = Arc::new(self.programs);
-        let backend = Sqlite::open(self.settings, Arc::clone(&programs)).await?;
-        Ok(Store { backend: Arc::new(backend), programs })
+        let Terms { in_flight, backlog, retention, recover } = self.terms;
+        let backend = match self.home {
+            Home::File(path, hook) => {
+                let retention = retention.unwrap_or(USUAL_RETENTION);
+                let settings = Settings { path, in_flight, backlog, retention, recover, hook };
+                Arc::new(Sqlite::open(settings, Arc::clone(&programs)).await?)
+            }
+            Home::Elsewhere(open) => open(self.terms, Arc::clone(&programs)).await?,
+        };
+        Ok(Store { backend, programs })
     }
+}
+
+/// For another backend.
+pub fn store_in(opener: Opener) -> StoreBuilder {
+    StoreBuilder::new(Home::Elsewhere(opener))
 }
 
 /// For tests that cut the journal or fill the disk.
 pub fn around_commits(mut builder: StoreBuilder, hook: impl CommitHook + 'static) -> StoreBuilder {
-    builder.settings.hook = Some(Box::new(hook));
+    if let Home::File(_, place) = &mut builder.home {
+        *place = Some(Box::new(hook));
+    }
     builder
 }
 
 impl fmt::Debug for StoreBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("StoreBuilder").field("path", &self.settings.path).finish_non_exhaustive()
+        let mut fields = f.debug_struct("StoreBuilder");
+        if let Home::File(path, _) = &self.home {
+            fields.field("path", path);
+        }
+        fields.finish_non_exhaustive()
     }
 }

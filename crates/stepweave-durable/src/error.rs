@@ -9,6 +9,8 @@ use stepweave::RunId;
 pub struct StoreError {
     kind: StoreErrorKind,
     message: String,
+    /// What anybody may be told of it.
+    outline: &'static str,
 }
 
 /// What kind of refusal a [`StoreError`] is.
@@ -41,19 +43,11 @@ pub enum StoreErrorKind {
 
 impl StoreError {
     pub(crate) fn new(kind: StoreErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), outline: "the store cannot be written" }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(StoreErrorKind::Invalid, message)
-    }
-
-    pub(crate) fn not_found(id: RunId) -> Self {
-        Self::new(StoreErrorKind::NotFound, format!("there is no run {id}"))
-    }
-
-    pub(crate) fn shut_down() -> Self {
-        Self::new(StoreErrorKind::ShutDown, "the store has been shut down")
     }
 
     /// What kind of refusal it is.
@@ -69,3 +63,55 @@ impl fmt::Display for StoreError {
 }
 
 impl std::error::Error for StoreError {}
+
+/// Those that every backend gives, in the same words.
+#[doc(hidden)]
+pub mod refusal {
+    use super::StoreErrorKind::{Full, KeyReused, NotFound, ShutDown, Unavailable, WrongStatus};
+    use super::{RunId, StoreError};
+
+    pub fn invalid(message: impl Into<String>) -> StoreError {
+        StoreError::invalid(message)
+    }
+
+    pub fn bad_cursor() -> StoreError {
+        invalid("the cursor is not one that a page gave")
+    }
+
+    pub fn not_found(id: RunId) -> StoreError {
+        StoreError::new(NotFound, format!("there is no run {id}"))
+    }
+
+    pub fn not_stuck(id: RunId) -> StoreError {
+        wrong_status(format!("run {id} is not stuck"))
+    }
+
+    pub fn wrong_status(message: String) -> StoreError {
+        StoreError::new(WrongStatus, message)
+    }
+
+    pub fn key_reused(key: &str) -> StoreError {
+        StoreError::new(
+            KeyReused,
+            format!("the key `{}` was used before, with another input", key.escape_debug()),
+        )
+    }
+
+    pub fn full(flow: &str, in_flight: usize, backlog: usize) -> StoreError {
+        let limits = format!("{in_flight} runs may be under way and {backlog} waiting");
+        StoreError::new(Full, format!("the queue of flow `{flow}` is full: {limits}"))
+    }
+
+    pub fn shut_down() -> StoreError {
+        StoreError::new(ShutDown, "the store has been shut down")
+    }
+
+    /// The outline names no address or file.
+    pub fn unavailable(outline: &'static str, detail: impl std::fmt::Display) -> StoreError {
+        StoreError { outline, ..StoreError::new(Unavailable, format!("{outline}: {detail}")) }
+    }
+
+    pub fn outline_of(error: &StoreError) -> &'static str {
+        error.outline
+    }
+}

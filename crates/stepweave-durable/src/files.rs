@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
-use stepweave::__private::Journal;
+use stepweave::__private::{Graph, Part};
 use stepweave::RunId;
 use stepweave_file::__private::{StoredFile, restore, reveal_output};
 use stepweave_file::{FlowFile, Loader, RequestHeaders};
@@ -54,13 +54,13 @@ impl Files {
 }
 
 impl Program for StoredFile {
-    fn run<'a>(
-        &'a self,
-        job: Job,
-        journal: &'a mut dyn Journal,
-    ) -> BoxFuture<'a, Result<Conclusion, String>> {
+    fn graph(&self) -> Graph {
+        self.graph()
+    }
+
+    fn run<'a>(&'a self, job: Job, part: Part<'a>) -> BoxFuture<'a, Result<Conclusion, String>> {
         Box::pin(async move {
-            let run = self.run(&job.input, job.private.as_deref(), job.options, job.past, journal).await?;
+            let run = self.run(&job.input, job.private.as_deref(), job.options, job.past, part).await?;
             let (output, response) = match run.result().map(|output| self.save_output(output)) {
                 Ok((output, response)) => (Some(output), response),
                 Err(error) => (None, self.save_failure(error.cause())),
@@ -118,7 +118,7 @@ impl Store {
         let definition = Definition::new(FILE, flow.name(), file.archive());
         self.programs.files.remember(&definition, &file);
         let mut run = submit.into_run(definition, [&given, &filled], input)?;
-        run.private = file.save_headers(&headers);
+        (run.private, run.holds_secrets) = file.save_headers(&headers);
         self.backend.submit(run).await
     }
 }

@@ -34,11 +34,13 @@
 //!
 //! With the feature `files`, a store runs flow files too.
 
+#[doc(hidden)]
 mod backend;
 mod builder;
 mod error;
 #[cfg(feature = "files")]
 mod files;
+#[doc(hidden)]
 mod program;
 mod query;
 mod sqlite;
@@ -58,9 +60,14 @@ pub use crate::typed::Registered;
 /// For the other stepweave crates and for tests. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::builder::around_commits;
+    pub use crate::backend::{Answer, Backend, Key, NewRun, Opener, Terms};
+    pub use crate::builder::{around_commits, store_in};
+    pub use crate::error::refusal;
+    pub use crate::program::{Conclusion, Definition, Job, Program, Programs, save_report};
+    pub use crate::query::{page, terms_of};
     pub use crate::sqlite::CommitHook;
-    pub use crate::stored::response_of;
+    pub use crate::stored::{abridged, response_of, stored_run, summary};
+    pub use crate::submit::Trace;
 }
 
 /// Runs the manual's examples as doctests.

@@ -4,30 +4,33 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use stepweave::__private::{Journal, LARGEST_VALUE, Past};
-use stepweave::{ErrorKind, Report, Run, RunOptions};
+use stepweave::__private::{Graph, LARGEST_VALUE, Part, Past};
+use stepweave::{ErrorKind, Report, Run, RunId, RunOptions};
 
 use crate::stored::{RunFailure, RunStatus};
+use crate::submit::Trace;
 
 pub(crate) const RUST: &str = "rust";
 
-pub(crate) trait Program: Send + Sync {
+pub trait Program: Send + Sync {
+    fn graph(&self) -> Graph;
+
     /// An error says why the run cannot be resumed.
-    fn run<'a>(&'a self, job: Job, journal: &'a mut dyn Journal)
-    -> BoxFuture<'a, Result<Conclusion, String>>;
+    fn run<'a>(&'a self, job: Job, part: Part<'a>) -> BoxFuture<'a, Result<Conclusion, String>>;
 }
 
-pub(crate) struct Job {
+pub struct Job {
     pub input: String,
-    #[cfg_attr(not(feature = "files"), expect(dead_code, reason = "only flow files have headers"))]
     pub private: Option<String>,
     pub options: RunOptions,
     pub past: Past,
 }
 
-/// How a run ended, as it is to be stored.
-pub(crate) struct Conclusion {
+/// How a run ended, as it is to be stored. This is a stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Conclusion {
     pub status: RunStatus,
     pub output: Option<String>,
     pub error: Option<RunFailure>,
@@ -38,7 +41,7 @@ pub(crate) struct Conclusion {
 }
 
 impl Conclusion {
-    pub fn of<O>(
+    pub(crate) fn of<O>(
         run: &Run<O>,
         output: Option<String>,
         may_have_written: impl FnOnce(&Report) -> bool,
@@ -53,19 +56,54 @@ impl Conclusion {
                 .as_ref()
                 .is_some_and(|error| matches!(error.kind, ErrorKind::Rejected | ErrorKind::BreakerOpen));
         let frees_key = was_turned_away && !may_have_written(run.report());
-        Ok(Self { status, output, error, response: None, report: Some(save_report(run.report())), frees_key })
+        Ok(Self {
+            status,
+            output,
+            error,
+            response: None,
+            report: save_report(run.report(), LARGEST_VALUE),
+            frees_key,
+        })
+    }
+
+    pub fn cancelled_in_queue() -> Self {
+        Self::without_report(
+            RunStatus::Cancelled,
+            ErrorKind::Cancelled,
+            "the run was cancelled before it began".into(),
+        )
+    }
+
+    pub fn cannot_go_on(why: &str) -> Self {
+        let error = format!("the run is stuck, as it cannot be carried on: {why}");
+        Self::without_report(RunStatus::Stuck, ErrorKind::Failed, error)
     }
 
     pub fn without_report(status: RunStatus, kind: ErrorKind, message: String) -> Self {
         let error = Some(RunFailure::of_no_step(kind, message));
         Self { status, output: None, error, response: None, report: None, frees_key: false }
     }
+
+    /// Logs and counts one that has no report, since the engine knows nothing of it.
+    pub fn announce(&self, id: RunId, flow: &str, trace: Option<&Trace>) {
+        let status = self.status.as_str();
+        if let Some(error) = self.error.as_ref().filter(|_| self.status == RunStatus::Stuck) {
+            let trace_id = trace.map(|trace| trace.trace_id.to_string());
+            let request_id = trace.and_then(|trace| trace.request_id.as_deref());
+            let (kind, error) = (error.kind.as_str(), &error.message);
+            tracing::error!(target: "stepweave::run", flow, run_id = %id, trace_id, request_id, status, kind, error, "a run ended");
+        }
+        metrics::counter!("stepweave_runs_total", "flow" => flow.to_owned(), "status" => status).increment(1);
+    }
 }
 
-/// One that is too large keeps only its outermost steps.
-fn save_report(report: &Report) -> String {
-    let save = |report: &Report| serde_json::to_string(report).expect("a report is plain data");
-    Some(save(report)).filter(|text| check_size(text).is_ok()).unwrap_or_else(|| {
+/// One of more than `largest` bytes keeps only its outermost steps, or is left out.
+pub fn save_report(report: &Report, largest: usize) -> Option<String> {
+    let save = |report: &Report| {
+        Some(serde_json::to_string(report).expect("a report is plain data"))
+            .filter(|text| text.len() <= largest)
+    };
+    save(report).or_else(|| {
         let mut outline = report.clone();
         outline.steps.retain(|step| !step.name.contains('/'));
         save(&outline)
@@ -82,7 +120,7 @@ pub(crate) fn check_size(text: &str) -> Result<(), String> {
 
 /// What a run began with: the outline of a Rust flow's graph, or a file's sources.
 #[derive(Clone)]
-pub(crate) struct Definition {
+pub struct Definition {
     pub kind: String,
     pub flow: String,
     pub text: Arc<str>,
@@ -97,13 +135,18 @@ impl Definition {
 }
 
 #[derive(Default)]
-pub(crate) struct Programs {
-    pub registered: HashMap<[u8; 32], (Definition, Arc<dyn Program>)>,
+pub struct Programs {
+    pub(crate) registered: HashMap<[u8; 32], (Definition, Arc<dyn Program>)>,
     #[cfg(feature = "files")]
-    pub files: crate::files::Files,
+    pub(crate) files: crate::files::Files,
 }
 
 impl Programs {
+    /// The names of the Rust flows.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.registered.values().map(|(definition, _)| &*definition.flow)
+    }
+
     /// An error says why the definition cannot be honoured.
     pub fn find(&self, wanted: &Definition) -> Result<Arc<dyn Program>, String> {
         match &*wanted.kind {
@@ -132,7 +175,7 @@ impl Programs {
         ))
     }
 
-    pub fn reveal_output(&self, stored: String) -> String {
+    pub(crate) fn reveal_output(&self, stored: String) -> String {
         #[cfg(feature = "files")]
         let stored = self.files.reveal_output(&stored);
         stored

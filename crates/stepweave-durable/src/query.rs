@@ -61,3 +61,13 @@ pub struct Page {
     /// If there are more, what to give to [`Query::after`].
     pub next: Option<String>,
 }
+
+/// For a backend: its flow, status, limit and cursor.
+pub fn terms_of(query: Query) -> (Option<String>, Option<RunStatus>, usize, Option<String>) {
+    (query.flow, query.status, query.limit, query.after)
+}
+
+/// For a backend.
+pub fn page(runs: Vec<RunSummary>, next: Option<String>) -> Page {
+    Page { runs, next }
+}

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use stepweave::RunId;
 
 use crate::backend::Backend;
-use crate::builder::StoreBuilder;
+use crate::builder::{Home, StoreBuilder};
 use crate::error::StoreError;
 use crate::program::Programs;
 use crate::query::{Page, Query};
@@ -30,7 +30,7 @@ pub struct Store {
 impl Store {
     /// Begins a store in one SQLite file, which one process has open at a time.
     pub fn sqlite(path: impl Into<PathBuf>) -> StoreBuilder {
-        StoreBuilder::new(path.into())
+        StoreBuilder::new(Home::File(path.into(), None))
     }
 
     /// Accepts a run, and gives its id once it is on disk. If its [key](Submit::key) has a run already, that

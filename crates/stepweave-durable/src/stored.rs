@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use stepweave::__private::clip;
 use stepweave::{ErrorKind, Report, RunError, RunId, Status};
 
 use crate::error::{StoreError, StoreErrorKind};
@@ -129,6 +130,33 @@ impl StoredRun {
     pub fn report(&self) -> Option<&Report> {
         self.report.as_ref()
     }
+}
+
+/// For a backend.
+pub fn stored_run(
+    summary: RunSummary,
+    output: Option<String>,
+    response: Option<String>,
+    report: Option<&str>,
+) -> Result<StoredRun, StoreError> {
+    let report = report.map(serde_json::from_str).transpose().map_err(|error| {
+        StoreError::new(
+            StoreErrorKind::Damaged,
+            format!("the report of run {} is damaged: {error}", summary.id),
+        )
+    })?;
+    Ok(StoredRun { summary, output, response, report })
+}
+
+/// For a backend, which goes on to set its other fields.
+pub fn summary(id: RunId, flow: String, status: RunStatus, submitted_at: SystemTime) -> RunSummary {
+    RunSummary { id, flow, status, submitted_at, key: None, started_at: None, ended_at: None, error: None }
+}
+
+/// For a backend. It keeps the first `letters` of each of its texts.
+pub fn abridged(mut failure: RunFailure, letters: usize) -> RunFailure {
+    [&mut failure.message, &mut failure.sentence].into_iter().for_each(|text| clip(text, letters));
+    failure
 }
 
 /// For the server.

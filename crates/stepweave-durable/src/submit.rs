@@ -26,8 +26,9 @@ pub struct Submit {
 }
 
 /// How a run is tied to the request that it serves. This is a stored format.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Trace {
+#[derive(Clone, Serialize, Deserialize)]
+#[doc(hidden)]
+pub struct Trace {
     pub trace_id: TraceId,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     traceparent: Option<String>,
@@ -97,7 +98,7 @@ impl Submit {
             caller: self.caller.finalize().into(),
             input: spellings.map(fingerprint),
         });
-        Ok(NewRun { id, definition, key, input, private: None, trace })
+        Ok(NewRun { id, definition, key, input, private: None, holds_secrets: false, trace })
     }
 }
 

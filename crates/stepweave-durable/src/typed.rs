@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stepweave::__private::{Codec, Journal, graph_outline, run_journalled, value_types};
+use stepweave::__private::{Codec, Graph, Part, graph_outline, run_journalled, value_types};
 use stepweave::{Data, Flow};
 
 use crate::error::StoreError;
@@ -140,14 +140,14 @@ where
     I: Data + Serialize + DeserializeOwned,
     O: Data + Serialize + DeserializeOwned,
 {
-    fn run<'a>(
-        &'a self,
-        job: Job,
-        journal: &'a mut dyn Journal,
-    ) -> BoxFuture<'a, Result<Conclusion, String>> {
+    fn graph(&self) -> Graph {
+        Graph::of(&self.flow)
+    }
+
+    fn run<'a>(&'a self, job: Job, part: Part<'a>) -> BoxFuture<'a, Result<Conclusion, String>> {
         Box::pin(async move {
             let input = load::<I>(&job.input).map_err(|why| format!("its input cannot be read: {why}"))?;
-            let run = run_journalled(&self.flow, input, job.options, job.past, &self.types, journal).await?;
+            let run = run_journalled(&self.flow, input, job.options, job.past, &self.types, part).await?;
             let output = run.result().ok().map(save).transpose();
             let output = output.map_err(|why| format!("its output cannot be stored: {why}"))?;
             // Any step of a Rust flow may write.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stepweave::{Report, RunId};
+use stepweave_durable::__private::refusal::outline_of;
 use stepweave_durable::{Store, StoreError, StoredRun};
 use tokio_util::sync::CancellationToken;
 
@@ -60,11 +61,17 @@ impl Service {
         stored.or_else(|error| self.activity.find(id).map(Found::Recent).ok_or(error))
     }
 
-    /// An error says why it is not ready.
-    pub async fn readiness(&self) -> Result<(), String> {
+    pub async fn readiness(&self) -> Result<(), Unready> {
         if self.withdrawn.is_cancelled() {
-            return Err("the server is shutting down".into());
+            return Err(Unready { outline: "shutting down", reason: "the server is shutting down".into() });
         }
-        self.store.health().await.map_err(|error| error.to_string())
+        let health = self.store.health().await;
+        health.map_err(|error| Unready { outline: outline_of(&error), reason: error.to_string() })
     }
+}
+
+pub struct Unready {
+    /// It names no file and no address.
+    pub outline: &'static str,
+    pub reason: String,
 }

@@ -67,8 +67,12 @@ pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 pub mod __private {
     pub use crate::flow::{items_of, run_context};
     pub use crate::ids::new_ids;
+    pub use crate::run::journalled::distributed::{
+        Assignment, Conductor, Cue, Duty, Graph, Order, Orders, Ticket,
+    };
     pub use crate::run::journalled::{
-        Codec, Entry, Journal, LARGEST_VALUE, Past, ValueType, graph_outline, run_journalled, value_types,
+        Codec, Entry, Journal, LARGEST_VALUE, Part, Past, ValueType, clip, graph_outline, run_journalled,
+        value_types,
     };
     pub use crate::run::{part_of, trace_id_of};
     pub use crate::telemetry::{SpanExporter, is_request_id, set_span_exporter};

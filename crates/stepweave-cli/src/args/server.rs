@@ -15,7 +15,8 @@ pub const ADMIN: &str = "127.0.0.1:9090";
 
 #[derive(Args)]
 #[command(
-    after_help = "STEPWEAVE_TOKEN and STEPWEAVE_ADMIN_TOKEN turn on bearer tokens for the two addresses."
+    after_help = "STEPWEAVE_TOKEN and STEPWEAVE_ADMIN_TOKEN turn on bearer tokens for the two addresses. \
+                  STEPWEAVE_STORE_KEY encrypts what is stored on Temporal."
 )]
 pub struct ServeArgs {
     /// The folder of flow files
@@ -27,7 +28,7 @@ pub struct ServeArgs {
     /// Where the dashboard, metrics and health checks are served
     #[arg(long, value_name = "ADDR", env = "STEPWEAVE_ADMIN", default_value = ADMIN, value_parser = address)]
     pub admin: String,
-    /// Where runs that must survive a crash are kept
+    /// Where runs that must survive a crash are kept: a file, or temporal://HOST:PORT/NAMESPACE
     #[arg(
         long,
         value_name = "PATH",
@@ -36,9 +37,9 @@ pub struct ServeArgs {
         default_value = "stepweave.db"
     )]
     pub store: PathBuf,
-    /// How long a stored run and its key are kept once it has ended
-    #[arg(long, value_name = "TIME", env = "STEPWEAVE_RETENTION", default_value = "7d", value_parser = time)]
-    pub retention: Duration,
+    /// How long a stored run and its key are kept once it has ended [default: 7d, or what a Temporal namespace says]
+    #[arg(long, value_name = "TIME", env = "STEPWEAVE_RETENTION", value_parser = time)]
+    pub retention: Option<Duration>,
     /// Reload only at SIGHUP, and not when files change
     #[arg(long, env = "STEPWEAVE_NO_WATCH", value_parser = BoolishValueParser::new())]
     pub no_watch: bool,

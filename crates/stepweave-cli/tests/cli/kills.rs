@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use reqwest::Client;
+use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
 use crate::daemon::*;
@@ -28,22 +28,67 @@ fn flow_of(order: usize) -> &'static str {
     ["patient", "order"][order % 2]
 }
 
-fn desk(shop: &str) -> Desk {
-    let example = std::fs::read_to_string(in_repository("examples/order.yaml")).unwrap();
-    let is_kept =
-        |line: &&str| !["name:", "route:", "deadline:", "timeout:"].iter().any(|key| line.contains(key));
-    let patient = format!("deadline: 1h\n{}", Vec::from_iter(example.lines().filter(is_kept)).join("\n"));
-    Desk::with(&[("order.yaml", &example), ("patient.yaml", &patient)]).env("SHOP_URL", shop)
+/// The demo's shop, and what it had before any order.
+pub struct Shop {
+    url: String,
+    opening: Value,
+    _running: (Daemon, Desk),
+}
+
+impl Shop {
+    pub async fn open() -> Self {
+        let premises = Desk::with(&[]);
+        let daemon = Daemon::start(premises.command(&["demo", "--shop"]));
+        let url = format!("http://{}", daemon.says("http://").await);
+        Self { opening: ask(client().get(format!("{url}/books"))).await.1, url, _running: (daemon, premises) }
+    }
+
+    pub fn desk(&self) -> Desk {
+        let example = std::fs::read_to_string(in_repository("examples/order.yaml")).unwrap();
+        let is_kept =
+            |line: &&str| !["name:", "route:", "deadline:", "timeout:"].iter().any(|key| line.contains(key));
+        let patient = format!("deadline: 1h\n{}", Vec::from_iter(example.lines().filter(is_kept)).join("\n"));
+        Desk::with(&[("order.yaml", &example), ("patient.yaml", &patient)]).env("SHOP_URL", &self.url)
+    }
+
+    /// Waits for every order, which must be all that the store has, and gives how many ended in each way.
+    pub async fn audit(&self, server: &Daemon, acknowledged: &[String]) -> BTreeMap<String, usize> {
+        let (client, url, admin) = (client(), server.url().await, server.admin_url().await);
+        let (mut made, mut tally) = (BTreeMap::new(), BTreeMap::new());
+        for (order, id) in acknowledged.iter().enumerate() {
+            let look = async || ask(client.get(format!("{url}/runs/{id}"))).await.1;
+            eventually(async || {
+                look().await["status"].as_str().is_some_and(|status| !["queued", "running"].contains(&status))
+            })
+            .await;
+            let (run, (sku, usual)) = (look().await, PRODUCTS[order % 5]);
+            let status = run["status"].as_str().unwrap().to_owned();
+            let is_cut_short = flow_of(order) == "order" && matches!(&*status, "degraded" | "failed");
+            assert!(status == usual || is_cut_short, "order {order}: {run}");
+            if status != "failed" {
+                assert_eq!(made.insert(run["output"]["order_id"].as_u64().unwrap(), sku), None);
+            }
+            *tally.entry(status).or_insert(0) += 1;
+        }
+        let stored = ask(client.get(format!("{admin}/api/stored?limit=1000"))).await.1;
+        assert_eq!(
+            (stored["runs"].as_array().unwrap().len(), &stored["next"]),
+            (acknowledged.len(), &Value::Null)
+        );
+        audit(&self.opening, &ask(client.get(format!("{}/books", self.url))).await.1, &made);
+        tally
+    }
+}
+
+pub fn order_request(client: &Client, url: &str, order: usize) -> RequestBuilder {
+    let request = client.post(format!("{url}/flows/{}", flow_of(order))).header("prefer", "respond-async");
+    request.header("idempotency-key", order).body(json!({"sku": PRODUCTS[order % 5].0}).to_string())
 }
 
 /// Goes on from the first order that has not been acknowledged, which may have been stored all the same.
 async fn place_orders(client: &Client, url: &str, acknowledged: &mut Vec<String>, up_to: usize) {
     for order in acknowledged.len()..up_to {
-        let request =
-            client.post(format!("{url}/flows/{}", flow_of(order))).header("prefer", "respond-async");
-        let request =
-            request.header("idempotency-key", order).body(json!({"sku": PRODUCTS[order % 5].0}).to_string());
-        let (status, answer) = ask(request).await;
+        let (status, answer) = ask(order_request(client, url, order)).await;
         assert_eq!(status, 202, "{answer}");
         acknowledged.push(answer["id"].as_str().unwrap().into());
     }
@@ -51,11 +96,8 @@ async fn place_orders(client: &Client, url: &str, acknowledged: &mut Vec<String>
 
 /// Gives how many runs ended in each way.
 async fn survives(kills: usize, orders: usize, seed: u64) -> BTreeMap<String, usize> {
-    let (client, premises) = (client(), Desk::with(&[]));
-    let shop = Daemon::start(premises.command(&["demo", "--shop"]));
-    let shop_url = format!("http://{}", shop.says("http://").await);
-    let books = async || ask(client.get(format!("{shop_url}/books"))).await.1;
-    let (desk, opening, mut random) = (desk(&shop_url), books().await, StdRng::seed_from_u64(seed));
+    let (client, shop) = (client(), Shop::open().await);
+    let (desk, mut random) = (shop.desk(), StdRng::seed_from_u64(seed));
     let mut acknowledged = Vec::new();
     for life in 1..=kills {
         let mut server = Daemon::serve(&desk, &[]);
@@ -74,24 +116,8 @@ async fn survives(kills: usize, orders: usize, seed: u64) -> BTreeMap<String, us
     }
 
     let server = Daemon::serve(&desk, &[]);
-    let (url, admin) = (server.url().await, server.admin_url().await);
-    place_orders(&client, &url, &mut acknowledged, orders).await;
-    let (mut made, mut tally) = (BTreeMap::new(), BTreeMap::new());
-    for (order, id) in acknowledged.iter().enumerate() {
-        let look = async || ask(client.get(format!("{url}/runs/{id}"))).await.1;
-        eventually(async || !matches!(look().await["status"].as_str(), Some("queued" | "running"))).await;
-        let (run, (sku, usual)) = (look().await, PRODUCTS[order % 5]);
-        let status = run["status"].as_str().unwrap().to_owned();
-        let is_cut_short = flow_of(order) == "order" && matches!(&*status, "degraded" | "failed");
-        assert!(status == usual || is_cut_short, "order {order}: {run}");
-        if status != "failed" {
-            assert_eq!(made.insert(run["output"]["order_id"].as_u64().unwrap(), sku), None);
-        }
-        *tally.entry(status).or_insert(0) += 1;
-    }
-    let stored = ask(client.get(format!("{admin}/api/stored?limit=1000"))).await.1;
-    assert_eq!((stored["runs"].as_array().unwrap().len(), &stored["next"]), (orders, &Value::Null));
-    audit(&opening, &books().await, &made);
+    place_orders(&client, &server.url().await, &mut acknowledged, orders).await;
+    let tally = shop.audit(&server, &acknowledged).await;
     println!("{kills} kills, {orders} orders: {tally:?}");
     tally
 }

@@ -26,6 +26,8 @@ mod secrets;
 mod serve;
 mod show;
 mod support;
+#[cfg(unix)]
+mod temporal;
 mod tools;
 #[cfg(feature = "otlp")]
 mod traces;

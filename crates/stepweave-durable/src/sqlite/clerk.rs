@@ -13,7 +13,8 @@ use super::reads::{self, Unparsed, unreadable};
 use super::runner::{Runner, Running};
 use super::writes::{Change, Claim, Record, Transaction};
 use super::{Reply, Settings, file};
-use crate::error::{StoreError, StoreErrorKind};
+use crate::error::{StoreError, StoreErrorKind, refusal};
+use crate::program::Conclusion;
 use crate::query::{Page, Query};
 
 const REQUESTS_IN_ONE_COMMIT: usize = 4096;
@@ -61,7 +62,7 @@ struct Committed {
     claims: Vec<Claim>,
     ended: Vec<RunId>,
     cancelled: Vec<i64>,
-    cancelled_in_queue: Vec<String>,
+    cancelled_in_queue: Vec<(RunId, String)>,
     next_expiry: Instant,
 }
 
@@ -151,7 +152,7 @@ impl Clerk {
 
     fn health(&self) -> Result<(), StoreError> {
         match (&self.draining, &self.failure) {
-            (Some(_), _) => Err(StoreError::shut_down()),
+            (Some(_), _) => Err(refusal::shut_down()),
             (None, Some((error, _))) => Err(error.clone()),
             (None, None) => Ok(()),
         }
@@ -238,8 +239,8 @@ impl Clerk {
         committed.queues.publish(Some(&self.queues));
         (self.queues, self.next_expiry) = (committed.queues, committed.next_expiry);
         self.queues.by_flow.retain(|_, queue| queue.unfinished + queue.stuck > 0);
-        for flow in committed.cancelled_in_queue {
-            metrics::counter!("stepweave_runs_total", "flow" => flow, "status" => "cancelled").increment(1);
+        for (id, flow) in committed.cancelled_in_queue {
+            Conclusion::cancelled_in_queue().announce(id, &flow, None);
         }
         for record in self.records.drain(..) {
             match record {

@@ -22,7 +22,7 @@ use self::clerk::{Clerk, Request};
 use self::runner::Runner;
 use self::writes::Change;
 use crate::backend::{Answer, Backend, NewRun};
-use crate::error::{StoreError, StoreErrorKind};
+use crate::error::{StoreError, StoreErrorKind, refusal};
 use crate::program::Programs;
 use crate::query::{Page, Query};
 use crate::stored::StoredRun;
@@ -72,7 +72,7 @@ impl Sqlite {
         std::thread::Builder::new().name("stepweave-store".into()).spawn(work).map_err(|error| {
             StoreError::new(StoreErrorKind::Unavailable, format!("cannot start the store's thread: {error}"))
         })?;
-        has_opened.await.map_err(|_| StoreError::shut_down())?.map(|()| store)
+        has_opened.await.map_err(|_| refusal::shut_down())?.map(|()| store)
     }
 
     fn ask<T: Send + 'static>(
@@ -83,7 +83,7 @@ impl Sqlite {
             let (reply, replied) = oneshot::channel();
             // If the clerk has gone, the reply is dropped with the request.
             let _ = self.requests.send(request(reply));
-            replied.await.unwrap_or_else(|_| Err(StoreError::shut_down()))
+            replied.await.unwrap_or_else(|_| Err(refusal::shut_down()))
         })
     }
 }

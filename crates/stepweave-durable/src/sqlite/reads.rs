@@ -5,9 +5,9 @@ use rusqlite::{Connection, OptionalExtension, Row, params};
 use stepweave::RunId;
 
 use super::time_of;
-use crate::error::{StoreError, StoreErrorKind};
+use crate::error::{StoreError, StoreErrorKind, refusal};
 use crate::query::{Page, Query};
-use crate::stored::{RunStatus, RunSummary, StoredRun};
+use crate::stored::{RunStatus, RunSummary, StoredRun, stored_run};
 
 const SUMMARY: &str = "id, flow, status, key, submitted_at, started_at, ended_at, error";
 
@@ -24,13 +24,7 @@ pub(super) struct Unparsed {
 impl Unparsed {
     pub fn parse(self) -> Result<StoredRun, StoreError> {
         let Self { summary, output, response, report, .. } = self;
-        let report = report.as_deref().map(serde_json::from_str).transpose().map_err(|error| {
-            StoreError::new(
-                StoreErrorKind::Damaged,
-                format!("the report of run {} is damaged: {error}", summary.id),
-            )
-        })?;
-        Ok(StoredRun { summary, output, response, report })
+        stored_run(summary, output, response, report.as_deref())
     }
 }
 
@@ -47,12 +41,12 @@ pub(super) fn get(db: &Connection, id: RunId) -> Result<Unparsed, StoreError> {
     let sql = format!("SELECT {SUMMARY}, turn, output, response, report FROM runs WHERE id = ?");
     let found =
         db.prepare_cached(&sql).and_then(|mut query| query.query_row([id.to_string()], read).optional());
-    found.map_err(unreadable)?.ok_or_else(|| StoreError::not_found(id))
+    found.map_err(unreadable)?.ok_or_else(|| refusal::not_found(id))
 }
 
 pub(super) fn list(db: &Connection, query: &Query) -> Result<Page, StoreError> {
     let before = query.after.as_deref().map_or(Ok(i64::MAX), str::parse);
-    let before = before.map_err(|_| StoreError::invalid("the cursor is not one that a page gave"))?;
+    let before = before.map_err(|_| refusal::bad_cursor())?;
     // A condition that is always there, such as `?1 IS NULL OR flow = ?1`, would keep the indexes from being used.
     let flow = if query.flow.is_some() { "flow = ?1" } else { "?1 IS NULL" };
     let status = if query.status.is_some() { "status = ?2" } else { "?2 IS NULL" };

@@ -8,8 +8,8 @@ use std::task;
 use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 use rusqlite::Connection;
-use stepweave::__private::{Entry, Journal, Past};
-use stepweave::{ErrorKind, RunId};
+use stepweave::__private::{Entry, Journal, Part, Past};
+use stepweave::RunId;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -73,7 +73,11 @@ impl Runner {
             let ran = AssertUnwindSafe(async { kept?.carry_out(id, &programs, cancelled, &mut pen).await })
                 .catch_unwind();
             let ended = ran.await.unwrap_or_else(|_| Err("it panicked outside any step".into()));
-            let conclusion = ended.unwrap_or_else(|why| cannot_go_on(id, flow.clone(), &trace, &why));
+            let conclusion = ended.unwrap_or_else(|why| {
+                let stuck = Conclusion::cannot_go_on(&why);
+                stuck.announce(id, &flow, serde_json::from_str(&trace).ok().as_ref());
+                stuck
+            });
             // Any other run's journal is deleted as it ends.
             if conclusion.status == RunStatus::Stuck {
                 pen.send();
@@ -82,16 +86,6 @@ impl Runner {
         });
         Running { task, cancel: running_cancel }
     }
-}
-
-fn cannot_go_on(id: RunId, flow: String, trace: &str, why: &str) -> Conclusion {
-    let error = format!("the run is stuck, as it cannot be carried on: {why}");
-    let trace = serde_json::from_str::<Trace>(trace).ok();
-    let (trace_id, request_id) = trace.map(|trace| (trace.trace_id.to_string(), trace.request_id)).unzip();
-    let (request_id, kind) = (request_id.flatten(), ErrorKind::Failed.as_str());
-    tracing::error!(target: "stepweave::run", flow, run_id = %id, trace_id, request_id, status = "stuck", kind, error, "a run ended");
-    metrics::counter!("stepweave_runs_total", "flow" => flow, "status" => "stuck").increment(1);
-    Conclusion::without_report(RunStatus::Stuck, ErrorKind::Failed, error)
 }
 
 impl Kept {
@@ -130,7 +124,7 @@ impl Kept {
             });
         let started_at = time_of(self.started_at);
         let past = Past { run_id, started_at, age: started_at.elapsed().unwrap_or_default(), entries };
-        program.run(Job { input: self.input, private: self.private, options, past }, pen).await
+        program.run(Job { input: self.input, private: self.private, options, past }, Part::Whole(pen)).await
     }
 }
 

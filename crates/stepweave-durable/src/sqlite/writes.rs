@@ -6,14 +6,14 @@ use std::time::{Duration, SystemTime};
 use rusqlite::{Connection, OptionalExtension, Params, params};
 use sha2::{Digest, Sha256};
 use stepweave::__private::Entry;
-use stepweave::{ErrorKind, RunId};
+use stepweave::RunId;
 
 use super::queues::Queues;
 use super::reads::id_in;
 use super::runner::Saved;
 use super::{Settings, micros, time_of};
 use crate::backend::{Key, NewRun};
-use crate::error::{StoreError, StoreErrorKind};
+use crate::error::{StoreError, refusal};
 use crate::program::Conclusion;
 use crate::stored::RunStatus;
 
@@ -63,8 +63,8 @@ pub(super) struct Transaction<'a> {
     pub queues: Queues,
     pub ended: Vec<RunId>,
     pub cancelled: Vec<i64>,
-    /// Their flows.
-    pub cancelled_in_queue: Vec<String>,
+    /// With their flows.
+    pub cancelled_in_queue: Vec<(RunId, String)>,
 }
 
 struct Found {
@@ -98,13 +98,10 @@ impl Transaction<'_> {
             Change::Submit(ref run) => return self.submit(run),
             Change::Cancel(id) | Change::Retry(id) | Change::Discard(id) | Change::Adopt(id) => id,
         };
-        let Some(found) = self.find(id)? else { return Ok(Err(StoreError::not_found(id))) };
+        let Some(found) = self.find(id)? else { return Ok(Err(refusal::not_found(id))) };
         match change {
             Change::Retry(_) | Change::Discard(_) if !found.is_stuck => {
-                return Ok(Err(StoreError::new(
-                    StoreErrorKind::WrongStatus,
-                    format!("run {id} is not stuck"),
-                )));
+                return Ok(Err(refusal::not_stuck(id)));
             }
             Change::Retry(_) => self.retry(&found)?,
             Change::Discard(_) => self.discard(&found)?,
@@ -157,7 +154,7 @@ impl Transaction<'_> {
     }
 
     fn submit(&mut self, run: &NewRun) -> Verdict {
-        let NewRun { id, definition, key, input, private, trace } = run;
+        let NewRun { id, definition, key, input, private, trace, .. } = run;
         let salted = |hash: [u8; 32]| <[u8; 32]>::from(Sha256::digest([self.salt, &hash].concat()));
         let key = key.as_ref().map(|key| Key {
             text: key.text.clone(),
@@ -174,21 +171,14 @@ impl Transaction<'_> {
                 .optional()?
             {
                 Some((earlier, true)) => return Ok(Ok(earlier)),
-                Some((_, false)) => {
-                    let message =
-                        format!("the key `{}` was used before, with another input", key.text.escape_debug());
-                    return Ok(Err(StoreError::new(StoreErrorKind::KeyReused, message)));
-                }
+                Some((_, false)) => return Ok(Err(refusal::key_reused(&key.text))),
                 None => {}
             }
         }
         let Settings { in_flight, backlog, .. } = *self.settings;
         let flow = &definition.flow;
         if self.queues.unfinished(flow) >= in_flight.saturating_add(backlog) {
-            let message = format!(
-                "the queue of flow `{flow}` is full: {in_flight} runs may be under way and {backlog} waiting"
-            );
-            return Ok(Err(StoreError::new(StoreErrorKind::Full, message)));
+            return Ok(Err(refusal::full(flow, in_flight, backlog)));
         }
         let (hash, turn) = (definition.hash, self.queues.join(flow));
         self.execute(
@@ -219,14 +209,9 @@ impl Transaction<'_> {
 
     fn cancel(&mut self, id: RunId, found: &Found) -> rusqlite::Result<()> {
         if found.started_at.is_none() && found.turn.is_some() {
-            let message = "the run was cancelled before it began".into();
             self.queues.of(&found.flow).unfinished -= 1;
-            self.cancelled_in_queue.push(found.flow.clone());
-            self.end(
-                found.run,
-                id,
-                &Conclusion::without_report(RunStatus::Cancelled, ErrorKind::Cancelled, message),
-            )
+            self.cancelled_in_queue.push((id, found.flow.clone()));
+            self.end(found.run, id, &Conclusion::cancelled_in_queue())
         } else if found.turn.is_some() {
             self.cancelled.push(found.run);
             self.execute("UPDATE runs SET cancel_wanted = 1 WHERE number = ?", [found.run])?;

@@ -10,7 +10,7 @@ use stepweave_durable::{Query, RunStatus, StoreErrorKind, Submit};
 use crate::shop::{Fault, Shop};
 use crate::support::*;
 
-#[tokio::test(flavor = "multi_thread")]
+#[apply(store_test!)]
 async fn twenty_requests_at_once_with_one_key_get_one_run_and_equal_answers() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;
@@ -25,11 +25,11 @@ async fn twenty_requests_at_once_with_one_key_get_one_run_and_equal_answers() {
     let answers = Vec::from_iter(soon(join_all(requests)).await.into_iter().map(Result::unwrap));
     assert_eq!(answers[0].status, RunStatus::Succeeded);
     assert!(answers.iter().all(|answer| *answer == answers[0]));
-    assert_eq!(listed(&store, Query::new()).await.len(), 1);
+    assert_listed(&store, Query::new(), &[answers[0].id]).await;
     assert_eq!(shop.calls(), ["stock", "lock", "create", "notify"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_key_holds_across_restarts_however_its_run_stands() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&single(&shop, "one")).await;
@@ -44,10 +44,10 @@ async fn a_key_holds_across_restarts_however_its_run_stands() {
     for (key, id) in [("succeeded", succeeded), ("failed", failed), ("running", running)] {
         assert_eq!(store.start_with_key(key).await, id);
     }
-    assert_eq!(listed(&store, Query::new()).await.len(), 3);
+    assert_listed(&store, Query::new(), &[running, failed, succeeded]).await;
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_key_belongs_to_one_flow_and_one_caller() {
     let (place, shop) = (Place::new(), Shop::default());
     let mut builder = place.builder();
@@ -63,7 +63,7 @@ async fn a_key_belongs_to_one_flow_and_one_caller() {
     assert_eq!(distinct.len(), 5);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn two_callers_who_send_one_key_never_see_each_others_answer() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;
@@ -83,7 +83,7 @@ async fn two_callers_who_send_one_key_never_see_each_others_answer() {
     assert_eq!(shop.times_and_keys("create"), (3, 3));
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_key_with_another_input_is_refused_but_another_spelling_is_not() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;
@@ -97,10 +97,10 @@ async fn a_key_with_another_input_is_refused_but_another_spelling_is_not() {
         StoreErrorKind::KeyReused,
         "`cart`",
     );
-    assert_eq!(listed(&store, Query::new()).await, [id]);
+    assert_listed(&store, Query::new(), &[id]).await;
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_key_has_1_to_255_bytes() {
     let place = Place::new();
     let store = place.open(&single(&Shop::default(), "one")).await;
@@ -125,7 +125,7 @@ fn pooled(shop: &Shop, first: Option<&str>) -> Flow<String, u64> {
     flow.build(work).unwrap()
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_rejected_run_frees_its_key_only_if_nothing_had_been_written() {
     for (first, is_freed) in [(None, true), (Some("write"), false)] {
         let (place, shop) = (Place::new(), Shop::default());
@@ -144,7 +144,7 @@ async fn a_rejected_run_frees_its_key_only_if_nothing_had_been_written() {
     }
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_write_that_a_crash_cut_off_keeps_its_key_though_it_is_then_rejected() {
     let (place, shop) = (Place::new(), Shop::default());
     let flow = pooled(&shop, None);
@@ -161,7 +161,7 @@ async fn a_write_that_a_crash_cut_off_keeps_its_key_though_it_is_then_rejected()
     assert_eq!(store.start_with_key("cart").await, id);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_file_that_had_only_read_frees_its_key_when_it_is_rejected() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;

@@ -1,9 +1,16 @@
 //! Durable runs, as their users see them.
 
+macro_rules! store_test {
+    ($test:item) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        $test
+    };
+}
+
 mod shop;
 mod support;
 
-// What any kind of store must do. These open theirs only through `support::Place`.
+// What any kind of store must do. `stepweave-temporal` runs these too.
 mod keys;
 mod limits;
 mod recovery;
@@ -15,6 +22,13 @@ mod undo;
 mod cuts;
 mod disk;
 mod full_disk;
+mod one_process;
 mod refusals;
 mod saved;
 mod secrets;
+
+const LISTS_LAG: bool = false;
+
+fn store_in(place: &support::Place) -> stepweave_durable::StoreBuilder {
+    stepweave_durable::Store::sqlite(place.path())
+}

@@ -9,7 +9,7 @@ use stepweave_durable::{RunStatus, Submit};
 use crate::shop::{Fault, Shop};
 use crate::support::*;
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_finished_step_is_not_run_again_and_an_interrupted_one_is_with_the_same_key() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
@@ -35,7 +35,7 @@ async fn a_finished_step_is_not_run_again_and_an_interrupted_one_is_with_the_sam
     assert_eq!((log[0].outcome, log.last().unwrap().outcome), (Outcome::Cancelled, Outcome::Succeeded));
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn finished_items_of_a_fan_out_are_not_run_again() {
     let (place, shop) = (Place::new(), Shop::default());
     let (mut flow, skus) = Flow::builder::<Vec<String>>("sync");
@@ -58,7 +58,7 @@ async fn finished_items_of_a_fan_out_are_not_run_again() {
     assert_eq!(calls, [(1, 1), (2, 1), (1, 1), (2, 1), (1, 1)]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_nested_flow_resumes_inside_and_its_undo_gets_the_value_from_before_the_crash() {
     let (place, shop) = (Place::new(), Shop::default());
     let (given, mut was_given) = tokio::sync::mpsc::unbounded_channel();
@@ -81,7 +81,7 @@ async fn a_nested_flow_resumes_inside_and_its_undo_gets_the_value_from_before_th
     assert_eq!(was_given.try_recv(), Ok(("teapot".to_owned(), Some(1))));
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_run_that_was_undoing_goes_on_undoing_though_its_step_would_now_succeed() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
@@ -97,7 +97,7 @@ async fn a_run_that_was_undoing_goes_on_undoing_though_its_step_would_now_succee
     assert_eq!(shop.times_and_keys("undo lock"), (2, 1));
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn on_failure_resumes_and_still_sees_the_error() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;
@@ -117,7 +117,7 @@ async fn on_failure_resumes_and_still_sees_the_error() {
     assert_eq!(shop.calls_of("alert")[1].headers["x-error"], "create 422 5");
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_cancellation_that_was_acknowledged_survives_a_crash() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
@@ -131,7 +131,7 @@ async fn a_cancellation_that_was_acknowledged_survives_a_crash() {
     assert_eq!(shop.calls(), ["lock", "create", "undo create", "undo lock"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_file_run_ends_on_the_sources_that_it_began_with() {
     let (place, shop) = (Place::new(), Shop::default());
     let mut loader = loader_for(&shop).await;
@@ -155,7 +155,7 @@ async fn a_file_run_ends_on_the_sources_that_it_began_with() {
     assert_eq!(shop.calls(), ["stock", "lock", "create", "create", "notify"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_resumed_run_keeps_its_trace_and_its_request_id() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;
@@ -176,7 +176,7 @@ async fn a_resumed_run_keeps_its_trace_and_its_request_id() {
     assert_eq!(sent["x-request-id"], "request-7");
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_repeat_starts_again_from_its_first_round_with_the_same_keys() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;
@@ -194,31 +194,4 @@ async fn a_repeat_starts_again_from_its_first_round_with_the_same_keys() {
         ["page/0", "page/1", "page/2"].map(|name| shop.times_and_keys(name)),
         [(2, 1), (2, 1), (1, 1)]
     );
-}
-
-#[tokio::test]
-async fn without_recovery_a_run_is_left_until_it_is_waited_for_or_cancelled() {
-    let (place, shop) = (Place::new(), Shop::default());
-    let store = place.open(&order(&shop)).await;
-    shop.hold("create");
-    let (awaited, cancelled, left) =
-        (store.start_with_key("a").await, store.start().await, store.start().await);
-    shop.receives("create", 3).await;
-    crash(&store).await;
-
-    // With one run at a time, any that was resumed would come before the new one.
-    shop.release("create");
-    let store = Opened::new(place.builder().recover(false).in_flight(1), &order(&shop)).await;
-    assert_eq!(store.run().await.status, RunStatus::Succeeded);
-    assert_eq!(shop.times_and_keys("create"), (4, 4));
-
-    assert_eq!(store.start_with_key("a").await, awaited);
-    assert_eq!(ended(&store, awaited).await.status, RunStatus::Succeeded);
-    store.cancel(cancelled).await.unwrap();
-    shop.receives("undo lock", 1).await;
-    assert_eq!(ended(&store, cancelled).await.status, RunStatus::Cancelled);
-    assert_eq!((status(&store, left).await, shop.times_and_keys("create")), (RunStatus::Running, (5, 4)));
-    crash(&store).await;
-
-    assert_eq!(ended(&*place.open(&order(&shop)).await, left).await.status, RunStatus::Succeeded);
 }

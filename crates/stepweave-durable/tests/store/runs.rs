@@ -24,7 +24,7 @@ fn priced() -> Flow<(String, f64), String> {
     flow.build(label).unwrap()
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_run_is_acknowledged_at_once_and_finished_in_the_background() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
@@ -47,7 +47,7 @@ async fn a_run_is_acknowledged_at_once_and_finished_in_the_background() {
     assert_eq!(shop.calls(), ["lock", "create", "notify"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_flow_file_runs_without_being_registered() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;
@@ -57,10 +57,10 @@ async fn a_flow_file_runs_without_being_registered() {
 
     let wrong = store.submit_file(&file, &json!({"sku": 7}), Submit::new()).await;
     assert_refused(wrong, StoreErrorKind::Invalid, "sku");
-    assert_eq!(listed(&store, Query::new()).await, [run.id]);
+    assert_listed(&store, Query::new(), &[run.id]).await;
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_failed_run_names_its_step_and_a_degraded_one_has_its_output() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
@@ -76,7 +76,7 @@ async fn a_failed_run_names_its_step_and_a_degraded_one_has_its_output() {
     assert_refused(failed.output::<u64>(), StoreErrorKind::WrongStatus, "the shop answered 422");
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_step_that_panics_fails_its_own_run_and_no_other() {
     let (mut flow, input) = Flow::builder::<String>("fragile");
     let length = flow.step("measure", input, async |_, text| -> Result<u64, StepError> {
@@ -90,7 +90,7 @@ async fn a_step_that_panics_fails_its_own_run_and_no_other() {
     assert_eq!(store.run().await.output::<u64>(), Ok(6));
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_flow_is_refused_by_the_step_whose_value_cannot_be_kept() {
     let place = Place::new();
     assert_refused(place.builder().register(&priced()), StoreErrorKind::Invalid, "step `lock` returns a");
@@ -111,7 +111,7 @@ async fn a_flow_is_refused_by_the_step_whose_value_cannot_be_kept() {
     assert_refused(unreadable, StoreErrorKind::Invalid, "the input cannot be stored");
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_value_that_could_not_be_read_back_fails_its_step_which_is_undone() {
     let (place, shop) = (Place::new(), Shop::default());
     let (mut flow, sku) = Flow::builder::<String>("weigh");
@@ -124,7 +124,7 @@ async fn a_value_that_could_not_be_read_back_fails_its_step_which_is_undone() {
     assert_eq!(shop.calls(), ["weigh", "undo weigh"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_flow_of_another_store_and_an_unknown_run_are_refused() {
     let (place, elsewhere, shop) = (Place::new(), Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
@@ -139,7 +139,7 @@ async fn a_flow_of_another_store_and_an_unknown_run_are_refused() {
     assert_refused(store.retry(id).await, StoreErrorKind::NotFound, &id.to_string());
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_run_cancelled_in_the_queue_never_begins() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = Opened::new(place.builder().in_flight(1), &single(&shop, "one")).await;
@@ -155,7 +155,7 @@ async fn a_run_cancelled_in_the_queue_never_begins() {
     assert_eq!(shop.calls(), ["work", "work"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_run_cancelled_midway_is_undone_in_reverse() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
@@ -172,7 +172,7 @@ async fn a_run_cancelled_midway_is_undone_in_reverse() {
     assert_eq!(shop.calls(), ["lock", "create", "notify", "undo create", "undo lock"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn cancelling_changes_nothing_once_a_run_has_ended_or_committed() {
     let (place, shop) = (Place::new(), Shop::default());
     let (mut flow, sku) = Flow::builder::<String>("pay");
@@ -193,7 +193,7 @@ async fn cancelling_changes_nothing_once_a_run_has_ended_or_committed() {
     assert_eq!(shop.calls(), ["lock", "pay", "ship"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn runs_are_listed_newest_first_by_flow_and_status() {
     let (place, shop) = (Place::new(), Shop::default());
     let mut builder = place.builder();
@@ -205,35 +205,38 @@ async fn runs_are_listed_newest_first_by_flow_and_status() {
     let bad = store.run().await;
 
     let succeeded = || Query::new().status(RunStatus::Succeeded);
-    assert_eq!(listed(&store, Query::new()).await, [bad.id, another, good]);
-    assert_eq!(listed(&store, Query::new().flow("order")).await, [bad.id, good]);
-    assert_eq!(listed(&store, succeeded()).await, [another, good]);
-    assert_eq!(listed(&store, succeeded().flow("order")).await, [good]);
-    assert_eq!(listed(&store, Query::new().flow("none")).await, []);
+    assert_listed(&store, Query::new().status(RunStatus::Failed), &[bad.id]).await;
+    assert_listed(&store, Query::new(), &[bad.id, another, good]).await;
+    assert_listed(&store, Query::new().flow("order"), &[bad.id, good]).await;
+    assert_listed(&store, succeeded(), &[another, good]).await;
+    assert_listed(&store, succeeded().flow("order"), &[good]).await;
+    assert_listed(&store, Query::new().flow("none"), &[]).await;
     assert_eq!(store.list(Query::new()).await.unwrap().runs[0], *bad);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn pages_neither_skip_nor_repeat_while_runs_arrive() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&single(&shop, "one")).await;
     let mut newest_first = Vec::new();
     for _ in 0..6 {
-        newest_first.insert(0, store.start().await);
+        newest_first.insert(0, store.run().await.id);
     }
+    assert_listed(&store, Query::new().status(RunStatus::Succeeded), &newest_first).await;
     let (mut pages, mut query) = (Vec::new(), Some(Query::new()));
     while let Some(next) = query {
         let page = store.list(next.limit(2)).await.unwrap();
         pages.push(Vec::from_iter(page.runs.iter().map(|run| run.id)));
         query = page.next.map(|cursor| Query::new().after(cursor));
-        store.start().await;
+        let newest = store.run().await.id;
+        assert_listed(&store, Query::new().limit(1), &[newest]).await;
     }
     assert_eq!(pages, Vec::from_iter(newest_first.chunks(2)));
     assert_eq!(listed(&store, Query::new().limit(0)).await.len(), 1);
     assert_refused(store.list(Query::new().after("page two")).await, StoreErrorKind::Invalid, "cursor");
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_shutdown_lets_running_runs_end_and_leaves_queued_ones_for_the_next_process() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = Opened::new(place.builder().in_flight(1), &single(&shop, "one")).await;

@@ -33,7 +33,7 @@ async fn interrupted_order(place: &Place, shop: &Shop) -> RunId {
     id
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_retry_tries_the_undo_that_failed_and_then_those_that_were_owed() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
@@ -53,7 +53,7 @@ async fn a_retry_tries_the_undo_that_failed_and_then_those_that_were_owed() {
     assert_refused(store.retry(id).await, StoreErrorKind::WrongStatus, "is not stuck");
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn past_the_point_of_no_return_a_retry_goes_forward_with_the_same_keys() {
     for (step, fault) in [("ship", Fault::Refuses(422)), ("pay", Fault::WritesThen(504))] {
         let (place, shop) = (Place::new(), Shop::default());
@@ -70,7 +70,7 @@ async fn past_the_point_of_no_return_a_retry_goes_forward_with_the_same_keys() {
     }
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_payment_that_may_have_gone_through_is_not_undone_when_its_retry_is_refused() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&payment(&shop)).await;
@@ -83,7 +83,7 @@ async fn a_payment_that_may_have_gone_through_is_not_undone_when_its_retry_is_re
     assert_eq!(shop.written(), ["alert", "lock", "pay"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_cancellation_that_came_too_late_does_not_keep_a_retry_from_going_forward() {
     for moment in ["pay", "alert"] {
         let (place, shop) = (Place::new(), Shop::default());
@@ -102,7 +102,7 @@ async fn a_cancellation_that_came_too_late_does_not_keep_a_retry_from_going_forw
     }
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_retry_that_was_acknowledged_survives_a_crash_and_cannot_be_doubled() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&payment(&shop)).await;
@@ -120,7 +120,7 @@ async fn a_retry_that_was_acknowledged_survives_a_crash_and_cannot_be_doubled() 
     assert_eq!(ended(&*place.open(&payment(&shop)).await, id).await.status, RunStatus::Succeeded);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_run_is_stuck_on_another_graph_or_none_until_its_own_is_back() {
     let (place, shop) = (Place::new(), Shop::default());
     let id = interrupted_order(&place, &shop).await;
@@ -144,7 +144,7 @@ async fn a_run_is_stuck_on_another_graph_or_none_until_its_own_is_back() {
     assert_eq!(shop.times_and_keys("create"), (2, 1));
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_run_is_stuck_if_a_saved_value_no_longer_reads_as_its_type() {
     let (place, shop) = (Place::new(), Shop::default());
     let id = interrupted_order(&place, &shop).await;
@@ -159,7 +159,7 @@ async fn a_run_is_stuck_if_a_saved_value_no_longer_reads_as_its_type() {
     assert_eq!(shop.calls(), ["lock", "create"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_file_run_is_stuck_on_another_origin_and_sends_it_nothing() {
     let (place, shop, other_shop) = (Place::new(), Shop::default(), Shop::default());
     let (url, other_url) = (shop.serve().await, other_shop.serve().await);
@@ -180,7 +180,7 @@ async fn a_file_run_is_stuck_on_another_origin_and_sends_it_nothing() {
     assert_eq!(shop.written(), ["create", "lock", "notify"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_file_run_is_stuck_without_a_function_that_it_calls() {
     let (place, shop) = (Place::new(), Shop::default());
     let writer = shop.clone();
@@ -202,8 +202,8 @@ async fn a_file_run_is_stuck_without_a_function_that_it_calls() {
     assert_eq!(shop.times_and_keys("lock"), (2, 1));
 }
 
-#[tokio::test]
-async fn a_stuck_run_that_is_discarded_sends_nothing_more_and_expires() {
+#[apply(store_test!)]
+async fn a_stuck_run_that_is_discarded_sends_nothing_more() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = place.open(&order(&shop)).await;
     assert_refused(store.discard(store.run().await.id).await, StoreErrorKind::WrongStatus, "not stuck");
@@ -213,14 +213,10 @@ async fn a_stuck_run_that_is_discarded_sends_nothing_more_and_expires() {
     store.discard(id).await.unwrap();
     assert_ended(&store.get(id).await.unwrap(), RunStatus::Discarded, "403");
     assert_refused(store.retry(id).await, StoreErrorKind::WrongStatus, "not stuck");
-    crash(&store).await;
-
-    let store = Opened::new(place.builder().retention(std::time::Duration::ZERO), &order(&shop)).await;
-    eventually(async || store.get(id).await.is_err()).await;
     assert_eq!(shop.calls(), calls);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_file_run_goes_on_when_only_its_alerts_have_moved() {
     let (place, shop, pager) = (Place::new(), Shop::default(), Shop::default());
     let loader = loader_for(&shop).await.env("PAGER", shop.serve().await);

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
+pub use macro_rules_attribute::apply;
 use serde_json::{Value, json};
 use stepweave::{Flow, RunId};
 use stepweave_durable::{Query, Registered, RunStatus, Store, StoreBuilder, StoreError, StoreErrorKind};
@@ -25,7 +26,7 @@ impl Place {
     }
 
     pub fn builder(&self) -> StoreBuilder {
-        Store::sqlite(self.path())
+        crate::store_in(self)
     }
 
     pub async fn open(&self, flow: &Flow<String, u64>) -> Opened {
@@ -108,6 +109,18 @@ pub async fn status(store: &Store, id: RunId) -> RunStatus {
 
 pub async fn listed(store: &Store, query: Query) -> Vec<RunId> {
     store.list(query).await.unwrap().runs.iter().map(|run| run.id).collect()
+}
+
+pub async fn assert_listed(store: &Store, query: Query, expected: &[RunId]) {
+    if crate::LISTS_LAG {
+        let caught_up = async {
+            while listed(store, query.clone()).await != expected {
+                tokio::time::sleep(Duration::from_millis(200)).await;
+            }
+        };
+        drop(tokio::time::timeout(PATIENCE, caught_up).await);
+    }
+    assert_eq!(listed(store, query).await, expected);
 }
 
 /// Stops its runs where they are.

@@ -15,7 +15,7 @@ async fn run(shop: &Shop, text: &str) -> StoredRun {
 
 const BOTH_UNDONE: [&str; 6] = ["stock", "lock", "create", "undo create", "undo lock", "alert"];
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn the_unlock_runs_when_the_deadline_passes_during_create() {
     let shop = Shop::default();
     shop.hold("create");
@@ -24,7 +24,7 @@ async fn the_unlock_runs_when_the_deadline_passes_during_create() {
     assert_eq!((shop.calls(), shop.written()), (BOTH_UNDONE.map(String::from).into(), vec!["alert".into()]));
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn the_unlock_runs_though_the_caller_has_stopped_waiting() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;
@@ -40,7 +40,7 @@ async fn the_unlock_runs_though_the_caller_has_stopped_waiting() {
     assert_eq!(shop.calls(), ["stock", "lock", "create", "undo lock", "alert"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_create_that_commits_behind_a_504_is_undone_and_then_the_lock() {
     let shop = Shop::default();
     shop.fail("create", Fault::WritesThen(504));
@@ -49,7 +49,7 @@ async fn a_create_that_commits_behind_a_504_is_undone_and_then_the_lock() {
     assert_eq!(shop.written(), ["alert"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn an_undo_that_draws_a_404_is_done() {
     let shop = Shop::default();
     shop.fail("create", Fault::Refuses(502));
@@ -59,7 +59,7 @@ async fn an_undo_that_draws_a_404_is_done() {
     assert_eq!(shop.calls(), BOTH_UNDONE);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn three_items_have_three_keys_and_three_undos() {
     let shop = Shop::default();
     shop.fail("create", Fault::Refuses(422));
@@ -71,7 +71,7 @@ async fn three_items_have_three_keys_and_three_undos() {
     assert_eq!(shop.written(), ["alert"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn a_write_that_outlasts_its_timeout_is_undone_by_its_key() {
     let shop = Shop::default();
     shop.hold("create");
@@ -86,7 +86,7 @@ async fn a_write_that_outlasts_its_timeout_is_undone_by_its_key() {
     assert_eq!(shop.written(), ["alert"]);
 }
 
-#[tokio::test]
+#[apply(store_test!)]
 async fn an_undo_that_always_fails_leaves_the_run_stuck_with_both_errors_and_what_is_owed() {
     let shop = Shop::default();
     shop.fail("notify", Fault::Refuses(422));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use serde::Serialize;
-use stepweave::__private::{Journal, Past, run_journalled};
+use stepweave::__private::{Graph, Part, Past, run_journalled};
 use stepweave::{Run, RunOptions, StepError, StepReport};
 
 pub(crate) use self::archive::Archive;
@@ -67,8 +67,13 @@ impl StoredFile {
         Ok((spellings.map(Result::unwrap_or_default), self.codec().conceal(&filled.to_string())))
     }
 
-    /// Only those that the run can use.
-    pub fn save_headers(&self, headers: &RequestHeaders) -> Option<String> {
+    /// For a conductor.
+    pub fn graph(&self) -> Graph {
+        Graph::of(&self.0.flow)
+    }
+
+    /// Only those that the run can use, and whether any of them does more than tie it to a trace.
+    pub fn save_headers(&self, headers: &RequestHeaders) -> (Option<String>, bool) {
         let named = self.headers_read();
         let is_used = |name: &HeaderName| {
             named.iter().any(|named| named.as_ref().is_none_or(|named| *name == **named))
@@ -76,7 +81,8 @@ impl StoredFile {
                 || self.forwarded().any(|own| own == name)
         };
         let kept = codec::pairs(headers.0.iter().filter(|(name, _)| is_used(name)));
-        (!kept.is_empty()).then(|| self.codec().conceal(&serde_json::json!(kept).to_string()))
+        let saved = (!kept.is_empty()).then(|| self.codec().conceal(&serde_json::json!(kept).to_string()));
+        (saved, headers.0.keys().any(|name| is_used(name) && !is_passing(name)))
     }
 
     /// What tells one caller from another: `Authorization`, and the forwarded headers.
@@ -106,7 +112,7 @@ impl StoredFile {
         headers: Option<&str>,
         mut options: RunOptions,
         past: Past,
-        journal: &mut dyn Journal,
+        part: Part<'_>,
     ) -> Result<Run<Json>, String> {
         let codec = self.codec();
         let input =
@@ -116,7 +122,7 @@ impl StoredFile {
             let headers: HeaderMap = codec::headers(pairs.map_err(|_| "its headers are damaged")?)?;
             options = options.value(RequestHeaders::from(headers));
         }
-        run_journalled(&self.0.flow, input, options, past, &codec, journal).await
+        run_journalled(&self.0.flow, input, options, past, &codec, part).await
     }
 
     /// The output as it is to be stored, and apart from it the file's `response`.

@@ -16,7 +16,7 @@ use axum::{Json, Router, middleware};
 pub use self::api::Id;
 use crate::dashboard;
 use crate::problem::Problem;
-use crate::service::Service;
+use crate::service::{Service, Unready};
 
 pub type Shared = State<Arc<Service>>;
 
@@ -41,10 +41,9 @@ async fn metrics(State(service): Shared) -> Result<impl IntoResponse, Problem> {
 }
 
 /// Anyone may ask, so the reason is given only in outline.
-async fn ready(State(service): Shared) -> (StatusCode, &'static str) {
+async fn ready(State(service): Shared) -> (StatusCode, String) {
     match service.readiness().await {
-        Ok(()) => (StatusCode::OK, "ready\n"),
-        Err(_) if service.withdrawn.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
-        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the store cannot be written\n"),
+        Ok(()) => (StatusCode::OK, "ready\n".into()),
+        Err(Unready { outline, .. }) => (StatusCode::SERVICE_UNAVAILABLE, format!("{outline}\n")),
     }
 }

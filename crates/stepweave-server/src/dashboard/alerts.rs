@@ -26,8 +26,8 @@ pub async fn alerts(service: &Service, flow: Option<&str>) -> Markup {
         _ => "they have left effects behind, and wait for you",
     };
     html! {
-        @if let Err(reason) = service.readiness().await {
-            p.finding.bad { strong { "Not ready: " } (text(&reason)) }
+        @if let Err(unready) = service.readiness().await {
+            p.finding.bad { strong { "Not ready: " } (text(&unready.reason)) }
         } @else if let Err(error) = &page {
             p.finding.bad { strong { "Stuck runs cannot be listed: " } (text(&error.to_string())) }
         }

@@ -60,7 +60,7 @@ impl<'p> Driver<'p> {
 
     /// The run's own output has a place of its own, and so no value.
     #[inline(always)]
-    fn gather(&mut self, id: NodeId) -> Result<Option<AnyValue>, StepError> {
+    pub fn gather(&mut self, id: NodeId) -> Result<Option<AnyValue>, StepError> {
         let (def, nodes) = (self.def(id), self.schedule.nodes());
         let view = View::inside(Record { run: self.run, nodes, input: self.input }, id);
         match &def.body {
@@ -152,12 +152,16 @@ impl<'p> Driver<'p> {
 
     #[cold]
     pub fn fail(&mut self, id: NodeId, error: StepError, unknown: bool) {
+        self.note_failure(id, error);
+        self.end(id, Ending::Failed { unknown });
+    }
+
+    pub fn note_failure(&mut self, id: NodeId, error: StepError) {
         let meters = self.run.step_meters(self.schedule.nodes()[id].spec).filter(|_| !self.is_replaying);
         meters.into_iter().for_each(|meters| meters.failed(error.kind()));
         let now = self.now();
         let detail = self.schedule.slot(id).detail();
         (detail.error, detail.failed_at) = (Some(error), Some(now));
-        self.end(id, Ending::Failed { unknown });
     }
 
     pub fn end(&mut self, id: NodeId, ending: Ending) {

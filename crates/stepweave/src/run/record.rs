@@ -14,7 +14,7 @@ use crate::flow::{AnyValue, StepDef};
 use crate::moment::Moment;
 use crate::policy::{Progress, Tally};
 use crate::report::{AttemptReport, Outcome, Status};
-use crate::schedule::{Node, NodeId, ROOT, Shape};
+use crate::schedule::{Node, NodeId, ROOT, Shape, lineage};
 
 /// The driver's side of a node.
 #[derive(Default)]
@@ -192,9 +192,8 @@ impl<'a> Record<'a> {
             .find_map(|(id, node)| Some((id, node.slot.detail.as_ref()?.undo_error.as_ref()?)))
     }
 
-    /// It, its parent, and so on up to the run itself.
     pub fn lineage(self, id: NodeId) -> impl Iterator<Item = NodeId> {
-        std::iter::successors(Some(id), move |&id| (id != ROOT).then(|| self.nodes[id].parent))
+        lineage(self.nodes, id)
     }
 
     /// Says whose time ran out, given the innermost node whose limit applied.

@@ -90,12 +90,16 @@ impl Driver<'_> {
     pub fn undo_ended(&mut self, id: NodeId, error: Option<StepError>) {
         let status = if error.is_none() { UndoStatus::Done } else { UndoStatus::Failed };
         self.schedule.undone(id, error.is_none());
+        self.note_undo(id, error);
+        if !self.is_replaying {
+            self.announce_undo(id, status);
+        }
+    }
+
+    pub fn note_undo(&mut self, id: NodeId, error: Option<StepError>) {
         let now = self.now();
         let detail = self.schedule.slot(id).detail();
         detail.undo_times = detail.undo_times.take().map(|times| times.start..now);
         detail.undo_error = error;
-        if !self.is_replaying {
-            self.announce_undo(id, status);
-        }
     }
 }

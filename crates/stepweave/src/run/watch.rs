@@ -39,11 +39,15 @@ impl Driver<'_> {
         }
     }
 
-    #[inline(never)]
     pub fn announce(&mut self, id: NodeId) {
+        self.announce_as(id, self.schedule.nodes()[id].outcome);
+    }
+
+    #[inline(never)]
+    pub fn announce_as(&mut self, id: NodeId, outcome: Outcome) {
         let span = self.schedule.slot(id).detail.as_mut().and_then(|detail| detail.span.take());
         let record = self.record();
-        let (node, outcome) = (&record.nodes[id], record.nodes[id].outcome);
+        let node = &record.nodes[id];
         let (elapsed, tally) =
             (record.ended(id).since(node.slot.started), record.progress(id).map(Progress::tally));
         let queued = tally.as_ref().map(|tally| tally.queued).unwrap_or_default();
@@ -54,7 +58,7 @@ impl Driver<'_> {
             let has_pool = self.run.plan.steps[node.spec].policy.has_pool() && tally.is_some();
             meters.ended(outcome, elapsed, has_pool.then_some(queued));
         }
-        let is_swallowed = record.is_swallowed(id);
+        let is_swallowed = record.is_swallowed(id, outcome);
         if is_swallowed || telemetry::is_subscribed() {
             let (attempts, thread) = record.attempts(id, tally.as_ref(), self.thread.as_ref());
             let (cx, span) = (&record.context(id), &span.unwrap_or_else(Span::none));
@@ -92,9 +96,9 @@ impl Record<'_> {
     }
 
     /// Whether it failed, and the run's result will not say so.
-    fn is_swallowed(self, id: NodeId) -> bool {
+    fn is_swallowed(self, id: NodeId, outcome: Outcome) -> bool {
         let node = &self.nodes[id];
-        match node.outcome {
+        match outcome {
             Outcome::Degraded => self.is_made_up_for(id),
             Outcome::Failed => matches!(self.shape(node.parent), Shape::Handlers { .. }),
             _ => false,

@@ -175,6 +175,11 @@ impl<S: Default> Schedule<'_, S> {
         self.finish(id, Outcome::Failed);
     }
 
+    /// Whether its fallback would be tried if it failed now.
+    pub fn may_recover(&self, id: NodeId) -> bool {
+        !self.is_doomed(id) && self.can_recover(id)
+    }
+
     fn can_recover(&self, id: NodeId) -> bool {
         let parent = self.nodes[id].parent;
         let within_allowance = match self.spec(parent).shape {

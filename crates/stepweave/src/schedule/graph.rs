@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 /// An index into a flow's specs. One spec may run many times, once for each item of a fan-out.
 pub(crate) type SpecId = usize;
 
@@ -18,7 +20,9 @@ pub(crate) struct Spec {
     pub effect: Effect,
 }
 
-#[derive(Debug, Clone)]
+/// This is a stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Shape {
     /// Does work of its own.
     Leaf,
@@ -30,8 +34,9 @@ pub(crate) enum Shape {
     FanOut { item: SpecId, concurrency: usize, max_failures: usize },
 }
 
-/// What a step leaves behind when it succeeds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a step leaves behind when it succeeds. This is a stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Effect {
     None,
     Undoable,

@@ -28,7 +28,7 @@ mod tests;
 use self::chores::{Chore, Chores};
 pub(crate) use self::graph::{Effect, Shape, Spec, SpecId, link_dependents};
 use self::node::Phase;
-pub(crate) use self::node::{Node, NodeId, ROOT};
+pub(crate) use self::node::{Node, NodeId, ROOT, lineage};
 use crate::report::{Outcome, Status};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -212,6 +212,19 @@ impl<'g, S: Default> Schedule<'g, S> {
             Outcome::Cancelled => Status::Cancelled,
             _ => Status::Failed,
         }
+    }
+
+    pub fn shape(&self, id: NodeId) -> &'g Shape {
+        &self.spec(id).shape
+    }
+
+    pub fn lineage(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
+        lineage(&self.nodes, id)
+    }
+
+    /// It is an `on_failure` step, or inside one.
+    pub fn is_in_handlers(&self, id: NodeId) -> bool {
+        self.lineage(id).any(|id| matches!(self.shape(id), Shape::Handlers { .. }))
     }
 
     fn spec(&self, id: NodeId) -> &'g Spec {

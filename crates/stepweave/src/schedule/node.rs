@@ -94,3 +94,8 @@ impl<S: Default> Node<S> {
         }
     }
 }
+
+/// It, its parent, and so on up to the run itself.
+pub(crate) fn lineage<S>(nodes: &[Node<S>], id: NodeId) -> impl Iterator<Item = NodeId> {
+    std::iter::successors(Some(id), move |&id| (id != ROOT).then(|| nodes[id].parent))
+}

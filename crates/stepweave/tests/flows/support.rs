@@ -92,8 +92,11 @@ impl Log {
         SECOND.get_or_init(|| tracing::Dispatch::new(tracing_subscriber::registry()));
         let log = Self::default();
         let writer = log.clone();
-        let subscriber =
-            tracing_subscriber::fmt().with_writer(move || writer.clone()).without_time().finish();
+        let subscriber = tracing_subscriber::fmt()
+            .with_ansi(false)
+            .with_writer(move || writer.clone())
+            .without_time()
+            .finish();
         (log, tracing::subscriber::set_default(subscriber))
     }
 

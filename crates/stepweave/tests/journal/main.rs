@@ -1,5 +1,6 @@
 //! Random flows with random faults, whose process stops again and again, on the paused clock.
 
+mod distributed;
 mod flows;
 mod saved;
 
@@ -9,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::task;
 use std::time::{Duration, SystemTime};
 
-use stepweave::__private::{Codec, Entry, Journal, Past, new_ids, run_journalled};
+use stepweave::__private::{Codec, Entry, Journal, Part, Past, new_ids, run_journalled};
 use stepweave::{Flow, Outcome, Run, RunId, RunOptions, Status};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -74,12 +75,14 @@ impl Stored {
         Self { flow, world, run_id: new_ids().0, began, disk: Arc::default(), cancel_at }
     }
 
+    fn forbid_finished(&self, journal: impl Iterator<Item = serde_json::Value>) {
+        let finished = journal.filter(|entry| entry["event"].get("succeeded").is_some());
+        self.world.forbid(finished.map(|entry| entry["step"].as_str().unwrap().to_owned()).collect());
+    }
+
     async fn go_on(&self) -> Run<u64> {
         let lines = self.disk.lock().unwrap().clone();
-        let finished = lines.iter().filter(|line| line.contains(r#""event":{"succeeded""#));
-        let step_of =
-            |line: &String| serde_json::from_str::<serde_json::Value>(line).unwrap()["step"].clone();
-        self.world.forbid(finished.map(|line| step_of(line).as_str().unwrap().to_owned()).collect());
+        self.forbid_finished(lines.iter().map(|line| serde_json::from_str(line).unwrap()));
         let entries = lines.iter().map(|line| serde_json::from_str(line).unwrap()).collect();
         let past =
             Past { run_id: self.run_id, started_at: SystemTime::now(), age: self.began.elapsed(), entries };
@@ -90,7 +93,8 @@ impl Stored {
             .map(tokio::time::sleep_until)
             .into_iter()
             .fold(RunOptions::new(), RunOptions::cancel_on);
-        let run = run_journalled(&self.flow, 0, options, past, &Numbers, &mut journal).await.unwrap();
+        let run =
+            run_journalled(&self.flow, 0, options, past, &Numbers, Part::Whole(&mut journal)).await.unwrap();
         // A store saves the last entries together with the result.
         let rest = journal.saving.into_iter().flat_map(|(entries, _)| entries).chain(journal.unsent);
         self.disk.lock().unwrap().extend(rest.map(|entry| serde_json::to_string(&entry).unwrap()));
@@ -128,42 +132,52 @@ async fn check(seed: u64) -> (Status, Saved) {
         if run.status() == Status::Stuck {
             run = stored.retry(&mut dice).await;
         }
-        // Time can run out again, but nothing else is left to go wrong.
-        let timed_out = run.result().is_err_and(|error| error.kind() == stepweave::ErrorKind::Timeout);
-        assert!(run.status() != Status::Stuck || timed_out, "seed {seed}: {run:?}");
+        assert_is_mended(&run, seed);
     }
     let replayed = stored.go_on().await;
-    let ends = |run: &Run<u64>| {
-        Vec::from_iter(run.report().steps.iter().map(|step| {
-            (step.name.clone(), step.outcome, step.undo, step.error.clone().map(|error| error.message))
-        }))
-    };
     assert_eq!((ends(&replayed), replayed.result().ok()), (ends(&run), run.result().ok()), "seed {seed}");
+    assert_nothing_is_left(&stored.world, &run, seed);
+    let journal = stored.disk.lock().unwrap().clone();
+    (status, Saved::of(seed, &run, &journal))
+}
 
-    let (effects, faults) = stored.world.audit();
+fn ends(run: &Run<u64>) -> impl PartialEq + std::fmt::Debug + use<> {
+    Vec::from_iter(run.report().steps.iter().map(|step| {
+        (step.name.clone(), step.outcome, step.undo, step.error.clone().map(|error| error.message))
+    }))
+}
+
+fn assert_is_mended(run: &Run<u64>, seed: u64) {
+    // Time can run out again, but nothing else is left to go wrong.
+    let timed_out = run.result().is_err_and(|error| error.kind() == stepweave::ErrorKind::Timeout);
+    assert!(run.status() != Status::Stuck || timed_out, "seed {seed}: {run:?}");
+}
+
+fn assert_nothing_is_left(world: &World, run: &Run<u64>, seed: u64) {
+    let (effects, faults) = world.audit();
     assert_eq!(faults, [""; 0], "seed {seed}");
     let kept =
         run.report().steps.iter().filter(|step| step.outcome == Outcome::Succeeded && step.undo.is_none());
     let kept: HashSet<_> = kept.map(|step| &step.name).collect();
     match run.status() {
         Status::Failed | Status::Cancelled => assert!(effects.is_empty(), "seed {seed} left {effects:?}"),
-        _ if stored.world.has_paid() || run.status() == Status::Stuck => {}
+        _ if world.has_paid() || run.status() == Status::Stuck => {}
         _ => assert!(effects.iter().all(|step| kept.contains(step)), "seed {seed} left {effects:?}"),
     }
-    let lost = Vec::from_iter(
-        kept.iter().filter(|step| stored.world.has_written(step) && !effects.contains(**step)),
-    );
+    let lost =
+        Vec::from_iter(kept.iter().filter(|step| world.has_written(step) && !effects.contains(**step)));
     assert!(lost.is_empty(), "seed {seed} lost {lost:?}");
-    let journal = stored.disk.lock().unwrap().clone();
-    (status, Saved::of(seed, &run, &journal))
 }
 
 /// `STEPWEAVE_SEEDS` sets how many.
+fn seeds() -> std::ops::Range<u64> {
+    0..std::env::var("STEPWEAVE_SEEDS").map_or(2000, |seeds| seeds.parse().unwrap())
+}
+
 #[tokio::test(start_paused = true)]
 async fn however_often_it_is_stopped_a_run_repeats_nothing_finished_and_leaves_nothing_behind() {
-    let seeds = std::env::var("STEPWEAVE_SEEDS").map_or(2000, |seeds| seeds.parse().unwrap());
     let mut seen = HashSet::new();
-    for seed in 0..seeds {
+    for seed in seeds() {
         seen.insert(check(seed).await.0);
     }
     assert_eq!(seen.len(), 5, "every status comes up");

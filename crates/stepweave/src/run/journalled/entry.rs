@@ -30,6 +30,8 @@ pub(super) enum Event {
     Opened {
         items: usize,
     },
+    /// A container's value could be worked out. Only a distributed run has these.
+    Closed,
     Succeeded {
         value: String,
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -70,10 +72,40 @@ pub(super) struct SavedError {
     pub detail: Option<String>,
 }
 
+impl Event {
+    fn error(&mut self) -> Option<&mut SavedError> {
+        match self {
+            Self::Failed { error, .. } | Self::UndoFailed { error } => Some(error),
+            Self::FallbackFailed { error } => error.as_mut(),
+            _ => None,
+        }
+    }
+}
+
 impl Entry {
     /// Sets a stuck run going again, `at` this long after it first began. Its deadline counts from then.
     pub fn retried(at: Duration) -> Self {
         Self::new(Moment::START.after(Some(at)), String::new(), Event::Retried)
+    }
+
+    /// The text that a codec made of the user's data.
+    pub fn data(&mut self) -> Option<&mut String> {
+        match &mut self.event {
+            Event::Succeeded { value, .. } | Event::Degraded { value: Some(value) } => Some(value),
+            event => event.error()?.detail.as_mut(),
+        }
+    }
+
+    /// Keeps only the first `letters` of each error's message, and nothing else of it but its kind.
+    pub fn abridge(&mut self, letters: usize) {
+        self.attempts
+            .iter_mut()
+            .flat_map(|attempt| &mut attempt.error)
+            .for_each(|error| clip(&mut error.message, letters));
+        if let Some(error) = self.event.error() {
+            clip(&mut error.message, letters);
+            error.detail = None;
+        }
     }
 
     pub(super) fn new(at: Moment, step: String, event: Event) -> Self {
@@ -83,5 +115,12 @@ impl Entry {
 
     pub(super) fn at(&self) -> Moment {
         Moment::START.after(Some(Duration::from_micros(self.at_us)))
+    }
+}
+
+/// Keeps the first `letters` of a text, and marks the cut.
+pub fn clip(text: &mut String, letters: usize) {
+    if let Some((end, _)) = text.char_indices().nth(letters) {
+        text.replace_range(end.., "…");
     }
 }

@@ -18,7 +18,7 @@ use crate::run::jobs::{Ended, Purpose};
 use crate::run::options::{Signal, has_fired};
 use crate::schedule::{NodeId, ROOT};
 
-type News = (NodeId, Event, Payload);
+pub(super) type News = (NodeId, Event, Payload);
 
 impl Journalled<'_> {
     pub(super) fn poll(
@@ -58,9 +58,15 @@ impl Journalled<'_> {
     }
 
     fn tell(&mut self, id: NodeId, event: Event, payload: Payload, journal: &mut dyn Journal) {
+        let entry = self.entry(id, event, payload.error.as_ref());
+        self.apply(id, &entry.event, payload);
+        journal.append(entry);
+        self.appended += 1;
+    }
+
+    pub(super) fn entry(&mut self, id: NodeId, event: Event, error: Option<&StepError>) -> Entry {
         let (now, record) = (self.driver.now(), self.driver.record());
         let mut entry = Entry::new(now, record.path(id), event);
-        let error = payload.error.as_ref();
         entry.attempts = match entry.event {
             Event::Succeeded { .. } | Event::Failed { .. } | Event::Withdrawn => {
                 attempts_of(record, id, false, error)
@@ -68,9 +74,7 @@ impl Journalled<'_> {
             Event::Undone | Event::UndoFailed { .. } => attempts_of(record, id, true, error),
             _ => Vec::new(),
         };
-        self.apply(id, &entry.event, payload);
-        journal.append(entry);
-        self.appended += 1;
+        entry
     }
 
     fn cancellation(&self) -> News {
@@ -100,22 +104,25 @@ impl Journalled<'_> {
             self.wait_for_journal(id, self.appended);
             return None;
         }
+        let news = self.decide(id);
+        if matches!(news.1, Event::Began) {
+            self.wait_for_journal(id, self.appended + 1);
+        }
+        Some(news)
+    }
+
+    /// Whether it is skipped, begins its work or opens.
+    pub(super) fn decide(&mut self, id: NodeId) -> News {
         self.driver.start_clock(id);
         let event = self.driver.is_wanted(id).and_then(|is_wanted| match self.driver.def(id).body {
             _ if !is_wanted => Ok(Event::Skipped),
-            Body::Work(_) => {
-                self.wait_for_journal(id, self.appended + 1);
-                Ok(Event::Began)
-            }
+            Body::Work(_) => Ok(Event::Began),
             _ => self.ready_container(id).map(|items| Event::Opened { items }),
         });
-        Some(
-            event
-                .map_or_else(|error| self.failure(id, error, false), |event| (id, event, Payload::default())),
-        )
+        event.map_or_else(|error| self.failure(id, error, false), |event| (id, event, Payload::default()))
     }
 
-    fn withdraw(&mut self, id: NodeId, asked: Asked) -> Option<News> {
+    pub(super) fn withdraw(&mut self, id: NodeId, asked: Asked) -> Option<News> {
         if asked.stage == Stage::Running && !self.driver.record().progress(id).is_some_and(Progress::withdraw)
         {
             return None;
@@ -145,7 +152,7 @@ impl Journalled<'_> {
         }
     }
 
-    fn launch(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Option<News> {
+    pub(super) fn launch(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Option<News> {
         let asked = self.asked.get_mut(&id)?;
         asked.stage = Stage::Running;
         let purpose = asked.purpose;
@@ -176,7 +183,7 @@ impl Journalled<'_> {
     }
 
     /// Time is looked at first, so that work is never polled once it has run out.
-    fn next_ended(&mut self, cx: &mut task::Context<'_>) -> Option<Ended> {
+    pub(super) fn next_ended(&mut self, cx: &mut task::Context<'_>) -> Option<Ended> {
         match self.driver.jobs.earliest() {
             Some((limit, id)) if limit <= self.driver.now() => self.driver.time_out(id),
             _ => match self.driver.jobs.poll_next(cx) {
@@ -186,7 +193,11 @@ impl Journalled<'_> {
         }
     }
 
-    fn set_timer(&self, cx: &mut task::Context<'_>, mut timer: Pin<&mut Option<Sleep>>) -> Poll<()> {
+    pub(super) fn set_timer(
+        &self,
+        cx: &mut task::Context<'_>,
+        mut timer: Pin<&mut Option<Sleep>>,
+    ) -> Poll<()> {
         let alarm = self.driver.jobs.earliest().and_then(|(limit, _)| limit.instant(self.driver.run.origin));
         if timer.as_ref().as_pin_ref().map(|timer| timer.deadline()) != alarm {
             timer.set(alarm.map(tokio::time::sleep_until));
@@ -194,7 +205,7 @@ impl Journalled<'_> {
         timer.as_pin_mut().map_or(Poll::Pending, |timer| Pin::new(&mut unconstrained(timer)).poll(cx))
     }
 
-    fn describe(&mut self, Ended { node: id, purpose, result }: Ended) -> News {
+    pub(super) fn describe(&mut self, Ended { node: id, purpose, result }: Ended) -> News {
         self.driver.clock = None;
         let (succeeded, codec) = (result.is_ok(), self.codec);
         let saved = result.and_then(|value| match purpose {
@@ -231,7 +242,7 @@ impl Journalled<'_> {
         (id, event, Payload { value: None, error })
     }
 
-    fn failure(&self, id: NodeId, error: StepError, unknown: bool) -> News {
+    pub(super) fn failure(&self, id: NodeId, error: StepError, unknown: bool) -> News {
         let outcome_unknown = unknown || self.asked.get(&id).is_some_and(|asked| asked.interrupted);
         let event = Event::Failed { error: SavedError::of(self.codec, &error), outcome_unknown };
         (id, event, Payload { value: None, error: Some(error) })

@@ -7,6 +7,7 @@
 //! No work, fallback or undo begins until every entry before it is saved.
 
 mod codec;
+pub mod distributed;
 mod entry;
 mod live;
 mod replay;
@@ -19,8 +20,9 @@ use std::task;
 use std::time::{Duration, SystemTime};
 
 pub use self::codec::{Codec, LARGEST_VALUE, ValueType, graph_outline, value_types};
-pub use self::entry::Entry;
+use self::distributed::{Bounded, Orders, perform};
 use self::entry::Event;
+pub use self::entry::{Entry, clip};
 use super::driver::Driver;
 use super::finished::History;
 use super::jobs::Purpose;
@@ -41,6 +43,14 @@ pub trait Journal: Send {
     /// Sends for saving whatever has been appended, and gives how many of those entries are saved by now. The
     /// task is woken when that grows.
     fn saved(&mut self, cx: &mut task::Context<'_>) -> usize;
+}
+
+/// What this process does for a run.
+pub enum Part<'a> {
+    /// All of it, writing to this journal.
+    Whole(&'a mut dyn Journal),
+    /// What a [conductor](distributed::Conductor) assigns to it.
+    Assigned(Orders),
 }
 
 /// What is kept of a run between processes.
@@ -66,21 +76,31 @@ pub async fn run_journalled<I: Data, O: Data>(
     options: RunOptions,
     past: Past,
     codec: &dyn Codec,
-    journal: &mut dyn Journal,
+    part: Part<'_>,
 ) -> Result<Run<O>, String> {
     let RunOptions { trace_id, mut cancel, values, .. } = options;
     let run = RunInfo::resume(Arc::clone(flow.plan()), trace_id, values, &past);
     let (entries, retried_at) = replay::after_retries::<O>(&run, &input, codec, past.entries)?;
     let mut output = None::<O>;
-    let remains = {
-        let mut journalled = Journalled::new(Driver::new(&run, &input, &mut output), codec, retried_at);
-        journalled.replay(entries)?;
-        if telemetry::is_subscribed() || run.meters().is_some() {
-            journalled.driver.watch();
+    let remains = match part {
+        Part::Whole(journal) => {
+            let mut journalled = Journalled::new(Driver::new(&run, &input, &mut output), codec, retried_at);
+            journalled.replay(entries)?;
+            if telemetry::is_subscribed() || run.meters().is_some() {
+                journalled.driver.watch();
+            }
+            let mut timer = pin!(None);
+            let status = poll_fn(|cx| journalled.poll(cx, journal, &mut cancel, timer.as_mut())).await;
+            journalled.driver.remains(status)
         }
-        let mut timer = pin!(None);
-        let status = poll_fn(|cx| journalled.poll(cx, journal, &mut cancel, timer.as_mut())).await;
-        journalled.driver.remains(status)
+        Part::Assigned(Orders { mut orders, check_size }) => {
+            let (driver, codec) = (Driver::new(&run, &input, &mut output), Bounded(codec, check_size));
+            let mut journalled =
+                Journalled { is_distributed: true, ..Journalled::new(driver, &codec, retried_at) };
+            journalled.catch_up(entries)?;
+            let status = perform(&mut journalled, &mut orders).await?;
+            journalled.driver.remains(status)
+        }
     };
     Ok(Run::new(History::conclude(run, remains), output))
 }
@@ -90,7 +110,9 @@ struct Journalled<'p> {
     codec: &'p dyn Codec,
     /// What the schedule has asked for, until it is told the answer.
     asked: HashMap<NodeId, Asked>,
-    /// Those of them that are to be looked at.
+    /// The nodes that a replay has come to.
+    by_path: HashMap<String, NodeId>,
+    /// Those asked for that are to be looked at.
     due: VecDeque<NodeId>,
     /// Those that wait for this many entries to be saved.
     saving: VecDeque<(usize, NodeId)>,
@@ -100,6 +122,8 @@ struct Journalled<'p> {
     /// Flows' time limits count from here, if they opened before.
     retried_at: Moment,
     status: Option<Status>,
+    /// Closing a container and stopping a step have entries of their own.
+    is_distributed: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -117,6 +141,8 @@ enum Stage {
     Due,
     Saving(usize),
     Running,
+    /// It is a container whose value is to be worked out.
+    Closing,
 }
 
 /// What an event's text stands for.
@@ -130,8 +156,21 @@ impl<'p> Journalled<'p> {
     fn new(mut driver: Driver<'p>, codec: &'p dyn Codec, retried_at: Moment) -> Self {
         (driver.tracks_attempts, driver.is_replaying, driver.finished) = (true, true, true);
         driver.schedule.slot(ROOT).limit = Moment::NEVER;
-        let (asked, due, saving, undone_early) = Default::default();
-        Self { driver, codec, asked, due, saving, undone_early, appended: 0, retried_at, status: None }
+        let (asked, by_path, due, saving, undone_early, appended, status, is_distributed) =
+            Default::default();
+        Self {
+            driver,
+            codec,
+            asked,
+            by_path,
+            due,
+            saving,
+            undone_early,
+            appended,
+            retried_at,
+            status,
+            is_distributed,
+        }
     }
 
     /// Takes all that the schedule has to say.
@@ -151,16 +190,20 @@ impl<'p> Journalled<'p> {
                 Command::Recover(id) => self.ask(id, Purpose::Fallback),
                 Command::Undo(id) if self.undone_early.remove(&id) => self.driver.schedule.undone(id, true),
                 Command::Undo(id) => self.ask(id, Purpose::Undo),
+                Command::Close(id) if self.is_distributed => {
+                    self.ask(id, Purpose::Work);
+                    self.asked.entry(id).and_modify(|asked| asked.stage = Stage::Closing);
+                }
                 Command::Close(id) => self.driver.close(id),
                 Command::Announce(_) if self.driver.is_replaying => {}
                 Command::Announce(id) => self.driver.announce(id),
-                Command::Cancel(id) => {
+                Command::Cancel(id) if !self.is_distributed => {
                     if self.asked.remove(&id).is_some_and(|asked| asked.is_unstarted()) {
                         self.driver.start_clock(id);
                     }
                     self.driver.cancel_step(id);
                 }
-                Command::Withdraw(id) => {
+                Command::Cancel(id) | Command::Withdraw(id) => {
                     self.asked.entry(id).and_modify(|asked| asked.withdrawn = true);
                     self.due.push_back(id);
                 }
@@ -184,7 +227,7 @@ impl<'p> Journalled<'p> {
 
     /// Tells the schedule. A live event and a replayed one both come through here.
     fn apply(&mut self, id: NodeId, event: &Event, Payload { value, error }: Payload) {
-        if !matches!(event, Event::Began) {
+        if !matches!(event, Event::Began | Event::Cancelled { .. }) {
             self.asked.remove(&id);
         }
         let driver = &mut self.driver;
@@ -192,6 +235,7 @@ impl<'p> Journalled<'p> {
             (Event::Skipped, ..) => driver.end(id, Ending::Skipped),
             (Event::Withdrawn, ..) => driver.cancel_step(id),
             (&Event::Opened { items }, ..) => driver.schedule.opened(id, items),
+            (Event::Closed, ..) => driver.close(id),
             (Event::Succeeded { in_part: true, .. }, Some(value), _) => driver.succeed_in_part(id, value),
             (Event::Succeeded { .. }, value, _) => driver.succeed(id, value),
             (&Event::Failed { outcome_unknown, .. }, _, Some(error)) => {

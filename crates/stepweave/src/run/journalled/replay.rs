@@ -1,18 +1,18 @@
 //! Rebuilds a run from its journal.
 
 use std::any::Any;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Codec, Entry, Event, Journalled, Payload};
+use super::{Codec, Entry, Event, Journalled, Payload, Stage};
 use crate::flow::{Body, Data};
 use crate::moment::Moment;
 use crate::report::{AttemptReport, Outcome};
 use crate::run::RunInfo;
 use crate::run::driver::Driver;
 use crate::run::jobs::Purpose;
-use crate::schedule::{NodeId, ROOT, Shape};
+use crate::schedule::{NodeId, ROOT, Schedule};
 
 /// The entries that still count, and the time of the last retry. A retry forgets what made the run stuck.
 pub(super) fn after_retries<O: Data>(
@@ -27,7 +27,7 @@ pub(super) fn after_retries<O: Data>(
             let mut output = None::<O>;
             let mut stuck = Journalled::new(Driver::new(run, input, &mut output), codec, retried_at);
             let nodes = stuck.replay(kept.clone())?;
-            (kept, retried_at) = (stuck.without_obstacles(kept, &nodes), entry.at());
+            (kept, retried_at) = (without_obstacles(&stuck.driver.schedule, kept, &nodes), entry.at());
         } else {
             kept.push(entry);
         }
@@ -38,21 +38,33 @@ pub(super) fn after_retries<O: Data>(
 impl Journalled<'_> {
     /// Gives the node of each entry.
     pub(super) fn replay(&mut self, entries: Vec<Entry>) -> Result<Vec<NodeId>, String> {
-        let (mut by_path, mut nodes) = (HashMap::new(), Vec::with_capacity(entries.len()));
+        let nodes = self.catch_up(entries)?;
+        self.due = self.asked.keys().copied().collect();
+        self.due.make_contiguous().sort_unstable();
+        Ok(nodes)
+    }
+
+    /// It can be called again, with the entries that follow.
+    pub(super) fn catch_up(&mut self, entries: Vec<Entry>) -> Result<Vec<NodeId>, String> {
+        let mut nodes = Vec::with_capacity(entries.len());
+        self.driver.is_replaying = true;
         self.listen();
         for entry in entries {
-            let record = self.driver.record();
-            by_path.extend(self.due.drain(..).map(|id| (record.path(id), id)));
-            let id = by_path.get(&entry.step).copied().unwrap_or(ROOT);
+            self.learn_paths();
+            let id = self.by_path.get(&entry.step).copied().unwrap_or(ROOT);
             self.driver.clock = Some(entry.at());
             let step = entry.step.clone();
             self.replay_entry(id, entry).map_err(|why| format!("step `{step}` {why}"))?;
             nodes.push(id);
         }
-        self.due = self.asked.keys().copied().collect();
-        self.due.make_contiguous().sort_unstable();
+        self.learn_paths();
         (self.driver.clock, self.driver.is_replaying) = (None, false);
         Ok(nodes)
+    }
+
+    fn learn_paths(&mut self) {
+        let record = self.driver.record();
+        self.by_path.extend(self.due.drain(..).map(|id| (record.path(id), id)));
     }
 
     fn replay_entry(&mut self, id: NodeId, entry: Entry) -> Result<(), String> {
@@ -61,6 +73,8 @@ impl Journalled<'_> {
         let is_leaf = matches!(self.driver.def(id).body, Body::Work(_));
         let fits = match (&event, asked.map(|asked| asked.purpose)) {
             (Event::Cancelled { .. }, _) => true,
+            (Event::Closed, _) => asked.is_some_and(|asked| asked.stage == Stage::Closing),
+            (Event::Withdrawn, Some(Purpose::Fallback)) => self.is_distributed,
             (Event::Skipped | Event::Failed { .. }, Some(Purpose::Work)) => true,
             (Event::Began | Event::Succeeded { .. } | Event::Withdrawn, Some(Purpose::Work)) => is_leaf,
             (Event::Opened { .. }, Some(Purpose::Work)) => !is_leaf,
@@ -85,7 +99,9 @@ impl Journalled<'_> {
                 Ok(now) => return Err(format!("had {items} items, and now has {now}")),
                 Err(error) => return Err(format!("began before, and now cannot: {error}")),
             },
-            Event::Succeeded { .. } | Event::Failed { .. } | Event::Withdrawn => {
+            // What a conductor writes itself has no attempts.
+            Event::Failed { .. } | Event::Withdrawn if attempts.is_empty() => {}
+            Event::Skipped | Event::Succeeded { .. } | Event::Failed { .. } | Event::Withdrawn => {
                 self.driver.schedule.slot(id).detail().earlier_attempts = attempts;
             }
             Event::Undone | Event::UndoFailed { .. } => {
@@ -102,7 +118,12 @@ impl Journalled<'_> {
         let payload =
             self.load(id, &event).map_err(|why| format!("left a value that cannot be read: {why}"))?;
         self.apply(id, &event, payload);
-        Ok(())
+        match self.driver.schedule.slot(id).detail.as_ref().and_then(|detail| detail.error.as_ref()) {
+            Some(error) if matches!(event, Event::Closed) => {
+                Err(format!("had a value before, and now has none: {error}"))
+            }
+            _ => Ok(()),
+        }
     }
 
     fn load(&self, id: NodeId, event: &Event) -> Result<Payload, String> {
@@ -116,33 +137,31 @@ impl Journalled<'_> {
             _ => Payload::default(),
         })
     }
+}
 
-    /// Leaves out the undos that failed, the `on_failure` steps and, past the point of no return, the failures
-    /// that nothing made up for.
-    fn without_obstacles(&self, entries: Vec<Entry>, nodes: &[NodeId]) -> Vec<Entry> {
-        let record = self.driver.record();
-        let has_failed =
-            |id: NodeId| matches!(record.nodes[id].outcome, Outcome::Failed | Outcome::Cancelled);
-        let is_redone = |id| self.driver.schedule.is_committed() && record.lineage(id).all(has_failed);
-        let is_handler = |id| record.lineage(id).any(|id| matches!(record.shape(id), Shape::Handlers { .. }));
-        let did_nothing =
-            |event: &Event| matches!(event, Event::Withdrawn | Event::Failed { outcome_unknown: false, .. });
-        let harmless: HashSet<_> = entries
-            .iter()
-            .zip(nodes)
-            .filter(|(entry, _)| did_nothing(&entry.event))
-            .map(|(_, id)| id)
-            .collect();
-        let stays = |(entry, id): &(Entry, &NodeId)| match entry.event {
-            _ if is_handler(**id) => false,
-            Event::UndoFailed { .. } => false,
-            _ if !is_redone(**id) => true,
-            Event::Began => !harmless.contains(id),
-            Event::Opened { .. } => true,
-            _ => false,
-        };
-        entries.into_iter().zip(nodes).filter(stays).map(|(entry, _)| entry).collect()
-    }
+/// Leaves out the undos that failed, the `on_failure` steps and, past the point of no return, the failures
+/// that nothing made up for.
+pub(super) fn without_obstacles<S: Default>(
+    schedule: &Schedule<'_, S>,
+    entries: Vec<Entry>,
+    nodes: &[NodeId],
+) -> Vec<Entry> {
+    let has_failed =
+        |id: NodeId| matches!(schedule.nodes()[id].outcome, Outcome::Failed | Outcome::Cancelled);
+    let is_redone = |id| schedule.is_committed() && schedule.lineage(id).all(has_failed);
+    let did_nothing =
+        |event: &Event| matches!(event, Event::Withdrawn | Event::Failed { outcome_unknown: false, .. });
+    let harmless: HashSet<_> =
+        entries.iter().zip(nodes).filter(|(entry, _)| did_nothing(&entry.event)).map(|(_, id)| id).collect();
+    let stays = |(entry, id): &(Entry, &NodeId)| match entry.event {
+        _ if schedule.is_in_handlers(**id) => false,
+        Event::UndoFailed { .. } => false,
+        _ if !is_redone(**id) => true,
+        Event::Began => !harmless.contains(id),
+        Event::Opened { .. } => true,
+        _ => false,
+    };
+    entries.into_iter().zip(nodes).filter(stays).map(|(entry, _)| entry).collect()
 }
 
 /// Stands for whatever a process did before it stopped.

@@ -1,0 +1,100 @@
+//! Adds to a namespace the search attributes by which runs are listed.
+
+use std::time::Duration;
+
+use stepweave::__private::new_ids;
+use stepweave_durable::__private::refusal::{invalid, unavailable};
+use stepweave_durable::StoreError;
+use temporalio_client::grpc::{OperatorService, WorkflowService};
+use temporalio_client::tonic::Code;
+use temporalio_common::protos::temporal::api::common::v1::WorkflowType;
+use temporalio_common::protos::temporal::api::enums::v1::IndexedValueType;
+use temporalio_common::protos::temporal::api::operatorservice::v1::AddSearchAttributesRequest;
+use temporalio_common::protos::temporal::api::workflowservice::v1::{
+    StartWorkflowExecutionRequest, TerminateWorkflowExecutionRequest,
+};
+use tokio::time::sleep;
+
+use super::{Link, NOT_SET_UP, latest, task_queue};
+use crate::format::{FLOW_ATTRIBUTE, STATUS_ATTRIBUTE};
+
+/// Temporal 1.31 on SQL gives a name two columns if two clients add it at once, and searches then miss runs. So
+/// only the process that starts this workflow adds any. Nothing runs it, and it times out.
+const LOCK: &str = "stepweave-setup";
+/// By then, all of a cluster knows of the new attributes.
+const LOCKED_FOR: Duration = Duration::from_secs(90);
+const LOOKS: u32 = 10;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+
+impl Link {
+    pub(super) async fn ensure_attributes(&self) -> Result<(), StoreError> {
+        for _ in 0..LOOKS {
+            let missing = self.missing_attributes().await?;
+            if missing.is_empty() {
+                return Ok(());
+            } else if self.take_lock().await? {
+                self.add_attributes(&missing).await?;
+            }
+            sleep(BETWEEN_LOOKS).await;
+        }
+        Err(unavailable(NOT_SET_UP, "its search attributes are being added"))
+    }
+
+    /// It asks by using them, which needs no more rights than the store has anyway.
+    async fn missing_attributes(&self) -> Result<Vec<&'static str>, StoreError> {
+        let mut missing = Vec::new();
+        for name in [FLOW_ATTRIBUTE, STATUS_ATTRIBUTE] {
+            match self.count(format!("{name} = 'none'")).await {
+                Ok(_) => {}
+                Err(status) if status.code() == Code::InvalidArgument => missing.push(name),
+                Err(status) if status.code() == Code::NotFound => {
+                    let (host, namespace) = (&self.address.host, &self.address.namespace);
+                    return Err(invalid(format!("Temporal at {host} has no namespace `{namespace}`")));
+                }
+                Err(status) => return Err(self.fault(status)),
+            }
+        }
+        Ok(missing)
+    }
+
+    async fn take_lock(&self) -> Result<bool, StoreError> {
+        let request = StartWorkflowExecutionRequest {
+            namespace: self.namespace(),
+            workflow_id: LOCK.into(),
+            workflow_type: Some(WorkflowType { name: LOCK.into() }),
+            task_queue: task_queue(format!("{LOCK}/nobody")),
+            workflow_execution_timeout: LOCKED_FOR.try_into().ok(),
+            identity: self.identity(),
+            request_id: new_ids().0.to_string(),
+            ..Default::default()
+        };
+        match self.call(WorkflowService::start_workflow_execution, request).await {
+            Ok(_) => Ok(true),
+            Err(status) if status.code() == Code::AlreadyExists => Ok(false),
+            Err(status) => Err(self.fault(status)),
+        }
+    }
+
+    async fn add_attributes(&self, names: &[&str]) -> Result<(), StoreError> {
+        let search_attributes =
+            names.iter().map(|&name| (name.to_owned(), IndexedValueType::Keyword.into())).collect();
+        let request = AddSearchAttributesRequest { namespace: self.namespace(), search_attributes };
+        let Err(status) = self.call(OperatorService::add_search_attributes, request).await else {
+            return Ok(());
+        };
+        if !matches!(status.code(), Code::PermissionDenied | Code::Unimplemented | Code::InvalidArgument) {
+            return Err(self.fault(status));
+        }
+        // The next process to start is to hear the same.
+        let (namespace, workflow_execution) = (self.namespace(), Some(latest(LOCK.into())));
+        let unlock =
+            TerminateWorkflowExecutionRequest { namespace, workflow_execution, ..Default::default() };
+        drop(self.call(WorkflowService::terminate_workflow_execution, unlock).await);
+        Err(invalid(format!(
+            "namespace `{}` needs search attributes of type Keyword named {}, and they could not be added: {}",
+            self.address.namespace,
+            names.join(" and "),
+            status.message()
+        )))
+    }
+}

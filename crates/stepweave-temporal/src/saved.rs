@@ -1,0 +1,96 @@
+//! Histories that earlier releases wrote must replay, and their activities must still be understood.
+
+use std::sync::Arc;
+
+use stepweave::__private::Duty;
+use temporalio_client::WorkflowHistory;
+use temporalio_common::protos::temporal::api::history::v1::History;
+use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
+use temporalio_common::protos::temporal::api::workflowservice::v1::PollActivityTaskQueueResponse;
+use temporalio_sdk::workflow_replayer::{WorkflowReplayError, WorkflowReplayer, WorkflowReplayerOptions};
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::address::Address;
+use crate::client::Link;
+use crate::format::{Brief, Reply, STANDING_MEMO, Standing, read, read_first};
+use crate::seal::Keys;
+use crate::worker::Performers;
+use crate::workflow::StoredRunWorkflow;
+
+const KEY: &str = "a-key-for-tests-and-for-nothing-else";
+
+fn histories() -> Vec<(String, String)> {
+    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/histories/v1")).unwrap();
+    let paths = files.map(|file| file.unwrap().path());
+    let all = Vec::from_iter(
+        paths.map(|path| (path.display().to_string(), std::fs::read_to_string(path).unwrap())),
+    );
+    assert!(all.len() >= 7);
+    all
+}
+
+async fn replay(history: &str) -> Result<(), WorkflowReplayError> {
+    let options = WorkflowReplayerOptions::new().register_workflow::<StoredRunWorkflow>().unwrap().build();
+    WorkflowReplayer::new(options)?
+        .replay_workflow(WorkflowHistory::from_json(history.as_bytes()).unwrap())
+        .await
+}
+
+#[tokio::test]
+async fn each_replays_and_would_not_if_a_step_were_another() {
+    for (name, history) in histories() {
+        replay(&history).await.unwrap_or_else(|error| panic!("{name}: {error:?}"));
+        let other = history.replace(r#""name":"price""#, r#""name":"other""#);
+        assert!(other == history || replay(&other).await.is_err(), "{name}");
+    }
+}
+
+/// Concluding a run reads all its journal, and sends nothing.
+#[tokio::test]
+async fn each_is_concluded_as_it_was_then() {
+    let never_used = Link::new(Address::parse("temporal://127.0.0.1:1/none").unwrap()).unwrap();
+    let (performers, mut compared) = (Performers::new(Keys::parse(Some(KEY)).unwrap(), Arc::default()), 0);
+    let outline = |reply| {
+        let Reply::Done { conclusion: Some(mut conclusion), .. } = reply else { return None };
+        let report: stepweave::Report = serde_json::from_str(&conclusion.report?).unwrap();
+        conclusion.output.iter_mut().for_each(|output| performers.keys.open(report.run_id, output).unwrap());
+        let steps = report
+            .steps
+            .into_iter()
+            .map(|step| (step.name, step.outcome, step.attempts, step.undo, step.error));
+        Some((conclusion.status, conclusion.output, conclusion.error, Vec::from_iter(steps)))
+    };
+    for (name, history) in histories() {
+        let mut now = None;
+        for event in serde_json::from_str::<History>(&history).unwrap().events {
+            match event.attributes.unwrap() {
+                Attributes::ActivityTaskScheduledEventAttributes(scheduled)
+                    if scheduled.heartbeat_timeout.is_some_and(|limit| limit.seconds > 0) =>
+                {
+                    if read_first::<Brief>(scheduled.input.as_ref()).unwrap().assignment.duty
+                        == Duty::Conclude
+                    {
+                        let task =
+                            PollActivityTaskQueueResponse { input: scheduled.input, ..Default::default() };
+                        now = Some(
+                            performers
+                                .perform(&never_used, &task, Instant::now(), oneshot::channel().1)
+                                .await,
+                        );
+                    }
+                }
+                Attributes::ActivityTaskCompletedEventAttributes(completed) if completed.result.is_some() => {
+                    let then = outline(read_first(completed.result.as_ref()).unwrap());
+                    compared += usize::from(then.is_some());
+                    assert_eq!(now.take().and_then(outline), then, "{name}");
+                }
+                Attributes::WorkflowPropertiesModifiedEventAttributes(modified) => {
+                    read::<Standing>(modified.upserted_memo.unwrap().fields.get(STANDING_MEMO)).unwrap();
+                }
+                _ => {}
+            }
+        }
+    }
+    assert!(compared >= 7, "{compared}");
+}

@@ -1,0 +1,162 @@
+//! This process's share of the work: workflows, steps, and turns.
+//!
+//! Workflows run on Temporal's SDK. Activities are polled for through its client, because a step must know whether
+//! its heartbeats arrive, and because their names and task queues come from flows that are loaded later.
+
+mod census;
+mod lanes;
+mod performers;
+mod steps;
+mod workflows;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use stepweave_durable::__private::{Programs, Terms};
+use stepweave_durable::StoreError;
+use temporalio_client::grpc::WorkflowService;
+use temporalio_client::tonic::Code;
+use temporalio_common::protos::temporal::api::common::v1::Payloads;
+use temporalio_common::protos::temporal::api::workflowservice::v1::{
+    PollActivityTaskQueueRequest, PollActivityTaskQueueResponse, RespondActivityTaskCompletedRequest,
+};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::lanes::Lane;
+pub use self::performers::Performers;
+pub use self::steps::HEARTBEAT_TIMEOUT;
+use crate::client::{Link, task_queue};
+use crate::seal::Keys;
+
+const STEP_POLLERS: usize = 8;
+const AFTER_FAILURE: Duration = Duration::from_millis(250);
+/// For telling Temporal what this process leaves undone, so that another need not wait for a timeout.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+
+type Task = PollActivityTaskQueueResponse;
+
+pub struct Worker {
+    pub link: Link,
+    pub performers: Performers,
+    /// Each of these three follows from the next. It takes no more runs.
+    pub draining: CancellationToken,
+    /// It takes no more steps.
+    leaving: CancellationToken,
+    /// It gives back those that it has.
+    pub stopped: CancellationToken,
+    terms: Terms,
+    lanes: Mutex<HashMap<String, Arc<Lane>>>,
+    /// The runs that it has given a turn.
+    turns: TaskTracker,
+    steps: TaskTracker,
+    workflows: TaskTracker,
+    runtime: tokio::runtime::Handle,
+}
+
+impl Worker {
+    pub fn start(
+        link: Link,
+        keys: Keys,
+        programs: Arc<Programs>,
+        terms: Terms,
+    ) -> Result<Arc<Self>, StoreError> {
+        let (stopped, runtime) = (CancellationToken::new(), tokio::runtime::Handle::current());
+        let leaving = stopped.child_token();
+        let (draining, (lanes, turns, steps, workflows)) = (leaving.child_token(), Default::default());
+        let performers = Performers::new(keys, programs);
+        let worker = Arc::new(Self {
+            link,
+            draining,
+            leaving,
+            stopped,
+            terms,
+            lanes,
+            performers,
+            turns,
+            steps,
+            workflows,
+            runtime,
+        });
+        worker.start_workflows()?;
+        worker.performers.programs.names().for_each(|flow| drop(worker.lane(flow)));
+        for _ in 0..STEP_POLLERS {
+            worker.spawn_until(&worker.leaving, Arc::clone(&worker).take_steps());
+        }
+        let own = Arc::clone(&worker);
+        worker.spawn_until(&worker.stopped, async move {
+            tokio::join!(own.link.keep_watch(), own.keep_census(), own.performers.keep_tidy());
+        });
+        Ok(worker)
+    }
+
+    pub async fn shutdown(&self, grace: Duration) {
+        self.draining.cancel();
+        let finish = async {
+            emptied(&self.turns).await;
+            self.leaving.cancel();
+            emptied(&self.steps).await;
+        };
+        drop(timeout(grace, finish).await);
+        self.stopped.cancel();
+        drop(
+            timeout(LAST_WORDS * 2, async { tokio::join!(emptied(&self.steps), emptied(&self.workflows)) })
+                .await,
+        );
+    }
+
+    fn spawn_until(&self, end: &CancellationToken, work: impl Future<Output = ()> + Send + 'static) {
+        self.runtime.spawn(end.clone().run_until_cancelled_owned(work));
+    }
+
+    async fn next_task(&self, queue: &str) -> Task {
+        let (namespace, identity) = (self.link.namespace(), self.link.identity());
+        let request = PollActivityTaskQueueRequest {
+            namespace,
+            identity,
+            task_queue: task_queue(queue.into()),
+            ..Default::default()
+        };
+        loop {
+            self.link.until_healthy().await;
+            match self.link.long_poll(WorkflowService::poll_activity_task_queue, request.clone()).await {
+                Ok(task) if !task.task_token.is_empty() => return task,
+                Ok(_) => {}
+                Err(_) => sleep(AFTER_FAILURE).await,
+            }
+        }
+    }
+
+    /// Tries until Temporal has it, or no longer wants it, and says which.
+    async fn complete(&self, task: &Task, result: Option<Payloads>) -> bool {
+        let (namespace, identity, task_token) =
+            (self.link.namespace(), self.link.identity(), task.task_token.clone());
+        let request = RespondActivityTaskCompletedRequest {
+            namespace,
+            identity,
+            task_token,
+            result,
+            ..Default::default()
+        };
+        loop {
+            match self.link.call(WorkflowService::respond_activity_task_completed, request.clone()).await {
+                Ok(_) => return true,
+                Err(status) if matches!(status.code(), Code::NotFound | Code::InvalidArgument) => {
+                    return false;
+                }
+                Err(_) => sleep(AFTER_FAILURE).await,
+            }
+        }
+    }
+}
+
+async fn emptied(tasks: &TaskTracker) {
+    tasks.close();
+    tasks.wait().await;
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,218 @@
+//! Gives an activity to a performer of its run.
+//!
+//! A short journal comes with the activity, and gets a performer that lasts as long. A long one is asked for, and
+//! its performer is kept for the run's next activity here, so that no entry is fetched or read twice.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use stepweave::__private::{Duty, Entry, Order, Orders, Part, Past};
+use stepweave::RunId;
+use stepweave_durable::__private::{Conclusion, Definition, Job, Programs, abridged, save_report};
+use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::{Instant, sleep};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Task, lock};
+use crate::client::Link;
+use crate::format::{self, Brief, Case, Excerpt, LARGEST_PAYLOAD, Reply, Round, size_of, time_of};
+use crate::seal::{Keys, is_sealed};
+
+const KEPT_IDLE_FOR: Duration = Duration::from_secs(30);
+/// How much is kept of each error's message, when an answer would be too large.
+const ABRIDGED_TO: usize = 200;
+
+/// It is locked while it is brought up to date.
+type Post = Arc<tokio::sync::Mutex<Option<Performer>>>;
+
+pub struct Performers {
+    pub keys: Keys,
+    pub programs: Arc<Programs>,
+    /// By the workflow's own run id, with when each was last used.
+    posts: Mutex<HashMap<(String, Round), (Post, Instant)>>,
+}
+
+#[derive(Clone)]
+struct Performer {
+    id: RunId,
+    flow: String,
+    is_sealed: bool,
+    orders: mpsc::UnboundedSender<Order>,
+    learnt: usize,
+    /// Dropping the last of these stops it.
+    ended: Shared<BoxFuture<'static, Result<Conclusion, String>>>,
+}
+
+impl Performers {
+    pub fn new(keys: Keys, programs: Arc<Programs>) -> Self {
+        Self { keys, programs, posts: Mutex::default() }
+    }
+
+    pub async fn keep_tidy(&self) {
+        loop {
+            sleep(KEPT_IDLE_FOR / 3).await;
+            lock(&self.posts)
+                .retain(|_, (post, used)| Arc::strong_count(post) > 1 || used.elapsed() < KEPT_IDLE_FOR);
+        }
+    }
+
+    fn post(&self, key: (String, Round)) -> Post {
+        let mut posts = lock(&self.posts);
+        let (post, used) = posts.entry(key).or_insert_with(|| (Post::default(), Instant::now()));
+        *used = Instant::now();
+        Arc::clone(post)
+    }
+
+    pub async fn perform(
+        &self,
+        link: &Link,
+        task: &Task,
+        received: Instant,
+        unwanted: oneshot::Receiver<()>,
+    ) -> Reply {
+        let Brief { assignment, round, entries, enclosed } = match format::read_first(task.input.as_ref()) {
+            Ok(brief) => brief,
+            Err(why) => return Reply::Declined(why),
+        };
+        let execution = task.workflow_execution.clone().unwrap_or_default();
+        // By Temporal's clock, so that every process counts a deadline alike.
+        let taken_at = task.started_time.and_then(|time| SystemTime::try_from(time).ok());
+        let age =
+            taken_at.and_then(|time| time.duration_since(time_of(round.started_at)).ok()).unwrap_or_default();
+        let hire = |case| self.hire(case, round, age + received.elapsed());
+        let key = (execution.run_id.clone(), round);
+        // While this is held, the post is not tidied away.
+        let post = if enclosed.is_some() { Post::default() } else { self.post(key.clone()) };
+        let performer = match enclosed {
+            Some((case, journal)) => {
+                hire(case).and_then(|mut new| self.teach(&mut new, journal).map(|()| new))
+            }
+            None => {
+                self.bring_up_to_date(
+                    link,
+                    &post,
+                    &execution,
+                    Excerpt { round: round.number, from: 0, to: entries },
+                    hire,
+                )
+                .await
+            }
+        };
+        let (concludes, (answer, answered)) = (assignment.duty == Duty::Conclude, oneshot::channel());
+        let reply = async {
+            let performer = performer.map_err(Reply::Declined)?;
+            drop(performer.orders.send(Order::Perform { assignment, unwanted, answer }));
+            let Ok(entries) = answered.await else {
+                // Unless it has failed, the step was handed out again, and the next heartbeat ends this.
+                return Err(Reply::Abandoned(performer.ended.await.err().unwrap_or_default()));
+            };
+            let conclusion = if concludes { Some(performer.ended.clone().await) } else { None };
+            match conclusion {
+                None if entries.is_empty() => {
+                    Err(Reply::Declined("a step was handed out when it was not due".into()))
+                }
+                Some(Err(why)) if entries.is_empty() => Err(Reply::Declined(why)),
+                // If closing it leaves more to do, this is asked for again later.
+                conclusion => Ok(self.pack(&performer, entries, conclusion.and_then(Result::ok))),
+            }
+        };
+        let reply = reply.await;
+        if concludes || reply.is_err() {
+            lock(&self.posts).remove(&key);
+        }
+        reply.unwrap_or_else(|refusal| refusal)
+    }
+
+    async fn bring_up_to_date(
+        &self,
+        link: &Link,
+        post: &Post,
+        execution: &WorkflowExecution,
+        wanted: Excerpt,
+        hire: impl FnOnce(Case) -> Result<Performer, String>,
+    ) -> Result<Performer, String> {
+        let mut post = post.lock().await;
+        let performer = match &mut *post {
+            Some(performer) => performer,
+            None => post.insert(hire(link.query(execution, "case", &()).await?)?),
+        };
+        while performer.learnt < wanted.to {
+            let entries: Vec<_> =
+                link.query(execution, "journal", &Excerpt { from: performer.learnt, ..wanted }).await?;
+            if entries.is_empty() {
+                return Err("a step was handed out in a round that is over".into());
+            }
+            self.teach(performer, entries)?;
+        }
+        Ok(performer.clone())
+    }
+
+    fn hire(&self, case: Case, round: Round, age: Duration) -> Result<Performer, String> {
+        let Case { id, flow, kind, definition, mut input, mut private, trace } = case;
+        let is_sealed = is_sealed(&input);
+        [&mut input].into_iter().chain(&mut private).try_for_each(|text| self.keys.open(id, text))?;
+        let program = self.programs.find(&Definition::new(&kind, &flow, &definition))?;
+        let entries = vec![Entry::retried(Duration::from_micros(round.after))];
+        let past = Past { run_id: id, started_at: time_of(round.started_at), age, entries };
+        let (job, (orders, received)) =
+            (Job { input, private, options: trace.options(), past }, mpsc::unbounded_channel());
+        let assigned = Orders { orders: received, check_size: format::check_size };
+        let task =
+            AbortOnDropHandle::new(tokio::spawn(
+                async move { program.run(job, Part::Assigned(assigned)).await },
+            ));
+        let ended = task
+            .map(|ended| ended.unwrap_or_else(|_| Err("it panicked outside any step".into())))
+            .boxed()
+            .shared();
+        Ok(Performer { id, flow, is_sealed, orders, learnt: 0, ended })
+    }
+
+    fn teach(&self, performer: &mut Performer, mut entries: Vec<Entry>) -> Result<(), String> {
+        entries.iter_mut().filter_map(Entry::data).try_for_each(|text| self.keys.open(performer.id, text))?;
+        performer.learnt += entries.len();
+        // If it has ended, whoever gives it an assignment learns why.
+        drop(performer.orders.send(Order::Learn(entries)));
+        Ok(())
+    }
+
+    /// Encrypts an answer, and cuts it down until it fits in a payload.
+    fn pack(&self, performer: &Performer, mut entries: Vec<Entry>, conclusion: Option<Conclusion>) -> Reply {
+        let mut conclusion =
+            conclusion.map(|conclusion| match conclusion.output.as_deref().map(format::check_size) {
+                Some(Err(fault)) => {
+                    let stuck = Conclusion::cannot_go_on(&format!("its output {fault}"));
+                    stuck.announce(performer.id, &performer.flow, None);
+                    stuck
+                }
+                _ => conclusion,
+            });
+        let results = conclusion
+            .iter_mut()
+            .flat_map(|conclusion| conclusion.output.iter_mut().chain(&mut conclusion.response));
+        let data = entries.iter_mut().filter_map(Entry::data).chain(results);
+        data.filter(|_| performer.is_sealed).for_each(|text| self.keys.seal(performer.id, text));
+        if size_of(&(&entries, &conclusion)) > LARGEST_PAYLOAD {
+            entries.iter_mut().for_each(|entry| entry.abridge(ABRIDGED_TO));
+            conclusion
+                .iter_mut()
+                .for_each(|conclusion| cut_down(conclusion, LARGEST_PAYLOAD - size_of(&entries)));
+        }
+        Reply::Done { entries, conclusion: conclusion.map(Box::new) }
+    }
+}
+
+/// The output stays. The report gets what room is left, or half of it, as it grows when it is quoted.
+fn cut_down(conclusion: &mut Conclusion, room: usize) {
+    let report = conclusion.report.take().and_then(|report| serde_json::from_str(&report).ok());
+    if size_of(conclusion) > room {
+        (conclusion.response, conclusion.error) =
+            (None, conclusion.error.take().map(|error| abridged(error, ABRIDGED_TO)));
+    }
+    conclusion.report =
+        report.and_then(|report| save_report(&report, room.saturating_sub(size_of(conclusion)) / 2));
+}

@@ -1,0 +1,79 @@
+//! Runs the SDK's worker, which needs a thread of its own.
+
+use std::error::Error;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use stepweave_durable::__private::refusal::unavailable;
+use stepweave_durable::StoreError;
+use temporalio_client::{Client, ClientOptions};
+use temporalio_common::worker::WorkerDeploymentOptions;
+use temporalio_sdk::runtime::{PollerBehavior, RuntimeOptions};
+use temporalio_sdk::{Runtime, WorkerOptions};
+use tokio::time::{sleep, timeout};
+
+use super::{LAST_WORDS, Worker};
+use crate::client::chain;
+use crate::workflow::StoredRunWorkflow;
+
+/// How long a workflow waits for the process that had it last, which may be gone.
+const STICKY_TIMEOUT: Duration = Duration::from_secs(2);
+const POLLERS: usize = 10;
+const BETWEEN_STARTS: Duration = Duration::from_secs(1);
+
+impl Worker {
+    pub(super) fn start_workflows(self: &Arc<Self>) -> Result<(), StoreError> {
+        let (worker, is_running) = (Arc::clone(self), self.workflows.token());
+        let cannot = |error| unavailable("the store's thread cannot be started", error);
+        let (began, has_begun) = std::sync::mpsc::channel();
+        let work = move || match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+            Ok(runtime) => {
+                let _ = began.send(Ok(()));
+                runtime.block_on(worker.keep_workflows_running());
+                runtime.shutdown_background();
+                drop(is_running);
+            }
+            Err(error) => drop(began.send(Err(error))),
+        };
+        std::thread::Builder::new().name("stepweave-temporal".into()).spawn(work).map_err(cannot)?;
+        has_begun.recv().map_err(std::io::Error::other).flatten().map_err(cannot)
+    }
+
+    async fn keep_workflows_running(&self) {
+        while self.stopped.run_until_cancelled(self.link.until_healthy()).await.is_some() {
+            if let Err(error) = self.run_workflows().await {
+                tracing::warn!(target: "stepweave::store", error = chain(&*error), "Temporal's worker stopped, and is started again");
+                self.stopped.run_until_cancelled(sleep(BETWEEN_STARTS)).await;
+            }
+        }
+    }
+
+    /// It has a connection of its own, so that it depends on no other runtime. In an outage it is started afresh,
+    /// since it would otherwise back off for longer than a run's deadline.
+    async fn run_workflows(&self) -> Result<(), Box<dyn Error>> {
+        let runtime =
+            Runtime::from_current_tokio(RuntimeOptions::builder().heartbeat_interval(None).build()?)?;
+        let Some(connection) = self.stopped.run_until_cancelled(self.link.connect()).await else {
+            return Ok(());
+        };
+        let client = Client::new(connection?, ClientOptions::new(self.link.namespace()).build())?;
+        let release = concat!("stepweave-", env!("CARGO_PKG_VERSION")).to_owned();
+        let options = WorkerOptions::new(&self.link.address.task_queue)
+            .deployment_options(WorkerDeploymentOptions::from_build_id(release))
+            .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(POLLERS))
+            .sticky_queue_schedule_to_start_timeout(STICKY_TIMEOUT)
+            .register_workflow::<StoredRunWorkflow>()?;
+        let mut worker = temporalio_sdk::Worker::new(&runtime, client, options.build())?;
+        let shut_down = worker.shutdown_handle();
+        let mut running = pin!(worker.run());
+        tokio::select! {
+            ended = &mut running => return Ok(ended?),
+            () = self.stopped.cancelled() => {}
+            () = self.link.until_unhealthy() => {}
+        }
+        shut_down();
+        drop(timeout(LAST_WORDS, running).await);
+        Ok(())
+    }
+}

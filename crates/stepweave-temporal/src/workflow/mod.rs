@@ -1,0 +1,203 @@
+//! The one workflow, which every run is. It runs none of the user's code, so it replays on any process.
+//!
+//! Stored histories are replayed through it: whatever changes the commands that it gives, or their order, must be
+//! put behind `patched`.
+
+mod room;
+mod round;
+
+use std::error::Error;
+use std::pin::pin;
+use std::time::Duration;
+
+use futures_util::future::{Either, select};
+use stepweave::__private::Entry;
+use stepweave_durable::__private::{Conclusion, abridged};
+use stepweave_durable::RunStatus;
+use temporalio_common::data_converters::RawValue;
+use temporalio_common::search_attributes::SearchAttributeKey;
+use temporalio_common::{RetryPolicy, UntypedActivity};
+use temporalio_sdk::workflows::{workflow, workflow_methods};
+use temporalio_sdk::{
+    ActivityOptions, ApplicationFailure, CancellableFuture, MemoValue, SyncWorkflowContext,
+    WaitConditionOptions, WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult,
+};
+
+use self::room::Room;
+use crate::format::{self, Case, Excerpt, LARGEST_VALUE, Round, Standing, Start, Verdict};
+
+/// A process answers a turn at once, so one that takes longer was lost on its way.
+const TURN_TIMEOUT: Duration = Duration::from_secs(3);
+/// Temporal takes 2,000 updates for a workflow, and one must be left for discarding it.
+const MOST_ROUNDS: u32 = 1000;
+/// The memo is copied into every listing.
+const LONGEST_ERROR: usize = 4000;
+
+type Context = WorkflowContext<StoredRunWorkflow>;
+
+/// What its handlers share with it.
+#[workflow]
+#[derive(Default)]
+pub(crate) struct StoredRunWorkflow {
+    case: Option<Case>,
+    round: u32,
+    journal: Vec<Entry>,
+    cancel_wanted: bool,
+    /// A cancellation through Temporal itself stays for good, and must count only once.
+    heeded_temporal: bool,
+    is_stuck: bool,
+    can_be_retried: bool,
+    verdict: Option<Verdict>,
+}
+
+#[workflow_methods]
+impl StoredRunWorkflow {
+    #[run(name = "stepweave-run-1")]
+    pub(crate) async fn run(ctx: &mut WorkflowContext<Self>, start: Start) -> WorkflowResult<RunStatus> {
+        let (mut standing, mut room) = (Standing::queued(&start), Room::after(&start));
+        ctx.state_mut(|state| state.case = Some(start.case.clone()));
+        loop {
+            let conclusion = if take_turn(ctx, &standing).await {
+                let started_at = *standing.started_at.get_or_insert(now(ctx));
+                publish(ctx, &mut standing, RunStatus::Running)?;
+                let (number, after) = (ctx.state(|state| state.round), now(ctx).saturating_sub(started_at));
+                round::conduct(ctx, &start, Round { number, started_at, after }, &mut room).await
+            } else {
+                Err(Conclusion::cancelled_in_queue())
+            };
+            standing.concluded_before = conclusion.is_ok().then(|| ctx.history_length());
+            let Conclusion { status, error, frees_key, .. } = conclusion.unwrap_or_else(|own| {
+                if !ctx.is_replaying() {
+                    own.announce(standing.id, &standing.flow, Some(&start.case.trace));
+                }
+                own
+            });
+            standing.error = error.map(|error| abridged(error, LONGEST_ERROR));
+            standing.key.take_if(|_| frees_key);
+            publish(ctx, &mut standing, status)?;
+            if frees_key && start.key.is_some() {
+                // Temporal gives the id of a workflow that failed to just one of those who ask for it.
+                let why = "the run was turned away before it wrote anything, and gives its key up";
+                return Err(ApplicationFailure::non_retryable(std::io::Error::other(why)).into());
+            } else if status != RunStatus::Stuck {
+                return Ok(status);
+            } else if await_verdict(ctx, &room).await == Verdict::Discard {
+                publish(ctx, &mut standing, RunStatus::Discarded)?;
+                return Ok(RunStatus::Discarded);
+            }
+            (standing.error, standing.concluded_before) = (None, None);
+            publish(ctx, &mut standing, RunStatus::Queued)?;
+        }
+    }
+
+    #[signal(name = "cancel")]
+    fn cancel(&mut self, _: &mut SyncWorkflowContext<Self>) {
+        self.cancel_wanted = true;
+    }
+
+    #[update_validator(decide)]
+    fn may_decide(
+        &self,
+        _: &WorkflowContextView,
+        verdict: &Verdict,
+    ) -> Result<(), Box<dyn Error + Send + Sync>> {
+        if !self.is_stuck {
+            Err("is not stuck".into())
+        } else if *verdict == Verdict::Retry && !self.can_be_retried {
+            Err("has no room left in its history for a retry; it can only be discarded".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    #[update(name = "decide")]
+    fn decide(&mut self, _: &mut SyncWorkflowContext<Self>, verdict: Verdict) {
+        (self.is_stuck, self.verdict, self.cancel_wanted) = (false, Some(verdict), false);
+    }
+
+    #[query(name = "case")]
+    fn case(&self, _: &WorkflowContextView) -> Option<Case> {
+        self.case.clone()
+    }
+
+    /// At least one entry, unless the round is over.
+    #[query(name = "journal")]
+    fn journal(&self, _: &WorkflowContextView, excerpt: Excerpt) -> Vec<Entry> {
+        let wanted = self.journal.get(excerpt.from..excerpt.to).filter(|_| excerpt.round == self.round);
+        let mut size = 0;
+        let fitting = wanted.unwrap_or_default().iter().take_while(|entry| {
+            let is_first = size == 0;
+            size += format::size_of(entry);
+            is_first || size <= LARGEST_VALUE
+        });
+        fitting.cloned().collect()
+    }
+}
+
+/// Waits until some process has room for the run. False if it is cancelled before it has ever begun.
+async fn take_turn(ctx: &Context, standing: &Standing) -> bool {
+    let options = ActivityOptions::with_start_to_close_timeout(TURN_TIMEOUT)
+        .task_queue(format::turn_queue(ctx.task_queue(), &standing.flow))
+        .summary(format!("wait for a turn of {}", format::tag(&standing.flow)))
+        .retry_policy(
+            RetryPolicy::builder()
+                .initial_interval(Duration::from_millis(100))
+                .backoff_coefficient(1.0)
+                .build(),
+        )
+        .cancellation_token(WorkflowCancellationToken::new())
+        .build();
+    let mut turn = pin!(ctx.execute_activity(UntypedActivity::new("(turn)"), RawValue::default(), options));
+    if standing.started_at.is_none()
+        && let Either::Left(_) = select(pin!(cancellation(ctx)), turn.as_mut()).await
+    {
+        turn.cancel();
+        return false;
+    } else if standing.started_at.is_some() {
+        drop(turn.await);
+    }
+    true
+}
+
+async fn cancellation(ctx: &Context) {
+    let through_temporal = async {
+        if ctx.state(|state| state.heeded_temporal) {
+            std::future::pending::<()>().await;
+        }
+        ctx.cancelled().await;
+        ctx.state_mut(|state| state.heeded_temporal = true);
+    };
+    select(pin!(until(ctx, |state| state.cancel_wanted)), pin!(through_temporal)).await;
+}
+
+async fn await_verdict(ctx: &Context, room: &Room) -> Verdict {
+    let has_room = room.has_some(ctx.history_length());
+    ctx.state_mut(|state| {
+        state.round += 1;
+        (state.is_stuck, state.can_be_retried) = (true, has_room && state.round < MOST_ROUNDS);
+    });
+    until(ctx, |state| state.verdict.is_some()).await;
+    let was_cancelled = ctx.cancellation_token().is_cancelled();
+    ctx.state_mut(|state| {
+        state.heeded_temporal = was_cancelled;
+        state.verdict.take().expect("it was waited for")
+    })
+}
+
+async fn until(ctx: &Context, condition: fn(&StoredRunWorkflow) -> bool) {
+    let never_cancelled =
+        WaitConditionOptions::builder().cancellation_token(WorkflowCancellationToken::new());
+    drop(ctx.wait_condition_with_options(condition, never_cancelled.build()).await);
+}
+
+fn publish(ctx: &Context, standing: &mut Standing, status: RunStatus) -> WorkflowResult<()> {
+    (standing.status, standing.ended_at) = (status, status.has_ended().then(|| now(ctx)));
+    ctx.upsert_search_attributes([
+        SearchAttributeKey::keyword(format::STATUS_ATTRIBUTE).value_set(status.to_string())
+    ]);
+    Ok(ctx.upsert_memo([(format::STANDING_MEMO, Some(MemoValue::new(standing.clone())))])?)
+}
+
+fn now(ctx: &Context) -> u64 {
+    ctx.workflow_time().map_or(0, format::micros)
+}

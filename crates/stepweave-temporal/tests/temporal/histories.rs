@@ -1,0 +1,82 @@
+//! Runs that between them reach all of the workflow. With `STEPWEAVE_RECORD=FOLDER`, their histories are saved
+//! there. Those in `tests/histories` were made so, and are never made again: a later release adds its own.
+
+use std::path::Path;
+
+use serde_json::json;
+use stepweave::RunId;
+use stepweave_durable::{RunStatus, Store, Submit};
+use stepweave_file::Loader;
+
+use crate::events;
+use crate::shop::{Fault, Shop};
+use crate::support::*;
+
+async fn record(place: &Place, store: &Store, id: RunId, name: &str, status: RunStatus) {
+    assert_eq!(ended(store, id).await.status, status, "{name}");
+    if let Some(folder) = std::env::var_os("STEPWEAVE_RECORD") {
+        let lines = Vec::from_iter(events(place, id).await.iter().map(ToString::to_string));
+        let host = gethostname::gethostname().into_string().unwrap();
+        let history =
+            format!("{{\"events\": [\n{}\n]}}\n", lines.join(",\n")).replace(&format!("@{host}"), "@host");
+        std::fs::write(Path::new(&folder).join(format!("{name}.json")), history).unwrap();
+    }
+}
+
+const SYNC: &str = "
+deadline: 1h
+input: {sku: string, items: {type: integer, default: 3}}
+steps:
+  price: {get: SHOP/price, fallback: 5}
+  skipped: {post: SHOP/never, when: '${false}'}
+  copy:
+    for_each: ${range(input.items)}
+    concurrency: 2
+    post: SHOP/copy/${item}
+    undo: {delete: 'SHOP/copy/${item}/${key}'}
+  pay: {post: SHOP/pay, commit: true, after: [copy]}
+  ship: {post: SHOP/ship, after: [pay]}
+on_failure:
+  alert: {post: SHOP/alerts}
+";
+
+#[apply(store_test!)]
+async fn every_way_through_the_workflow_ends_as_it_should() {
+    let (place, shop, loader) = (Place::new(), Shop::default(), Loader::new());
+    let file = load(&loader, &SYNC.replace("SHOP", &shop.serve().await));
+    let open = async || place.builder().in_flight(1).open().await.unwrap();
+    let store = open().await;
+    record(&place, &store, start_file(&store, &file).await, "succeeded", RunStatus::Succeeded).await;
+
+    shop.fail("price", Fault::Refuses(404));
+    shop.fail("ship", Fault::Refuses(422));
+    let id = start_file(&store, &file).await;
+    record(&place, &store, id, "stuck", RunStatus::Stuck).await;
+    shop.mend("ship");
+    store.retry(id).await.unwrap();
+    record(&place, &store, id, "retried", RunStatus::Degraded).await;
+
+    shop.fail("copy/2", Fault::WritesThen(504));
+    shop.fail("undo copy/0", Fault::Refuses(403));
+    let id = ended(&store, start_file(&store, &file).await).await.id;
+    store.discard(id).await.unwrap();
+    record(&place, &store, id, "discarded", RunStatus::Discarded).await;
+
+    let too_wide = store.submit_file(&file, &json!({"sku": "", "items": 5000}), Submit::new()).await.unwrap();
+    record(&place, &store, too_wide, "too-wide", RunStatus::Failed).await;
+
+    ["copy/2", "undo copy/0", "price"].into_iter().for_each(|name| shop.mend(name));
+    ["price", "copy/2"].into_iter().for_each(|name| shop.hold(name));
+    let before = shop.calls_of("copy/2").len();
+    let (cancelled, queued) = (start_file(&store, &file).await, start_file(&store, &file).await);
+    shop.receives("copy/2", before + 1).await;
+    store.cancel(queued).await.unwrap();
+    record(&place, &store, queued, "cancelled-in-queue", RunStatus::Cancelled).await;
+    crash(&store).await;
+
+    let store = open().await;
+    shop.receives("copy/2", before + 2).await;
+    store.cancel(cancelled).await.unwrap();
+    shop.release("copy/2");
+    record(&place, &store, cancelled, "interrupted-and-cancelled", RunStatus::Cancelled).await;
+}

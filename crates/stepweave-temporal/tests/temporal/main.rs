@@ -1,0 +1,81 @@
+//! Runs on a real Temporal server, whose address is in `TEMPORAL_TEST_SERVER`. `temporal server start-dev` will do.
+
+macro_rules! store_test {
+    ($test:item) => {
+        #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+        #[ignore = "needs a Temporal server"]
+        $test
+    };
+}
+
+#[path = "../../../stepweave-durable/tests/store/shop.rs"]
+#[expect(dead_code, reason = "some of it is for SQLite's own tests")]
+mod shop;
+#[path = "../../../stepweave-durable/tests/store/support.rs"]
+#[expect(dead_code, reason = "some of it is for SQLite's own tests")]
+mod support;
+
+// What any kind of store must do.
+#[path = "../../../stepweave-durable/tests/store/keys.rs"]
+mod keys;
+#[path = "../../../stepweave-durable/tests/store/limits.rs"]
+mod limits;
+#[path = "../../../stepweave-durable/tests/store/recovery.rs"]
+mod recovery;
+#[path = "../../../stepweave-durable/tests/store/runs.rs"]
+mod runs;
+#[path = "../../../stepweave-durable/tests/store/stuck.rs"]
+mod stuck;
+#[path = "../../../stepweave-durable/tests/store/undo.rs"]
+mod undo;
+
+// What only Temporal must do.
+mod cluster;
+mod histories;
+mod outages;
+mod secrets;
+mod sizes;
+
+use std::process::Command;
+
+use serde_json::Value;
+use stepweave::RunId;
+use stepweave_durable::StoreBuilder;
+use stepweave_temporal::Temporal;
+
+use crate::support::Place;
+
+const LISTS_LAG: bool = true;
+const KEY: &str = "a-key-for-tests-and-for-nothing-else";
+
+fn server() -> String {
+    std::env::var("TEMPORAL_TEST_SERVER").expect("TEMPORAL_TEST_SERVER is a Temporal server's HOST:PORT")
+}
+
+/// Each place has one of its own.
+fn task_queue(place: &Place) -> String {
+    format!("test{}", place.folder().file_name().unwrap().display())
+}
+
+fn temporal(place: &Place) -> Temporal {
+    Temporal::at(format!("temporal://{}/default?task_queue={}", server(), task_queue(place)))
+}
+
+fn store_in(place: &Place) -> StoreBuilder {
+    temporal(place).encryption_key(KEY).store()
+}
+
+/// Runs `temporal workflow …` on a run's workflow.
+async fn tell(place: &Place, id: RunId, arguments: &[&str]) -> String {
+    let workflow = format!("{}/{}", task_queue(place), &id.to_string()[..16]);
+    let mut command = Command::new("temporal");
+    command.arg("workflow").args(arguments).args(["--address", &server(), "--workflow-id", &workflow]);
+    let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
+async fn events(place: &Place, id: RunId) -> Vec<Value> {
+    let lines = tell(place, id, &["show", "--output", "json"]).await;
+    serde_json::from_str::<Value>(&lines).unwrap()["events"].as_array().unwrap().clone()
+}

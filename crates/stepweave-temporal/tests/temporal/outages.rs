@@ -1,0 +1,103 @@
+//! A process that is cut off from Temporal, but not from its backends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use stepweave::{Flow, Step};
+use stepweave_durable::{RunStatus, StoreErrorKind, Submit};
+use stepweave_temporal::Temporal;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{mpsc, watch};
+
+use crate::shop::Shop;
+use crate::support::*;
+use crate::{KEY, server, task_queue};
+
+/// A way to Temporal. While it is cut, nothing passes and nothing is refused.
+struct Cable {
+    address: String,
+    is_cut: watch::Sender<bool>,
+}
+
+impl Cable {
+    async fn to(place: &Place) -> Self {
+        let (listener, (is_cut, cut)) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::channel(false));
+        let address =
+            format!("temporal://{}/default?task_queue={}", listener.local_addr().unwrap(), task_queue(place));
+        tokio::spawn(async move {
+            while let Ok((mut near, _)) = listener.accept().await {
+                let mut cut = cut.clone();
+                tokio::spawn(async move {
+                    let mut far = TcpStream::connect(server()).await.unwrap();
+                    tokio::select! {
+                        biased;
+                        _ = cut.wait_for(|is_cut| *is_cut) => {}
+                        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => return,
+                    }
+                    drop(far);
+                    drop(cut.wait_for(|is_cut| !is_cut).await);
+                });
+            }
+        });
+        Self { address, is_cut }
+    }
+
+    async fn open(&self, flow: &Flow<String, u64>) -> Opened {
+        Opened::new(Temporal::at(&self.address).encryption_key(KEY).store(), flow).await
+    }
+}
+
+#[apply(store_test!)]
+async fn a_write_on_a_process_that_is_cut_off_stops_before_another_undoes_it() {
+    struct Says(mpsc::UnboundedSender<&'static str>);
+
+    impl Drop for Says {
+        fn drop(&mut self) {
+            self.0.send("the write stopped").unwrap();
+        }
+    }
+
+    let (place, (say, mut said)) = (Place::new(), mpsc::unbounded_channel());
+    let (mut flow, sku) = Flow::builder::<String>("order");
+    let (writer, undoer) = (say.clone(), Arc::new(say));
+    let write = Step::new("write", sku, async move |_, _| {
+        writer.send("the write began")?;
+        let _says = Says(writer);
+        std::future::pending().await
+    });
+    let write = flow.add(write.undo(async move |_, _, _| Ok(undoer.send("it was undone")?)));
+    let flow = flow.build(write).unwrap();
+    let cable = Cable::to(&place).await;
+    let cut_off = cable.open(&flow).await;
+    let id = cut_off.start().await;
+    assert_eq!(soon(said.recv()).await, Some("the write began"));
+
+    let other = place.open(&flow).await;
+    cable.is_cut.send_replace(true);
+    other.cancel(id).await.unwrap();
+    let patient = tokio::time::timeout(Duration::from_secs(60), other.wait(id));
+    assert_eq!(patient.await.unwrap().unwrap().status, RunStatus::Cancelled);
+    assert_eq!([said.try_recv(), said.try_recv()], [Ok("the write stopped"), Ok("it was undone")]);
+}
+
+#[apply(store_test!)]
+async fn a_store_opens_without_temporal_and_says_so_until_it_is_there() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let cable = Cable::to(&place).await;
+    cable.is_cut.send_replace(true);
+    let store = cable.open(&order(&shop)).await;
+    assert_refused(
+        store.health().await,
+        StoreErrorKind::Unavailable,
+        "Temporal cannot be reached: 127.0.0.1",
+    );
+    assert_refused(store.try_submit(Submit::new()).await, StoreErrorKind::Unavailable, "cannot be reached");
+
+    cable.is_cut.send_replace(false);
+    eventually(async || store.health().await.is_ok()).await;
+    assert_eq!(store.run().await.status, RunStatus::Succeeded);
+    cable.is_cut.send_replace(true);
+    eventually(async || store.health().await.is_err()).await;
+    crash(&store).await;
+}

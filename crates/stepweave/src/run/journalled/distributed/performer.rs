@@ -1,0 +1,331 @@
+//! Does a conductor's assignments, in a process that has the flow.
+//!
+//! Its schedule is told only what the conductor's journal says, in that order. So whatever an assignment notes in
+//! a node as it goes is wiped when it ends, and comes back through the journal if the conductor accepts it.
+
+use std::any::{Any, TypeId};
+use std::collections::BTreeMap;
+use std::error::Error;
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::task::{self, Poll};
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Sleep;
+
+use super::super::live::News;
+use super::super::{Codec, Entry, Event, Journalled, Payload, Stage};
+use super::{Assignment, Duty};
+use crate::error::{StepError, contain};
+use crate::report::{Outcome, Status, UndoStatus};
+use crate::run::driver::TURNS_BEFORE_YIELDING;
+use crate::run::jobs::Purpose;
+use crate::schedule::{Effect, NodeId, ROOT, Shape};
+use crate::telemetry;
+
+/// What a performer is told.
+pub enum Order {
+    /// The next entries of the journal.
+    Learn(Vec<Entry>),
+    /// It must have learnt all that the journal held when this was handed out.
+    Perform {
+        /// What to do.
+        assignment: Assignment,
+        /// The run no longer needs it. Work that may take effect goes on all the same.
+        unwanted: oneshot::Receiver<()>,
+        /// Dropping the other end stops the work where it is. The answer is empty if it is no longer asked for.
+        answer: oneshot::Sender<Vec<Entry>>,
+    },
+}
+
+/// What a performer works from.
+pub struct Orders {
+    /// Closing this dismisses it.
+    pub orders: mpsc::UnboundedReceiver<Order>,
+    /// Says why a value's text is too large for the conductor, if it is.
+    pub check_size: fn(&str) -> Result<(), String>,
+}
+
+struct Performer<'a, 'p> {
+    run: &'a mut Journalled<'p>,
+    acts: BTreeMap<NodeId, Act>,
+}
+
+/// An assignment under way.
+struct Act {
+    purpose: Purpose,
+    stage: Stage,
+    entries: Vec<Entry>,
+    unwanted: Option<oneshot::Receiver<()>>,
+    is_unwanted: bool,
+    answer: oneshot::Sender<Vec<Entry>>,
+}
+
+/// Ends when it has been told to conclude the run, or is dismissed.
+pub(in crate::run::journalled) async fn perform(
+    run: &mut Journalled<'_>,
+    orders: &mut mpsc::UnboundedReceiver<Order>,
+) -> Result<Status, String> {
+    let (mut performer, mut timer) = (Performer { run, acts: BTreeMap::new() }, pin!(None));
+    poll_fn(|cx| performer.poll(cx, orders, timer.as_mut())).await
+}
+
+impl Performer<'_, '_> {
+    fn poll(
+        &mut self,
+        cx: &mut task::Context<'_>,
+        orders: &mut mpsc::UnboundedReceiver<Order>,
+        mut timer: Pin<&mut Option<Sleep>>,
+    ) -> Poll<Result<Status, String>> {
+        self.run.driver.jobs.woke();
+        for _ in 0..TURNS_BEFORE_YIELDING {
+            self.run.driver.clock = None;
+            if let Some(id) = self.acts.iter_mut().find_map(|(&id, act)| act.is_given_up(cx).then_some(id)) {
+                self.wipe(id);
+            } else if let Some(id) =
+                self.acts.iter_mut().find_map(|(&id, act)| act.is_told_to_stop(cx).then_some(id))
+            {
+                self.stop(id).into_iter().for_each(|news| self.note(news, cx));
+            } else if let Poll::Ready(order) = orders.poll_recv(cx) {
+                if let Some(status) = self.obey(order.ok_or("its performer was dismissed")?, cx)? {
+                    return Poll::Ready(Ok(status));
+                }
+            } else if let Some(ended) = self.run.next_ended(cx) {
+                let news = self.run.describe(ended);
+                self.note(news, cx);
+            } else if self.run.set_timer(cx, timer.as_mut()).is_pending() {
+                self.run.driver.jobs.take_turns();
+                return Poll::Pending;
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn obey(&mut self, order: Order, cx: &mut task::Context<'_>) -> Result<Option<Status>, String> {
+        match order {
+            Order::Learn(entries) => {
+                // The conductor has given up on any of these that is still under way here.
+                let overtaken = entries.iter().filter_map(|entry| self.run.by_path.get(&entry.step).copied());
+                Vec::from_iter(overtaken).into_iter().for_each(|id| drop(self.wipe(id)));
+                self.run.catch_up(entries)?;
+            }
+            Order::Perform { assignment: Assignment { duty: Duty::Conclude, .. }, answer, .. } => {
+                let _ = answer.send(self.close_run());
+                return self.conclude().map(Some);
+            }
+            Order::Perform { assignment, unwanted, answer } => match self.find(&assignment) {
+                Some(id) => {
+                    self.watch();
+                    let asked = self.run.asked[&id];
+                    let (purpose, stage, unwanted) = (asked.purpose, asked.stage, Some(unwanted));
+                    let act =
+                        Act { purpose, stage, entries: Vec::new(), unwanted, is_unwanted: false, answer };
+                    self.acts.insert(id, act);
+                    self.begin(id, cx).into_iter().for_each(|news| self.note(news, cx));
+                }
+                None => drop(answer.send(Vec::new())),
+            },
+        }
+        Ok(None)
+    }
+
+    fn find(&mut self, Assignment { step, duty }: &Assignment) -> Option<NodeId> {
+        let id = *self.run.by_path.get(step)?;
+        self.wipe(id);
+        let asked = self.run.asked.get(&id)?;
+        let is_asked = match asked.purpose {
+            Purpose::Work if asked.stage == Stage::Closing => Duty::Close,
+            Purpose::Work => Duty::Start,
+            Purpose::Fallback => Duty::Recover,
+            Purpose::Undo => Duty::Undo,
+        };
+        (is_asked == *duty).then_some(id)
+    }
+
+    /// The run has a span here for as long as some part of it is under way here.
+    fn watch(&mut self) {
+        if self.acts.is_empty() && (telemetry::is_subscribed() || self.run.driver.run.meters().is_some()) {
+            self.run.driver.watch();
+        }
+    }
+
+    fn begin(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Option<News> {
+        let asked = self.run.asked[&id];
+        if asked.stage == Stage::Closing {
+            return Some(self.close(id));
+        }
+        if asked.purpose == Purpose::Work {
+            if self.run.driver.traced && self.is_leaf(id) {
+                self.run.driver.open_span(id);
+            }
+            // A performer that was lost may not have come as far as the condition.
+            let first_started = self.run.driver.schedule.slot(id).started;
+            let news = self.run.decide(id);
+            if asked.interrupted {
+                self.run.driver.schedule.slot(id).started = first_started;
+            }
+            match news {
+                (_, Event::Began, _) if asked.withdrawn => return self.run.withdraw(id, asked),
+                (_, Event::Began, _) if asked.interrupted => {}
+                (_, Event::Began, _) => {
+                    let entry = self.run.entry(id, Event::Began, None);
+                    self.acts.get_mut(&id)?.entries.push(entry);
+                }
+                news => return Some(news),
+            }
+        }
+        self.run.launch(id, cx)
+    }
+
+    fn close(&mut self, id: NodeId) -> News {
+        match contain(|| self.run.driver.gather(id)).flatten() {
+            Ok(_) => (id, Event::Closed, Payload::default()),
+            Err(error) => self.run.failure(id, error, false),
+        }
+    }
+
+    fn stop(&mut self, id: NodeId) -> Option<News> {
+        let asked = *self.run.asked.get(&id)?;
+        let effect = self.run.driver.run.plan.specs[self.run.driver.schedule.nodes()[id].spec].effect;
+        if asked.purpose == Purpose::Work && effect != Effect::None {
+            return self.run.withdraw(id, asked);
+        }
+        self.run.driver.jobs.stop(id);
+        Some((id, Event::Withdrawn, Payload::default()))
+    }
+
+    /// Goes on to the fallback, or answers.
+    fn note(&mut self, (id, event, Payload { error, .. }): News, cx: &mut task::Context<'_>) {
+        let entry = self.run.entry(id, event, error.as_ref());
+        let (is_leaf, driver) = (self.is_leaf(id), &mut self.run.driver);
+        let (Some(act), now) = (self.acts.get_mut(&id), driver.now()) else { return };
+        let outcome = outcome_of(&entry.event, driver.def(id).optional);
+        let has_failed = matches!(entry.event, Event::Failed { .. });
+        act.entries.push(entry);
+        match (act.purpose, error) {
+            (Purpose::Undo, error) => {
+                let status = if error.is_none() { UndoStatus::Done } else { UndoStatus::Failed };
+                driver.note_undo(id, error);
+                driver.announce_undo(id, status);
+            }
+            (Purpose::Work, Some(error)) if has_failed => driver.note_failure(id, error),
+            (Purpose::Work, Some(error)) => driver.schedule.slot(id).detail().error = Some(error),
+            _ => {}
+        }
+        if has_failed && act.stage != Stage::Closing && !act.is_unwanted && driver.schedule.may_recover(id) {
+            self.run.asked.entry(id).and_modify(|asked| asked.purpose = Purpose::Fallback);
+            return self.run.launch(id, cx).into_iter().for_each(|news| self.note(news, cx));
+        }
+        if is_leaf && act.purpose == Purpose::Work {
+            let slot = driver.schedule.slot(id);
+            (slot.ended, slot.detail().made_up_for) =
+                (now, outcome == Outcome::Degraded && slot.detail().error.is_some());
+            driver.announce_as(id, outcome);
+        }
+        if let Some(Act { entries, answer, .. }) = self.wipe(id) {
+            let _ = answer.send(entries);
+        }
+    }
+
+    /// Stops the node's assignment, if it has one, and leaves it as the journal has it.
+    fn wipe(&mut self, id: NodeId) -> Option<Act> {
+        let act = self.acts.remove(&id)?;
+        self.run.asked.entry(id).and_modify(|asked| (asked.purpose, asked.stage) = (act.purpose, act.stage));
+        let driver = &mut self.run.driver;
+        driver.jobs.stop(id);
+        let slot = driver.schedule.slot(id);
+        slot.began = false;
+        let detail = slot.detail();
+        (detail.span, detail.progress, detail.undo_progress) = Default::default();
+        match act.purpose {
+            Purpose::Work => (detail.error, detail.failed_at, detail.made_up_for) = Default::default(),
+            Purpose::Undo => (detail.undo_error, detail.undo_times) = Default::default(),
+            Purpose::Fallback => {}
+        }
+        if self.acts.is_empty() {
+            driver.schedule.slot(ROOT).detail().span = None;
+        }
+        Some(act)
+    }
+
+    /// It tells its own schedule, since nothing else can be under way and it is about to end.
+    fn close_run(&mut self) -> Vec<Entry> {
+        self.watch();
+        if self.run.asked.get(&ROOT).is_none_or(|asked| asked.stage != Stage::Closing) {
+            return Vec::new();
+        }
+        let (_, event, payload) = self.close(ROOT);
+        let entry = self.run.entry(ROOT, event, payload.error.as_ref());
+        self.run.apply(ROOT, &entry.event, payload);
+        vec![entry]
+    }
+
+    /// A container ends in no one assignment, so it is logged and counted here.
+    fn conclude(&mut self) -> Result<Status, String> {
+        let status = self.run.status.ok_or("it has not ended")?;
+        for id in 1..self.run.driver.schedule.nodes().len() {
+            let has_begun = self.run.driver.schedule.nodes()[id].outcome != Outcome::NotStarted;
+            if has_begun
+                && matches!(self.run.driver.record().shape(id), Shape::Flow { .. } | Shape::FanOut { .. })
+            {
+                self.run.driver.announce(id);
+            }
+        }
+        Ok(status)
+    }
+
+    fn is_leaf(&self, id: NodeId) -> bool {
+        matches!(self.run.driver.record().shape(id), Shape::Leaf)
+    }
+}
+
+impl Act {
+    fn is_given_up(&mut self, cx: &mut task::Context<'_>) -> bool {
+        self.answer.poll_closed(cx).is_ready()
+    }
+
+    /// True only once.
+    fn is_told_to_stop(&mut self, cx: &mut task::Context<'_>) -> bool {
+        let Some(Poll::Ready(told)) = self.unwanted.as_mut().map(|unwanted| Pin::new(unwanted).poll(cx))
+        else {
+            return false;
+        };
+        (self.unwanted, self.is_unwanted) = (None, told.is_ok());
+        self.is_unwanted
+    }
+}
+
+/// What the schedule makes of a step's last event.
+fn outcome_of(event: &Event, is_optional: bool) -> Outcome {
+    match event {
+        Event::Skipped => Outcome::Skipped,
+        Event::Withdrawn => Outcome::Cancelled,
+        Event::Succeeded { in_part: true, .. } | Event::Degraded { .. } => Outcome::Degraded,
+        Event::FallbackFailed { .. } if is_optional => Outcome::Degraded,
+        Event::Failed { .. } | Event::FallbackFailed { .. } => Outcome::Failed,
+        _ => Outcome::Succeeded,
+    }
+}
+
+/// A codec that refuses what the conductor could not take.
+pub(in crate::run::journalled) struct Bounded<'a>(pub &'a dyn Codec, pub fn(&str) -> Result<(), String>);
+
+impl Codec for Bounded<'_> {
+    fn save(&self, value: &dyn Any) -> Result<String, String> {
+        let text = self.0.save(value)?;
+        self.1(&text).map(|()| text).map_err(|fault| format!("it {fault}"))
+    }
+
+    fn load(&self, of: TypeId, text: &str) -> Result<Box<dyn Any>, String> {
+        self.0.load(of, text)
+    }
+
+    fn save_error(&self, error: &StepError) -> Option<String> {
+        self.0.save_error(error)
+    }
+
+    fn load_error(&self, message: &str, detail: &str) -> Result<Box<dyn Error + Send + Sync>, String> {
+        self.0.load_error(message, detail)
+    }
+}
