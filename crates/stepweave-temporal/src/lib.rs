@@ -77,3 +77,8 @@ impl fmt::Debug for Temporal {
         f.debug_struct("Temporal").finish_non_exhaustive()
     }
 }
+
+/// Compiles the manual's example as a doctest.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/temporal.md")]
+struct Manual;

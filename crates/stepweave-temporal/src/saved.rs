@@ -1,11 +1,14 @@
 //! Histories that earlier releases wrote must replay, and their activities must still be understood.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use prost::Message;
 use stepweave::__private::Duty;
-use temporalio_client::WorkflowHistory;
-use temporalio_common::protos::temporal::api::history::v1::History;
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
+use temporalio_common::protos::temporal::api::history::v1::{
+    ActivityTaskScheduledEventAttributes as Scheduled, History,
+};
 use temporalio_common::protos::temporal::api::workflowservice::v1::PollActivityTaskQueueResponse;
 use temporalio_sdk::workflow_replayer::{WorkflowReplayError, WorkflowReplayer, WorkflowReplayerOptions};
 use tokio::sync::oneshot;
@@ -20,29 +23,33 @@ use crate::workflow::StoredRunWorkflow;
 
 const KEY: &str = "a-key-for-tests-and-for-nothing-else";
 
-fn histories() -> Vec<(String, String)> {
+fn histories() -> Vec<(String, History)> {
     let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/histories/v1")).unwrap();
-    let paths = files.map(|file| file.unwrap().path());
-    let all = Vec::from_iter(
-        paths.map(|path| (path.display().to_string(), std::fs::read_to_string(path).unwrap())),
-    );
+    let decoded = |path: PathBuf| {
+        (path.display().to_string(), History::decode(&*std::fs::read(path).unwrap()).unwrap())
+    };
+    let all = Vec::from_iter(files.map(|file| decoded(file.unwrap().path())));
     assert!(all.len() >= 7);
     all
 }
 
-async fn replay(history: &str) -> Result<(), WorkflowReplayError> {
+async fn replay(history: History) -> Result<(), WorkflowReplayError> {
     let options = WorkflowReplayerOptions::new().register_workflow::<StoredRunWorkflow>().unwrap().build();
-    WorkflowReplayer::new(options)?
-        .replay_workflow(WorkflowHistory::from_json(history.as_bytes()).unwrap())
-        .await
+    WorkflowReplayer::new(options)?.replay_workflow(history.into()).await
 }
 
 #[tokio::test]
-async fn each_replays_and_would_not_if_a_step_were_another() {
-    for (name, history) in histories() {
-        replay(&history).await.unwrap_or_else(|error| panic!("{name}: {error:?}"));
-        let other = history.replace(r#""name":"price""#, r#""name":"other""#);
-        assert!(other == history || replay(&other).await.is_err(), "{name}");
+async fn each_replays_and_would_not_if_its_last_activity_were_another() {
+    for (name, mut history) in histories() {
+        replay(history.clone()).await.unwrap_or_else(|error| panic!("{name}: {error:?}"));
+        let last = history.events.iter_mut().rev().find_map(|event| match &mut event.attributes {
+            Some(Attributes::ActivityTaskScheduledEventAttributes(scheduled)) => {
+                scheduled.activity_type.as_mut()
+            }
+            _ => None,
+        });
+        last.unwrap().name = "another".into();
+        assert!(replay(history).await.is_err(), "{name}");
     }
 }
 
@@ -63,22 +70,16 @@ async fn each_is_concluded_as_it_was_then() {
     };
     for (name, history) in histories() {
         let mut now = None;
-        for event in serde_json::from_str::<History>(&history).unwrap().events {
+        for event in history.events {
             match event.attributes.unwrap() {
-                Attributes::ActivityTaskScheduledEventAttributes(scheduled)
-                    if scheduled.heartbeat_timeout.is_some_and(|limit| limit.seconds > 0) =>
-                {
-                    if read_first::<Brief>(scheduled.input.as_ref()).unwrap().assignment.duty
-                        == Duty::Conclude
-                    {
-                        let task =
-                            PollActivityTaskQueueResponse { input: scheduled.input, ..Default::default() };
-                        now = Some(
-                            performers
-                                .perform(&never_used, &task, Instant::now(), oneshot::channel().1)
-                                .await,
-                        );
-                    }
+                Attributes::ActivityTaskScheduledEventAttributes(Scheduled {
+                    input: input @ Some(_),
+                    ..
+                }) if read_first::<Brief>(input.as_ref()).unwrap().assignment.duty == Duty::Conclude => {
+                    let task = PollActivityTaskQueueResponse { input, ..Default::default() };
+                    now = Some(
+                        performers.perform(&never_used, &task, Instant::now(), oneshot::channel().1).await,
+                    );
                 }
                 Attributes::ActivityTaskCompletedEventAttributes(completed) if completed.result.is_some() => {
                     let then = outline(read_first(completed.result.as_ref()).unwrap());

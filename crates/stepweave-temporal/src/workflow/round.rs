@@ -29,6 +29,7 @@ const LONGEST_NAME: usize = 90;
 const HISTORY_IS_FULL: &str = "the run's history is at Temporal's limit";
 
 type Outcome = Result<RawValue, ActivityExecutionError>;
+type Activity<'a> = Pin<Box<dyn CancellableFuture<Output = Outcome> + 'a>>;
 
 struct Conducting<'a> {
     ctx: &'a Context,
@@ -37,7 +38,7 @@ struct Conducting<'a> {
     room: &'a mut Room,
     conductor: Conductor<'a>,
     /// In the order in which they began, since the order of polling must be the same in a replay.
-    under_way: Vec<(Ticket, Pin<Box<dyn CancellableFuture<Output = Outcome> + 'a>>)>,
+    under_way: Vec<(Ticket, Activity<'a>)>,
     /// The size of the case and the journal.
     known_bytes: usize,
     /// Why an assignment last came back undone.

@@ -3,23 +3,38 @@
 
 use std::path::Path;
 
+use prost::Message;
 use serde_json::json;
 use stepweave::RunId;
 use stepweave_durable::{RunStatus, Store, Submit};
 use stepweave_file::Loader;
+use temporalio_client::grpc::WorkflowService;
+use temporalio_client::tonic::Request;
+use temporalio_client::{Connection, ConnectionOptions};
+use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
+use temporalio_common::protos::temporal::api::workflowservice::v1::GetWorkflowExecutionHistoryRequest;
 
-use crate::events;
 use crate::shop::{Fault, Shop};
 use crate::support::*;
+use crate::{server, workflow_id};
 
 async fn record(place: &Place, store: &Store, id: RunId, name: &str, status: RunStatus) {
     assert_eq!(ended(store, id).await.status, status, "{name}");
     if let Some(folder) = std::env::var_os("STEPWEAVE_RECORD") {
-        let lines = Vec::from_iter(events(place, id).await.iter().map(ToString::to_string));
-        let host = gethostname::gethostname().into_string().unwrap();
-        let history =
-            format!("{{\"events\": [\n{}\n]}}\n", lines.join(",\n")).replace(&format!("@{host}"), "@host");
-        std::fs::write(Path::new(&folder).join(format!("{name}.json")), history).unwrap();
+        let url = format!("http://{}", server()).parse::<temporalio_client::Url>().unwrap();
+        let mut connection = Connection::connect(ConnectionOptions::new(url).build()).await.unwrap();
+        let execution =
+            Some(WorkflowExecution { workflow_id: workflow_id(place, id), run_id: String::new() });
+        let request = GetWorkflowExecutionHistoryRequest {
+            namespace: "default".into(),
+            execution,
+            ..Default::default()
+        };
+        let page =
+            connection.get_workflow_execution_history(Request::new(request)).await.unwrap().into_inner();
+        assert!(page.next_page_token.is_empty());
+        std::fs::write(Path::new(&folder).join(format!("{name}.pb")), page.history.unwrap().encode_to_vec())
+            .unwrap();
     }
 }
 

@@ -65,9 +65,13 @@ fn store_in(place: &Place) -> StoreBuilder {
     temporal(place).encryption_key(KEY).store()
 }
 
+fn workflow_id(place: &Place, id: RunId) -> String {
+    format!("{}/{}", task_queue(place), &id.to_string()[..16])
+}
+
 /// Runs `temporal workflow …` on a run's workflow.
 async fn tell(place: &Place, id: RunId, arguments: &[&str]) -> String {
-    let workflow = format!("{}/{}", task_queue(place), &id.to_string()[..16]);
+    let workflow = workflow_id(place, id);
     let mut command = Command::new("temporal");
     command.arg("workflow").args(arguments).args(["--address", &server(), "--workflow-id", &workflow]);
     let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
