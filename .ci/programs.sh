@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Installs and starts the outside programs that ignored tests need.
+# Installs and starts the outside programs that ignored tests and benchmarks need.
 
 tools="$PWD/target/ci"
 started=()
@@ -13,20 +13,32 @@ install_debian() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@" >/dev/null
 }
 
-# Unpacked, since installing the package would start a system service.
+# unpack FOLDER PACKAGE...: for a package that would start a system service if it were installed.
+unpack() {
+    mkdir -p "$1"
+    (cd "$1" && apt-get download -qq "${@:2}")
+    for package in "$1"/*.deb; do
+        dpkg-deb --extract "$package" "$1"
+    done
+}
+
 unpack_prometheus() {
     local folder="$tools/prometheus" packages=(prometheus)
     if [[ ! -x $folder/usr/bin/promtool ]]; then
         "${as_root[@]}" apt-get update -qq
         # From Debian 13, promtool has a package of its own.
         [[ -z $(apt-cache search --names-only '^promtool$') ]] || packages+=(promtool)
-        mkdir -p "$folder"
-        (cd "$folder" && apt-get download -qq "${packages[@]}")
-        for package in "$folder"/*.deb; do
-            dpkg-deb --extract "$package" "$folder"
-        done
+        unpack "$folder" "${packages[@]}"
     fi
     export PATH="$folder/usr/bin:$PATH"
+}
+
+install_peers() {
+    export PATH="$PATH:/usr/sbin:$tools/nginx/usr/sbin"
+    command -v javac >/dev/null || install_debian default-jdk-headless
+    command -v node >/dev/null || install_debian nodejs
+    command -v wrk >/dev/null || install_debian wrk
+    command -v nginx >/dev/null || { "${as_root[@]}" apt-get update -qq && unpack "$tools/nginx" nginx; }
 }
 
 install_temporal() {
@@ -48,7 +60,8 @@ install_programs() {
     command -v javac >/dev/null || install_debian default-jdk-headless
     command -v chromedriver >/dev/null || install_debian chromium chromium-driver fonts-dejavu-core
     command -v npm >/dev/null || install_debian nodejs npm
-    npm install --silent --prefix "$tools/node" --no-save --no-audit eslint@9.39.1 @eslint/js@9.39.1 typescript@5.9.3
+    npm install --silent --prefix "$tools/node" --no-save --no-audit eslint@9.39.1 @eslint/js@9.39.1 typescript@5.9.3 \
+        @types/node@20
     # It looks for what it imports beside itself.
     cp .ci/eslint.config.mjs "$tools/node"
     export PATH="$tools/node/node_modules/.bin:$PATH"

@@ -1,38 +1,74 @@
-//! Measures CPU time beside peers, in one process, and prints ratios.
+//! Measures stepweave beside its peers, in turn on one machine, and checks every answer.
 
+mod chart;
+mod durable;
 mod fan_out;
+mod http;
+mod hung_backend;
+mod java;
 mod measure;
+mod programs;
 mod small_graphs;
+mod strain;
+mod tasks;
+mod work;
 
-use std::process::ExitCode;
+use std::path::PathBuf;
 
-use crate::measure::{Comparison, Effort};
+use clap::Parser;
 
-fn main() -> ExitCode {
-    let arguments: Vec<_> = std::env::args().skip(1).collect();
-    if let Some(unknown) =
-        arguments.iter().find(|argument| !matches!(argument.as_str(), "--quick" | "--json"))
-    {
-        eprintln!("unknown argument `{unknown}`; the options are --quick and --json");
-        return ExitCode::from(2);
+use crate::measure::{Effort, Figure};
+
+type Group = fn(Effort) -> Vec<Figure>;
+
+/// Memory comes first, while nothing has been freed, and telemetry last, since it cannot be turned off again.
+const GROUPS: [(&str, Group); 10] = [
+    ("memory", strain::memory),
+    ("graphs", small_graphs::beside_handwritten),
+    ("peers", small_graphs::beside_peers),
+    ("tasks", tasks::compare),
+    ("fan-out", fan_out::compare),
+    ("lateness", strain::lateness),
+    ("hung", hung_backend::compare),
+    ("durable", durable::compare),
+    ("http", http::compare),
+    ("telemetry", small_graphs::observed),
+];
+
+/// Measures stepweave beside its peers. Run it through `bench/run`
+#[derive(Parser)]
+struct Options {
+    /// Fewer and shorter rounds
+    #[arg(long)]
+    quick: bool,
+    /// Print one object, with each figure's median
+    #[arg(long)]
+    json: bool,
+    /// Measure only these
+    #[arg(long, value_delimiter = ',', value_parser = GROUPS.map(|(name, _)| name))]
+    only: Vec<String>,
+    /// Draw the ratios in this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+}
+
+fn main() -> std::io::Result<()> {
+    let Options { quick, json, only, chart } = Options::parse();
+    let effort = if quick { Effort::QUICK } else { Effort::FULL };
+    let (mut figures, is_wanted) =
+        (Vec::new(), |name: &str| only.is_empty() || only.iter().any(|own| own == name));
+    if !json {
+        println!("{}", Figure::HEADINGS);
     }
-    let given = |flag| arguments.iter().any(|argument| argument == flag);
-    let effort = if given("--quick") {
-        Effort { rounds: 5, runs: 100_000 }
-    } else {
-        Effort { rounds: 15, runs: 400_000 }
-    };
-    let comparisons: Vec<_> = [small_graphs::compare, fan_out::compare, small_graphs::compare_observed]
-        .iter()
-        .flat_map(|compare| compare(effort))
-        .collect();
-    if given("--json") {
-        let ratios =
-            comparisons.iter().map(|comparison| (comparison.key.to_owned(), comparison.ratio().into()));
-        println!("{}", serde_json::Value::Object(ratios.collect()));
-    } else {
-        println!("{}", Comparison::HEADINGS);
-        comparisons.iter().for_each(|comparison| println!("{comparison}"));
+    for figure in GROUPS.iter().filter(|(name, _)| is_wanted(name)).flat_map(|(_, group)| group(effort)) {
+        if !json {
+            println!("{figure}");
+        }
+        figures.push(figure);
     }
-    ExitCode::SUCCESS
+    if json {
+        let medians = figures.iter().map(|figure| (figure.key.clone(), figure.median().into()));
+        println!("{}", serde_json::Value::Object(medians.collect()));
+    }
+    chart.map_or(Ok(()), |path| std::fs::write(path, chart::draw(&figures)))
 }

@@ -24,6 +24,10 @@ use tracing_subscriber::filter::Targets;
 use crate::args::{Cli, Command, LogFormat};
 use crate::exit::{Exit, Stop};
 
+/// A request makes some hundred small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     let Cli { command, log_format } = Cli::parse();
     if log_format == LogFormat::Json {

@@ -1,0 +1,56 @@
+//! Other programs, each on the cores that it is given.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+/// It is killed when this is dropped.
+pub struct Running(pub Child);
+
+impl Running {
+    pub fn start(command: &mut Command) -> Self {
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        Self(child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}")))
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        drop((self.0.kill(), self.0.wait()));
+    }
+}
+
+/// `cores` is a list, such as `0` or `0,1`.
+pub fn on(cores: &str, program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("taskset");
+    command.args(["--cpu-list", cores]).arg(program);
+    command
+}
+
+pub fn peer(file: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("peers").join(file)
+}
+
+/// A file in the folder that this program was built into.
+pub fn built(name: &str) -> PathBuf {
+    std::env::current_exe().expect("a program has a path").with_file_name(name)
+}
+
+/// Gives the first `count` URLs that a program prints, and passes on whatever it says after them.
+pub fn urls_in(output: impl Read + Send + 'static, count: usize) -> Vec<String> {
+    let mut lines = BufReader::new(output).lines().map_while(Result::ok);
+    let urls = Vec::from_iter(
+        lines.by_ref().filter_map(|line| Some(line[line.find("http://")?..].to_owned())).take(count),
+    );
+    assert_eq!(urls.len(), count, "a server did not start");
+    std::thread::spawn(move || lines.for_each(|line| eprintln!("{line}")));
+    urls
+}
+
+/// A line of `/proc/PROCESS/status`, in KiB.
+pub fn memory(process: &str, field: &str) -> f64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).expect("this is Linux");
+    let line = status.lines().find(|line| line.starts_with(field));
+    line.and_then(|line| line.split_whitespace().nth(1)?.parse().ok()).expect("the field is there")
+}
