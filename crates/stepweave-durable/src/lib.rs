@@ -66,7 +66,7 @@ pub mod __private {
     pub use crate::program::{Conclusion, Definition, Job, Program, Programs, save_report};
     pub use crate::query::{page, terms_of};
     pub use crate::sqlite::CommitHook;
-    pub use crate::stored::{abridged, response_of, stored_run, summary};
+    pub use crate::stored::{response_of, stored_run, summary, texts_of};
     pub use crate::submit::Trace;
 }
 

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use stepweave::__private::clip;
 use stepweave::{ErrorKind, Report, RunError, RunId, Status};
 
 use crate::error::{StoreError, StoreErrorKind};
@@ -153,10 +152,9 @@ pub fn summary(id: RunId, flow: String, status: RunStatus, submitted_at: SystemT
     RunSummary { id, flow, status, submitted_at, key: None, started_at: None, ended_at: None, error: None }
 }
 
-/// For a backend. It keeps the first `letters` of each of its texts.
-pub fn abridged(mut failure: RunFailure, letters: usize) -> RunFailure {
-    [&mut failure.message, &mut failure.sentence].into_iter().for_each(|text| clip(text, letters));
-    failure
+/// For a backend that shortens or encrypts them.
+pub fn texts_of(failure: &mut RunFailure) -> [&mut String; 2] {
+    [&mut failure.message, &mut failure.sentence]
 }
 
 /// For the server.

@@ -84,7 +84,9 @@ impl Backend for Cluster {
             let run = link.prepare_run(run, &self.0.performers.programs, &self.0.performers.keys)?;
             let lane = self.0.lane(&run.flow);
             let place = lane.join(link).await;
-            let (id, is_new) = link.submit(run, place.as_ref().map(drop).map_err(Clone::clone)).await?;
+            let (id, is_new) = link
+                .submit(run, place.as_ref().map(drop).map_err(Clone::clone), &self.0.performers.keys)
+                .await?;
             place.into_iter().filter(|_| is_new).for_each(|place| place.keep());
             Ok(id)
         })
@@ -120,7 +122,7 @@ impl Backend for Cluster {
     }
 
     fn list(&self, query: Query) -> Answer<'_, Page> {
-        Box::pin(async move { self.link()?.list(query).await })
+        Box::pin(async move { self.link()?.list(query, &self.0.performers.keys).await })
     }
 
     fn health(&self) -> Answer<'_, ()> {

@@ -13,6 +13,8 @@ use stepweave_durable::__private::{Conclusion, Trace};
 use stepweave_durable::{RunFailure, RunStatus};
 use temporalio_common::protos::temporal::api::common::v1::{Payload, Payloads};
 
+use crate::seal::is_sealed;
+
 /// A release whose runs an earlier one cannot carry on gives them another type.
 pub const WORKFLOW: &str = "stepweave-run-1";
 pub const FLOW_ATTRIBUTE: &str = "StepweaveFlow";
@@ -23,8 +25,12 @@ pub const INPUT_MEMO: &str = "input_hashes";
 
 /// The most bytes of an input, a value or an output, as it is written in a payload.
 pub const LARGEST_VALUE: usize = 1 << 20;
-/// That once it is encrypted, with room for what goes with it. Temporal's own limit is 2 MiB.
+/// That, with what goes with it.
+pub const LARGEST_UNSEALED: usize = LARGEST_VALUE + (100 << 10);
+/// And that once it is encrypted. Temporal's own limit is 2 MiB.
 pub const LARGEST_PAYLOAD: usize = 3 << 19;
+/// In letters. A run's error is in its memo, which is copied into every listing.
+pub const LONGEST_ERROR: usize = 4000;
 
 /// The workflow's input.
 #[derive(Serialize, Deserialize)]
@@ -57,6 +63,7 @@ pub struct Standing {
     pub started_at: Option<u64>,
     pub ended_at: Option<u64>,
     pub error: Option<RunFailure>,
+    pub is_sealed: bool,
     /// Its conclusion is in the last activity that completed before this event.
     pub concluded_before: Option<u32>,
 }
@@ -118,7 +125,9 @@ pub enum Verdict {
 impl Standing {
     pub fn queued(Start { case, key, .. }: &Start) -> Self {
         let (id, flow, key, status) = (case.id, case.flow.clone(), key.clone(), RunStatus::Queued);
-        Self { id, flow, status, key, started_at: None, ended_at: None, error: None, concluded_before: None }
+        let ((started_at, ended_at, error, concluded_before), is_sealed) =
+            (Default::default(), is_sealed(&case.input));
+        Self { id, flow, status, key, started_at, ended_at, error, is_sealed, concluded_before }
     }
 }
 

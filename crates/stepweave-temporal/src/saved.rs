@@ -58,10 +58,12 @@ async fn each_replays_and_would_not_if_its_last_activity_were_another() {
 async fn each_is_concluded_as_it_was_then() {
     let never_used = Link::new(Address::parse("temporal://127.0.0.1:1/none").unwrap()).unwrap();
     let (performers, mut compared) = (Performers::new(Keys::parse(Some(KEY)).unwrap(), Arc::default()), 0);
-    let outline = |reply| {
+    let outline = |reply, id| {
         let Reply::Done { conclusion: Some(mut conclusion), .. } = reply else { return None };
+        let errors = conclusion.error.iter_mut().flat_map(stepweave_durable::__private::texts_of);
+        let texts = [&mut conclusion.output, &mut conclusion.report].into_iter().flatten().chain(errors);
+        texts.for_each(|text| performers.keys.open(id, text).unwrap());
         let report: stepweave::Report = serde_json::from_str(&conclusion.report?).unwrap();
-        conclusion.output.iter_mut().for_each(|output| performers.keys.open(report.run_id, output).unwrap());
         let steps = report
             .steps
             .into_iter()
@@ -69,7 +71,7 @@ async fn each_is_concluded_as_it_was_then() {
         Some((conclusion.status, conclusion.output, conclusion.error, Vec::from_iter(steps)))
     };
     for (name, history) in histories() {
-        let mut now = None;
+        let (mut now, mut id) = (None, None);
         for event in history.events {
             match event.attributes.unwrap() {
                 Attributes::ActivityTaskScheduledEventAttributes(Scheduled {
@@ -82,12 +84,16 @@ async fn each_is_concluded_as_it_was_then() {
                     );
                 }
                 Attributes::ActivityTaskCompletedEventAttributes(completed) if completed.result.is_some() => {
-                    let then = outline(read_first(completed.result.as_ref()).unwrap());
+                    let then = outline(read_first(completed.result.as_ref()).unwrap(), id.unwrap());
                     compared += usize::from(then.is_some());
-                    assert_eq!(now.take().and_then(outline), then, "{name}");
+                    assert_eq!(now.take().and_then(|reply| outline(reply, id.unwrap())), then, "{name}");
                 }
                 Attributes::WorkflowPropertiesModifiedEventAttributes(modified) => {
-                    read::<Standing>(modified.upserted_memo.unwrap().fields.get(STANDING_MEMO)).unwrap();
+                    id = Some(
+                        read::<Standing>(modified.upserted_memo.unwrap().fields.get(STANDING_MEMO))
+                            .unwrap()
+                            .id,
+                    );
                 }
                 _ => {}
             }

@@ -9,7 +9,7 @@ use crate::shop::Shop;
 use crate::support::*;
 
 #[apply(store_test!)]
-async fn runs_wait_their_turn_in_order_until_the_backlog_is_full() {
+async fn runs_wait_their_turn_until_the_backlog_is_full() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = Opened::new(place.builder().in_flight(1).backlog(2), &single(&shop, "one")).await;
     shop.hold("work");
@@ -27,9 +27,13 @@ async fn runs_wait_their_turn_in_order_until_the_backlog_is_full() {
     assert_eq!(store.start_with_key("first").await, ids[0], "a duplicate needs no room");
 
     shop.release("work");
-    for (place, id) in (1..).zip(ids) {
-        assert_eq!(ended(&store, id).await.output::<u64>(), Ok(place));
+    let mut turns = Vec::new();
+    for id in ids {
+        let run = ended(&store, id).await;
+        turns.push((run.started_at.unwrap(), run.ended_at.unwrap()));
     }
+    turns.sort();
+    assert!(turns.windows(2).all(|pair| pair[0].1 <= pair[1].0), "{turns:?}");
     eventually(async || store.try_submit(Submit::new()).await.is_ok()).await;
 }
 

@@ -144,7 +144,9 @@ async fn a_run_cancelled_in_the_queue_never_begins() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = Opened::new(place.builder().in_flight(1), &single(&shop, "one")).await;
     shop.hold("work");
-    let (_, queued, last) = (store.start().await, store.start().await, store.start().await);
+    store.start().await;
+    shop.receives("work", 1).await;
+    let (queued, last) = (store.start().await, store.start().await);
     store.cancel(queued).await.unwrap();
     let run = ended(&store, queued).await;
     assert_ended(&run, RunStatus::Cancelled, "before it began");
@@ -241,8 +243,9 @@ async fn a_shutdown_lets_running_runs_end_and_leaves_queued_ones_for_the_next_pr
     let (place, shop) = (Place::new(), Shop::default());
     let store = Opened::new(place.builder().in_flight(1), &single(&shop, "one")).await;
     shop.hold("work");
-    let (running, queued) = (store.start().await, store.start().await);
+    let running = store.start().await;
     shop.receives("work", 1).await;
+    let queued = store.start().await;
     let (mut for_running, mut for_queued) = (Box::pin(store.wait(running)), Box::pin(store.wait(queued)));
     let mut shutdown = Box::pin(store.shutdown(Duration::from_secs(3600)));
     assert!((&mut for_running).now_or_never().is_none() && (&mut for_queued).now_or_never().is_none());

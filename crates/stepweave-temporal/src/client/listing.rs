@@ -12,13 +12,14 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::{
 
 use super::{Found, Link};
 use crate::format::{FLOW_ATTRIBUTE, STATUS_ATTRIBUTE, WORKFLOW, tag};
+use crate::seal::Keys;
 
 const IS_OPEN: &str = "ExecutionStatus = 'Running'";
 /// By somebody else, in Temporal.
 const WAS_ENDED: &str = "ExecutionStatus IN ('Terminated', 'TimedOut')";
 
 impl Link {
-    pub async fn list(&self, query: Query) -> Result<Page, StoreError> {
+    pub async fn list(&self, query: Query, keys: &Keys) -> Result<Page, StoreError> {
         let (flow, status, limit, cursor) = terms_of(query);
         let token = cursor.as_ref().map(|cursor| BASE64_URL_SAFE_NO_PAD.decode(cursor)).transpose();
         let (token, condition) = (token.map_err(|_| bad_cursor())?, condition(flow.as_deref(), status));
@@ -33,7 +34,7 @@ impl Link {
             next.clear();
         }
         let next = (!next.is_empty()).then(|| BASE64_URL_SAFE_NO_PAD.encode(next));
-        Ok(page(runs.iter().map(Found::summary).collect(), next))
+        Ok(page(runs.iter().map(|run| run.summary(keys)).collect(), next))
     }
 
     pub async fn count_runs(&self, flow: &str, status: RunStatus) -> Result<usize, Status> {

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use stepweave::__private::new_ids;
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::__private::refusal::{not_found, not_stuck, wrong_status};
-use stepweave_durable::__private::{Conclusion, stored_run, summary};
+use stepweave_durable::__private::{Conclusion, stored_run, summary, texts_of};
 use stepweave_durable::{RunStatus, RunSummary, StoreError, StoredRun};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::{Code, Status};
@@ -59,8 +59,11 @@ impl Found {
         Ok(Self { execution: info.execution.unwrap_or_default(), standing, input_hashes, submitted_at })
     }
 
-    pub fn summary(&self) -> RunSummary {
-        let Standing { id, flow, status, key, started_at, ended_at, error, .. } = self.standing.clone();
+    /// An error that none of the keys opens is left as it is.
+    pub fn summary(&self, keys: &Keys) -> RunSummary {
+        let Standing { id, flow, status, key, started_at, ended_at, mut error, is_sealed, .. } =
+            self.standing.clone();
+        error.iter_mut().filter(|_| is_sealed).flat_map(texts_of).for_each(|text| drop(keys.open(id, text)));
         let mut run = summary(id, flow, status, self.submitted_at);
         (run.key, run.started_at, run.ended_at, run.error) =
             (key, started_at.map(time_of), ended_at.map(time_of), error);
@@ -136,15 +139,17 @@ impl Link {
 
     /// With its output and report, if it has any.
     pub async fn read(&self, run: Found, keys: &Keys) -> Result<StoredRun, StoreError> {
-        let mut summary = run.summary();
+        let summary = run.summary(keys);
         let Some(before) = run.standing.concluded_before else {
             return stored_run(summary, None, None, None);
         };
-        let Conclusion { mut output, mut response, report, error, .. } =
+        let Conclusion { mut output, mut response, mut report, .. } =
             self.conclusion(run.execution, before).await?;
-        let opened = output.iter_mut().chain(&mut response).try_for_each(|text| keys.open(summary.id, text));
-        opened.map_err(|why| damaged(format!("the output of run {}: {why}", summary.id)))?;
-        summary.error = error;
+        let opened = [&mut output, &mut response, &mut report]
+            .into_iter()
+            .flatten()
+            .try_for_each(|text| keys.open(summary.id, text));
+        opened.map_err(|why| damaged(format!("the result of run {}: {why}", summary.id)))?;
         stored_run(summary, output, response, report.as_deref())
     }
 

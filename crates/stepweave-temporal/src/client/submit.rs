@@ -14,7 +14,7 @@ use temporalio_common::protos::temporal::api::enums::v1::WorkflowIdReusePolicy;
 use temporalio_common::protos::temporal::api::sdk::v1::UserMetadata;
 use temporalio_common::protos::temporal::api::workflowservice::v1::StartWorkflowExecutionRequest;
 
-use super::{Link, latest, task_queue};
+use super::{Link, damaged, latest, task_queue};
 use crate::format::{self, Case, LARGEST_PAYLOAD, Standing, Start, hex, payload};
 use crate::seal::{Keys, VARIABLE};
 
@@ -48,7 +48,13 @@ impl Link {
         format::check_size(&input).map_err(|fault| invalid(format!("the input {fault}")))?;
         let graph = programs.find(&definition).map_err(invalid)?.graph();
         let (id, input_hashes) = key.as_ref().map_or((id, None), |key| self.keyed(id, &flow, key));
-        [&mut input].into_iter().chain(&mut private).for_each(|text| keys.seal(id, text));
+        // A short input could be found from its hash.
+        let mut stored_hashes = input_hashes.clone();
+        [&mut input]
+            .into_iter()
+            .chain(&mut private)
+            .chain(stored_hashes.iter_mut().flatten())
+            .for_each(|text| keys.seal(id, text));
         let (kind, definition) = (definition.kind, definition.text.to_string());
         let case = Case { id, flow: flow.clone(), kind, definition, input, private, trace };
         let start = Start { case, graph, key: key.map(|key| key.text) };
@@ -63,7 +69,7 @@ impl Link {
         ];
         let memo = [
             (format::STANDING_MEMO, payload(&Standing::queued(&start))),
-            (format::INPUT_MEMO, payload(&input_hashes)),
+            (format::INPUT_MEMO, payload(&stored_hashes)),
         ];
         let request = StartWorkflowExecutionRequest {
             namespace: self.namespace(),
@@ -98,6 +104,7 @@ impl Link {
         &self,
         mut run: Submission,
         room: Result<(), StoreError>,
+        keys: &Keys,
     ) -> Result<(RunId, bool), StoreError> {
         for _ in 0..TRIES {
             if room.is_ok() {
@@ -109,7 +116,9 @@ impl Link {
             }
             let Some(key) = &run.key else { break };
             match self.describe(latest(run.request.workflow_id.clone())).await? {
-                Some(holder) if holder.standing.key.is_some() => {
+                Some(mut holder) if holder.standing.key.is_some() => {
+                    let mut hashes = holder.input_hashes.iter_mut().flatten();
+                    hashes.try_for_each(|hash| keys.open(holder.standing.id, hash)).map_err(damaged)?;
                     let mut pairs =
                         holder.input_hashes.iter().flatten().zip(run.input_hashes.iter().flatten());
                     let is_same = pairs.any(|(then, now)| then == now);

@@ -66,7 +66,8 @@ impl Worker {
     async fn give_turns(self: Arc<Self>, lane: Arc<Lane>) {
         let queue = turn_queue(&self.link.address.task_queue, &lane.flow);
         while let Ok(room) = Arc::clone(&lane.room).acquire_owned().await {
-            let (task, worker, lane) = (self.next_task(&queue).await, Arc::clone(&self), Arc::clone(&lane));
+            let ((task, _), worker, lane) =
+                (self.next_task(&queue).await, Arc::clone(&self), Arc::clone(&lane));
             lane.change(|load| (load.queued, load.running) = (load.queued - 1, load.running + 1));
             let hold = async move {
                 if worker.complete(&task, None).await {

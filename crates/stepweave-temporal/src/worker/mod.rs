@@ -21,7 +21,7 @@ use temporalio_common::protos::temporal::api::common::v1::Payloads;
 use temporalio_common::protos::temporal::api::workflowservice::v1::{
     PollActivityTaskQueueRequest, PollActivityTaskQueueResponse, RespondActivityTaskCompletedRequest,
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -83,7 +83,7 @@ impl Worker {
         worker.start_workflows()?;
         worker.performers.programs.names().for_each(|flow| drop(worker.lane(flow)));
         for _ in 0..STEP_POLLERS {
-            worker.spawn_until(&worker.leaving, Arc::clone(&worker).take_steps());
+            worker.spawn_until(&worker.stopped, worker.steps.track_future(Arc::clone(&worker).take_steps()));
         }
         let own = Arc::clone(&worker);
         worker.spawn_until(&worker.stopped, async move {
@@ -111,7 +111,8 @@ impl Worker {
         self.runtime.spawn(end.clone().run_until_cancelled_owned(work));
     }
 
-    async fn next_task(&self, queue: &str) -> Task {
+    /// With when it was asked for.
+    async fn next_task(&self, queue: &str) -> (Task, Instant) {
         let (namespace, identity) = (self.link.namespace(), self.link.identity());
         let request = PollActivityTaskQueueRequest {
             namespace,
@@ -121,8 +122,9 @@ impl Worker {
         };
         loop {
             self.link.until_healthy().await;
+            let asked = Instant::now();
             match self.link.long_poll(WorkflowService::poll_activity_task_queue, request.clone()).await {
-                Ok(task) if !task.task_token.is_empty() => return task,
+                Ok(task) if !task.task_token.is_empty() => return (task, asked),
                 Ok(_) => {}
                 Err(_) => sleep(AFTER_FAILURE).await,
             }

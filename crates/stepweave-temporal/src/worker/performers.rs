@@ -9,9 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use stepweave::__private::{Duty, Entry, Order, Orders, Part, Past};
+use stepweave::__private::{Duty, Entry, Order, Orders, Part, Past, clip};
 use stepweave::RunId;
-use stepweave_durable::__private::{Conclusion, Definition, Job, Programs, abridged, save_report};
+use stepweave_durable::__private::{Conclusion, Definition, Job, Programs, save_report, texts_of};
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
@@ -19,7 +19,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Task, lock};
 use crate::client::Link;
-use crate::format::{self, Brief, Case, Excerpt, LARGEST_PAYLOAD, Reply, Round, size_of, time_of};
+use crate::format::{
+    self, Brief, Case, Excerpt, LARGEST_UNSEALED, LONGEST_ERROR, Reply, Round, size_of, time_of,
+};
 use crate::seal::{Keys, is_sealed};
 
 const KEPT_IDLE_FOR: Duration = Duration::from_secs(30);
@@ -39,7 +41,6 @@ pub struct Performers {
 #[derive(Clone)]
 struct Performer {
     id: RunId,
-    flow: String,
     is_sealed: bool,
     orders: mpsc::UnboundedSender<Order>,
     learnt: usize,
@@ -169,49 +170,48 @@ impl Performers {
             .map(|ended| ended.unwrap_or_else(|_| Err("it panicked outside any step".into())))
             .boxed()
             .shared();
-        Ok(Performer { id, flow, is_sealed, orders, learnt: 0, ended })
+        Ok(Performer { id, is_sealed, orders, learnt: 0, ended })
     }
 
     fn teach(&self, performer: &mut Performer, mut entries: Vec<Entry>) -> Result<(), String> {
-        entries.iter_mut().filter_map(Entry::data).try_for_each(|text| self.keys.open(performer.id, text))?;
+        for text in entries.iter_mut().flat_map(Entry::texts).filter(|_| performer.is_sealed) {
+            self.keys.open(performer.id, text)?;
+        }
         performer.learnt += entries.len();
         // If it has ended, whoever gives it an assignment learns why.
         drop(performer.orders.send(Order::Learn(entries)));
         Ok(())
     }
 
-    /// Encrypts an answer, and cuts it down until it fits in a payload.
-    fn pack(&self, performer: &Performer, mut entries: Vec<Entry>, conclusion: Option<Conclusion>) -> Reply {
-        let mut conclusion =
-            conclusion.map(|conclusion| match conclusion.output.as_deref().map(format::check_size) {
-                Some(Err(fault)) => {
-                    let stuck = Conclusion::cannot_go_on(&format!("its output {fault}"));
-                    stuck.announce(performer.id, &performer.flow, None);
-                    stuck
-                }
-                _ => conclusion,
-            });
-        let results = conclusion
-            .iter_mut()
-            .flat_map(|conclusion| conclusion.output.iter_mut().chain(&mut conclusion.response));
-        let data = entries.iter_mut().filter_map(Entry::data).chain(results);
-        data.filter(|_| performer.is_sealed).for_each(|text| self.keys.seal(performer.id, text));
-        if size_of(&(&entries, &conclusion)) > LARGEST_PAYLOAD {
+    /// Cuts an answer down until it will fit in a payload, and encrypts it.
+    fn pack(
+        &self,
+        performer: &Performer,
+        mut entries: Vec<Entry>,
+        mut conclusion: Option<Conclusion>,
+    ) -> Reply {
+        let errors = conclusion.iter_mut().flat_map(|conclusion| &mut conclusion.error);
+        errors.flat_map(texts_of).for_each(|text| clip(text, LONGEST_ERROR));
+        if size_of(&(&entries, &conclusion)) > LARGEST_UNSEALED {
             entries.iter_mut().for_each(|entry| entry.abridge(ABRIDGED_TO));
-            conclusion
-                .iter_mut()
-                .for_each(|conclusion| cut_down(conclusion, LARGEST_PAYLOAD - size_of(&entries)));
+            let room = LARGEST_UNSEALED.saturating_sub(size_of(&entries));
+            conclusion.iter_mut().for_each(|conclusion| cut_down(conclusion, room));
         }
+        let results =
+            conclusion.iter_mut().flat_map(|Conclusion { output, response, report, error, .. }| {
+                [output, response, report].into_iter().flatten().chain(error.iter_mut().flat_map(texts_of))
+            });
+        let texts = entries.iter_mut().flat_map(Entry::texts).chain(results);
+        texts.filter(|_| performer.is_sealed).for_each(|text| self.keys.seal(performer.id, text));
         Reply::Done { entries, conclusion: conclusion.map(Box::new) }
     }
 }
 
-/// The output stays. The report gets what room is left, or half of it, as it grows when it is quoted.
+/// The output stays. The report gets half of the room that is left, as it grows when it is quoted.
 fn cut_down(conclusion: &mut Conclusion, room: usize) {
     let report = conclusion.report.take().and_then(|report| serde_json::from_str(&report).ok());
     if size_of(conclusion) > room {
-        (conclusion.response, conclusion.error) =
-            (None, conclusion.error.take().map(|error| abridged(error, ABRIDGED_TO)));
+        conclusion.response = None;
     }
     conclusion.report =
         report.and_then(|report| save_report(&report, room.saturating_sub(size_of(conclusion)) / 2));

@@ -18,22 +18,44 @@ pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
 const LEASE: Duration = Duration::from_secs(8);
 /// It is also how soon a step hears that it is to stop.
 const BETWEEN_HEARTBEATS: Duration = Duration::from_secs(1);
+/// A task that comes later than this after it was asked for may have been on its way for all that time.
+const SURELY_FRESH: Duration = Duration::from_secs(2);
+/// A poll that is dropped just as Temporal answers it loses a task, and a busy queue answers within this.
+const LAST_POLL: Duration = Duration::from_millis(500);
+/// So that a process which can do nothing does not get all the tries that a step has.
+const BEFORE_DECLINING: Duration = Duration::from_millis(250);
 
 impl Worker {
     pub(super) async fn take_steps(self: Arc<Self>) {
-        loop {
-            let task = self.next_task(&self.link.address.task_queue).await;
-            self.steps.spawn(Arc::clone(&self).carry_out(task, Instant::now()));
+        while !self.leaving.is_cancelled() {
+            let last_chance = async {
+                self.leaving.cancelled().await;
+                sleep(LAST_POLL).await;
+            };
+            tokio::select! {
+                (task, asked) = self.next_task(&self.link.address.task_queue) => {
+                    self.steps.spawn(Arc::clone(&self).carry_out(task, asked));
+                }
+                () = last_chance => {}
+            }
         }
     }
 
-    async fn carry_out(self: Arc<Self>, task: Task, received: Instant) {
-        let (stop, unwanted) = oneshot::channel();
+    async fn carry_out(self: Arc<Self>, task: Task, asked: Instant) {
+        let (received, (stop, unwanted), (confirm, confirmed)) =
+            (Instant::now(), oneshot::channel(), oneshot::channel());
+        let perform = async {
+            drop(confirmed.await);
+            let reply = self.performers.perform(&self.link, &task, received, unwanted).await;
+            if let Reply::Declined(error) = &reply {
+                let what = "this process cannot do a step, and leaves it to another";
+                tracing::warn!(target: "stepweave::store", step = name_of(&task), error, "{what}");
+                sleep(BEFORE_DECLINING).await;
+            }
+            reply
+        };
         let work = async {
-            let reply = self
-                .stopped
-                .run_until_cancelled(self.performers.perform(&self.link, &task, received, unwanted))
-                .await;
+            let reply = self.stopped.run_until_cancelled(perform).await;
             let reply = reply.unwrap_or_else(|| Reply::Abandoned("a step's process shut down".into()));
             self.complete(&task, format::payloads(&reply)).await;
         };
@@ -43,38 +65,53 @@ impl Worker {
         };
         tokio::select! {
             biased;
-            () = self.hold(&task, received, stop) => {}
+            () = self.hold(&task, asked, confirm, stop) => {}
             () = out_of_time => {}
             () = work => {}
         }
     }
 
-    /// Ends when the task is no longer this process's.
-    async fn hold(&self, task: &Task, received: Instant, stop: oneshot::Sender<()>) {
+    /// Confirms that the task is this process's, and ends when it no longer is.
+    async fn hold(
+        &self,
+        task: &Task,
+        asked: Instant,
+        confirm: oneshot::Sender<()>,
+        stop: oneshot::Sender<()>,
+    ) {
         let (namespace, identity, task_token) =
             (self.link.namespace(), self.link.identity(), task.task_token.clone());
         let request =
             RecordActivityTaskHeartbeatRequest { namespace, identity, task_token, ..Default::default() };
-        let (mut heard, mut stop) = (received, Some(stop));
+        let (mut confirm, mut stop) = (Some(confirm), Some(stop));
+        let (mut heard, mut pause) = (Instant::now(), Duration::ZERO);
+        if asked.elapsed() < SURELY_FRESH {
+            (heard, pause) = (asked, BETWEEN_HEARTBEATS);
+            confirm.take().map(|confirm| confirm.send(()));
+        }
         loop {
             let beat = async {
-                sleep(BETWEEN_HEARTBEATS).await;
+                sleep(std::mem::replace(&mut pause, BETWEEN_HEARTBEATS)).await;
                 let call = self.link.call(WorkflowService::record_activity_task_heartbeat, request.clone());
                 (Instant::now(), timeout(LEASE / 3, call).await)
             };
             match timeout_at(heard + LEASE, beat).await {
                 Ok((sent, Ok(Ok(answer)))) => {
                     heard = sent;
+                    confirm.take_if(|_| sent.elapsed() < LEASE).map(|confirm| confirm.send(()));
                     stop.take_if(|_| answer.cancel_requested).map(|stop| stop.send(()));
                 }
                 Ok((_, Ok(Err(status)))) if status.code() == Code::NotFound => return,
                 Ok(_) => {}
                 Err(_) => {
-                    let step = task.activity_type.as_ref().map(|kind| &kind.name);
                     let what = "a step was given up, as Temporal has not heard from this process; it is handed out again";
-                    return tracing::warn!(target: "stepweave::store", step, "{what}");
+                    return tracing::warn!(target: "stepweave::store", step = name_of(task), "{what}");
                 }
             }
         }
     }
+}
+
+fn name_of(task: &Task) -> Option<&str> {
+    task.activity_type.as_ref().map(|kind| &*kind.name)
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use futures_util::future::{Either, select};
 use stepweave::__private::Entry;
-use stepweave_durable::__private::{Conclusion, abridged};
+use stepweave_durable::__private::Conclusion;
 use stepweave_durable::RunStatus;
 use temporalio_common::data_converters::RawValue;
 use temporalio_common::search_attributes::SearchAttributeKey;
@@ -30,8 +30,6 @@ use crate::format::{self, Case, Excerpt, LARGEST_VALUE, Round, Standing, Start, 
 const TURN_TIMEOUT: Duration = Duration::from_secs(3);
 /// Temporal takes 2,000 updates for a workflow, and one must be left for discarding it.
 const MOST_ROUNDS: u32 = 1000;
-/// The memo is copied into every listing.
-const LONGEST_ERROR: usize = 4000;
 
 type Context = WorkflowContext<StoredRunWorkflow>;
 
@@ -72,7 +70,7 @@ impl StoredRunWorkflow {
                 }
                 own
             });
-            standing.error = error.map(|error| abridged(error, LONGEST_ERROR));
+            standing.error = error;
             standing.key.take_if(|_| frees_key);
             publish(ctx, &mut standing, status)?;
             if frees_key && start.key.is_some() {

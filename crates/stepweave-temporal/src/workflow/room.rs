@@ -64,11 +64,6 @@ impl Room {
         if bytes > limit.bytes { 0 } else { limit.events.saturating_sub(events) / ACTIVITY.events }
     }
 
-    /// How many items of a fan-out fit, whatever is under way just now.
-    pub fn items_left(&self, load: Load, activities_each: usize) -> usize {
-        self.left(Load { under_way: 0, ..load }, false) / activities_each
-    }
-
     pub fn has_some(&self, events_so_far: u32) -> bool {
         self.left(Load { events_so_far, under_way: 0, undos_owed: 0 }, true) > 0
     }

@@ -118,7 +118,11 @@ impl<'a> Conducting<'a> {
         match reply {
             Ok(Reply::Done { entries, conclusion }) => {
                 let opening = self.conductor.opens(ticket, &entries);
-                match opening.map(|(items, each)| (items, self.room.items_left(self.load(), each))) {
+                // Whatever is under way just now will soon have made room again.
+                let left = self
+                    .room
+                    .left(Load { under_way: 0, ..self.load() }, self.conductor.is_in_handlers(ticket));
+                match opening.map(|(items, each)| (items, left / each)) {
                     Some((items, most)) if items > most => self.conductor.refuse(
                         ticket,
                         format!("a fan-out of {items} items would pass Temporal's limit on a run's history; {most} would fit"),
@@ -148,6 +152,7 @@ impl<'a> Conducting<'a> {
             self.write_journal();
             let Some(cue) = self.conductor.cue().filter(|_| self.obstacle.is_none()) else { return };
             if cue.losses >= MOST_LOSSES {
+                clip(&mut self.mishap, format::LONGEST_ERROR);
                 self.obstacle = Some(format!("{} (tried {MOST_LOSSES} times)", self.mishap));
             } else if self.room.left(self.load(), cue.winds_up) > 0 {
                 self.begin(cue);

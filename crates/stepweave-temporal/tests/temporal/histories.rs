@@ -83,8 +83,9 @@ async fn every_way_through_the_workflow_ends_as_it_should() {
     ["copy/2", "undo copy/0", "price"].into_iter().for_each(|name| shop.mend(name));
     ["price", "copy/2"].into_iter().for_each(|name| shop.hold(name));
     let before = shop.calls_of("copy/2").len();
-    let (cancelled, queued) = (start_file(&store, &file).await, start_file(&store, &file).await);
+    let cancelled = start_file(&store, &file).await;
     shop.receives("copy/2", before + 1).await;
+    let queued = start_file(&store, &file).await;
     store.cancel(queued).await.unwrap();
     record(&place, &store, queued, "cancelled-in-queue", RunStatus::Cancelled).await;
     crash(&store).await;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use stepweave::{Flow, Step};
 use stepweave_durable::{RunStatus, StoreErrorKind, Submit};
 use stepweave_temporal::Temporal;
@@ -13,16 +14,25 @@ use crate::shop::Shop;
 use crate::support::*;
 use crate::{KEY, server, task_queue};
 
-/// A way to Temporal. While it is cut, nothing passes and nothing is refused.
+/// A way to Temporal.
 struct Cable {
     address: String,
-    is_cut: watch::Sender<bool>,
+    state: watch::Sender<State>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Whole,
+    /// What is on its way arrives once it is whole again.
+    Stalled,
+    /// Temporal sees its connections close, and the process hears nothing.
+    Cut,
 }
 
 impl Cable {
     async fn to(place: &Place) -> Self {
-        let (listener, (is_cut, cut)) =
-            (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::channel(false));
+        let (listener, (state, cut)) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::channel(State::Whole));
         let address =
             format!("temporal://{}/default?task_queue={}", listener.local_addr().unwrap(), task_queue(place));
         tokio::spawn(async move {
@@ -30,17 +40,22 @@ impl Cable {
                 let mut cut = cut.clone();
                 tokio::spawn(async move {
                     let mut far = TcpStream::connect(server()).await.unwrap();
-                    tokio::select! {
-                        biased;
-                        _ = cut.wait_for(|is_cut| *is_cut) => {}
-                        _ = tokio::io::copy_bidirectional(&mut near, &mut far) => return,
+                    loop {
+                        let now = tokio::select! {
+                            biased;
+                            Ok(now) = cut.wait_for(|now| *now != State::Whole).map_ok(|now| *now) => now,
+                            _ = tokio::io::copy_bidirectional(&mut near, &mut far) => return,
+                        };
+                        if now == State::Cut {
+                            drop(far);
+                            return drop(cut.wait_for(|now| *now == State::Whole).await);
+                        }
+                        drop(cut.wait_for(|now| *now == State::Whole).await);
                     }
-                    drop(far);
-                    drop(cut.wait_for(|is_cut| !is_cut).await);
                 });
             }
         });
-        Self { address, is_cut }
+        Self { address, state }
     }
 
     async fn open(&self, flow: &Flow<String, u64>) -> Opened {
@@ -74,7 +89,7 @@ async fn a_write_on_a_process_that_is_cut_off_stops_before_another_undoes_it() {
     assert_eq!(soon(said.recv()).await, Some("the write began"));
 
     let other = place.open(&flow).await;
-    cable.is_cut.send_replace(true);
+    cable.state.send_replace(State::Cut);
     other.cancel(id).await.unwrap();
     let patient = tokio::time::timeout(Duration::from_secs(60), other.wait(id));
     assert_eq!(patient.await.unwrap().unwrap().status, RunStatus::Cancelled);
@@ -82,10 +97,33 @@ async fn a_write_on_a_process_that_is_cut_off_stops_before_another_undoes_it() {
 }
 
 #[apply(store_test!)]
+async fn a_write_that_reaches_its_process_after_it_was_undone_is_not_sent() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let (mut flow, sku) = Flow::builder::<String>("order");
+    let lock = flow.add(shop.undoable("lock", sku));
+    let flow = flow.deadline(Duration::from_secs(9)).build(lock).unwrap();
+    let cable = Cable::to(&place).await;
+    let (stalled, other) = (cable.open(&flow).await, place.open(&flow).await);
+    stalled.run().await;
+    cable.state.send_replace(State::Stalled);
+    // Those that go to the stalled process are taken for lost once their time has run out.
+    let patient =
+        async |_| tokio::time::timeout(Duration::from_secs(150), other.wait(other.start().await)).await;
+    let runs = futures_util::future::join_all((0..24).map(patient)).await;
+    assert!(runs.into_iter().any(|run| run.unwrap().unwrap().status == RunStatus::Failed));
+
+    let calls = shop.calls_of("lock").len();
+    cable.state.send_replace(State::Whole);
+    eventually(async || stalled.health().await.is_ok()).await;
+    soon(stalled.shutdown(Duration::from_secs(3600))).await;
+    assert_eq!(shop.calls_of("lock").len(), calls);
+}
+
+#[apply(store_test!)]
 async fn a_store_opens_without_temporal_and_says_so_until_it_is_there() {
     let (place, shop) = (Place::new(), Shop::default());
     let cable = Cable::to(&place).await;
-    cable.is_cut.send_replace(true);
+    cable.state.send_replace(State::Cut);
     let store = cable.open(&order(&shop)).await;
     assert_refused(
         store.health().await,
@@ -94,10 +132,10 @@ async fn a_store_opens_without_temporal_and_says_so_until_it_is_there() {
     );
     assert_refused(store.try_submit(Submit::new()).await, StoreErrorKind::Unavailable, "cannot be reached");
 
-    cable.is_cut.send_replace(false);
+    cable.state.send_replace(State::Whole);
     eventually(async || store.health().await.is_ok()).await;
     assert_eq!(store.run().await.status, RunStatus::Succeeded);
-    cable.is_cut.send_replace(true);
+    cable.state.send_replace(State::Cut);
     eventually(async || store.health().await.is_err()).await;
     crash(&store).await;
 }

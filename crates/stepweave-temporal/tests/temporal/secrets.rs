@@ -2,7 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use stepweave_durable::{RunStatus, StoreErrorKind};
+use stepweave_durable::{Query, RunStatus, StoreErrorKind};
 
 use crate::shop::{Fault, Shop};
 use crate::support::*;
@@ -43,7 +43,11 @@ async fn a_forwarded_header_is_nowhere_in_a_history_though_a_backend_echoes_it()
         );
         let history = readable(&events(&place, run.id).await.into());
         assert!(history.contains(&run.id.to_string()) && history.contains("sealed:"));
-        assert!(!history.contains("ann-s-own-token") && !history.contains(r#"rare-teapot\""#));
+        assert!(!history.contains("ann-s-own-token") && !history.contains("rare-teapot"));
+        assert!(!history.contains("answered 422"), "an error quotes a URL and a reply");
+        assert_ended(&run, status, if fault.is_some() { "answered 422" } else { "" });
+        assert_listed(&store, Query::new().status(status), &[run.id]).await;
+        assert_eq!(store.list(Query::new().status(status)).await.unwrap().runs, [(*run).clone()]);
     }
 }
 

@@ -43,7 +43,7 @@ async fn the_largest_values_pass_between_processes_and_a_larger_one_fails_its_st
 }
 
 #[apply(store_test!)]
-async fn a_huge_error_is_cut_short_and_a_huge_output_leaves_its_run_stuck() {
+async fn a_huge_error_is_cut_short_and_a_huge_output_fails_its_run() {
     let (mut flow, input) = Flow::builder::<String>("loud");
     let fail = flow.step("fail", input, async |_, _| Err::<u64, _>(StepError::from("é".repeat(3 << 20))));
     let run = Place::new().open(&flow.build(fail).unwrap()).await.run().await;
@@ -59,7 +59,11 @@ async fn a_huge_error_is_cut_short_and_a_huge_output_leaves_its_run_stuck() {
         ended(&store, store.submit(&wordy, &length, Submit::new()).await.unwrap()).await
     };
     assert_eq!(run(LARGEST).await.output::<String>().unwrap().len(), LARGEST);
-    assert_ended(&run(3 << 20).await, RunStatus::Stuck, "its output is larger than the limit of 1 MiB");
+    assert_ended(
+        &run(3 << 20).await,
+        RunStatus::Failed,
+        "its output cannot be stored: it is larger than the limit of 1 MiB",
+    );
 }
 
 #[apply(store_test!)]

@@ -88,12 +88,16 @@ impl Entry {
         Self::new(Moment::START.after(Some(at)), String::new(), Event::Retried)
     }
 
-    /// The text that a codec made of the user's data.
-    pub fn data(&mut self) -> Option<&mut String> {
-        match &mut self.event {
-            Event::Succeeded { value, .. } | Event::Degraded { value: Some(value) } => Some(value),
-            event => event.error()?.detail.as_mut(),
-        }
+    /// All that may hold the user's data.
+    pub fn texts(&mut self) -> impl Iterator<Item = &mut String> {
+        let own = match &mut self.event {
+            Event::Succeeded { value, .. } | Event::Degraded { value: Some(value) } => [Some(value), None],
+            event => {
+                event.error().map_or([None, None], |error| [Some(&mut error.message), error.detail.as_mut()])
+            }
+        };
+        let errors = self.attempts.iter_mut().flat_map(|attempt| &mut attempt.error);
+        own.into_iter().flatten().chain(errors.map(|error| &mut error.message))
     }
 
     /// Keeps only the first `letters` of each error's message, and nothing else of it but its kind.

@@ -98,7 +98,7 @@ pub async fn run_journalled<I: Data, O: Data>(
             let mut journalled =
                 Journalled { is_distributed: true, ..Journalled::new(driver, &codec, retried_at) };
             journalled.catch_up(entries)?;
-            let status = perform(&mut journalled, &mut orders).await?;
+            let status = perform::<O>(&mut journalled, &mut orders).await?;
             journalled.driver.remains(status)
         }
     };

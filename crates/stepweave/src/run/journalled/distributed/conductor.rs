@@ -154,6 +154,11 @@ impl<'g> Conductor<'g> {
         }
     }
 
+    /// Whether its step is an `on_failure` step, or inside one.
+    pub fn is_in_handlers(&self, Ticket(id): Ticket) -> bool {
+        self.schedule.is_in_handlers(id)
+    }
+
     /// Takes a performer's answer. A fallback that the schedule has no use for is left out.
     pub fn answered(&mut self, ticket @ Ticket(id): Ticket, answer: Vec<Entry>) {
         self.came_back(ticket);

@@ -17,6 +17,7 @@ use super::super::live::News;
 use super::super::{Codec, Entry, Event, Journalled, Payload, Stage};
 use super::{Assignment, Duty};
 use crate::error::{StepError, contain};
+use crate::flow::Data;
 use crate::report::{Outcome, Status, UndoStatus};
 use crate::run::driver::TURNS_BEFORE_YIELDING;
 use crate::run::jobs::Purpose;
@@ -49,6 +50,8 @@ pub struct Orders {
 struct Performer<'a, 'p> {
     run: &'a mut Journalled<'p>,
     acts: BTreeMap<NodeId, Act>,
+    /// Finds the run's output in the driver's place for it.
+    output_in: fn(&dyn Any) -> Option<&dyn Any>,
 }
 
 /// An assignment under way.
@@ -62,11 +65,13 @@ struct Act {
 }
 
 /// Ends when it has been told to conclude the run, or is dismissed.
-pub(in crate::run::journalled) async fn perform(
+pub(in crate::run::journalled) async fn perform<O: Data>(
     run: &mut Journalled<'_>,
     orders: &mut mpsc::UnboundedReceiver<Order>,
 ) -> Result<Status, String> {
-    let (mut performer, mut timer) = (Performer { run, acts: BTreeMap::new() }, pin!(None));
+    let output_in: fn(&dyn Any) -> Option<&dyn Any> =
+        |place| Some(place.downcast_ref::<Option<O>>()?.as_ref()?);
+    let (mut performer, mut timer) = (Performer { run, acts: BTreeMap::new(), output_in }, pin!(None));
     poll_fn(|cx| performer.poll(cx, orders, timer.as_mut())).await
 }
 
@@ -179,7 +184,14 @@ impl Performer<'_, '_> {
     }
 
     fn close(&mut self, id: NodeId) -> News {
-        match contain(|| self.run.driver.gather(id)).flatten() {
+        let gather = || {
+            self.run.driver.gather(id)?;
+            // Found out any later, it would be too late to undo the run.
+            let output = (self.output_in)(self.run.driver.output).filter(|_| id == ROOT);
+            let saved = output.map(|output| self.run.codec.save(output)).transpose();
+            saved.map_err(|why| StepError::from(format!("its output cannot be stored: {why}")).permanent())
+        };
+        match contain(gather).flatten() {
             Ok(_) => (id, Event::Closed, Payload::default()),
             Err(error) => self.run.failure(id, error, false),
         }
