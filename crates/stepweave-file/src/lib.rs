@@ -67,7 +67,7 @@ pub mod __private {
     pub use crate::problem::{Problem, render};
     pub use crate::review::{Outline, Review, review};
     pub use crate::schema::schema;
-    pub use crate::serving::{DeclaredPool, Generation, InputShape, Reply, ServedFile, StepShape};
+    pub use crate::serving::{DeclaredPool, Generation, Input, InputShape, Reply, ServedFile, StepShape};
     pub use crate::source::read_text;
     pub use crate::testing::{Case, Suite, is_test_file};
 }

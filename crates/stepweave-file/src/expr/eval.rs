@@ -97,15 +97,17 @@ impl Evaluator<'_> {
         };
         let key = self.value(key)?;
         let found = match (&whole, &key) {
-            (Value::List(items), _) => key.as_int().and_then(|index| items.get(usize::try_from(index).ok()?)),
-            (_, Value::Text(_) | Value::Int(_) | Value::Bool(_)) => whole.field(&key.to_text()),
+            (Value::List(items), _) => {
+                key.as_int().and_then(|index| items.get(usize::try_from(index).ok()?)).cloned()
+            }
+            (_, Value::Text(_) | Value::Int(_) | Value::Bool(_)) => whole.pick(&key.to_text()),
             _ => None,
         };
         if optional {
             // Backends say "nothing" with null as often as by leaving a field out.
-            return Ok(Value::Optional(found.filter(|value| !value.is_null()).cloned().map(Arc::new)));
+            return Ok(Value::Optional(found.filter(|value| !value.is_null()).map(Arc::new)));
         }
-        found.cloned().ok_or_else(|| {
+        found.ok_or_else(|| {
             let (of, key) = (describe(of), key.to_text());
             match &whole {
                 Value::Object(fields) if fields.is_empty() => {

@@ -2,12 +2,16 @@
 
 use std::error::Error;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
-use http::header::{CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderMap, Method, StatusCode};
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, Method, Response, StatusCode};
+use http_body::Body;
+use http_body_util::BodyExt;
 use mime::Mime;
 use stepweave::StepError;
 
@@ -37,35 +41,42 @@ pub(crate) enum Trouble {
     Unusable(String),
 }
 
-pub(super) async fn receive(
-    reply: reqwest::Result<reqwest::Response>,
-    limit: usize,
-) -> Result<Incoming, Trouble> {
-    let mut reply = reply.map_err(|error| {
-        let trouble = if error.is_connect() { Trouble::Unreachable } else { Trouble::Lost };
-        trouble(root_cause(&error))
-    })?;
-    let head = Head { status: reply.status().as_u16(), headers: std::mem::take(reply.headers_mut()) };
+impl Trouble {
+    pub(super) fn of(error: &(dyn Error + 'static), was_connecting: bool) -> Self {
+        if was_connecting { Self::Unreachable(root_cause(error)) } else { Self::Lost(root_cause(error)) }
+    }
+}
+
+pub(super) async fn receive<B>(reply: Response<B>, limit: usize) -> Incoming
+where
+    B: Body<Data = Bytes, Error = Box<dyn Error + Send + Sync>>,
+{
+    let (parts, body) = reply.into_parts();
+    let head = Head { status: parts.status.as_u16(), headers: parts.headers };
     let too_large = || Trouble::Unusable(format!("is larger than the reply-size limit of {}", size(limit)));
-    let body = async {
-        if reply.content_length().is_some_and(|length| length > limit as u64) {
-            return Err(too_large());
-        }
-        let mut body = Vec::new();
-        while let Some(chunk) = reply.chunk().await.map_err(|error| unreadable(&error))? {
-            if body.len() + chunk.len() > limit {
+    let declared =
+        head.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
+    if !matches!(head.status, 204 | 304) && declared.is_some_and(|length| length > limit as u64) {
+        return Incoming { head, body: Err(too_large()) };
+    }
+    let whole = async {
+        let (mut body, mut whole) = (pin!(body), Vec::new());
+        while let Some(frame) = body.frame().await {
+            let chunk = frame.map_err(|error| unreadable(&*error))?.into_data().unwrap_or_default();
+            if whole.len() + chunk.len() > limit {
                 return Err(too_large());
             }
-            body.extend_from_slice(&chunk);
+            whole.extend_from_slice(&chunk);
         }
-        Ok(body)
+        Ok(whole)
     };
-    Ok(Incoming { head, body: body.await })
+    Incoming { head, body: whole.await }
 }
 
 /// A decoder's error comes bare, while one of the connection is wrapped by the HTTP library.
-fn unreadable(error: &reqwest::Error) -> Trouble {
-    match error.source().and_then(|source| source.downcast_ref::<io::Error>()) {
+fn unreadable(error: &(dyn Error + 'static)) -> Trouble {
+    let bare = error.downcast_ref::<reqwest::Error>().and_then(Error::source).unwrap_or(error);
+    match bare.downcast_ref::<io::Error>() {
         Some(fault) if fault.kind() != io::ErrorKind::UnexpectedEof => {
             Trouble::Unusable(format!("is not compressed as its `Content-Encoding` says: {fault}"))
         }

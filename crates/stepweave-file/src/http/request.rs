@@ -1,14 +1,16 @@
 //! Builds a step's request, sends it, and judges the reply.
 
+use std::sync::Arc;
+
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
-use reqwest::Client;
 use stepweave::{Context, StepError};
 use url::{Position, Url};
 
+use super::client::Client;
 use super::headers::{REQUEST_ID, TRACEPARENT, append};
 use super::pairs::encode_pairs;
-use super::reply::{Judge, receive};
+use super::reply::Judge;
 use super::url::{UrlFault, UrlTemplate};
 use super::{Clients, Format, render_headers};
 use crate::expr::{Budget, Lookup, Name};
@@ -20,6 +22,8 @@ use crate::template::Template;
 use crate::testing::Mocks;
 use crate::value::Value;
 
+/// With those that the client adds.
+const USUAL_HEADERS: usize = 6;
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
@@ -34,7 +38,7 @@ pub(crate) struct Endpoint {
 #[derive(Clone)]
 pub(crate) struct Outgoing {
     pub method: Method,
-    pub url: Url,
+    pub url: Arc<Url>,
     pub headers: HeaderMap,
     pub body: Option<String>,
 }
@@ -70,26 +74,13 @@ impl Endpoint {
 
     pub async fn call(&self, request: &Request, cx: &Context, scope: &Scope) -> Result<Json, StepError> {
         let outgoing = self.build(request, cx, scope).map_err(|message| scope.fault(message))?;
-        let (url, limit) = (outgoing.url.clone(), scope.limits().reply_size);
-        let private = private_values(request, &outgoing);
-        let (incoming, private) = match cx.value::<Mocks>() {
-            Some(mocks) => (mocks.send(cx.step(), self.is_undo, outgoing).await, private),
-            None => {
-                let mut builder =
-                    self.client.request(outgoing.method, outgoing.url).headers(outgoing.headers);
-                // A bodiless write still says `Content-Length: 0`, without which some servers refuse it.
-                if let Some(body) = outgoing.body {
-                    builder = builder.body(body);
-                } else if matches!(request.method, Method::POST | Method::PUT | Method::PATCH) {
-                    builder = builder.header(http::header::CONTENT_LENGTH, 0);
-                }
-                let (client, built) = builder.build_split();
-                // A password in the URL has become a header by now.
-                let basic = built.as_ref().ok().and_then(|built| built.headers().get(AUTHORIZATION).cloned());
-                let reply = async { client.execute(built?).await };
-                (receive(reply.await, limit).await, private.into_iter().chain(basic).collect())
-            }
+        let (url, limit) = (Arc::clone(&outgoing.url), scope.limits().reply_size);
+        let mut private = private_values(request, &outgoing);
+        let reply = match cx.value::<Mocks>() {
+            Some(mocks) => Box::pin(mocks.send(cx.step(), self.is_undo, outgoing)),
+            None => self.client.send(outgoing, limit, &mut private),
         };
+        let incoming = reply.await;
         let secrets = || {
             let mut secrets: Secrets = scope.secrets().into_owned();
             private
@@ -118,8 +109,8 @@ impl Endpoint {
             .as_ref()
             .map(|query| pairs(query.render_for("a query", scope)?, "query"))
             .transpose()?;
-        let url = self.url.render(&request.url.value, query.as_deref().unwrap_or_default(), scope)?;
-        let mut headers = HeaderMap::new();
+        let url = self.url.render(&request.url.value, query.as_deref().unwrap_or_default(), scope)?.into();
+        let mut headers = HeaderMap::with_capacity(USUAL_HEADERS);
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.8"));
         let incoming = scope.request_headers().map(|headers| &headers.0);
         append(&mut headers, &TRACEPARENT, &cx.traceparent())?;

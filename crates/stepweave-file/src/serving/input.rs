@@ -4,11 +4,19 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
+use stepweave::{Run, RunOptions};
 
 use super::ServedFile;
 use crate::json::Json;
 use crate::syntax::check_input;
 use crate::value::{Fields, Value};
+
+/// An input that has been checked.
+pub struct Input {
+    /// Without its defaults.
+    pub given: Json,
+    filled: Value,
+}
 
 impl ServedFile {
     /// The path's parameters are decoded already, and the query is as it came.
@@ -16,7 +24,7 @@ impl ServedFile {
     /// # Errors
     ///
     /// If they are not what the file declares. The message names the fields at fault.
-    pub fn input(&self, path: &[(&str, Cow<'_, [u8]>)], query: &str, body: &[u8]) -> Result<Json, String> {
+    pub fn input(&self, path: &[(&str, Cow<'_, [u8]>)], query: &str, body: &[u8]) -> Result<Input, String> {
         let decoded = |text: &str| Vec::from_iter(percent_decode_str(&text.replace('+', " ")));
         let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         let query = Vec::from_iter(pairs.map(|(name, value)| (decoded(name), value)));
@@ -36,7 +44,12 @@ impl ServedFile {
             }
         }
         let given = Value::object(given);
-        check_input(declared, &given).map(|_| given.into())
+        check_input(declared, &given).map(|filled| Input { given: given.into(), filled })
+    }
+
+    /// Runs it in memory.
+    pub fn run(&self, input: Input, options: RunOptions) -> impl Future<Output = Run<Json>> + Send + use<> {
+        self.flow.flow.run_with(input.filled, options)
     }
 }
 

@@ -6,5 +6,6 @@ mod reply;
 mod shape;
 
 pub use self::generation::{DeclaredPool, Generation};
+pub use self::input::Input;
 pub use self::reply::Reply;
 pub use self::shape::{InputShape, ServedFile, StepShape};

@@ -5,6 +5,7 @@ mod write;
 
 use std::cmp::Ordering;
 use std::ops::Deref;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
@@ -35,6 +36,7 @@ pub(crate) enum Value {
 pub(crate) struct Lazy<T> {
     raw: Option<Box<RawValue>>,
     parsed: OnceLock<T>,
+    was_searched: AtomicBool,
     weight: usize,
     depth: usize,
 }
@@ -52,13 +54,25 @@ impl Value {
     pub fn list(items: impl IntoIterator<Item = Self>) -> Self {
         let items: Vec<_> = items.into_iter().collect();
         let (weight, depth) = measure(items.iter().map(|item| (0, item)));
-        Self::List(Arc::new(Lazy { raw: None, parsed: items.into(), weight, depth }))
+        Self::List(Arc::new(Lazy {
+            raw: None,
+            parsed: items.into(),
+            was_searched: true.into(),
+            weight,
+            depth,
+        }))
     }
 
     pub fn object<K: Into<Arc<str>>>(fields: impl IntoIterator<Item = (K, Self)>) -> Self {
         let fields: Fields = fields.into_iter().map(|(key, value)| (key.into(), value)).collect();
         let (weight, depth) = measure(fields.iter().map(|(key, value)| (key.len() + 3, value)));
-        Self::Object(Arc::new(Lazy { raw: None, parsed: fields.into(), weight, depth }))
+        Self::Object(Arc::new(Lazy {
+            raw: None,
+            parsed: fields.into(),
+            was_searched: true.into(),
+            weight,
+            depth,
+        }))
     }
 
     pub fn is_null(&self) -> bool {

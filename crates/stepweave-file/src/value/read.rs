@@ -1,14 +1,17 @@
 //! JSON text to values.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use indexmap::IndexMap;
-use serde::de::{Deserialize, Deserializer, Visitor};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Fields, Lazy, Value};
 use crate::limits::MAX_DEPTH;
+
+const CHECKED: &str = "the whole text was checked, and its first byte gives its kind";
 
 impl Value {
     /// Checks the whole text, but parses only its top.
@@ -36,6 +39,20 @@ impl Value {
         begins_well.then(|| serde_json::from_str(text).ok()).flatten().map(|raw| Self::of(raw, 0))
     }
 
+    /// Like [`field`](Self::field). Often one field is all that is wanted of a reply, so the first is picked out of
+    /// its text, and the others are not made.
+    pub fn pick(&self, name: &str) -> Option<Self> {
+        if let Self::Object(object) = self
+            && let (Some(raw), None) = (&object.raw, object.parsed.get())
+            && !object.was_searched.swap(true, Ordering::Relaxed)
+        {
+            let found =
+                serde_json::Deserializer::from_str(raw.get()).deserialize_map(Search(name)).expect(CHECKED);
+            return found.map(|raw| Self::of(raw, object.depth - 1));
+        }
+        self.field(name).cloned()
+    }
+
     fn of(raw: &RawValue, depth: usize) -> Self {
         let json = raw.get();
         match json.as_bytes().first() {
@@ -54,24 +71,28 @@ impl Value {
 }
 
 fn lazy<T>(raw: &RawValue, depth: usize) -> Arc<Lazy<T>> {
-    Arc::new(Lazy { raw: Some(raw.to_owned()), parsed: OnceLock::new(), weight: raw.get().len(), depth })
+    let (parsed, was_searched) = Default::default();
+    Arc::new(Lazy { raw: Some(raw.to_owned()), parsed, was_searched, weight: raw.get().len(), depth })
 }
 
 /// Valid JSON without the blanks between its tokens, if it has any, and how deeply it nests.
 fn compact(json: &str) -> (Option<String>, usize) {
     let (mut kept, mut kept_until) = (None::<String>, 0);
-    let (mut depth, mut deepest, mut in_string, mut escaped) = (0, 0, false, false);
-    for (at, byte) in json.bytes().enumerate() {
+    let (bytes, mut at, mut depth, mut deepest) = (json.as_bytes(), 0, 0, 0);
+    while let Some(&byte) = bytes.get(at) {
+        at += 1;
         match byte {
-            _ if escaped => escaped = false,
-            b'\\' => escaped = true,
-            b'"' => in_string = !in_string,
-            _ if in_string => {}
+            b'"' => {
+                while bytes[at] != b'"' {
+                    at += if bytes[at] == b'\\' { 2 } else { 1 };
+                }
+                at += 1;
+            }
             b'[' | b'{' => (depth, deepest) = (depth + 1, deepest.max(depth + 1)),
             b']' | b'}' => depth -= 1,
             b' ' | b'\t' | b'\r' | b'\n' => {
-                kept.get_or_insert_default().push_str(&json[kept_until..at]);
-                kept_until = at + 1;
+                kept.get_or_insert_default().push_str(&json[kept_until..at - 1]);
+                kept_until = at;
             }
             _ => {}
         }
@@ -97,7 +118,32 @@ impl Contents for Fields {
 }
 
 fn checked<'a, T: Deserialize<'a>>(raw: &'a RawValue) -> T {
-    serde_json::from_str(raw.get()).expect("the whole text was checked, and its first byte gives its kind")
+    serde_json::from_str(raw.get()).expect(CHECKED)
+}
+
+/// For the last field of this name in an object.
+struct Search<'a>(&'a str);
+
+impl<'de> Visitor<'de> for Search<'_> {
+    type Value = Option<&'de RawValue>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self::Value, A::Error> {
+        let mut found = None;
+        while let Some((key, value)) = fields.next_entry::<&RawValue, &RawValue>()? {
+            let spelt = &key.get()[1..key.get().len() - 1];
+            let is_wanted = if spelt.contains('\\') {
+                *checked::<LenientText>(key).0 == *self.0
+            } else {
+                spelt == self.0
+            };
+            found = if is_wanted { Some(value) } else { found };
+        }
+        Ok(found)
+    }
 }
 
 /// JavaScript cuts strings in the middle of a surrogate pair. That is valid JSON, though it is not text.
@@ -121,5 +167,23 @@ impl<'de> Deserialize<'de> for LenientText {
         }
 
         deserializer.deserialize_bytes(Bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Value;
+
+    #[test]
+    fn a_field_that_is_picked_out_is_the_one_that_parsing_finds() {
+        let json = r#"{"a": 1, "\u0062": [ {"c": "\\\" }"} ], "a": 2.50, "\ud83d": null, "": {}}"#;
+        for name in ["a", "b", "c", "\\u0062", "\u{fffd}\u{fffd}\u{fffd}", ""] {
+            let [picked, parsed] = [(); 2].map(|()| Value::parse(json).unwrap());
+            assert_eq!(
+                picked.pick(name).map(|value| value.to_string()),
+                parsed.field(name).map(Value::to_string)
+            );
+        }
+        assert_eq!(Value::parse(json).unwrap().pick("b").unwrap().to_string(), r#"[{"c":"\\\" }"}]"#);
     }
 }

@@ -17,8 +17,8 @@ use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::Submit;
-use stepweave_file::__private::ServedFile;
-use stepweave_file::{Json, RequestHeaders};
+use stepweave_file::__private::{Input, ServedFile};
+use stepweave_file::RequestHeaders;
 
 pub use self::admission::Admission;
 use self::admission::Place;
@@ -112,19 +112,17 @@ fn missed(miss: Miss) -> Problem {
 async fn run(
     service: &Service,
     file: &ServedFile,
-    input: Json,
+    input: Input,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     let (key, prefers_async) = (request::key(&headers)?, request::prefers_async(&headers));
     let (headers, is_background) = (RequestHeaders::from(headers), prefers_async || file.is_background);
     if !is_background && key.is_none() && !file.has_effects {
         let options = headers.into_options().cancel_on(service.out_of_time.clone().cancelled_owned());
-        let run =
-            file.flow.run_with(&input, options).map_err(|error| Problem::bad_request(error.to_string()))?;
-        return Ok(Ending::in_memory(&run.await).answer(file, false));
+        return Ok(Ending::in_memory(&file.run(input, options).await).answer(file, false));
     }
     let submit = key.into_iter().fold(Submit::new().headers(headers), Submit::key);
-    let id = service.store.submit_file(&file.flow, &input, submit).await?;
+    let id = service.store.submit_file(&file.flow, &input.given, submit).await?;
     if is_background {
         return Ok(answer::accepted(id, prefers_async));
     }
