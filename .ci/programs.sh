@@ -85,10 +85,17 @@ start_httpbin() {
     return 1
 }
 
+free_port() {
+    python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])'
+}
+
+# Takes further flags for it.
+# shellcheck disable=SC2120
 start_temporal() {
     local log="$tools/temporal.log" port
-    port=$(python3 -c 'import socket; print(socket.create_server(("127.0.0.1", 0)).getsockname()[1])')
-    temporal server start-dev --headless --ip 127.0.0.1 --port "$port" --log-level error >"$log" 2>&1 &
+    port=$(free_port)
+    mkdir -p "$tools"
+    temporal server start-dev --headless --ip 127.0.0.1 --port "$port" --log-level error "$@" >"$log" 2>&1 &
     started+=($!)
     export TEMPORAL_TEST_SERVER="127.0.0.1:$port"
     for _ in {1..100}; do

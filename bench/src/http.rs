@@ -112,6 +112,7 @@ pub fn compare(Effort { long_rounds, time, .. }: Effort) -> Vec<Figure> {
         Server::start(&mut serve, &shop, 2),
         Server::start(&mut on(SERVER_CORE, built("handwritten")), &shop, 1),
         Server::start(on(SERVER_CORE, "node").arg(peer("home.mjs")), &shop, 1),
+        Server::start(on(SERVER_CORE, built("handwritten")).arg("--one-thread"), &shop, 1),
     ];
     let mut rounds =
         Vec::from_iter((0..=long_rounds).map(|_| servers.each_ref().map(|server| server.load(time))));
@@ -128,6 +129,7 @@ pub fn compare(Effort { long_rounds, time, .. }: Effort) -> Vec<Figure> {
     };
     vec![
         against("http_rps_vs_handwritten", 1),
+        against("http_rps_vs_handwritten_one_thread", 3),
         against("http_rps_vs_node", 2),
         Figure::of("http_p99_ms", rounds.iter().map(|round| round[0].1)),
         Figure::of("http_peak_mib", [memory(&servers[0].running.0.id().to_string(), "VmHWM") / 1024.0]),

@@ -23,10 +23,12 @@ impl Ambient {
     }
 
     pub fn enter<T>(&self, code: impl FnOnce() -> T) -> T {
-        // Entering a runtime panics on a thread whose locals are being destroyed, where a task may be dropped.
-        let can_enter =
-            |_: &&Handle| !Handle::try_current().is_err_and(|why| why.is_thread_local_destroyed());
-        let _runtime = self.runtime.as_ref().filter(can_enter).map(Handle::enter);
+        let must_enter = |own: &&Handle| match Handle::try_current() {
+            Ok(current) => current.id() != own.id(),
+            // Entering would panic on a thread whose locals are being destroyed, where a task may be dropped.
+            Err(why) => !why.is_thread_local_destroyed(),
+        };
+        let _runtime = self.runtime.as_ref().filter(must_enter).map(Handle::enter);
         self.span.in_scope(code)
     }
 }

@@ -9,6 +9,7 @@ use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use reqwest::Client;
 use serde_json::{Value, json};
+use tokio::runtime::Builder;
 
 #[derive(Clone, Copy)]
 struct Shop {
@@ -35,8 +36,15 @@ async fn home(State(shop): State<Shop>, Path(user): Path<u64>) -> Result<Json<Va
     Ok(Json(Value::from_iter(fields)))
 }
 
-#[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// It has Tokio's usual scheduler, unless it is given `--one-thread`.
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let has_one_thread = std::env::args().any(|argument| argument == "--one-thread");
+    let mut runtime =
+        if has_one_thread { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    runtime.enable_all().build()?.block_on(serve())
+}
+
+async fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let client = Box::leak(Box::new(Client::builder().no_proxy().build()?));
     let shop = Shop { client, url: std::env::var("SHOP_URL")?.leak() };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;

@@ -55,13 +55,15 @@ async fn a_degraded_run_exits_0_and_warns_once_without_its_secrets() {
 }
 
 #[tokio::test]
-async fn loopback_calls_go_past_a_proxy() {
+async fn only_loopback_calls_go_past_a_proxy() {
     let url = serve(Router::new().route("/", get(async || "direct"))).await;
     let proxy = serve(Router::new().fallback(async || "proxied")).await;
     let desk = Desk::with(&[("flow.yaml", "steps: {a: {get: '${env.URL}'}}")])
         .env("URL", &url)
         .env("HTTP_PROXY", &proxy);
     assert_eq!(desk.run(&["run", "flow.yaml"]).await.out, "{\"a\":\"direct\"}\n");
+    let desk = desk.env("URL", "http://shop.invalid/");
+    assert_eq!(desk.run(&["run", "flow.yaml"]).await.out, "{\"a\":\"proxied\"}\n");
 }
 
 #[tokio::test]

@@ -8,11 +8,11 @@
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
-use slab::Slab;
 use tokio::task::AbortHandle;
 
 use super::inline::Inline;
 use super::scope::Scope;
+use super::wakers::Wakers;
 use crate::error::{ErrorKind, TaskError};
 use crate::policy::Progress;
 use crate::pool::Ticket;
@@ -29,7 +29,7 @@ pub(super) struct Cell<T> {
 struct State {
     readers: usize,
     detached: bool,
-    wakers: Slab<Waker>,
+    wakers: Wakers,
     work: Option<Work>,
 }
 
@@ -95,14 +95,7 @@ impl<T> Cell<T> {
 
     /// `key` is the reader's place among the wakers.
     pub fn poll(&self, key: &mut Option<usize>, waker: &Waker) -> Poll<&Result<T, TaskError>> {
-        let _replaced = self.while_pending(|state| match *key {
-            Some(key) if state.wakers[key].will_wake(waker) => None,
-            Some(key) => Some(std::mem::replace(&mut state.wakers[key], waker.clone())),
-            None => {
-                *key = Some(state.wakers.insert(waker.clone()));
-                None
-            }
-        });
+        let _replaced = self.while_pending(|state| state.wakers.set(key, waker));
         self.result().map_or(Poll::Pending, Poll::Ready)
     }
 
@@ -136,7 +129,7 @@ impl<T> Cell<T> {
         if state.detached {
             self.log_failure();
         }
-        state.wakers.into_iter().for_each(|(_, waker)| waker.wake());
+        state.wakers.wake();
     }
 
     fn log_failure(&self) {

@@ -9,6 +9,7 @@ mod race;
 mod scope;
 mod stages;
 mod start;
+mod wakers;
 mod watch;
 
 use std::fmt;
