@@ -29,6 +29,12 @@ function get(path, millis) {
   });
 }
 
+/** @param {Error} error */
+function noCoupons(error) {
+  console.error(`the coupons fell back: ${error.message}`);
+  return { count: 0 };
+}
+
 const server = http.createServer(async (request, response) => {
   const user = /^\/users\/(\d+)\/home$/.exec(request.url ?? "")?.[1];
   if (!user) return response.writeHead(404).end();
@@ -36,7 +42,7 @@ const server = http.createServer(async (request, response) => {
     const [profile, balance, coupons] = await Promise.all([
       get(`/users/${user}`, 800),
       get(`/accounts/${user}`, 500),
-      get(`/coupons/${user}`, 300).catch(() => ({ count: 0 })),
+      get(`/coupons/${user}`, 300).catch(noCoupons),
     ]);
     response.setHeader("content-type", "application/json");
     response.end(JSON.stringify({ profile, balance: balance.amount, coupons: coupons.count }));

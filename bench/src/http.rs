@@ -4,12 +4,13 @@
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::process::{Command, Stdio};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::measure::{Effort, Figure, runtime};
-use crate::programs::{Running, built, memory, on, peer, urls_in};
+use crate::programs::{Running, built, cpu_of, memory, on, peer, urls_in};
 
 const SERVER_CORE: &str = "1";
 const LOAD_CORE: &str = "0";
@@ -52,20 +53,28 @@ fn nginx(folder: &Path) -> (Running, String) {
 struct Server {
     running: Running,
     urls: Vec<String>,
+    said: JoinHandle<Vec<String>>,
 }
 
 impl Server {
     fn start(command: &mut Command, shop: &str, addresses: usize) -> Self {
         let mut running = Running::start(command.env("SHOP_URL", shop).stderr(Stdio::piped()));
-        let urls = urls_in(running.0.stderr.take().expect("it is piped"), addresses);
+        let (urls, said) = urls_in(running.0.stderr.take().expect("it is piped"), addresses);
         let page: Value =
             serde_json::from_str(&fetch(&format!("{}{PAGE}", urls[0]))).expect("the page is JSON");
         assert_eq!(page, json!({"profile": reply(), "balance": 1250, "coupons": 3}), "{command:?}");
-        Self { running, urls }
+        Self { running, urls, said }
     }
 
-    /// Requests a second, and the 99th percentile in milliseconds.
-    fn load(&self, time: Duration) -> (f64, f64) {
+    /// Each logs a call that falls back, which would have made a page wrong with a right status.
+    fn stop(self) {
+        drop(self.running);
+        assert_eq!(self.said.join().expect("its output was read"), [""; 0]);
+    }
+
+    /// Requests a second, the 99th percentile in milliseconds, and how much of its core it used.
+    fn load(&self, time: Duration) -> (f64, f64, f64) {
+        let cpu_before = cpu_of(self.running.0.id());
         let mut wrk = on(LOAD_CORE, "wrk");
         wrk.args([
             "--threads",
@@ -92,7 +101,7 @@ impl Server {
         };
         let [rate, p99] =
             [after("Requests/sec:"), number].map(|text| text.parse::<f64>().expect("it is a number"));
-        (rate, p99 * in_millis)
+        (rate, p99 * in_millis, (cpu_of(self.running.0.id()) - cpu_before) / time.as_secs_f64())
     }
 }
 
@@ -110,28 +119,31 @@ pub fn compare(Effort { long_rounds, time, .. }: Effort) -> Vec<Figure> {
     serve.current_dir(&folder).args(["serve", ".", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);
     let servers = [
         Server::start(&mut serve, &shop, 2),
-        Server::start(&mut on(SERVER_CORE, built("handwritten")), &shop, 1),
+        Server::start(&mut on(SERVER_CORE, built("plain")), &shop, 1),
         Server::start(on(SERVER_CORE, "node").arg(peer("home.mjs")), &shop, 1),
-        Server::start(on(SERVER_CORE, built("handwritten")).arg("--one-thread"), &shop, 1),
+        Server::start(&mut on(SERVER_CORE, built("tuned")), &shop, 1),
     ];
     let mut rounds =
         Vec::from_iter((0..=long_rounds).map(|_| servers.each_ref().map(|server| server.load(time))));
     rounds.remove(0);
-    let metrics = fetch(&format!("{}/metrics", servers[0].urls[1]));
-    let degraded =
-        metrics.lines().filter(|line| line.starts_with("stepweave_runs_total") && line.contains("degraded"));
     assert!(
-        metrics.contains("stepweave_runs_total") && degraded.into_iter().all(|line| line.ends_with(" 0")),
-        "some pages fell back"
+        fetch(&format!("{}/metrics", servers[0].urls[1])).contains("stepweave_runs_total"),
+        "metrics are off"
     );
+    let peak = memory(&servers[0].running.0.id().to_string(), "VmHWM") / 1024.0;
+    servers.into_iter().for_each(Server::stop);
     let against = |key, side: usize| {
         Figure::ratio(key, "a second", rounds.iter().map(|round| (round[0].0, round[side].0)))
     };
     vec![
         against("http_rps_vs_handwritten", 1),
-        against("http_rps_vs_handwritten_one_thread", 3),
+        against("http_rps_vs_handwritten_tuned", 3),
         against("http_rps_vs_node", 2),
         Figure::of("http_p99_ms", rounds.iter().map(|round| round[0].1)),
-        Figure::of("http_peak_mib", [memory(&servers[0].running.0.id().to_string(), "VmHWM") / 1024.0]),
+        Figure::of("http_peak_mib", [peak]),
+        Figure::of(
+            "http_least_share_of_core",
+            rounds.iter().map(|round| round.iter().map(|side| side.2).fold(f64::INFINITY, f64::min)),
+        ),
     ]
 }

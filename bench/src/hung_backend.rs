@@ -14,6 +14,7 @@ use crate::measure::{Effort, Figure, runtime};
 const POOL: usize = 200;
 const QUEUE: usize = 1000;
 const REQUESTS_A_SECOND: u32 = 500;
+const ROUNDS: usize = 3;
 
 fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -58,9 +59,8 @@ pub fn compare(effort: Effort) -> Vec<Figure> {
         Java::start(&jdk, 2, "HungBackend.java")
             .ask(&format!("{is_apart} {POOL} {QUEUE} {REQUESTS_A_SECOND} {seconds}"))
     };
-    let rounds = Vec::from_iter(
-        (0..effort.long_rounds / 2).map(|_| [runtime(2).block_on(ours(seconds)), java(false), java(true)]),
-    );
+    let rounds =
+        Vec::from_iter((0..ROUNDS).map(|_| [runtime(2).block_on(ours(seconds)), java(false), java(true)]));
     let sides = ["", "_jdk", "_jdk_own_pool"].into_iter().enumerate();
     let figures = sides.flat_map(|(side, suffix)| {
         let figure = |(place, name)| {

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ChildStdout;
 
 use crate::programs::{Running, on, peer};
 
-const WARM_UPS: usize = 8;
+const WARM_UPS: usize = 3;
+/// Its CPU clock may move in steps of 10 ms, so a round must be long.
+const RUNS: u64 = 1_000_000;
 
 pub struct Java {
     program: Running,
@@ -15,20 +17,20 @@ pub struct Java {
 }
 
 impl Java {
-    pub fn start(java: &PathBuf, cores: usize, file: &str) -> Self {
+    pub fn start(java: &Path, cores: usize, file: &str) -> Self {
         let mut program = Running::start(on(if cores == 1 { "0" } else { "0,1" }, java).arg(peer(file)));
         Self { answers: BufReader::new(program.0.stdout.take().expect("it is piped")), program }
     }
 
     /// Of every JDK at hand, and every kind of pool, warmed up.
-    pub fn fastest_at_the_fan(cores: usize, runs: u64) -> Self {
+    pub fn fastest_at_the_fan(cores: usize) -> Self {
         let tried = jdks()
             .into_iter()
             .flat_map(|jdk| ["fork-join", "fixed"].map(|pool| (jdk.clone(), pool)))
             .map(|(jdk, pool)| {
                 let mut java = Self::start(&jdk, cores, "Fan.java");
                 java.ask(pool);
-                let best = (0..WARM_UPS).map(|_| java.fan(runs)).fold(f64::INFINITY, f64::min);
+                let best = (0..WARM_UPS).map(|_| java.fan()).fold(f64::INFINITY, f64::min);
                 (best, java, jdk, pool)
             });
         let (_, java, jdk, pool) =
@@ -38,8 +40,8 @@ impl Java {
     }
 
     /// Microseconds of CPU for a run.
-    pub fn fan(&mut self, runs: u64) -> f64 {
-        self.ask(&runs.to_string())[0]
+    pub fn fan(&mut self) -> f64 {
+        self.ask(&RUNS.to_string())[0]
     }
 
     /// Sends a line, and gives the numbers on the line that comes back.

@@ -88,8 +88,8 @@ pub fn beside_peers(Effort { rounds, runs, .. }: Effort) -> Vec<Figure> {
         let dagx = Figure::of_cpu(on_cores("fan_cpu_vs_dagx", cores), rounds, ours, || {
             drive(&runtime, runs / 4, of_fan, fan_with_dagx)
         });
-        let mut java = Java::fastest_at_the_fan(cores, runs);
-        [dagx, Figure::of_cpu(on_cores("fan_cpu_vs_jdk", cores), rounds, ours, || java.fan(runs))]
+        let mut java = Java::fastest_at_the_fan(cores);
+        [dagx, Figure::of_cpu(on_cores("fan_cpu_vs_jdk", cores), rounds, ours, || java.fan())]
     };
     [1, 2].into_iter().flat_map(on).collect()
 }

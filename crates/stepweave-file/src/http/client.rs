@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use http::header::{AUTHORIZATION, CONTENT_LENGTH, USER_AGENT};
+use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, USER_AGENT};
 use http::{HeaderValue, Method, Request, Response};
 use http_body_util::{BodyExt, Full};
 use hyper_util::client::legacy::{self, connect::HttpConnector};
@@ -113,6 +113,7 @@ impl Client {
         match self {
             Self::Direct(client) => {
                 headers.entry(USER_AGENT).or_insert(AGENT);
+                headers.entry(ACCEPT).or_insert(HeaderValue::from_static("*/*"));
                 let request =
                     Request::builder().method(method).uri(url.as_str()).body(body.unwrap_or_default().into());
                 let reply = request.map(|mut request| {

@@ -72,7 +72,7 @@ impl Performers {
         &self,
         link: &Link,
         task: &Task,
-        received: Instant,
+        handed_out: Instant,
         unwanted: oneshot::Receiver<()>,
     ) -> Reply {
         let Brief { assignment, round, entries, enclosed } = match format::read_first(task.input.as_ref()) {
@@ -84,7 +84,7 @@ impl Performers {
         let taken_at = task.started_time.and_then(|time| SystemTime::try_from(time).ok());
         let age =
             taken_at.and_then(|time| time.duration_since(time_of(round.started_at)).ok()).unwrap_or_default();
-        let hire = |case| self.hire(case, round, age + received.elapsed());
+        let hire = |case| self.hire(case, round, age + handed_out.elapsed());
         let key = (execution.run_id.clone(), round);
         // While this is held, the post is not tidied away.
         let post = if enclosed.is_some() { Post::default() } else { self.post(key.clone()) };

@@ -1,7 +1,7 @@
 //! Takes activities, and holds each for as long as Temporal is known to hear from this process.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::Code;
@@ -42,11 +42,11 @@ impl Worker {
     }
 
     async fn carry_out(self: Arc<Self>, task: Task, asked: Instant) {
-        let (received, (stop, unwanted), (confirm, confirmed)) =
-            (Instant::now(), oneshot::channel(), oneshot::channel());
+        let (handed_out, (stop, unwanted), (confirm, confirmed)) =
+            (handed_out_at(&task, asked), oneshot::channel(), oneshot::channel());
         let perform = async {
             drop(confirmed.await);
-            let reply = self.performers.perform(&self.link, &task, received, unwanted).await;
+            let reply = self.performers.perform(&self.link, &task, handed_out, unwanted).await;
             if let Reply::Declined(error) = &reply {
                 let what = "this process cannot do a step, and leaves it to another";
                 tracing::warn!(target: "stepweave::store", step = name_of(&task), error, "{what}");
@@ -98,8 +98,8 @@ impl Worker {
             match timeout_at(heard + LEASE, beat).await {
                 Ok((sent, Ok(Ok(answer)))) => {
                     heard = sent;
-                    confirm.take_if(|_| sent.elapsed() < LEASE).map(|confirm| confirm.send(()));
                     stop.take_if(|_| answer.cancel_requested).map(|stop| stop.send(()));
+                    confirm.take_if(|_| sent.elapsed() < LEASE).map(|confirm| confirm.send(()));
                 }
                 Ok((_, Ok(Err(status)))) if status.code() == Code::NotFound => return,
                 Ok(_) => {}
@@ -110,6 +110,13 @@ impl Worker {
             }
         }
     }
+}
+
+/// This machine's clock may differ from Temporal's, so it is consulted only where much time may have passed.
+fn handed_out_at(task: &Task, asked: Instant) -> Instant {
+    let by_the_clocks = task.started_time.and_then(|time| SystemTime::try_from(time).ok()?.elapsed().ok());
+    let on_its_way = by_the_clocks.filter(|_| asked.elapsed() >= SURELY_FRESH).unwrap_or_default();
+    Instant::now() - on_its_way.min(asked.elapsed()).min(HEARTBEAT_TIMEOUT)
 }
 
 fn name_of(task: &Task) -> Option<&str> {

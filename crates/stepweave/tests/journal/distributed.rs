@@ -188,3 +188,17 @@ async fn a_run_in_which_nothing_races_ends_as_it_does_in_memory() {
     }
     assert!(compared > seeds().end / 4, "{compared}");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_step_that_is_unwanted_before_it_begins_is_not_sent() {
+    let (mut flow, input) = stepweave::Flow::builder::<u64>("one");
+    let write = stepweave::Step::new("write", input, async |_, input| Ok(input)).undo(async |_, _, _| Ok(()));
+    let (write, mut cluster) = (flow.add(write), cluster(&mut Dice(0), 0));
+    cluster.stored.flow = flow.build(write).unwrap();
+    let (graph, performer) = (Graph::of(&cluster.stored.flow), cluster.hire());
+    let assignment = Conductor::new(&graph, &[]).unwrap().cue().unwrap().assignment;
+    let ((stop, unwanted), (answer, answered)) = (oneshot::channel(), oneshot::channel());
+    stop.send(()).unwrap();
+    performer.orders.send(Order::Perform { assignment, unwanted, answer }).unwrap();
+    assert_eq!(serde_json::to_value(answered.await.unwrap()).unwrap()[0]["event"], "withdrawn");
+}

@@ -10,6 +10,7 @@ use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::task::{self, Poll};
 
+use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Sleep;
 
@@ -119,13 +120,14 @@ impl Performer<'_, '_> {
                 let _ = answer.send(self.close_run());
                 return self.conclude().map(Some);
             }
-            Order::Perform { assignment, unwanted, answer } => match self.find(&assignment) {
+            Order::Perform { assignment, mut unwanted, answer } => match self.find(&assignment) {
                 Some(id) => {
                     self.watch();
                     let asked = self.run.asked[&id];
-                    let (purpose, stage, unwanted) = (asked.purpose, asked.stage, Some(unwanted));
-                    let act =
-                        Act { purpose, stage, entries: Vec::new(), unwanted, is_unwanted: false, answer };
+                    let (purpose, stage, told) = (asked.purpose, asked.stage, unwanted.try_recv());
+                    let (unwanted, is_unwanted) =
+                        ((told == Err(TryRecvError::Empty)).then_some(unwanted), told.is_ok());
+                    let act = Act { purpose, stage, entries: Vec::new(), unwanted, is_unwanted, answer };
                     self.acts.insert(id, act);
                     self.begin(id, cx).into_iter().for_each(|news| self.note(news, cx));
                 }
@@ -171,7 +173,9 @@ impl Performer<'_, '_> {
                 self.run.driver.schedule.slot(id).started = first_started;
             }
             match news {
-                (_, Event::Began, _) if asked.withdrawn => return self.run.withdraw(id, asked),
+                (_, Event::Began, _) if asked.withdrawn || self.acts[&id].is_unwanted => {
+                    return self.run.withdraw(id, asked);
+                }
                 (_, Event::Began, _) if asked.interrupted => {}
                 (_, Event::Began, _) => {
                     let entry = self.run.entry(id, Event::Began, None);

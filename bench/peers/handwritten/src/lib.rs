@@ -9,7 +9,6 @@ use axum::serve::ListenerExt;
 use axum::{Json, Router};
 use reqwest::Client;
 use serde_json::{Value, json};
-use tokio::runtime::Builder;
 
 #[derive(Clone, Copy)]
 struct Shop {
@@ -25,9 +24,13 @@ impl Shop {
     }
 }
 
+fn no_coupons(error: reqwest::Error) -> Value {
+    eprintln!("the coupons fell back: {error}");
+    json!({"count": 0})
+}
+
 async fn home(State(shop): State<Shop>, Path(user): Path<u64>) -> Result<Json<Value>, StatusCode> {
-    let coupons =
-        async { Ok(shop.fetch("coupons", user, 300).await.unwrap_or_else(|_| json!({"count": 0}))) };
+    let coupons = async { Ok(shop.fetch("coupons", user, 300).await.unwrap_or_else(no_coupons)) };
     let answers =
         tokio::try_join!(shop.fetch("users", user, 800), shop.fetch("accounts", user, 500), coupons);
     let (profile, mut balance, mut coupons) = answers.map_err(|_| StatusCode::BAD_GATEWAY)?;
@@ -36,15 +39,8 @@ async fn home(State(shop): State<Shop>, Path(user): Path<u64>) -> Result<Json<Va
     Ok(Json(Value::from_iter(fields)))
 }
 
-/// It has Tokio's usual scheduler, unless it is given `--one-thread`.
-fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let has_one_thread = std::env::args().any(|argument| argument == "--one-thread");
-    let mut runtime =
-        if has_one_thread { Builder::new_current_thread() } else { Builder::new_multi_thread() };
-    runtime.enable_all().build()?.block_on(serve())
-}
-
-async fn serve() -> Result<(), Box<dyn std::error::Error>> {
+/// Says where it listens.
+pub async fn serve() -> Result<(), Box<dyn std::error::Error>> {
     let client = Box::leak(Box::new(Client::builder().no_proxy().build()?));
     let shop = Shop { client, url: std::env::var("SHOP_URL")?.leak() };
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
