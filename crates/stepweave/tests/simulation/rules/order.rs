@@ -1,0 +1,69 @@
+//! A step starts as soon as what it needs has ended, and not before, and is given their values.
+
+use stepweave::Outcome;
+
+use crate::backend::{FALLBACK_VALUE, Reply, Role, value_of};
+use crate::history::{History, Kind, NEVER, Node};
+
+pub fn check(run: &History) {
+    for node in run.nodes.iter().skip(1) {
+        let calls = [node.work(), node.calls(Role::Fallback)].concat();
+        let is_wanted = node.plan.is_none_or(|plan| plan.is_wanted);
+        ensure!(run, node, calls.is_empty() || (is_wanted && node.has_started()), "it ran out of turn");
+        if node.has_started() {
+            ensure!(
+                run,
+                node,
+                is_wanted == (node.outcome != Outcome::Skipped),
+                "only its condition skips it"
+            );
+            ensure!(run, node, node.ended <= run.root().ended, "it outlived its run");
+            let keeps_to_report =
+                calls.iter().all(|call| node.started <= call.began.at && call.ended.at <= node.ended);
+            ensure!(run, node, keeps_to_report, "its calls lie outside the time that is reported");
+            starts_in_turn(run, node);
+        }
+    }
+    for (node, _) in run.workers().filter(|(node, _)| !node.work().is_empty()) {
+        let first = node.work()[0];
+        for earlier in run.nodes.iter().filter(|earlier| run.comes_after(node, earlier)) {
+            let calls = [earlier.work(), earlier.calls(Role::Fallback)].concat();
+            ensure!(run, node, calls.iter().all(|call| call.ended < first.began), "it began too early");
+        }
+        let step =
+            run.lineage(node).find(|step| matches!(run.nodes[step.parent.unwrap()].kind, Kind::Flow(_)));
+        let sum = step.unwrap().needs.iter().map(|&need| value(run, &run.nodes[need])).sum();
+        ensure!(run, node, node.work().iter().all(|call| call.given == Some(sum)), "it got wrong values");
+    }
+    let root = run.root();
+    ensure!(run, root, run.output.is_none_or(|output| output == value(run, root)), "the output is wrong");
+    ensure!(run, root, run.calls.iter().all(|call| call.ended.at <= root.ended), "a call outlived the run");
+}
+
+fn starts_in_turn(run: &History, node: &Node) {
+    let parent = &run.nodes[node.parent.unwrap()];
+    let needs = node.needs.iter().map(|&need| &run.nodes[need]);
+    ensure!(run, node, needs.clone().all(Node::went_well), "it started without what it needs");
+    let due = match parent.kind {
+        Kind::FanOut(fan_out) => {
+            let earlier = run.children(parent).take_while(|item| item.id < node.id);
+            let mut ends =
+                Vec::from_iter(earlier.map(|item| if item.has_started() { item.ended } else { NEVER }));
+            ends.sort_unstable();
+            ends.len().checked_sub(fan_out.concurrency).map_or(parent.started, |freed| ends[freed])
+        }
+        _ => needs.map(|need| need.ended).fold(parent.started, u64::max),
+    };
+    // A cancellation that comes during a commit holds new steps back until that has ended.
+    let is_held = run.has_commits() && run.left_at() <= due;
+    ensure!(run, node, node.started == due || (is_held && node.started > due), "it started out of time");
+}
+
+fn value(run: &History, node: &Node) -> u64 {
+    match node.kind {
+        Kind::Work(_) if run.went_through(node) => value_of(&node.path),
+        _ if run.went_through(node) => run.children(node).map(|child| value(run, child)).sum(),
+        _ if node.calls(Role::Fallback).iter().any(|call| call.reply == Reply::Ok) => FALLBACK_VALUE,
+        _ => 0,
+    }
+}
