@@ -14,7 +14,7 @@ use crate::submit::Trace;
 
 pub type Answer<'a, T> = BoxFuture<'a, Result<T, StoreError>>;
 
-/// Opens a backend other than SQLite.
+/// Opens a backend other than SQLite. It is called inside a Tokio runtime.
 pub type Opener = Box<dyn FnOnce(Terms, Arc<Programs>) -> Answer<'static, Arc<dyn Backend>> + Send>;
 
 /// What a [`StoreBuilder`](crate::StoreBuilder) was told.

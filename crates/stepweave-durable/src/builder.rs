@@ -11,6 +11,7 @@ use stepweave::{Data, Flow};
 
 use crate::backend::{Opener, Terms};
 use crate::error::StoreError;
+use crate::gauge;
 use crate::program::Programs;
 use crate::sqlite::{CommitHook, Settings, Sqlite};
 use crate::store::Store;
@@ -102,7 +103,10 @@ impl StoreBuilder {
     pub async fn open(self) -> Result<Store, StoreError> {
         if self.terms.in_flight == 0 {
             return Err(StoreError::invalid("`in_flight` must be at least 1"));
+        } else if tokio::runtime::Handle::try_current().is_err() {
+            return Err(StoreError::invalid("a store must be opened inside a Tokio runtime"));
         }
+        gauge::describe();
         let programs = Arc::new(self.programs);
         let Terms { in_flight, backlog, retention, recover } = self.terms;
         let backend = match self.home {

@@ -10,7 +10,8 @@ use stepweave::RunId;
 use stepweave_file::__private::{StoredFile, restore, reveal_output};
 use stepweave_file::{FlowFile, Loader, RequestHeaders};
 
-use crate::program::{Conclusion, Definition, Job, Program};
+use crate::conclusion::Conclusion;
+use crate::program::{Definition, Job, Program};
 use crate::{Store, StoreBuilder, StoreError, Submit};
 
 pub(crate) const FILE: &str = "file";

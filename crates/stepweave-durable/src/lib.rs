@@ -37,9 +37,12 @@
 #[doc(hidden)]
 mod backend;
 mod builder;
+#[doc(hidden)]
+mod conclusion;
 mod error;
 #[cfg(feature = "files")]
 mod files;
+mod gauge;
 #[doc(hidden)]
 mod program;
 mod query;
@@ -62,8 +65,10 @@ pub use crate::typed::Registered;
 pub mod __private {
     pub use crate::backend::{Answer, Backend, Key, NewRun, Opener, Terms};
     pub use crate::builder::{around_commits, store_in};
+    pub use crate::conclusion::{Conclusion, save_report};
     pub use crate::error::refusal;
-    pub use crate::program::{Conclusion, Definition, Job, Program, Programs, save_report};
+    pub use crate::gauge::set_stored_runs;
+    pub use crate::program::{Definition, Job, Program, Programs};
     pub use crate::query::{page, terms_of};
     pub use crate::sqlite::CommitHook;
     pub use crate::stored::{response_of, stored_run, summary, texts_of};

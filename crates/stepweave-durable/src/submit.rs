@@ -8,8 +8,9 @@ use stepweave::__private::{new_ids, trace_id_of};
 use stepweave::{RunOptions, TraceId};
 
 use crate::backend::{Key, NewRun};
+use crate::conclusion::check_size;
 use crate::error::StoreError;
-use crate::program::{Definition, check_size};
+use crate::program::Definition;
 
 const LONGEST_KEY: usize = 255;
 

@@ -12,8 +12,9 @@ use serde::de::DeserializeOwned;
 use stepweave::__private::{Codec, Graph, Part, graph_outline, run_journalled, value_types};
 use stepweave::{Data, Flow};
 
+use crate::conclusion::{Conclusion, check_size};
 use crate::error::StoreError;
-use crate::program::{Conclusion, Definition, Job, Program, RUST, check_size};
+use crate::program::{Definition, Job, Program, RUST};
 
 /// A flow that a store knows, and can be asked to run; see [`StoreBuilder::register`](crate::StoreBuilder::register).
 pub struct Registered<I> {

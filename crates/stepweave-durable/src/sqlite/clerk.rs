@@ -13,8 +13,8 @@ use super::reads::{self, Unparsed, unreadable};
 use super::runner::{Runner, Running};
 use super::writes::{Change, Claim, Record, Transaction};
 use super::{Reply, Settings, file};
+use crate::conclusion::Conclusion;
 use crate::error::{StoreError, StoreErrorKind, refusal};
-use crate::program::Conclusion;
 use crate::query::{Page, Query};
 
 const REQUESTS_IN_ONE_COMMIT: usize = 4096;

@@ -56,10 +56,8 @@ pub(crate) struct Sqlite {
 impl Sqlite {
     pub async fn open(settings: Settings, programs: Arc<Programs>) -> Result<Self, StoreError> {
         let ((requests, requested), (opened, has_opened)) = (mpsc::channel(), oneshot::channel());
-        let runtime = tokio::runtime::Handle::try_current();
-        let runtime =
-            runtime.map_err(|_| StoreError::invalid("a store must be opened inside a Tokio runtime"))?;
-        let runner = Runner { runtime, programs, requests: requests.clone() };
+        let runner =
+            Runner { runtime: tokio::runtime::Handle::current(), programs, requests: requests.clone() };
         // From here on, dropping this future closes the store.
         let store = Self { requests };
         let work = move || match Clerk::open(settings, runner) {

@@ -4,6 +4,9 @@ use std::collections::HashMap;
 
 use rusqlite::Connection;
 
+use crate::gauge::set_stored_runs;
+use crate::stored::RunStatus;
+
 /// A transaction works on a copy, which takes the original's place only if it commits.
 #[derive(Clone)]
 pub(super) struct Queues {
@@ -25,10 +28,6 @@ pub(super) struct Queue {
 
 impl Queues {
     pub fn read(db: &Connection, recover: bool) -> rusqlite::Result<Self> {
-        metrics::describe_gauge!(
-            "stepweave_stored_runs",
-            "Runs in the store that are queued, running or stuck."
-        );
         let mut query = db.prepare(
             "SELECT flow, count(turn), count(*) - count(turn), coalesce(max(turn), 0) FROM runs
              WHERE status IN ('queued', 'running', 'stuck') GROUP BY flow",
@@ -50,10 +49,9 @@ impl Queues {
             before.and_then(|before| before.by_flow.get(*flow)) != Some(now)
         };
         for (flow, &Queue { unfinished, running, stuck, .. }) in self.by_flow.iter().filter(has_changed) {
-            for (status, runs) in [("queued", unfinished - running), ("running", running), ("stuck", stuck)] {
-                metrics::gauge!("stepweave_stored_runs", "flow" => flow.clone(), "status" => status)
-                    .set(runs as f64);
-            }
+            set_stored_runs(flow, RunStatus::Queued, unfinished - running);
+            set_stored_runs(flow, RunStatus::Running, running);
+            set_stored_runs(flow, RunStatus::Stuck, stuck);
         }
     }
 

@@ -16,7 +16,8 @@ use tokio::task::JoinHandle;
 use super::clerk::Request;
 use super::time_of;
 use super::writes::{Claim, Record, json};
-use crate::program::{Conclusion, Definition, Job, Programs};
+use crate::conclusion::Conclusion;
+use crate::program::{Definition, Job, Programs};
 use crate::stored::RunStatus;
 use crate::submit::Trace;
 

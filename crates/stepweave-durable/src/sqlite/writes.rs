@@ -13,8 +13,8 @@ use super::reads::id_in;
 use super::runner::Saved;
 use super::{Settings, micros, time_of};
 use crate::backend::{Key, NewRun};
+use crate::conclusion::Conclusion;
 use crate::error::{StoreError, refusal};
-use crate::program::Conclusion;
 use crate::stored::RunStatus;
 
 /// How many expired runs one transaction deletes, so that none is long.
@@ -197,7 +197,7 @@ impl Transaction<'_> {
                 key.as_ref().map(|key| &key.text),
                 key.as_ref().map(|key| key.caller),
                 key.as_ref().map(|key| key.input[0]),
- key.as_ref().map(|key| key.input[1]),
+                key.as_ref().map(|key| key.input[1]),
                 micros(self.now),
                 json(trace),
                 private,

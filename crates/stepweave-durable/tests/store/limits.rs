@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use stepweave::Flow;
 use stepweave_durable::{Query, RunStatus, StoreErrorKind, Submit};
 
@@ -70,6 +71,12 @@ async fn time_in_the_queue_does_not_count_against_the_deadline() {
 #[apply(store_test!)]
 async fn a_store_that_could_run_nothing_is_refused() {
     assert_refused(Place::new().builder().in_flight(0).open().await, StoreErrorKind::Invalid, "`in_flight`");
+}
+
+#[apply(store_test!)]
+async fn a_store_is_not_opened_outside_a_runtime() {
+    let opening = std::thread::spawn(|| Place::new().builder().open().now_or_never());
+    assert_refused(opening.join().unwrap().unwrap(), StoreErrorKind::Invalid, "inside a Tokio runtime");
 }
 
 #[apply(store_test!)]

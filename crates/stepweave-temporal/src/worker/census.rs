@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use stepweave_durable::__private::set_stored_runs;
 use stepweave_durable::{RunStatus, StoreError};
 use tokio::time::sleep;
 
@@ -15,10 +16,6 @@ const COUNTED: [RunStatus; 3] = [RunStatus::Queued, RunStatus::Running, RunStatu
 
 impl Worker {
     pub(super) async fn keep_census(self: &Arc<Self>) {
-        metrics::describe_gauge!(
-            "stepweave_stored_runs",
-            "Runs in the store that are queued, running or stuck."
-        );
         loop {
             self.link.until_healthy().await;
             // The figures stay as they were, and an outage is logged elsewhere.
@@ -46,8 +43,7 @@ impl Worker {
                         _ => self.link.count_runs(&flow, status).await.map_err(fault)?,
                     };
                 }
-                metrics::gauge!("stepweave_stored_runs", "flow" => flow.clone(), "status" => status.as_str())
-                    .set(runs as f64);
+                set_stored_runs(&flow, status, runs);
             }
         }
         Ok(())

@@ -1,0 +1,14 @@
+//! The gauge of runs that a store holds, whichever backend counts them.
+
+use crate::stored::RunStatus;
+
+const NAME: &str = "stepweave_stored_runs";
+
+pub(crate) fn describe() {
+    metrics::describe_gauge!(NAME, "Runs in the store that are queued, running or stuck.");
+}
+
+/// For a backend.
+pub fn set_stored_runs(flow: &str, status: RunStatus, runs: usize) {
+    metrics::gauge!(NAME, "flow" => flow.to_owned(), "status" => status.as_str()).set(runs as f64);
+}
