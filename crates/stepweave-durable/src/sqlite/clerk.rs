@@ -1,6 +1,7 @@
 //! The store's thread.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -254,9 +255,13 @@ impl Clerk {
         for ((_, reply), answer) in self.changes.drain(..).zip(committed.answers) {
             drop(reply.map(|reply| reply.send(answer)));
         }
-        for (id, waiters) in committed.ended.iter().filter_map(|id| self.waiters.remove_entry(id)) {
+        for id in committed.ended {
+            let Entry::Occupied(waiters) = self.waiters.entry(id) else { continue };
             let run = reads::get(&self.db, id);
-            waiters.into_iter().for_each(|waiter| drop(waiter.send(run.clone())));
+            // One that was stuck may have been retried in the same commit, and then has a turn again.
+            if !run.as_ref().is_ok_and(|run| run.turn.is_some()) {
+                waiters.remove().into_iter().for_each(|waiter| drop(waiter.send(run.clone())));
+            }
         }
         for claim in committed.claims {
             self.running.insert(claim.run, self.runner.start(&self.db, claim));

@@ -119,3 +119,40 @@ async fn a_damaged_journal_makes_its_own_run_stuck_and_no_other() {
     assert_eq!(ended(&store, sound).await.status, RunStatus::Succeeded);
     assert_eq!(shop.times_and_keys("create"), (3, 2));
 }
+
+/// Says when the store's thread has committed, and keeps it there until it is told to go on.
+struct Turnstile(mpsc::Sender<()>, mpsc::Receiver<()>);
+
+impl CommitHook for Turnstile {
+    fn after(&mut self) {
+        let _ = self.0.send(());
+        let _ = self.1.recv_timeout(PATIENCE);
+    }
+}
+
+#[tokio::test]
+async fn a_wait_goes_on_when_its_run_is_stuck_and_retried_in_one_commit() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let store = place.open(&order(&shop)).await;
+    shop.hold("lock");
+    let id = store.start().await;
+    crash(&store).await;
+
+    // Without its flow, the run is stuck as soon as its task is polled, which is only when this test awaits.
+    let ((committed, commits), (go_on, told)) = (mpsc::channel(), mpsc::channel());
+    let store = around_commits(place.builder(), Turnstile(committed, told)).open().await.unwrap();
+    commits.recv_timeout(PATIENCE).unwrap();
+    let mut wait = Box::pin(store.wait(id));
+    assert!((&mut wait).now_or_never().is_none());
+    // It is refused, but in a commit, which holds the store's thread while the next two requests gather.
+    assert!(store.retry(id).now_or_never().is_none());
+    go_on.send(()).unwrap();
+    commits.recv_timeout(PATIENCE).unwrap();
+    eventually(async || tokio::runtime::Handle::current().metrics().num_alive_tasks() == 0).await;
+    let mut retry = Box::pin(store.retry(id));
+    assert!((&mut retry).now_or_never().is_none());
+    drop(go_on);
+
+    assert_eq!(soon(retry).await, Ok(()));
+    assert_ended(&soon(wait).await.unwrap(), RunStatus::Stuck, "no flow `order` is registered");
+}
