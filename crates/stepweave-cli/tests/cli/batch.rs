@@ -71,3 +71,26 @@ async fn later_lines_keep_running_past_a_slow_one() {
         (1..=20).map(|n| format!("{{\"line\":{n},\"status\":\"succeeded\",\"output\":{n}}}\n")).collect();
     assert_eq!((ended.code, ended.out), (0, results));
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+#[ignore = "needs util-linux's script on the PATH, for a terminal"]
+async fn on_a_terminal_a_bar_shows_how_far_the_batch_has_come() {
+    let mut gate = crate::gate::Gate::open().await;
+    let flow = "{deadline: 1h, input: {n: integer}, steps: {a: {get: '${env.URL}/${input.n}'}}}";
+    let desk = Desk::with(&[("flow.yaml", flow), ("in.jsonl", "{\"n\":1}\n{\"n\":2}\n")]);
+    let batch = r#"stty cols 100 rows 24; exec "$STEPWEAVE" run flow.yaml --inputs in.jsonl --concurrency 1"#;
+    let mut script = tokio::process::Command::new("script");
+    script.args(["--quiet", "--return", "--command", batch, "/dev/null"]).current_dir(desk.path(""));
+    script.envs([("STEPWEAVE", env!("CARGO_BIN_EXE_stepweave")), ("URL", &gate.url), ("TERM", "xterm")]);
+    script.env("SHELL", "/bin/sh").stdin(std::process::Stdio::piped()).stdout(std::process::Stdio::piped());
+    let mut script = script.kill_on_drop(true).spawn().unwrap();
+    let mut screen = BufReader::new(script.stdout.as_mut().unwrap()).split(b'%');
+
+    gate.expect("/1").await.answer(200);
+    let second = gate.expect("/2").await;
+    let half_way = async { while !screen.next_segment().await.unwrap().unwrap().ends_with(b" 50") {} };
+    crate::daemon::soon(half_way).await;
+    second.answer(200);
+    assert!(script.wait().await.unwrap().success());
+}

@@ -74,6 +74,25 @@ async fn what_keeps_it_from_starting_is_exit_2_with_the_cause() {
     }
 }
 
+/// The addresses are read from the help, since something else may be listening at them.
+#[tokio::test]
+async fn by_default_it_listens_at_8080_and_9090_and_stores_in_stepweave_db() {
+    let desk = Desk::with(&[("v.yaml", "steps: {v: {value: 1}}")]);
+    for (command, flag, default) in [
+        ("serve", "--listen", "127.0.0.1:8080"),
+        ("serve", "--admin", "127.0.0.1:9090"),
+        ("runs", "--admin", "127.0.0.1:9090"),
+    ] {
+        let help = desk.run(&[command, "--help"]).await.out;
+        let shown = help.split_once(flag).unwrap().1.split_once("[default:").unwrap().1;
+        assert_eq!(shown.split(']').next().unwrap().trim(), default, "{help}");
+    }
+    for (flags, made) in [(&["--store", "other.db"][..], [true, false]), (&[], [true, true])] {
+        Daemon::serve(&desk, flags).url().await;
+        assert_eq!(["other.db", "stepweave.db"].map(|name| desk.path(name).exists()), made);
+    }
+}
+
 #[tokio::test]
 async fn runs_are_listed_cancelled_shown_and_retried() {
     let mut gate = Gate::open().await;

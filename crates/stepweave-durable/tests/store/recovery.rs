@@ -195,3 +195,28 @@ async fn a_repeat_starts_again_from_its_first_round_with_the_same_keys() {
         [(2, 1), (2, 1), (1, 1)]
     );
 }
+
+#[apply(store_test!)]
+async fn every_digit_of_an_input_and_of_a_value_survives_a_crash() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let loader = loader_for(&shop).await;
+    let text = "
+deadline: 1h
+sequential: true
+input: {a: integer, b: integer}
+steps:
+  kept: {value: ['${input.a}', '${input.b}']}
+  create: {post: '${env.SHOP_URL}/orders', headers: {x-ids: '${input.a} ${steps.kept[1]}'}}
+output: ${steps.kept + [input.a, input.b]}
+";
+    let (a, b) = (9_007_199_254_740_993_u64, u64::MAX);
+    let store = place.open_for(&loader).await;
+    shop.hold("create");
+    let id = store.submit_file(&load(&loader, text), &json!({"a": a, "b": b}), Submit::new()).await.unwrap();
+    shop.receives("create", 1).await;
+    crash(&store).await;
+
+    shop.release("create");
+    assert_eq!(ended(&place.open_for(&loader).await, id).await.output(), Ok([a, b, a, b]));
+    assert_eq!(shop.calls_of("create")[1].headers["x-ids"], "9007199254740993 18446744073709551615");
+}

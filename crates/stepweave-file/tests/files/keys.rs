@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use stepweave::ErrorKind;
-use stepweave_file::Failure;
+use stepweave_file::{Failure, FlowFile};
+use tokio::time::advance;
 
 use crate::{folder, loader, result, run};
 
@@ -215,4 +216,134 @@ async fn run_has_the_ids_and_time_of_the_report() {
     let report = run.report();
     let seconds = report.started_at.duration_since(std::time::UNIX_EPOCH).unwrap().as_secs();
     assert_eq!(result(&run), format!(r#"["{}","{}",{seconds}]"#, report.run_id, report.trace_id));
+}
+
+#[test]
+fn each_type_of_input_takes_its_own_values_and_no_others() {
+    let values = [json!("1"), json!(1), json!(1.5), json!(true), json!([1]), json!({"a": 1})];
+    for (kind, expected) in [
+        ("string", r#"["1"]"#),
+        ("integer", "[1]"),
+        ("number", "[1,1.5]"),
+        ("boolean", "[true]"),
+        ("list", "[[1]]"),
+        ("object", r#"[{"a":1}]"#),
+    ] {
+        let flow = loader().load_text("flow.yaml", &format!("{{input: {{x: {kind}}}, output: 1}}")).unwrap();
+        let taken = values.iter().filter(|value| flow.run(&json!({"x": value})).is_ok());
+        assert_eq!(json!(Vec::from_iter(taken)).to_string(), expected, "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn an_input_and_a_steps_value_can_be_multiplied_and_added_to() {
+    let flow = "
+input: {quantity: integer}
+steps: {price: {call: echo, with: {amount: 24.5}}}
+output: ['${input.quantity * steps.price.amount}', '${input.quantity + 1}']
+";
+    assert_eq!(result(&run(flow, r#"{"quantity": 3}"#).await), "[73.5,4]");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fan_out_runs_16_items_at_once_unless_the_file_says() {
+    for (items, more, time) in [(16, "", 10), (17, "", 20), (17, ", concurrency: 17", 10)] {
+        let flow = format!("steps: {{a: {{for_each: '${{range({items})}}', call: slow, with: 10{more}}}}}");
+        assert_eq!(timed(&flow).await.1, time, "{flow}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_full_pool_rejects_waits_or_drops_the_oldest_as_the_file_says() {
+    let flow = "
+pools: {db: {limit: 1, queue: 1, when_full: CHOICE}}
+steps: {a: {for_each: [10, 20, 40], call: slow, with: '${item}', pool: db, fallback: '${error.kind}'}}
+output: ${steps.a}
+";
+    for (choice, values, time) in [
+        ("reject", r#"[10,20,"rejected"]"#, 30),
+        ("wait", "[10,20,40]", 70),
+        ("drop_oldest", r#"[10,"rejected",40]"#, 50),
+    ] {
+        assert_eq!(timed(&flow.replace("CHOICE", choice)).await, (values.into(), time), "{choice}");
+    }
+}
+
+/// A call that takes more than 10 ms fails.
+const GUARDED: &str = "
+input: {calls: list}
+breakers: {b: {failure_rate: 75%, min_calls: 2, window: 1s, open_for: 5s, probes: 2}}
+steps:
+  a:
+    for_each: ${input.calls}
+    concurrency: 1
+    call: slow
+    with: ${item}
+    timeout: 10ms
+    breaker: b
+    fallback: ${error.kind}
+output: ${steps.a.join(' ')}
+";
+
+async fn calls(flow: &FlowFile, millis: &[u64]) -> String {
+    result(&flow.run(&json!({"calls": millis})).unwrap().await).replace('"', "")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_opens_at_its_failure_rate_within_its_window() {
+    let load = |text: &str| loader().load_text("flow.yaml", text).unwrap();
+    assert_eq!(calls(&load(GUARDED), &[1, 99, 99, 99, 1]).await, "1 timeout timeout timeout breaker_open");
+    let of_two_calls = load(&GUARDED.replace("window: 1s", "window: 2"));
+    assert_eq!(calls(&of_two_calls, &[1, 99, 99, 1]).await, "1 timeout timeout breaker_open");
+
+    let flow = load(GUARDED);
+    assert_eq!(calls(&flow, &[99]).await, "timeout");
+    advance(Duration::from_secs(2)).await;
+    assert_eq!(calls(&flow, &[99, 99, 1]).await, "timeout timeout breaker_open");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_stays_open_for_its_time_and_closes_after_its_probes() {
+    let flow = loader().load_text("flow.yaml", GUARDED).unwrap();
+    calls(&flow, &[99, 99]).await;
+    advance(Duration::from_millis(4999)).await;
+    assert_eq!(calls(&flow, &[1]).await, "breaker_open");
+    advance(Duration::from_millis(1)).await;
+    assert_eq!(calls(&flow, &[1, 99, 1]).await, "1 timeout breaker_open");
+    advance(Duration::from_secs(5)).await;
+    assert_eq!(calls(&flow, &[1, 1, 99, 1]).await, "1 1 timeout 1");
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_name_is_one_breaker_in_all_of_a_loaders_files() {
+    let mut loader = loader();
+    let [a, b] = ["a.yaml", "b.yaml"].map(|name| loader.load_text(name, GUARDED).unwrap());
+    calls(&a, &[99, 99]).await;
+    assert_eq!(calls(&b, &[1]).await, "breaker_open");
+    let error = loader.load_text("c.yaml", &GUARDED.replace("75%", "50%")).unwrap_err().to_string();
+    assert!(error.contains("the breaker `b` has other settings at a.yaml:3"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_keeps_to_its_attempt_timeout_its_backoff_and_its_cap() {
+    let retry = "{attempts: 6, attempt_timeout: 50ms, backoff: 1s, max_backoff: 2s}";
+    let run = run(&format!("steps: {{a: {{call: slow, with: 99, retry: {retry}}}}}"), "{}").await;
+    let log = &run.report().steps[0].attempt_log;
+    assert_eq!(Vec::from_iter(log.iter().map(|attempt| attempt.ran.as_millis())), [50; 6]);
+    for (pair, longest) in log.windows(2).zip([1000, 2000, 2000, 2000, 2000]) {
+        let pause = (pair[1].started - pair[0].started - pair[0].ran).as_millis();
+        assert!((longest / 2..=longest).contains(&pause), "{log:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn on_failure_outlives_the_deadline_and_never_replaces_the_error() {
+    let flow = "
+deadline: 100ms
+steps: {a: {call: slow, with: 500}}
+on_failure:
+  alert: {call: slow, with: 500}
+  page: {call: broken, after: alert}
+";
+    assert_eq!(timed(flow).await, ("step `a` failed: the run's deadline of 100ms passed".into(), 600));
 }

@@ -1,6 +1,7 @@
 use std::io::Write;
+use std::time::Duration;
 
-use stepweave::Status;
+use stepweave::{AttemptReport, ErrorKind, Outcome, Status};
 use stepweave_file::Failure;
 
 use crate::backend::*;
@@ -94,6 +95,36 @@ async fn a_refused_connection_is_retried_and_needs_no_undo() {
     assert_eq!((run.report().steps[0].attempts, run.report().steps[0].undo), (2, None));
 }
 
+/// From the first call on, the clock is moved by hand: left to itself, it would jump while a reply is on its way.
+async fn attempts_of(reply: Vec<u8>, retry: &str) -> Vec<AttemptReport> {
+    let backend = Backend::always(reply).await;
+    let flow = format!("{{deadline: 1000h, steps: {{a: {{get: '${{env.URL}}', retry: {retry}}}}}}}");
+    let run = tokio::spawn(backend.loader().load_text("flow.yaml", &flow).unwrap().run(&()).unwrap());
+    while backend.requests().is_empty() {
+        tokio::task::yield_now().await;
+    }
+    tokio::time::pause();
+    while !run.is_finished() {
+        tokio::time::advance(Duration::from_secs(1)).await;
+    }
+    run.await.unwrap().report().steps[0].attempt_log.clone()
+}
+
+#[tokio::test]
+async fn a_retry_waits_for_as_long_as_retry_after_says() {
+    let attempts = attempts_of(reply(429, "retry-after: 3600", ""), "2").await;
+    let [first, second] = &attempts[..] else { panic!("{attempts:?}") };
+    let pause = second.started - first.started - first.ran;
+    assert!((3599..3610).contains(&pause.as_secs()), "{pause:?}");
+}
+
+#[tokio::test]
+async fn a_call_that_times_out_is_retried() {
+    let attempts = attempts_of(HANG, "{attempts: 2, attempt_timeout: 1h}").await;
+    let [first, _] = &attempts[..] else { panic!("{attempts:?}") };
+    assert_eq!(first.error.as_ref().unwrap().kind, ErrorKind::Timeout);
+}
+
 #[tokio::test]
 async fn a_retry_after_that_cannot_fit_ends_the_step_at_once() {
     for wait in ["3600", "Fri, 01 Jan 2100 00:00:00 GMT", "18446744073709551615"] {
@@ -172,4 +203,5 @@ async fn only_a_required_call_fails_the_page() {
         (run.status(), crate::result(&run)),
         (Status::Degraded, r#"{"price":1,"coupon":null}"#.into())
     );
+    assert_eq!(run.report().step("coupon").unwrap().outcome, Outcome::Degraded);
 }

@@ -15,6 +15,16 @@ async fn quiet() -> Backend {
 }
 
 #[tokio::test]
+async fn each_method_is_sent_by_its_name_and_all_but_get_with_a_key() {
+    for method in ["get", "post", "put", "patch", "delete"] {
+        let backend = quiet().await;
+        backend.result(&format!("steps: {{a: {{{method}: '${{env.URL}}/a'}}}}"), "{}").await;
+        assert_eq!(backend.lines(), [format!("{} /a", method.to_uppercase())]);
+        assert_eq!(backend.requests()[0].header("idempotency-key").is_empty(), method == "get");
+    }
+}
+
+#[tokio::test]
 async fn a_path_value_stays_in_its_segment() {
     let backend = quiet().await;
     for id in ["a/b", "a?b#c", "%2e%2e", "库 存", "${env.URL}"] {

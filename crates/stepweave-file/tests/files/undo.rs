@@ -99,3 +99,26 @@ steps:
     assert_eq!(keys.len(), 4);
     assert!(requests.iter().all(|request| request.body == format!("\"{}\"", run.report().run_id)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_has_a_timeout_and_a_retry_of_its_own() {
+    for (undo, attempts, time) in [
+        ("{call: slow, with: 9000, timeout: 2s}", 1, 2000),
+        ("{call: broken, retry: {attempts: 5, backoff: 0ms}}", 5, 0),
+    ] {
+        let flow =
+            format!("steps: {{a: {{value: 1, timeout: 1s, undo: {undo}}}, b: {{after: a, fail: no}}}}");
+        let run = crate::run(&flow, "{}").await;
+        let made = run.report().steps[0].undo_attempt_log.len();
+        assert_eq!((run.status(), made, run.report().elapsed.as_millis()), (Status::Stuck, attempts, time));
+    }
+}
+
+#[tokio::test]
+async fn the_undo_of_a_step_with_no_value_sees_a_null_result() {
+    let backend =
+        Backend::start(|request| reply(if request.line == "POST /" { 504 } else { 204 }, "", "")).await;
+    let flow = "steps: {a: {post: '${env.URL}', undo: {put: '${env.URL}', body: ['${result}']}}}";
+    assert_eq!(backend.run(flow, "{}").await.status(), Status::Failed);
+    assert_eq!(backend.requests()[1].body, "[null]");
+}

@@ -182,3 +182,20 @@ async fn a_backends_own_invitation_is_passed_on_unless_the_run_is_stuck() {
         }
     }
 }
+
+#[tokio::test]
+async fn an_open_breaker_is_answered_503_with_a_time_to_come_back() {
+    let flow =
+        "{breakers: {b: {min_calls: 1, open_for: 1h}}, steps: {a: {call: work, with: broken, breaker: b}}}";
+    let site = Site::with(&[("f.yaml", flow)]);
+    let served = site.start().await;
+    site.backend.fail("broken", true);
+    let request = || served.request("POST /flows/f");
+    assert_eq!(request().ask().await.status, 502);
+    for request in [request(), request().header("idempotency-key", "k")] {
+        let refused = request.ask().await;
+        refused.is_problem(503, "breaker_open", "step `a`");
+        assert!((1..=3600).contains(&refused.header("retry-after").parse::<u32>().unwrap()), "{refused:?}");
+    }
+    assert_eq!(site.backend.begun("broken"), 1);
+}

@@ -1,5 +1,7 @@
 //! What the dashboard keeps and says. The command's tests drive it in a browser.
 
+use axum::http::StatusCode;
+
 use crate::support::*;
 
 #[tokio::test]
@@ -60,5 +62,34 @@ async fn markup_in_files_errors_and_addresses_stays_text() {
     for path in ["/", "/flows/f", "/flows/%3Cimg%20f%3E", &run] {
         let page = served.admin(&format!("GET {path}")).ask().await.text;
         assert!(page.contains("&lt;img") && !page.contains("<img"), "{path}: {page}");
+    }
+}
+
+#[tokio::test]
+async fn a_flow_goes_by_its_name_and_is_shown_with_its_description() {
+    let site = Site::with(&[("f.yaml", "{name: greet, description: Says hello, steps: {a: {value: 1}}}")]);
+    let served = site.start().await;
+    assert_eq!(served.request("POST /flows/f").ask().await.status, 404);
+    assert_eq!(served.request("POST /flows/greet").ask().await.status, 200);
+    assert!(served.admin("GET /flows/greet").ask().await.text.contains("Says hello"));
+    let described = served.admin("GET /openapi.json").ask().await.json;
+    assert_eq!(described["paths"]["/flows/greet"]["post"]["description"], "Says hello");
+}
+
+/// No page shows an input or an output, so an error is where a number can appear.
+#[tokio::test]
+async fn every_digit_of_a_reply_that_an_error_quotes_is_shown() {
+    const IDS: &str = "[9007199254740993,18446744073709551615]";
+    let refuse = async || (StatusCode::CONFLICT, [("content-type", "application/json")], IDS);
+    let url = serve(axum::Router::new().fallback(refuse)).await;
+    let site = Site::with(&[("f.yaml", "steps: {a: {get: '${env.URL}'}}")]);
+    let served = Served::start(site.builder().loader(site.loader().env("URL", url))).await;
+    let request = || served.request("POST /flows/f");
+    for request in [request(), request().header("idempotency-key", "k")] {
+        let id = request.ask().await.json["run_id"].as_str().unwrap().to_owned();
+        for path in ["/flows/f".into(), format!("/runs/{id}"), format!("/api/runs/{id}")] {
+            let page = served.admin(&format!("GET {path}")).ask().await.text;
+            assert!(page.contains(IDS), "{path}: {page}");
+        }
     }
 }

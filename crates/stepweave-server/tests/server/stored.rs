@@ -20,7 +20,9 @@ async fn a_background_run_is_accepted_at_once_and_asked_about_later() {
     site.backend.hold("create", false);
     assert_eq!(served.ended(id).await["output"], json!({"sku": "teapot", "order": 1}));
 
-    assert_eq!(served.request("POST /flows/always").ask().await.status, 202);
+    let unasked = served.request("POST /flows/always").ask().await;
+    assert_eq!(unasked.status, 202);
+    assert_eq!(served.ended(unasked.json["id"].as_str().unwrap()).await["output"], json!({"a": 1}));
     served.request("POST /flows/always").body(r#"{"x": 1}"#).ask().await.is_problem(400, "invalid", "`x`");
     served.request(&format!("GET /runs/{}", "a".repeat(32))).ask().await.is_problem(404, "invalid", "");
 }
@@ -56,6 +58,49 @@ async fn a_run_with_an_undo_goes_on_when_its_caller_leaves() {
     let listed = served.admin("GET /api/stored").ask().await.json;
     assert_eq!(served.ended(listed["runs"][0]["id"].as_str().unwrap()).await["status"], "succeeded");
     assert_eq!(site.backend.begun("unlock"), 0);
+}
+
+#[tokio::test]
+async fn so_does_one_with_a_commit_or_a_key() {
+    for (commit, key) in [(true, None), (false, Some("k"))] {
+        let steps = format!("{{a: {{call: work, with: a}}, b: {{call: work, with: b, commit: {commit}}}}}");
+        let site = Site::with(&[("f.yaml", &format!("{{deadline: 1h, sequential: true, steps: {steps}}}"))]);
+        let served = site.start().await;
+        site.backend.hold("a", true);
+        let request = served.request("POST /flows/f");
+        let caller =
+            key.into_iter().fold(request, |request, key| request.header("idempotency-key", key)).begin();
+        site.backend.until_running("a", 1).await;
+        caller.abort();
+        eventually(async || served.admin("GET /").ask().await.text.contains("0 of 1024 in flight")).await;
+        site.backend.hold("a", false);
+        let listed = served.admin("GET /api/stored").ask().await.json;
+        let run = served.ended(listed["runs"][0]["id"].as_str().unwrap()).await;
+        assert_eq!(run["output"], json!({"a": 1, "b": 1}), "{run}");
+    }
+}
+
+#[tokio::test]
+async fn a_background_run_that_fails_has_an_error_in_place_of_its_output() {
+    let site = Site::with(&[ORDER]);
+    let served = site.start().await;
+    site.backend.fail("create", true);
+    let run = served.ended(&served.order_in_background().await).await;
+    assert_eq!(
+        [&run["status"], &run["error"]["step"], &run["error"]["kind"]],
+        ["failed", "create", "failed"]
+    );
+    assert_eq!(run.get("output"), None);
+}
+
+#[tokio::test]
+async fn the_ids_of_like_runs_have_no_bit_in_common() {
+    let site = Site::with(&[ORDER]);
+    let served = site.start().await;
+    let ids = join_all((0..64).map(|_| served.order_in_background())).await;
+    let ids = ids.iter().map(|id| u128::from_str_radix(id, 16).unwrap());
+    // A counter or a clock would leave its high bits alone. Chance does so once in 2^56 tries.
+    assert_eq!(ids.fold((0, u128::MAX), |(any, all), id| (any | id, all & id)), (u128::MAX, 0));
 }
 
 #[tokio::test]

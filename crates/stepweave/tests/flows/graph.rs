@@ -59,12 +59,18 @@ async fn a_merge_runs_once_whichever_branch_is_skipped() {
     let (mut flow, left) = Flow::builder::<bool>("branches");
     let a = flow.add(Step::new("a", (), |_, ()| after(10, 1)).when(left));
     let b = flow.add(Step::new("b", (), |_, ()| after(10, 2)).optional().when(left.map(|left| !left)));
-    let merged = flow.step("merge", (a, b), async |_, both| Ok(both));
+    let merges = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&merges);
+    let merged = flow.step("merge", (a, b), async move |_, both| {
+        counter.fetch_add(1, Ordering::SeqCst);
+        Ok(both)
+    });
     let flow = flow.build(merged).unwrap();
     let run = flow.run(true).await;
     assert_eq!(outcomes(&run), "a succeeded, b skipped, merge succeeded");
     assert_eq!((run.status(), run.into_result().unwrap()), (Status::Succeeded, (Some(1), None)));
     assert_eq!(flow.run(false).await.into_result().unwrap(), (None, Some(2)));
+    assert_eq!(merges.load(Ordering::SeqCst), 2);
 }
 
 #[tokio::test(start_paused = true)]

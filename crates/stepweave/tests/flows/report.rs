@@ -1,5 +1,5 @@
 use serde_json::{Value, json};
-use stepweave::{Flow, Needs, Report};
+use stepweave::{ErrorKind, Flow, Needs, Outcome, Report, Status, UndoStatus};
 
 use crate::support::*;
 
@@ -31,6 +31,45 @@ async fn a_report_has_the_documented_fields() {
         "elapsed_ms": 350.0, "critical_path": ["balance"], "error": null,
         "steps": [step("balance", "succeeded", 350.0, Value::Null), step("coupons", "degraded", 300.0, timeout)]});
     assert_eq!(saved, expected);
+}
+
+#[test]
+fn statuses_outcomes_undos_and_kinds_are_saved_under_the_documented_names() {
+    assert_eq!(
+        json!([Status::Succeeded, Status::Degraded, Status::Failed, Status::Cancelled, Status::Stuck]),
+        json!(["succeeded", "degraded", "failed", "cancelled", "stuck"])
+    );
+    let (ran, did_not) = (
+        [Outcome::Succeeded, Outcome::Degraded, Outcome::Failed],
+        [Outcome::Skipped, Outcome::Cancelled, Outcome::NotStarted],
+    );
+    assert_eq!(json!(ran), json!(["succeeded", "degraded", "failed"]));
+    assert_eq!(json!(did_not), json!(["skipped", "cancelled", "not_started"]));
+    assert_eq!(
+        json!([UndoStatus::Done, UndoStatus::Failed, UndoStatus::Owed]),
+        json!(["done", "failed", "owed"])
+    );
+    for (kind, name) in [
+        (ErrorKind::Failed, "failed"),
+        (ErrorKind::Timeout, "timeout"),
+        (ErrorKind::Rejected, "rejected"),
+        (ErrorKind::BreakerOpen, "breaker_open"),
+        (ErrorKind::Panicked, "panicked"),
+        (ErrorKind::Cancelled, "cancelled"),
+    ] {
+        assert_eq!((json!(kind), kind.as_str()), (json!(name), name));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_runs_report_has_its_error_and_its_start_as_a_date() {
+    let (mut flow, _) = Flow::builder::<()>("failing");
+    flow.add(failing("a", (), 10));
+    let run = flow.build(()).unwrap().run(()).await;
+    let saved = json!(run.report());
+    assert_eq!(saved["error"], json!({"step": "a", "kind": "failed", "message": "a is down"}));
+    let started_at = humantime::parse_rfc3339(saved["started_at"].as_str().unwrap());
+    assert_eq!(started_at, Ok(run.report().started_at));
 }
 
 #[tokio::test]
