@@ -42,6 +42,12 @@ impl Json {
     }
 }
 
+/// The error without its line and column.
+pub(crate) fn reason_of(error: &serde_json::Error) -> String {
+    let whole = error.to_string();
+    whole.rsplit_once(" at line ").map_or(&*whole, |(reason, _)| reason).to_owned()
+}
+
 impl From<Value> for Json {
     fn from(value: Value) -> Self {
         Self { value, head: None }

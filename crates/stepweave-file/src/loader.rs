@@ -13,7 +13,7 @@ use stepweave::{Context, Report, StepError};
 use crate::compile::{Function, Observer, Shared, Surroundings, compile};
 use crate::file::FlowFile;
 use crate::journal::{Archive, StoredFile, reveal_or_mask};
-use crate::json::Json;
+use crate::json::{Json, reason_of};
 use crate::limits::Limits;
 use crate::problem::{LoadError, tidy};
 use crate::source::Source;
@@ -67,9 +67,7 @@ impl Loader {
             Box::pin(async move {
                 let misfit = |what: &str, error: serde_json::Error| {
                     // Its line and column are in text that nobody wrote.
-                    let reason = error.to_string();
-                    let reason = reason.rsplit_once(" at line ").map_or(&*reason, |(reason, _)| reason);
-                    StepError::from(format!("{what} `{name}`: {reason}")).permanent()
+                    StepError::from(format!("{what} `{name}`: {}", reason_of(&error))).permanent()
                 };
                 let result =
                     called.map_err(|error| misfit("`with` does not fit the function", error))?.await?;

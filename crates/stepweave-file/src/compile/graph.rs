@@ -20,7 +20,7 @@ use crate::json::{Head, Json};
 use crate::problem::Problem;
 use crate::scope::{Known, Scope, Setting, Snapshot};
 use crate::source::Span;
-use crate::syntax::{Action, DEFAULT_DEADLINE, Definition};
+use crate::syntax::{Action, Definition};
 use crate::value::Value;
 
 struct Graph {
@@ -43,8 +43,7 @@ impl Compiler<'_> {
         let named = named_steps(file.output_uses());
         let all = (0..file.main_steps().len()).filter(|_| file.output.is_none());
         let scope = graph.scope(named.into_iter().chain(all).collect(), false);
-        let deadline =
-            file.deadline.map(|deadline| deadline.value).or(is_outermost.then_some(DEFAULT_DEADLINE));
+        let deadline = (is_outermost || file.deadline.is_some()).then(|| file.deadline_or_default());
         let own = Arc::clone(file);
         let output = scope.try_map(move |scope| {
             output(&own, &scope).map_err(|fault| scope.fault(format!("the output failed: {fault}")))

@@ -21,7 +21,7 @@ use crate::limits::Limits;
 use crate::problem::Problem;
 use crate::scope::Setting;
 use crate::secrets::Secrets;
-use crate::syntax::{Action, Definition};
+use crate::syntax::Definition;
 use crate::value::Value;
 
 /// Its input has been checked already.
@@ -112,11 +112,7 @@ fn setting(files: &[Arc<Definition>], surroundings: &Surroundings<'_>) -> Result
                 }
             });
         }
-        let own = file
-            .actions()
-            .filter_map(Action::request)
-            .flat_map(|request| request.forward_headers.iter().flatten());
-        secret_headers.extend(file.forward_headers.iter().chain(own).cloned());
+        secret_headers.extend(file.all_forwarded_headers().cloned());
     }
     let setting = Setting {
         env,

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::functions::{Workspace, sorted_by_key};
+use super::functions::Workspace;
+use super::lists::sorted_by_key;
 use super::{Budget, Element, Expr, Lookup, LoopKind, standard};
 use crate::problem::suggest;
 use crate::value::{Fields, Value};
@@ -49,7 +50,9 @@ impl Evaluator<'_> {
                 let chosen = if self.truth(&parts[0])? { &parts[1] } else { &parts[2] };
                 self.value(chosen)?
             }
-            Expr::Loop { kind, range, filter, body } => self.repeat(*kind, range, filter.as_deref(), body)?,
+            Expr::Loop { kind, range, filter, body } => {
+                self.loop_over(*kind, range, filter.as_deref(), body)?
+            }
             Expr::Call { function, arguments } => {
                 let arguments =
                     arguments.iter().map(|argument| self.value(argument)).collect::<Result<Vec<_>, _>>()?;
@@ -158,7 +161,7 @@ impl Evaluator<'_> {
         self.workspace.budget.admit(Value::object(fields))
     }
 
-    fn repeat(
+    fn loop_over(
         &mut self,
         kind: LoopKind,
         range: &Expr,

@@ -20,7 +20,7 @@ const PARSER_STACK: usize = 32 << 20;
 /// `type(x)` gives one of these as a string, and each stands for that string.
 const TYPES: &[&str] = &["int", "double", "bool", "string", "bytes", "list", "map", "null_type"];
 
-pub(super) const LOOPS: &[&str] = &["map", "filter", "all", "exists", "exists_one", "sortBy"];
+const LOOPS: &[&str] = &["map", "filter", "all", "exists", "exists_one", "sortBy"];
 
 pub(super) fn compile(text: &str, names: Names<'_>) -> Result<Expr, Vec<Mistake>> {
     let whole = |message: String| vec![Mistake { part: String::new(), message, help: None }];
@@ -206,7 +206,7 @@ impl Lowering<'_> {
                 Expr::Binary(operator, operands)
             }
             ("has", None, arguments) => self.has(arguments),
-            (name, Some(range), arguments) if LOOPS.contains(&name) => self.repeat(name, range, arguments),
+            (name, Some(range), arguments) if LOOPS.contains(&name) => self.loop_over(name, range, arguments),
             (name, Some(space), arguments) if self.global(space).as_deref() == Some("base64") => {
                 self.function(&format!("base64.{name}"), None, arguments)
             }
@@ -230,7 +230,7 @@ impl Lowering<'_> {
         }
     }
 
-    fn repeat(&mut self, name: &str, range: &IdedExpr, arguments: &[IdedExpr]) -> Expr {
+    fn loop_over(&mut self, name: &str, range: &IdedExpr, arguments: &[IdedExpr]) -> Expr {
         let range = Box::new(self.expr(range));
         let [IdedExpr { expr: ast::Expr::Ident(variable), .. }, rest @ ..] = arguments else {
             return self.refuse_loop(name);

@@ -10,6 +10,7 @@ mod eval;
 mod functions;
 mod guard;
 mod lex;
+mod lists;
 mod lower;
 mod names;
 mod operators;

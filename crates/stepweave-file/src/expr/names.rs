@@ -7,7 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::Mistake;
 use crate::problem::suggest;
 
-pub(crate) const INFO_FIELDS: &[&str] = &["outcome", "error", "status", "headers", "failures"];
+const INFO_FIELDS: &[&str] = &["outcome", "error", "status", "headers", "failures"];
 const ERROR_FIELDS: &[&str] = &["step", "kind", "message", "status", "body"];
 pub(crate) const OUTCOMES: &[&str] =
     &["succeeded", "degraded", "failed", "skipped", "cancelled", "not_started"];

@@ -134,7 +134,7 @@ impl<'a> Walk<'a> {
                 self.guarded(&parts[1], &parts[0], true);
                 self.guarded(&parts[2], &parts[0], false);
             }
-            Expr::Loop { range, filter, body, .. } => self.repeat(range, filter.as_deref(), body),
+            Expr::Loop { range, filter, body, .. } => self.loop_over(range, filter.as_deref(), body),
             Expr::Call { function, arguments } if function.name == "@header" => {
                 let reach = vec![text(&arguments[1]).map(Into::into)];
                 self.visit(&arguments[0], Manner { reach, ..Manner::default() });
@@ -149,7 +149,7 @@ impl<'a> Walk<'a> {
     }
 
     /// What is read from a loop's variable without a test of it counts as read from any item of the list.
-    fn repeat(&mut self, range: &'a Expr, filter: Option<&'a Expr>, body: &'a Expr) {
+    fn loop_over(&mut self, range: &'a Expr, filter: Option<&'a Expr>, body: &'a Expr) {
         // A filter is how the items of a fan-out that degraded are dealt with.
         let items = Manner { path: vec![None], tested: filter.is_some(), ..Manner::default() };
         self.visit(range, items.clone());

@@ -3,6 +3,7 @@
 mod body;
 mod client;
 mod headers;
+mod judge;
 mod pairs;
 mod reply;
 mod request;

@@ -9,8 +9,8 @@ use url::{Position, Url};
 
 use super::client::Client;
 use super::headers::{REQUEST_ID, TRACEPARENT, append};
+use super::judge::Judge;
 use super::pairs::encode_pairs;
-use super::reply::Judge;
 use super::url::{UrlFault, UrlTemplate};
 use super::{Clients, Format, render_headers};
 use crate::expr::{Budget, Lookup, Name};

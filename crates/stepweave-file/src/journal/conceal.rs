@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use crate::http::encode;
 use crate::scope::Setting;
 
 const MARK: char = '\u{1}';
@@ -121,12 +122,7 @@ fn spellings(value: &str) -> [String; 4] {
     let quoted = serde_json::Value::from(value.trim()).to_string();
     let plain = &quoted[1..quoted.len() - 1];
     let html_safe = plain.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e");
-    let encoded =
-        percent_encoding::utf8_percent_encode(value.trim(), percent_encoding::NON_ALPHANUMERIC).to_string();
-    let encoded = [("%2D", "-"), ("%2E", "."), ("%5F", "_"), ("%7E", "~")]
-        .iter()
-        .fold(encoded, |text, (code, unreserved)| text.replace(code, unreserved));
-    [plain.to_owned(), plain.replace('/', "\\/"), html_safe, encoded]
+    [plain.to_owned(), plain.replace('/', "\\/"), html_safe, encode(value.trim()).to_string()]
 }
 
 /// Enough to notice a change, and too little to give a value away.

@@ -171,12 +171,7 @@ impl StoredFile {
     }
 
     fn forwarded(&self) -> impl Iterator<Item = &HeaderName> {
-        self.files().flat_map(|file| {
-            let requests = file.actions().filter_map(Action::request);
-            file.forward_headers
-                .iter()
-                .chain(requests.flat_map(|request| request.forward_headers.iter().flatten()))
-        })
+        self.files().flat_map(|file| file.all_forwarded_headers())
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use humantime::format_duration;
 
-use crate::syntax::{Action, DEFAULT_DEADLINE, Definition, StepDefinition};
+use crate::syntax::{Action, Definition, StepDefinition};
 use crate::template::Template;
 use crate::value::Value;
 
@@ -24,7 +24,7 @@ impl Outline {
             file.route.iter().map(String::as_str).chain(file.background.then_some("in the background"));
         let route: Vec<_> = route.collect();
         let route = if route.is_empty() { String::new() } else { format!(" ({})", route.join(", ")) };
-        let deadline = format_duration(file.deadline.map_or(DEFAULT_DEADLINE, |deadline| deadline.value));
+        let deadline = format_duration(file.deadline_or_default());
         let description =
             file.description.iter().map(|text| format!("\n{}", text.trim_end())).collect::<String>();
         format!(

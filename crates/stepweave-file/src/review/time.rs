@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 
 use super::Reviewer;
-use crate::syntax::{Action, DEFAULT_DEADLINE, RetrySettings, StepDefinition};
+use crate::syntax::{Action, RetrySettings, StepDefinition};
 
 /// The library's, for a fan-out that names none.
 const DEFAULT_CONCURRENCY: u32 = 16;
@@ -15,8 +15,7 @@ impl Reviewer<'_> {
     /// as one item unless the file lists its items.
     pub(super) fn review_time(&mut self, is_nested: bool) -> Duration {
         let file = self.file;
-        let deadline =
-            file.deadline.map(|deadline| deadline.value).or((!is_nested).then_some(DEFAULT_DEADLINE));
+        let deadline = (!is_nested || file.deadline.is_some()).then(|| file.deadline_or_default());
         // For each step, when it ends at the latest, and the step before it on that path.
         let mut latest = vec![(Duration::ZERO, None); file.steps.len()];
         for &index in &file.order {

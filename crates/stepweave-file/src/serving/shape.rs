@@ -9,7 +9,7 @@ use http::header::CONTENT_TYPE;
 use crate::file::FlowFile;
 use crate::json::Json;
 use crate::review::limits_of;
-use crate::syntax::{DEFAULT_DEADLINE, Definition, StepDefinition};
+use crate::syntax::{Definition, StepDefinition};
 
 /// A loaded file, and what it declares.
 #[expect(missing_docs, reason = "most are the file's keys")]
@@ -77,7 +77,7 @@ impl ServedFile {
             route: file.route.clone(),
             is_background: file.background,
             has_effects: steps().any(StepDefinition::has_effect),
-            deadline: file.deadline.map_or(DEFAULT_DEADLINE, |deadline| deadline.value),
+            deadline: file.deadline_or_default(),
             status: file.response.as_ref().map_or(200, |response| response.status),
             sets_content_type: file
                 .response

@@ -139,7 +139,7 @@ pub(crate) const WITH: &[Key] = &[key("with", Shape::Any, "The input of the `flo
 pub(crate) const FAIL: &[Key] =
     &[key("message", Shape::Text, "Why the run fails."), key("status", Shape::Count, "The default is 422.")];
 
-pub(crate) const PERSISTENCE: &[Key] = &[
+const PERSISTENCE: &[Key] = &[
     key("timeout", Shape::Duration, "The time limit, with every attempt and pause: `300ms`."),
     key(
         "retry",
@@ -148,7 +148,7 @@ pub(crate) const PERSISTENCE: &[Key] = &[
     ),
 ];
 
-pub(crate) const POLICIES: &[Key] = &[
+const POLICIES: &[Key] = &[
     key("description", Shape::Text, "What the step is for."),
     key("after", NAMES, "Steps to wait for, whose values it does not use."),
     key("when", CONDITION, "The step is skipped unless this is true."),

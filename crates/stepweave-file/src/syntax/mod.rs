@@ -10,6 +10,7 @@ mod order;
 mod protection;
 mod reader;
 mod step;
+mod templates;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +28,7 @@ use crate::expr::Use;
 use crate::source::{Source, Span};
 use crate::template::Template;
 
-pub(crate) const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
 
 /// A setting and where it stands.
 #[derive(Debug, Clone, Copy)]
@@ -64,6 +65,19 @@ pub(crate) struct Response {
 }
 
 impl Definition {
+    /// When it is run alone.
+    pub fn deadline_or_default(&self) -> Duration {
+        self.deadline.map_or(DEFAULT_DEADLINE, |deadline| deadline.value)
+    }
+
+    /// Those of the flow's list, and of each step's own.
+    pub fn all_forwarded_headers(&self) -> impl Iterator<Item = &HeaderName> {
+        let requests = self.actions().filter_map(Action::request);
+        self.forward_headers
+            .iter()
+            .chain(requests.flat_map(|request| request.forward_headers.iter().flatten()))
+    }
+
     pub fn main_steps(&self) -> &[StepDefinition] {
         &self.steps[..self.steps.partition_point(|step| !step.on_failure)]
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 
 use super::Node;
+use crate::json::reason_of;
 use crate::problem::Problem;
 use crate::source::{Source, Span};
 
@@ -17,10 +18,8 @@ pub(super) fn in_json(source: &Arc<Source>) -> Option<Problem> {
     let error = serde_json::from_str::<IgnoredAny>(&source.text).err()?;
     let line = source.line_range(error.line().clamp(1, source.line_of(source.text.len())));
     let start = source.text.floor_char_boundary(line.end.min(line.start + error.column().saturating_sub(1)));
-    let reason = error.to_string();
-    let reason = reason.rsplit_once(" at line ").map_or(&*reason, |(reason, _)| reason);
     let span = Span { start, end: source.text.ceil_char_boundary(start + 1) };
-    let mut problem = Problem::new(source, span, format!("this is not valid JSON: {reason}"));
+    let mut problem = Problem::new(source, span, format!("this is not valid JSON: {}", reason_of(&error)));
     problem.help("a .json file is read strictly; for comments and the like, name it .yaml");
     Some(problem)
 }
