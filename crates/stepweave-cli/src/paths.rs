@@ -1,6 +1,6 @@
 //! Finds the files that a command's paths stand for.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub use stepweave_server::__private::EXTENSIONS;
 use stepweave_server::__private::files_in;
@@ -22,4 +22,9 @@ pub fn expand(paths: &[PathBuf]) -> Result<Vec<PathBuf>, Stop> {
         files.extend(found);
     }
     Ok(files)
+}
+
+/// Only regular files are compared, since comparing opens them, and opening a pipe can wait for ever.
+pub fn are_one_file(one: &Path, other: &Path) -> bool {
+    one.is_file() && other.is_file() && same_file::is_same_file(one, other).unwrap_or(false)
 }

@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
 use indicatif::ProgressBar;
+pub use stepweave_server::__private::words::{clipped, counted, printable};
 use tracing::Level;
 use unicode_width::UnicodeWidthStr;
 
 use crate::exit::Stop;
 use crate::telemetry::line::Line;
-pub use stepweave_server::__private::words::{clipped, counted, printable};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
 pub const DOUBTFUL: Style = AnsiColor::Yellow.on_default();

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use anstyle::Style;
 use stepweave::Report;
-use unicode_width::UnicodeWidthStr;
-
-use crate::terminal::{BAD, DOUBTFUL, FAINT, GOOD, STRONG, UNDO, clipped, fitted, printable, wrapped};
 use stepweave_server::__private::Room;
 use stepweave_server::__private::rows::{Phase, Row, Tone, phases_in, rows};
 use stepweave_server::__private::words::time;
+use unicode_width::UnicodeWidthStr;
+
+use crate::terminal::{BAD, DOUBTFUL, FAINT, GOOD, STRONG, UNDO, clipped, fitted, printable, wrapped};
 
 const TIME_COLUMNS: usize = 8;
 const MOST_LINES_OF_ERROR: usize = 4;

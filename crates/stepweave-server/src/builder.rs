@@ -11,7 +11,7 @@ use stepweave_file::Loader;
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::activity::Activity;
-use crate::catalog::Shelf;
+use crate::catalog::LiveCatalog;
 use crate::error::ServerError;
 use crate::front::Admission;
 use crate::server::Server;
@@ -131,12 +131,12 @@ impl ServerBuilder {
         let activity = Arc::new(Activity::default());
         let observer = Arc::clone(&activity);
         let loader = observed(self.loader, move |report| observer.record(report));
-        let shelf = Shelf::open(self.folder, loader.clone()).await?;
+        let catalog = LiveCatalog::open(self.folder, loader.clone()).await?;
         let front = bind(&self.listen, true).await?;
         let admin = bind(&self.admin, admin_token.is_some()).await?;
         let store = self.store.loader(&loader).open().await.map_err(ServerError::new)?;
         let service = Service {
-            shelf,
+            catalog,
             store,
             activity,
             admission: Admission::new(limits.requests),

@@ -34,6 +34,7 @@ mod builder;
 mod catalog;
 mod connection;
 mod dashboard;
+mod door;
 mod error;
 mod front;
 mod picture;
@@ -49,8 +50,8 @@ pub use crate::server::Server;
 /// For the command, which pins this crate's exact version. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::catalog::EXTENSIONS;
-    pub use crate::catalog::files_in;
+    pub use crate::admin::RUN_STATUSES;
+    pub use crate::catalog::{EXTENSIONS, files_in};
     pub use crate::error::load_error;
     pub use crate::front::NO_SUCH_ROUTE;
     pub use crate::picture::{Room, page, rows, words};

@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::activity::SAMPLE_EVERY;
 use crate::builder::ServerBuilder;
-use crate::connection::Door;
+use crate::door::Door;
 use crate::error::ServerError;
 use crate::service::Service;
 use crate::{admin, front};
@@ -44,12 +44,12 @@ impl Server {
         let (limits, service, mut chores) = (service.limits, Arc::new(service), JoinSet::new());
         if watch {
             let service = Arc::clone(&service);
-            chores.spawn(async move { service.shelf.watch().await });
+            chores.spawn(async move { service.catalog.watch().await });
         }
         let sampled = Arc::clone(&service);
         chores.spawn(async move {
             loop {
-                sampled.activity.sample(&sampled.shelf.catalog().generation.pools());
+                sampled.activity.sample(&sampled.catalog.current().generation.pools());
                 tokio::time::sleep(SAMPLE_EVERY).await;
             }
         });
@@ -79,7 +79,7 @@ impl Server {
     ///
     /// If any file is wrong. All the last good ones stay then, and the error is logged and shown on the dashboard.
     pub async fn reload(&self) -> Result<(), ServerError> {
-        self.service.shelf.reload().await
+        self.service.catalog.reload().await
     }
 
     /// Fails the readiness check from now on, and goes on serving. This gives a load balancer time to notice
@@ -103,7 +103,7 @@ impl Server {
 
 /// Each flow's name, and the request that runs it.
 pub fn routes(server: &Server) -> Vec<(String, String)> {
-    let catalog = server.service.shelf.catalog();
+    let catalog = server.service.catalog.current();
     catalog.flows().iter().map(|file| (file.flow.name().to_owned(), crate::catalog::route_of(file))).collect()
 }
 

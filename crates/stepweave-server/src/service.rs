@@ -10,7 +10,7 @@ use stepweave_durable::{Store, StoreError, StoredRun};
 use tokio_util::sync::CancellationToken;
 
 use crate::activity::Activity;
-use crate::catalog::Shelf;
+use crate::catalog::LiveCatalog;
 use crate::front::Admission;
 use crate::token::Token;
 
@@ -24,7 +24,7 @@ pub struct Limits {
 }
 
 pub struct Service {
-    pub shelf: Shelf,
+    pub catalog: LiveCatalog,
     pub store: Store,
     pub activity: Arc<Activity>,
     pub admission: Admission,

@@ -7,6 +7,8 @@ use std::time::Duration;
 use clap::builder::BoolishValueParser;
 use clap::{Args, Subcommand};
 use stepweave::RunId;
+use stepweave_durable::RunStatus;
+use stepweave_server::__private::RUN_STATUSES;
 
 use super::{LimitArgs, address, bytes};
 
@@ -133,7 +135,7 @@ pub struct ListArgs {
     #[arg(long, value_name = "NAME")]
     pub flow: Option<String>,
     /// Only runs with this status
-    #[arg(long, value_parser = ["queued", "running", "succeeded", "degraded", "failed", "cancelled", "stuck", "discarded"])]
+    #[arg(long, value_parser = RUN_STATUSES.map(RunStatus::as_str))]
     pub status: Option<String>,
     /// How many, up to 1000
     #[arg(long, value_name = "N", default_value = "50", value_parser = clap::value_parser!(u16).range(1..=1000))]

@@ -15,8 +15,8 @@ use serde::Serialize;
 use stepweave_file::Json;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::ReportFile;
 use super::job::{Ended, Fault, Halt, Job, RESUME};
+use super::report_file::ReportFile;
 use crate::args::RunArgs;
 use crate::exit::{Exit, Stop};
 use crate::terminal::{PROGRESS, counted, data, err};

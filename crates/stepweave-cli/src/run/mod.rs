@@ -2,17 +2,18 @@
 
 mod batch;
 mod job;
+mod report_file;
 
 use std::fs::File;
-use std::io::{self, IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::io::{self, IsTerminal};
+use std::path::Path;
 
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
-use stepweave::Report;
 use stepweave_file::__private::read_text;
 use stepweave_file::{Json, Loader, RequestHeaders};
 
 use self::job::{Ended, Halt, Job, RESUME};
+use self::report_file::ReportFile;
 use crate::args::RunArgs;
 use crate::exit::{Exit, Stop};
 use crate::terminal::{self, data, err};
@@ -109,41 +110,4 @@ fn request_headers(lines: &[String]) -> Result<RequestHeaders, Stop> {
         headers.entry("traceparent").or_insert(inherited);
     }
     Ok(headers.into())
-}
-
-pub struct ReportFile {
-    path: PathBuf,
-    file: File,
-}
-
-impl ReportFile {
-    /// Made before anything runs, so that a bad path is found while that is still harmless.
-    pub fn create(args: &RunArgs) -> Result<Option<Self>, Stop> {
-        let Some(path) = &args.report else { return Ok(None) };
-        if path == Path::new("-") {
-            return Err(Stop::refusal("--report needs a file: standard output is for the flow's output"));
-        }
-        let input = args.input.as_deref().and_then(|input| input.strip_prefix('@')).map(Path::new);
-        let mut read =
-            [Some(&*args.file), args.inputs.as_deref(), args.store.as_deref(), input].into_iter().flatten();
-        if path.is_file()
-            && read.any(|read| read.is_file() && same_file::is_same_file(read, path).unwrap_or(false))
-        {
-            return Err(Stop::refusal(format!(
-                "the report would overwrite {}, which this run reads",
-                path.display()
-            )));
-        }
-        let file = File::create(path)
-            .map_err(|error| Stop::refusal(format!("cannot write {}: {error}", path.display())))?;
-        Ok(Some(Self { path: path.clone(), file }))
-    }
-
-    pub fn write(&mut self, report: &Report, indented: bool) -> Result<(), Stop> {
-        let json =
-            if indented { serde_json::to_string_pretty(report) } else { serde_json::to_string(report) };
-        let written =
-            json.map_err(io::Error::from).and_then(|json| self.file.write_all((json + "\n").as_bytes()));
-        written.map_err(|error| Stop::failure(format!("cannot write {}: {error}", self.path.display())))
-    }
 }

@@ -10,13 +10,14 @@ use std::path::Path;
 
 use stepweave::Report;
 use stepweave_file::__private::read_text;
+use stepweave_server::__private::{Room, page};
 
 use self::overview::Overview;
 use crate::args::ShowArgs;
 use crate::exit::{Exit, Stop};
+use crate::paths::are_one_file;
 use crate::terminal::{self, FAINT, clipped, counted, data, out, printable, warn, wrapped};
 use crate::waterfall;
-use stepweave_server::__private::{Room, page};
 
 pub fn show(args: &ShowArgs) -> Result<Exit, Stop> {
     let (origin, text) = if args.report == Path::new("-") {
@@ -79,10 +80,7 @@ fn draw(report: &Report, args: &ShowArgs) -> Result<(), Stop> {
     let page = page::page(report, room(Room::PAGE));
     if path == Path::new("-") {
         data(page)
-    } else if path.is_file()
-        && args.report.is_file()
-        && same_file::is_same_file(path, &args.report).unwrap_or(false)
-    {
+    } else if are_one_file(path, &args.report) {
         Err(Stop::refusal(format!("the page would overwrite the report, {}", path.display())))
     } else {
         std::fs::write(path, page)

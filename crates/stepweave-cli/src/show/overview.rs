@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::time::Duration;
 
 use stepweave::{Outcome, Report, Status};
+use stepweave_server::__private::rows::Tone;
+use stepweave_server::__private::words::{tally, time};
 
 use crate::terminal::{FAINT, STRONG, clipped, counted, printable, wrapped};
 use crate::waterfall::style;
-use stepweave_server::__private::rows::Tone;
-use stepweave_server::__private::words::{tally, time};
 
 const WORST_SHOWN: usize = 10;
 const SLOWEST_SHOWN: usize = 5;
@@ -27,20 +27,7 @@ struct Entry {
 
 impl Overview {
     pub fn add(&mut self, line: usize, report: &Report) {
-        let degraded = report.steps.iter().find(|step| step.outcome == Outcome::Degraded);
-        let cause = report.error.as_ref().or(degraded.and_then(|step| step.error.as_ref()));
-        let gist = match cause {
-            Some(error) => match error
-                .step
-                .as_ref()
-                .or(degraded.filter(|_| report.error.is_none()).map(|step| &step.name))
-            {
-                Some(step) => format!("{step}: {}", error.message),
-                None => error.message.clone(),
-            },
-            None => report.critical_path.join(" → "),
-        };
-        let (tone, gist) = (Tone::of_run(report), clipped(&printable(&gist), 160));
+        let (tone, gist) = (Tone::of_run(report), clipped(&printable(&gist(report)), 160));
         self.0.push(Entry { line, status: report.status, tone, elapsed: report.elapsed, gist });
     }
 
@@ -80,4 +67,16 @@ impl Overview {
         }
         format!("{text}\n{FAINT}{}{FAINT:#}", paragraph("Draw one with --line N or --run ID."))
     }
+}
+
+fn gist(report: &Report) -> String {
+    let degraded = report.steps.iter().find(|step| step.outcome == Outcome::Degraded);
+    let (step, error) = match (&report.error, degraded) {
+        (Some(error), _) => (error.step.as_ref(), error),
+        (None, Some(step)) if let Some(error) = &step.error => {
+            (error.step.as_ref().or(Some(&step.name)), error)
+        }
+        _ => return report.critical_path.join(" → "),
+    };
+    step.map_or_else(|| error.message.clone(), |step| format!("{step}: {}", error.message))
 }

@@ -4,12 +4,12 @@ use std::fmt::{self, Write};
 use std::time::SystemTime;
 
 use serde_json::Value;
+use stepweave_server::__private::words::is_unprintable;
 use tracing::field::{Field, Visit};
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::layer::{Context, Layer};
 
 use crate::terminal::{self, BAD, DOUBTFUL, FAINT, GOOD, printable};
-use stepweave_server::__private::words::is_unprintable;
 
 /// Writes each event to standard error.
 pub struct Lines;

@@ -12,11 +12,18 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use axum::{Json, Router, middleware};
+use stepweave_durable::RunStatus;
 
 pub use self::api::Id;
 use crate::dashboard;
 use crate::problem::Problem;
 use crate::service::{Service, Unready};
+
+/// Every status that a stored run can have.
+pub const RUN_STATUSES: [RunStatus; 8] = {
+    use RunStatus::{Cancelled, Degraded, Discarded, Failed, Queued, Running, Stuck, Succeeded};
+    [Queued, Running, Succeeded, Degraded, Failed, Cancelled, Stuck, Discarded]
+};
 
 pub type Shared = State<Arc<Service>>;
 

@@ -4,16 +4,15 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use stepweave_file::__private::{InputShape, ServedFile};
 
+use super::RUN_STATUSES;
 use crate::catalog::{RUN_ROUTE, by_name};
 use crate::problem::{INVALID, MEDIA_TYPE};
 use crate::service::Service;
 
-const STATUSES: [&str; 8] =
-    ["queued", "running", "succeeded", "degraded", "failed", "cancelled", "stuck", "discarded"];
 const KINDS: [&str; 7] = ["failed", "timeout", "rejected", "breaker_open", "panicked", "cancelled", INVALID];
 
 pub fn document(service: &Service) -> impl Serialize + use<> {
-    let (catalog, mut paths) = (service.shelf.catalog(), Map::new());
+    let (catalog, mut paths) = (service.catalog.current(), Map::new());
     let mut add = |route: &str, mut operation: Value| {
         let (method, path) = route.split_once(' ').unwrap_or_default();
         // OpenAPI forbids two paths that differ only in their parameters' names, so the first one's are kept.
@@ -156,7 +155,7 @@ fn stored_run() -> Value {
         "properties": {
             "id": reference("schemas", "RunId"),
             "flow": {"type": "string"},
-            "status": {"enum": STATUSES},
+            "status": {"enum": RUN_STATUSES},
             "output": {},
             "error": reference("schemas", "Problem"),
             "degraded": {"type": "array", "items": {"type": "string"}},
@@ -189,7 +188,7 @@ fn components() -> Value {
                     "step": {"type": ["string", "null"]},
                     "kind": {"enum": KINDS},
                     "run_id": reference("schemas", "RunId"),
-                    "run_status": {"enum": STATUSES},
+                    "run_status": {"enum": RUN_STATUSES},
                     "body": {"description": "The backend's reply, if its status was passed on"},
                 },
             },

@@ -1,8 +1,8 @@
 //! The flows that are being served.
 
 mod folder;
+mod live;
 mod routes;
-mod shelf;
 
 use std::path::Path;
 use std::time::SystemTime;
@@ -11,8 +11,8 @@ use stepweave_file::__private::{Generation, ServedFile};
 use stepweave_file::Loader;
 
 pub use self::folder::{EXTENSIONS, files_in};
+pub use self::live::LiveCatalog;
 pub use self::routes::{Miss, RUN_ROUTE, Routes, Target, by_name, in_path, route_of};
-pub use self::shelf::Shelf;
 use crate::error::ServerError;
 
 /// One version of the whole folder.

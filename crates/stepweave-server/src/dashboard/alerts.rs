@@ -31,10 +31,10 @@ pub async fn alerts(service: &Service, flow: Option<&str>) -> Markup {
         } @else if let Err(error) = &page {
             p.finding.bad { strong { "Stuck runs cannot be listed: " } (text(&error.to_string())) }
         }
-        @if let Some((at, error)) = service.shelf.failure() {
+        @if let Some((at, error)) = service.catalog.failure() {
             div.finding.bad #reload-error {
                 strong { "The last reload failed, " (ago(at)) ". " }
-                "The flows that were loaded " (ago(service.shelf.catalog().loaded_at)) " are still being served."
+                "The flows that were loaded " (ago(service.catalog.current().loaded_at)) " are still being served."
                 pre { (error) }
             }
         }

@@ -33,7 +33,7 @@ pub async fn page(
     Query(choice): Query<Choice>,
 ) -> Response {
     let (catalog, frame) =
-        (service.shelf.catalog(), Frame { title: &name, flow: Some(&name), is_live: true });
+        (service.catalog.current(), Frame { title: &name, flow: Some(&name), is_live: true });
     let Some(file) = catalog.named(&name) else {
         let content =
             html! { p.finding.doubtful { "No flow named " code { (text(&name)) } " is being served." } };

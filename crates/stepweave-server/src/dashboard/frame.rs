@@ -17,7 +17,7 @@ pub struct Frame<'a> {
 
 impl Frame<'_> {
     pub async fn around(&self, service: &Service, content: Markup) -> Html<String> {
-        let (catalog, is_ready) = (service.shelf.catalog(), service.readiness().await.is_ok());
+        let (catalog, is_ready) = (service.catalog.current(), service.readiness().await.is_ok());
         let page = html! {
             (DOCTYPE)
             html lang="en" {

@@ -19,7 +19,7 @@ use crate::service::Service;
 const OF_EACH_KIND: usize = 6;
 
 pub async fn page(State(service): Shared) -> Html<String> {
-    let catalog = service.shelf.catalog();
+    let catalog = service.catalog.current();
     let recent = service.activity.recent(None);
     let latest = |wanted: &'static [Status]| {
         recent.iter().filter(|run| wanted.contains(&run.status)).take(OF_EACH_KIND)

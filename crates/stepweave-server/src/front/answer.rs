@@ -1,4 +1,4 @@
-//! What a caller is told of a run. Errors' messages hold backends' addresses and replies, so they stay out.
+//! What a caller is told of a run.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -16,6 +16,7 @@ use stepweave_durable::{RunStatus, StoredRun};
 use stepweave_file::__private::{Reply, ServedFile, StoredFile};
 use stepweave_file::Json;
 
+use super::fault::Fault;
 use crate::catalog::in_path;
 use crate::problem::Problem;
 
@@ -28,15 +29,6 @@ pub struct Ending<'a> {
     /// The file's `response`.
     reply: Option<Reply>,
     report: Option<&'a Report>,
-}
-
-struct Fault<'a> {
-    run: (RunId, RunStatus),
-    step: Option<&'a str>,
-    kind: ErrorKind,
-    message: &'a str,
-    /// What the file means its caller to see.
-    reply: Option<Reply>,
 }
 
 impl<'a> Ending<'a> {
@@ -142,32 +134,6 @@ fn list(items: impl Iterator<Item = String>) -> Option<HeaderValue> {
         length <= LONGEST_LIST
     });
     Vec::from_iter(fitting).join(", ").parse().ok().filter(|list: &HeaderValue| !list.is_empty())
-}
-
-impl From<Fault<'_>> for Problem {
-    fn from(Fault { run: (id, run_status), step, kind, message, reply }: Fault<'_>) -> Self {
-        let subject = step.map_or_else(|| "the run".into(), |step| format!("step `{step}`"));
-        let told = |status, what: &str| Self::new(status, kind.as_str(), format!("{subject} {what}"));
-        let status_of = |reply: &Reply| StatusCode::from_u16(reply.status).unwrap_or(StatusCode::BAD_GATEWAY);
-        // A stuck run has left effects behind, so it gets no status on which clients try again.
-        let owes = matches!(run_status, RunStatus::Stuck | RunStatus::Discarded);
-        let problem = match (reply.filter(|reply| !owes || !matches!(reply.status, 408 | 429 | 503)), kind) {
-            (Some(reply), _) if reply.in_own_words => Self::new(status_of(&reply), kind.as_str(), message),
-            (Some(reply), _) => told(status_of(&reply), &format!("was answered {}", reply.status))
-                .with(|parts| (parts.headers, parts.body) = (reply.headers, Some(reply.body))),
-            (None, ErrorKind::Timeout) => told(StatusCode::GATEWAY_TIMEOUT, "timed out"),
-            (None, ErrorKind::Cancelled) => told(StatusCode::CONFLICT, "was cancelled"),
-            (None, ErrorKind::Rejected | ErrorKind::BreakerOpen) if !owes => {
-                Self::try_later(kind, format!("{subject} was turned away, to protect its backend"))
-            }
-            (None, _) if step.is_some() => told(StatusCode::BAD_GATEWAY, "failed"),
-            (None, _) => told(StatusCode::INTERNAL_SERVER_ERROR, "failed"),
-        };
-        problem.with(|parts| {
-            (parts.step, parts.run_id, parts.run_status) =
-                (step.map(str::to_owned), Some(id), Some(run_status));
-        })
-    }
 }
 
 fn location(id: RunId) -> HeaderMap {

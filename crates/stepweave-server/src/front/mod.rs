@@ -2,6 +2,7 @@
 
 mod admission;
 mod answer;
+mod fault;
 mod request;
 
 use std::sync::Arc;
@@ -58,7 +59,7 @@ async fn route(service: &Service, request: Request) -> Result<Response, Problem>
         // It is the server's own secret, and no backend's business.
         head.headers.remove(AUTHORIZATION);
     }
-    let catalog = service.shelf.catalog();
+    let catalog = service.catalog.current();
     let (target, parameters) = catalog.routes.find(head.method.as_str(), head.uri.path()).map_err(missed)?;
     let file = if let Target::Flow(place) = target { Some(&catalog.flows()[place]) } else { None };
     let name = file.map_or("", |file| file.flow.name());

@@ -15,25 +15,25 @@ const LOOK_EVERY: Duration = Duration::from_millis(250);
 /// What was wrong may lie outside the folder, such as a nested file that is missing.
 const TRY_AGAIN_AFTER: Duration = Duration::from_secs(2);
 
-pub struct Shelf {
+pub struct LiveCatalog {
     folder: PathBuf,
     loader: Loader,
-    catalog: RwLock<Arc<Catalog>>,
+    current: RwLock<Arc<Catalog>>,
     failure: Mutex<Option<(SystemTime, ServerError)>>,
     /// The files as they were when they were last loaded, well or not. Holding it is the right to reload.
     tried: tokio::sync::Mutex<Glance>,
 }
 
-impl Shelf {
+impl LiveCatalog {
     pub async fn open(folder: PathBuf, loader: Loader) -> Result<Self, ServerError> {
         let (catalog, tried) = load(folder.clone(), loader.clone(), Vec::new()).await;
-        let catalog = RwLock::new(Arc::new(catalog?));
+        let current = RwLock::new(Arc::new(catalog?));
         metrics::gauge!("stepweave_reload_failed").set(0);
-        Ok(Self { folder, loader, catalog, failure: Mutex::default(), tried: tried.into() })
+        Ok(Self { folder, loader, current, failure: Mutex::default(), tried: tried.into() })
     }
 
-    pub fn catalog(&self) -> Arc<Catalog> {
-        Arc::clone(&self.catalog.read().unwrap_or_else(PoisonError::into_inner))
+    pub fn current(&self) -> Arc<Catalog> {
+        Arc::clone(&self.current.read().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Why the last reload failed, if it did, and when.
@@ -47,13 +47,13 @@ impl Shelf {
 
     /// If it `is_repeat`, the same failure is not told again.
     async fn replace(&self, is_repeat: bool) -> Result<(), ServerError> {
-        let (mut tried, before) = (self.tried.lock().await, self.catalog());
+        let (mut tried, before) = (self.tried.lock().await, self.current());
         let loaded;
         (loaded, *tried) = load(self.folder.clone(), self.loader.clone(), self.sources()).await;
         let outcome = loaded.map(|catalog| {
-            *self.catalog.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
+            *self.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
         });
-        publish_breakers(&before, &self.catalog());
+        publish_breakers(&before, &self.current());
         let (error, known) = (outcome.as_ref().err(), self.failure().map(|(_, error)| error.to_string()));
         if is_repeat && error.map(ToString::to_string) == known {
             return outcome;
@@ -65,7 +65,7 @@ impl Shelf {
             let what = "the flows cannot be reloaded, so the last good ones are still served";
             tracing::error!(target: "stepweave::server", error = error.to_string(), "{what}");
         } else {
-            tracing::info!(target: "stepweave::server", flows = self.catalog().flows().len(), "the flows were reloaded");
+            tracing::info!(target: "stepweave::server", flows = self.current().flows().len(), "the flows were reloaded");
         }
         outcome
     }
@@ -89,7 +89,7 @@ impl Shelf {
     }
 
     fn sources(&self) -> Vec<PathBuf> {
-        self.catalog().flows().iter().flat_map(|file| &file.sources).cloned().collect()
+        self.current().flows().iter().flat_map(|file| &file.sources).cloned().collect()
     }
 }
 
