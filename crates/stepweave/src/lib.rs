@@ -84,6 +84,12 @@ mod manual {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
 
+    #[doc = include_str!("../../../docs/getting-started.md")]
+    struct GettingStarted;
+
+    #[doc = include_str!("../../../docs/undo.md")]
+    struct Undo;
+
     #[doc = include_str!("../../../docs/rust.md")]
     struct Flows;
 
