@@ -14,6 +14,7 @@ mod https;
 #[cfg(unix)]
 mod kills;
 mod logs;
+mod manual;
 mod metrics;
 mod others_programs;
 mod page;
