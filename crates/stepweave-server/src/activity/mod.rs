@@ -38,6 +38,13 @@ impl Activity {
         });
     }
 
+    /// Its report would go on saying that it is stuck.
+    pub fn discard(&self, id: RunId) {
+        if let Some(report) = self.find(id) {
+            self.with(&report.flow, |flow| flow.recent.forget_stuck(id));
+        }
+    }
+
     pub fn turn_away(&self, flow: &str) {
         self.with(flow, |flow| flow.window.now().turned_away += 1);
     }
@@ -53,7 +60,7 @@ impl Activity {
             Vec::from_iter(locked(&self.flows).iter().filter(wanted).map(|(_, flow)| Arc::clone(flow)));
         let mut reports = Vec::from_iter(flows.iter().flat_map(|flow| locked(flow).recent.all()));
         reports.sort_by_key(|report| std::cmp::Reverse(report.started_at + report.elapsed));
-        // A run can be on two shelves, and a stuck one ends again when it is retried.
+        // A run can be on two shelves.
         let mut seen = std::collections::HashSet::new();
         reports.retain(|report| seen.insert(report.run_id));
         reports

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stepweave::{Report, Status};
+use stepweave::{Report, RunId, Status};
 use tokio::time::Instant;
 
 const RUNS_ON_A_SHELF: usize = 20;
@@ -21,6 +21,8 @@ pub struct Recent {
     failed: Shelf,
     slowest: Shelf,
     stretch_began: Option<Instant>,
+    /// Only a stuck run ends twice, so other flows are spared the search for an earlier report.
+    has_been_stuck: bool,
 }
 
 #[derive(Default)]
@@ -30,6 +32,10 @@ struct Shelf {
 
 impl Recent {
     pub fn keep(&mut self, report: &Report) {
+        if self.has_been_stuck {
+            self.forget_stuck(report.run_id);
+        }
+        self.has_been_stuck |= report.status == Status::Stuck;
         let mut report = report.clone();
         if report.steps.len() > ROWS_ON_A_SHELF {
             report.steps.retain(|step| !step.name.contains('/'));
@@ -47,6 +53,14 @@ impl Recent {
             Status::Degraded => self.degraded.put(&report),
             Status::Cancelled => self.cancelled.put(&report),
             _ => self.failed.put(&report),
+        }
+    }
+
+    pub fn forget_stuck(&mut self, id: RunId) {
+        // Or the next slow run would displace the slowest of an earlier stretch.
+        self.stretch_began.take_if(|_| self.slowest.reports.back().is_some_and(|last| last.run_id == id));
+        for shelf in [&mut self.failed, &mut self.slowest] {
+            shelf.reports.retain(|report| report.run_id != id);
         }
     }
 

@@ -114,7 +114,9 @@ async fn retry(State(service): Shared, Id(id): Id) -> Result<StatusCode, Problem
 }
 
 async fn discard(State(service): Shared, Id(id): Id) -> Result<StatusCode, Problem> {
-    Ok(service.store.discard(id).await.map(|()| StatusCode::NO_CONTENT)?)
+    service.store.discard(id).await?;
+    service.activity.discard(id);
+    Ok(StatusCode::NO_CONTENT)
 }
 
 fn summary(run: &RunSummary) -> serde_json::Value {
