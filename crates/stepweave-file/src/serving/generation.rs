@@ -1,13 +1,14 @@
 //! A set of files that are loaded together, to replace the set before them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use stepweave::{Breaker, Pool};
 
 use super::ServedFile;
 use crate::compile::Shared;
 use crate::loader::Loader;
-use crate::problem::{LoadError, tidy};
+use crate::problem::{LoadError, Problem, tidy};
+use crate::source::Span;
 
 /// Files that agree on their pools and breakers.
 pub struct Generation {
@@ -36,7 +37,10 @@ impl Generation {
         for path in paths {
             match loader.load_into(&mut shared, None, |files| drop(files.open(path))) {
                 Ok(flow) => flows.push(ServedFile::of(flow)),
-                Err(LoadError(found)) => problems.extend(found),
+                Err(LoadError(found)) => {
+                    problems.extend(if_no_flow(path, &found));
+                    problems.extend(found);
+                }
             }
         }
         tidy(&mut problems);
@@ -60,4 +64,17 @@ impl Generation {
     pub fn breakers(&self) -> Vec<Breaker> {
         self.shared.breakers.all().map(|(_, breaker)| breaker).collect()
     }
+}
+
+/// Passing over such a file would also hide a flow with a misspelt key, so the operator must say which it is.
+fn if_no_flow(path: &Path, problems: &[Problem]) -> Option<Problem> {
+    let mut sources = problems.iter().filter_map(|problem| Some(&problem.place.as_ref()?.0));
+    let source = sources.find(|source| source.path == path)?;
+    if ["steps", "output"].iter().any(|key| source.text.contains(key)) {
+        return None;
+    }
+    let mut problem = Problem::new(source, Span::default(), "this file does not look like a flow");
+    problem
+        .help("every YAML and JSON file in the folder is served; to leave one out, begin its name with `_`");
+    Some(problem)
 }

@@ -25,6 +25,10 @@ impl ServedFile {
     ///
     /// If they are not what the file declares. The message names the fields at fault.
     pub fn input(&self, path: &[(&str, Cow<'_, [u8]>)], query: &str, body: &[u8]) -> Result<Input, String> {
+        // Clients resolve these before they send a path, and no step could put one in its URL.
+        if let Some((name, _)) = path.iter().find(|(_, text)| matches!(&**text, b"." | b"..")) {
+            return Err(format!("input `{name}` cannot be `.` or `..` in the path"));
+        }
         let decoded = |text: &str| Vec::from_iter(percent_decode_str(&text.replace('+', " ")));
         let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         let query = Vec::from_iter(pairs.map(|(name, value)| (decoded(name), value)));
