@@ -41,6 +41,7 @@ mod picture;
 mod problem;
 mod server;
 mod service;
+mod step_path;
 mod token;
 
 pub use crate::builder::ServerBuilder;

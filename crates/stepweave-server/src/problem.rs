@@ -63,7 +63,14 @@ impl Problem {
     }
 
     pub fn try_later(kind: ErrorKind, detail: impl Into<String>) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, kind.as_str(), detail).header(RETRY_AFTER, "1")
+        Self::try_after(Duration::ZERO, kind, detail)
+    }
+
+    /// The header counts whole seconds, and 0 would invite a busy loop.
+    pub fn try_after(pause: Duration, kind: ErrorKind, detail: impl Into<String>) -> Self {
+        let seconds = (pause.as_secs_f64().ceil() as u64).max(1);
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, kind.as_str(), detail)
+            .with(|parts| drop(parts.headers.insert(RETRY_AFTER, seconds.into())))
     }
 
     pub fn too_slow(limit: Duration) -> Self {

@@ -1,12 +1,13 @@
 //! Counts and times of one flow's runs, over the last few minutes.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use sketches_ddsketch::{Config, DDSketch};
 use stepweave::{ErrorKind, Outcome, Report, Status, StepReport};
 use tokio::time::Instant;
+
+use crate::step_path::pattern;
 
 pub const WINDOW: Duration = Duration::from_secs(300);
 const SLICE: Duration = Duration::from_secs(15);
@@ -82,14 +83,14 @@ impl Tally {
         for step in
             report.steps.iter().filter(|step| !matches!(step.outcome, Outcome::Skipped | Outcome::NotStarted))
         {
-            let label = label(&step.name);
+            let label = pattern(&step.name);
             match self.steps.get_mut(&*label) {
                 Some(known) => known.add(step),
                 None => self.steps.entry(label.into_owned()).or_default().add(step),
             }
         }
         for name in &report.critical_path {
-            self.steps.get_mut(&*label(name)).into_iter().for_each(|step| step.critical += 1);
+            self.steps.get_mut(&*pattern(name)).into_iter().for_each(|step| step.critical += 1);
         }
     }
 
@@ -164,11 +165,4 @@ impl Default for Times {
         const MICROSECOND: f64 = 1e-6;
         Self(DDSketch::new(Config::new(0.01, 2048, MICROSECOND)))
     }
-}
-
-fn label(path: &str) -> Cow<'_, str> {
-    if !path.contains('/') {
-        return path.into();
-    }
-    Vec::from_iter(path.split('/').map(|part| part.parse::<usize>().map_or(part, |_| "*"))).join("/").into()
 }

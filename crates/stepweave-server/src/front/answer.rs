@@ -19,6 +19,7 @@ use stepweave_file::Json;
 use super::fault::Fault;
 use crate::catalog::in_path;
 use crate::problem::Problem;
+use crate::step_path::without_numbers;
 
 /// Proxies refuse an answer whose head is over a few kilobytes.
 const LONGEST_LIST: usize = 1000;
@@ -43,6 +44,7 @@ impl<'a> Ending<'a> {
                 kind,
                 message: &error.cause().to_string(),
                 reply: Reply::of_error(error.cause()),
+                retry_after: error.cause().retry_after(),
             }),
         });
         Self { reply: result.as_ref().ok().and_then(Reply::of_output), result, report: Some(report) }
@@ -58,6 +60,8 @@ impl<'a> Ending<'a> {
                 kind: error.map_or(ErrorKind::Failed, |error| error.kind),
                 message: error.map_or("", |error| &error.message),
                 reply: reply.take(),
+                // The store does not keep it.
+                retry_after: None,
             })
         });
         Self { result, reply, report: run.report() }
@@ -67,10 +71,7 @@ impl<'a> Ending<'a> {
     fn degraded(&self) -> BTreeSet<String> {
         let steps = self.report.iter().flat_map(|report| &report.steps);
         let degraded = steps.filter(|step| step.outcome == Outcome::Degraded && !step.on_failure);
-        let named = |path: &str| {
-            Vec::from_iter(path.split('/').filter(|part| part.parse::<usize>().is_err())).join("/")
-        };
-        degraded.map(|step| named(&step.name)).collect()
+        degraded.map(|step| without_numbers(&step.name)).collect()
     }
 
     /// A caller is invited to try again only if that would do no write twice, and would not get this answer again.
@@ -110,9 +111,13 @@ fn success(output: &Json, reply: Option<Reply>) -> Response {
         return (status, headers).into_response();
     }
     let media_type = headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-    let is_json = media_type.to_str().is_ok_and(|name| name.contains("json"));
-    let text = if is_json { None } else { output.parse::<String>().ok() };
+    let text = if media_type.to_str().is_ok_and(is_json) { None } else { output.parse::<String>().ok() };
     (status, headers, text.unwrap_or_else(|| output.to_string())).into_response()
+}
+
+fn is_json(media_type: &str) -> bool {
+    let essence = media_type.split(';').next().unwrap_or_default().trim_end();
+    essence.rsplit(['/', '+']).next().is_some_and(|format| format.eq_ignore_ascii_case("json"))
 }
 
 /// The whole run, and then the slowest steps first.

@@ -1,6 +1,8 @@
 //! Which status and words a failed run is answered with. Errors' messages hold backends' addresses and replies, so
 //! they stay out.
 
+use std::time::Duration;
+
 use axum::http::StatusCode;
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::RunStatus;
@@ -15,10 +17,12 @@ pub struct Fault<'a> {
     pub message: &'a str,
     /// What the file means its caller to see.
     pub reply: Option<Reply>,
+    /// How long a breaker will go on refusing.
+    pub retry_after: Option<Duration>,
 }
 
 impl From<Fault<'_>> for Problem {
-    fn from(Fault { run: (id, run_status), step, kind, message, reply }: Fault<'_>) -> Self {
+    fn from(Fault { run: (id, run_status), step, kind, message, reply, retry_after }: Fault<'_>) -> Self {
         let subject = step.map_or_else(|| "the run".into(), |step| format!("step `{step}`"));
         let told = |status, what: &str| Self::new(status, kind.as_str(), format!("{subject} {what}"));
         let status_of = |reply: &Reply| StatusCode::from_u16(reply.status).unwrap_or(StatusCode::BAD_GATEWAY);
@@ -31,7 +35,8 @@ impl From<Fault<'_>> for Problem {
             (None, ErrorKind::Timeout) => told(StatusCode::GATEWAY_TIMEOUT, "timed out"),
             (None, ErrorKind::Cancelled) => told(StatusCode::CONFLICT, "was cancelled"),
             (None, ErrorKind::Rejected | ErrorKind::BreakerOpen) if !owes => {
-                Self::try_later(kind, format!("{subject} was turned away, to protect its backend"))
+                let detail = format!("{subject} was turned away, to protect its backend");
+                Self::try_after(retry_after.unwrap_or_default(), kind, detail)
             }
             (None, _) if step.is_some() => told(StatusCode::BAD_GATEWAY, "failed"),
             (None, _) => told(StatusCode::INTERNAL_SERVER_ERROR, "failed"),

@@ -3,6 +3,7 @@
 mod access;
 mod admission;
 mod answers;
+mod corners;
 mod dashboard;
 mod reload;
 mod routes;

@@ -11,6 +11,7 @@ use crate::picture::fold::fold;
 use crate::picture::rows::{Row, Tone};
 use crate::picture::tree::{Node, Tree};
 use crate::picture::words::{self, clipped, counted, time};
+use crate::step_path::without_numbers;
 
 pub const MOST_BOXES: usize = 60;
 const MOST_NESTED_GRAPHS: usize = 6;
@@ -26,9 +27,7 @@ pub fn graphs(tree: &Tree<'_>, rows: &[Row]) -> Markup {
     // The items of a fan-out all have the same graph, so the worst stands for them.
     nested.sort_by_key(|node| std::cmp::Reverse((node.trouble, node.is_critical)));
     let mut drawn = HashSet::new();
-    nested.retain(|node| {
-        drawn.insert(Vec::from_iter(node.step.name.split('/').filter(|part| part.parse::<usize>().is_err())))
-    });
+    nested.retain(|node| drawn.insert(without_numbers(&node.step.name)));
     html! {
         section {
             div.heading {

@@ -9,6 +9,7 @@ use super::{class, sign, text};
 use crate::picture::rows::Tone;
 use crate::picture::tree::{Node, Tree};
 use crate::picture::words::{self, counted, tally, time};
+use crate::step_path::pattern;
 
 const MOST_FINDINGS: usize = 6;
 const MOST_NAMES: usize = 12;
@@ -83,8 +84,7 @@ fn findings(tree: &Tree<'_>) -> Markup {
 fn grouped<'a>(errors: impl Iterator<Item = (&'a str, &'a ErrorReport)>, tone: Tone, what: &str) -> Markup {
     let (mut groups, mut places) = (Vec::new(), HashMap::new());
     for (name, error) in errors {
-        let shape = Vec::from_iter(name.split('/').map(|part| part.parse::<usize>().map_or(part, |_| "")));
-        let place = *places.entry((shape, error.kind.as_str())).or_insert(groups.len());
+        let place = *places.entry((pattern(name), error.kind.as_str())).or_insert(groups.len());
         if place == groups.len() {
             groups.push((name, error, 0));
         } else {
