@@ -32,8 +32,6 @@ impl Cluster {
             return Err(invalid(
                 "on Temporal, every process shares all the runs, so `recover(false)` cannot be kept",
             ));
-        } else if tokio::runtime::Handle::try_current().is_err() {
-            return Err(invalid("a store must be opened inside a Tokio runtime"));
         }
         let (link, keys) =
             (Link::new(Address::parse(&temporal.address)?)?, Keys::parse(temporal.keys.as_deref())?);
@@ -66,7 +64,7 @@ impl Cluster {
         if run.standing.status.has_ended() {
             return Ok(run);
         }
-        match stopped.run_until_cancelled(link.until_ended(&run.execution)).await {
+        match stopped.run_until_cancelled(link.until(&run.execution, |run| run.status.has_ended())).await {
             Some(ended) => ended.ok_or_else(|| not_found(id)),
             // It may be what the shutdown was waiting for.
             None => {

@@ -59,6 +59,8 @@ pub struct Standing {
     pub id: RunId,
     pub flow: String,
     pub status: RunStatus,
+    /// How many times it has been retried.
+    pub round: u32,
     pub key: Option<String>,
     pub started_at: Option<u64>,
     pub ended_at: Option<u64>,
@@ -127,7 +129,7 @@ impl Standing {
         let (id, flow, key, status) = (case.id, case.flow.clone(), key.clone(), RunStatus::Queued);
         let ((started_at, ended_at, error, concluded_before), is_sealed) =
             (Default::default(), is_sealed(&case.input));
-        Self { id, flow, status, key, started_at, ended_at, error, is_sealed, concluded_before }
+        Self { id, flow, status, round: 0, key, started_at, ended_at, error, is_sealed, concluded_before }
     }
 }
 

@@ -75,9 +75,12 @@ async fn each_is_concluded_as_it_was_then() {
         for event in history.events {
             match event.attributes.unwrap() {
                 Attributes::ActivityTaskScheduledEventAttributes(Scheduled {
-                    input: input @ Some(_),
+                    input,
+                    activity_type: Some(kind),
                     ..
-                }) if read_first::<Brief>(input.as_ref()).unwrap().assignment.duty == Duty::Conclude => {
+                }) if kind.name != "(turn)"
+                    && read_first::<Brief>(input.as_ref()).unwrap().assignment.duty == Duty::Conclude =>
+                {
                     let task = PollActivityTaskQueueResponse { input, ..Default::default() };
                     now = Some(
                         performers.perform(&never_used, &task, Instant::now(), oneshot::channel().1).await,

@@ -102,7 +102,11 @@ impl Link {
     }
 
     /// It outlasts an outage. `None` if the workflow has been deleted.
-    pub async fn until_ended(&self, execution: &WorkflowExecution) -> Option<Found> {
+    pub async fn until(
+        &self,
+        execution: &WorkflowExecution,
+        is_over: impl Fn(&Standing) -> bool,
+    ) -> Option<Found> {
         let (mut closed, mut pause) = (Some(Box::pin(self.until_closed(execution))), FIRST_LOOK);
         loop {
             tokio::select! {
@@ -112,7 +116,7 @@ impl Link {
                 () = sleep(pause) => pause = LONGEST_BETWEEN_LOOKS.min(pause * 2),
             }
             match self.describe(execution.clone()).await {
-                Ok(Some(run)) if !run.standing.status.has_ended() => {}
+                Ok(Some(run)) if !is_over(&run.standing) => {}
                 Ok(run) => return run,
                 Err(_) => {}
             }

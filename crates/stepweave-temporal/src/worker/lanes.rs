@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 use super::{Worker, lock};
 use crate::client::Link;
-use crate::format::turn_queue;
+use crate::format::{Standing, read_first, turn_queue};
 
 const POLLERS: usize = 2;
 /// A count is too old to refuse a run by after this long.
@@ -71,7 +71,10 @@ impl Worker {
             lane.change(|load| (load.queued, load.running) = (load.queued - 1, load.running + 1));
             let hold = async move {
                 if worker.complete(&task, None).await {
-                    worker.link.until_ended(&task.workflow_execution.unwrap_or_default()).await;
+                    // A run can stick and be retried between two looks, and it then needs this room again.
+                    let round = read_first::<u32>(task.input.as_ref()).ok();
+                    let is_over = |run: &Standing| run.status.has_ended() || Some(run.round) > round;
+                    worker.link.until(&task.workflow_execution.unwrap_or_default(), is_over).await;
                 }
                 lane.change(|load| load.running -= 1);
                 drop(room);

@@ -83,7 +83,7 @@ impl StoredRunWorkflow {
                 publish(ctx, &mut standing, RunStatus::Discarded)?;
                 return Ok(RunStatus::Discarded);
             }
-            (standing.error, standing.concluded_before) = (None, None);
+            (standing.error, standing.concluded_before, standing.round) = (None, None, standing.round + 1);
             publish(ctx, &mut standing, RunStatus::Queued)?;
         }
     }
@@ -145,7 +145,8 @@ async fn take_turn(ctx: &Context, standing: &Standing) -> bool {
         )
         .cancellation_token(WorkflowCancellationToken::new())
         .build();
-    let mut turn = pin!(ctx.execute_activity(UntypedActivity::new("(turn)"), RawValue::default(), options));
+    let round = RawValue::new(vec![format::payload(&standing.round)]);
+    let mut turn = pin!(ctx.execute_activity(UntypedActivity::new("(turn)"), round, options));
     if standing.started_at.is_none()
         && let Either::Left(_) = select(pin!(cancellation(ctx)), turn.as_mut()).await
     {

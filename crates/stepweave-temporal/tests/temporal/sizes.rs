@@ -72,7 +72,7 @@ async fn a_wide_fan_out_is_shared_and_one_that_cannot_fit_is_refused_before_it_s
     let (store, _other) =
         (place.open(&copies(&shop, 300, 5)).await, place.open(&copies(&shop, 300, 5)).await);
     let run = run_long(&store).await;
-    assert_eq!((run.output::<u64>(), shop.calls().len()), (Ok(1500), 300));
+    assert_eq!((run.output::<u64>(), shop.calls().len()), (Ok(1500), 300), "{:?}", run.error);
     assert!(run.report().unwrap().steps.iter().skip(1).all(|item| item.attempts == 1));
 
     let (place, shop) = (Place::new(), Shop::default());
