@@ -64,7 +64,8 @@ impl StoreBuilder {
         self
     }
 
-    /// Lets the steps of flows that are registered after this return a `T`, which is kept as JSON.
+    /// Lets the steps of flows that are registered after this return a `T`, a `Vec<T>` or an `Option<T>`, which
+    /// is kept as JSON.
     ///
     /// Numbers, `bool`, `()`, `String`, `serde_json::Value` and a flow's own input and output need no such call.
     pub fn value<T: Serialize + DeserializeOwned + 'static>(mut self) -> Self {

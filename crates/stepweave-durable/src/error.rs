@@ -5,7 +5,7 @@ use std::fmt;
 use stepweave::RunId;
 
 /// A store's refusal. Its message names the cause.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct StoreError {
     kind: StoreErrorKind,
     message: String,
@@ -59,6 +59,12 @@ impl StoreError {
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
+    }
+}
+
+impl fmt::Debug for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreError").field("kind", &self.kind).field("message", &self.message).finish()
     }
 }
 

@@ -22,6 +22,7 @@ use crate::typed::{Registered, save};
 ///
 /// Dropping the last clone stops its runs where they are, as a crash would. The next process resumes them.
 #[derive(Clone)]
+#[must_use = "dropping a store stops its runs"]
 pub struct Store {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) programs: Arc<Programs>,

@@ -177,7 +177,8 @@ impl fmt::Debug for StoredRun {
     }
 }
 
-/// Why a stored run has no result. It prints as one sentence, like a [`RunError`].
+/// Why a stored run has no result. It prints as one sentence, like a [`RunError`]; serialized, it has
+/// that as `sentence`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct RunFailure {
@@ -187,17 +188,21 @@ pub struct RunFailure {
     pub kind: ErrorKind,
     /// The root cause.
     pub message: String,
+    /// Its [code](stepweave::StepError::with_code), if it was given one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
     sentence: String,
 }
 
 impl RunFailure {
     pub(crate) fn of(error: &RunError) -> Self {
         let (step, message) = (error.step().map(str::to_owned), error.cause().to_string());
-        Self { step, kind: error.kind(), message, sentence: error.to_string() }
+        let code = error.cause().code().map(str::to_owned);
+        Self { step, kind: error.kind(), message, code, sentence: error.to_string() }
     }
 
     pub(crate) fn of_no_step(kind: ErrorKind, message: String) -> Self {
-        Self { step: None, kind, sentence: message.clone(), message }
+        Self { step: None, kind, code: None, sentence: message.clone(), message }
     }
 }
 

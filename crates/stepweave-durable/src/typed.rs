@@ -1,7 +1,7 @@
 //! Flows that are written in Rust, with their values kept as JSON.
 
 use std::any::{Any, TypeId, type_name};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -20,6 +20,13 @@ use crate::program::{Definition, Job, Program, RUST};
 pub struct Registered<I> {
     pub(crate) definition: Definition,
     input: PhantomData<fn(I)>,
+}
+
+impl<I> Registered<I> {
+    /// The flow's name.
+    pub fn name(&self) -> &str {
+        &self.definition.flow
+    }
 }
 
 impl<I> Clone for Registered<I> {
@@ -76,6 +83,12 @@ impl Default for Types {
 
 impl Types {
     pub fn add<T: Serialize + DeserializeOwned + 'static>(&mut self) {
+        self.add_alone::<T>();
+        self.add_alone::<Vec<T>>();
+        self.add_alone::<Option<T>>();
+    }
+
+    fn add_alone<T: Serialize + DeserializeOwned + 'static>(&mut self) {
         let conversions = Conversions {
             save: |value| save::<T>(value.downcast_ref().ok_or("it has another type than its step")?),
             load: |text| Ok(Box::new(load::<T>(text)?)),
@@ -89,14 +102,18 @@ impl Types {
         O: Data + Serialize + DeserializeOwned,
     {
         let mut types = self.clone();
-        types.add::<I>();
-        types.add::<O>();
-        if let Some((step, kind)) = value_types(flow).find(|(_, kind)| !types.0.contains_key(&kind.id)) {
+        types.add_alone::<I>();
+        types.add_alone::<O>();
+        let mut seen = HashSet::new();
+        let unknown =
+            value_types(flow).filter(|(_, kind)| !types.0.contains_key(&kind.id) && seen.insert(kind.id));
+        let unknown =
+            Vec::from_iter(unknown.map(|(step, kind)| format!("step `{step}` returns a `{}`", kind.name)));
+        if !unknown.is_empty() {
             return Err(StoreError::invalid(format!(
-                "flow `{}` cannot be journalled: step `{step}` returns a `{1}`. If that is a serde type, call \
-                 `value::<{1}>()` before `register`",
+                "flow `{}` cannot be journalled: {}. Call `value::<T>()` with each such serde type before `register`",
                 flow.name(),
-                kind.name
+                unknown.join(", and ")
             )));
         }
         let definition = Definition::new(RUST, flow.name(), &graph_outline(flow));

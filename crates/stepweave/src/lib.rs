@@ -65,6 +65,7 @@ pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 /// For the other stepweave crates, which pin this one's exact version. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::error::with_marks_of;
     pub use crate::flow::{items_of, run_context};
     pub use crate::ids::new_ids;
     pub use crate::run::journalled::distributed::{

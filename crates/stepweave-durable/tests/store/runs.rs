@@ -112,6 +112,18 @@ async fn a_flow_is_refused_by_the_step_whose_value_cannot_be_kept() {
 }
 
 #[apply(store_test!)]
+async fn every_unknown_type_is_named_at_once_and_lists_and_options_come_with_their_type() {
+    let (mut flow, _) = Flow::builder::<()>("mixed");
+    flow.step("letters", (), async |_, ()| Ok(vec!['a']));
+    flow.step("pair", (), async |_, ()| Ok(Some((1_u8, 2_u8))));
+    flow.step("count", (), async |_, ()| Ok(Some(1_u32)));
+    let (flow, place) = (flow.build(()).unwrap(), Place::new());
+    let refusal = place.builder().register(&flow).unwrap_err().to_string();
+    assert_eq!(["`letters`", "`pair`", "`count`"].map(|step| refusal.contains(step)), [true, true, false]);
+    assert_eq!(place.builder().value::<char>().value::<(u8, u8)>().register(&flow).unwrap().name(), "mixed");
+}
+
+#[apply(store_test!)]
 async fn a_value_that_could_not_be_read_back_fails_its_step_which_is_undone() {
     let (place, shop) = (Place::new(), Shop::default());
     let (mut flow, sku) = Flow::builder::<String>("weigh");

@@ -172,7 +172,11 @@ impl Shop {
 
 fn error_of(status: u16) -> StepError {
     let error = StepError::from(format!("the shop answered {status}")).permanent();
-    if status >= 500 { error.outcome_unknown() } else { error }
+    match status {
+        402 => error.not_applied().with_code("declined"),
+        500.. => error.outcome_unknown(),
+        _ => error,
+    }
 }
 
 /// Like a careless backend, it repeats the credentials that it was sent, in its body and its headers.

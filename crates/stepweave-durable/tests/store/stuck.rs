@@ -54,6 +54,41 @@ async fn a_retry_tries_the_undo_that_failed_and_then_those_that_were_owed() {
 }
 
 #[apply(store_test!)]
+async fn a_run_that_is_retried_as_soon_as_it_sticks_does_not_wait_for_its_own_room() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let store = Opened::new(place.builder().in_flight(1), &payment(&shop)).await;
+    shop.fail("ship", Fault::Refuses(422));
+    let id = store.start().await;
+    eventually(async || status(&store, id).await == RunStatus::Stuck).await;
+    shop.mend("ship");
+    assert_eq!(retried(&store, id).await.status, RunStatus::Succeeded);
+}
+
+#[apply(store_test!)]
+async fn a_payment_that_a_crash_cut_off_and_that_is_then_declined_is_undone_and_keeps_its_code() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let store = place.open(&payment(&shop)).await;
+    shop.hold("pay");
+    shop.hold("undo lock");
+    let id = store.start().await;
+    shop.receives("pay", 1).await;
+    crash(&store).await;
+
+    shop.fail("pay", Fault::Refuses(402));
+    shop.release("pay");
+    let store = place.open(&payment(&shop)).await;
+    shop.receives("undo lock", 1).await;
+    crash(&store).await;
+
+    shop.release("undo lock");
+    let run = ended(&*place.open(&payment(&shop)).await, id).await;
+    assert_ended(&run, RunStatus::Failed, "402");
+    assert_eq!(run.error.as_ref().unwrap().code.as_deref(), Some("declined"));
+    assert_eq!(run.report().unwrap().error.as_ref().unwrap().code.as_deref(), Some("declined"));
+    assert_eq!(shop.written(), ["alert"]);
+}
+
+#[apply(store_test!)]
 async fn past_the_point_of_no_return_a_retry_goes_forward_with_the_same_keys() {
     for (step, fault) in [("ship", Fault::Refuses(422)), ("pay", Fault::WritesThen(504))] {
         let (place, shop) = (Place::new(), Shop::default());

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use http::HeaderMap;
 use stepweave::__private::part_of;
+use stepweave::__private::with_marks_of;
 use stepweave::{Context, ErrorKind, StepError};
 
 use super::policies::wants_retry;
@@ -174,7 +175,7 @@ fn reconsider(error: StepError, retry: Option<&RetrySettings>, cx: &Context, sco
             if failure.head.is_some()
                 && wants_retry(condition, &scope.snapshot.setting, cx.step(), &error) =>
         {
-            in_place_of(&error, failure.clone())
+            with_marks_of(&error, failure.clone().into())
         }
         _ => error,
     }
@@ -186,17 +187,11 @@ fn without_secrets(error: StepError, scope: &Scope) -> StepError {
     if error.kind() != ErrorKind::Failed || scope.secrets().scrub(&message, message.len()) == message {
         return error;
     }
-    let scrubbed = in_place_of(&error, scope.failure(&message));
+    let scrubbed = with_marks_of(&error, scope.failure(&message).into());
     if error.is_permanent() { scrubbed.permanent() } else { scrubbed }
 }
 
 fn panic_without_secrets(panic: Box<dyn Any + Send>, scope: &Scope) -> Box<dyn Any + Send> {
     // One that is a `&'static str` was written before any secret was known.
     panic.downcast::<String>().map_or_else(|other| other, |message| Box::new(scope.failure(&message).message))
-}
-
-/// An error with the marks of `old`, but for `permanent`.
-fn in_place_of(old: &StepError, failure: Failure) -> StepError {
-    let new = old.retry_after().into_iter().fold(failure.into(), StepError::with_retry_after);
-    if old.is_outcome_unknown() { new.outcome_unknown() } else { new }
 }

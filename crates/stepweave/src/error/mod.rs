@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::build::BuildError;
 pub use self::run::RunError;
-pub use self::step::StepError;
+pub use self::step::{StepError, with_marks_of};
 pub use self::task::TaskError;
 
 /// Why a step failed, in terms that need no parsing.

@@ -1,4 +1,5 @@
 use std::any::Any;
+use std::borrow::Cow;
 use std::error::Error;
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +13,8 @@ type Source = dyn Error + Send + Sync + 'static;
 ///
 /// The original can be had back with [`downcast_ref`](Self::downcast_ref). The error of a run or a task
 /// converts to its root cause, so no chain of wrappers builds up.
+///
+/// A type that converts from every error cannot be an [`Error`] itself. [`as_error`](Self::as_error) gives one.
 ///
 /// ```
 /// use stepweave::StepError;
@@ -28,18 +31,30 @@ struct Inner {
     kind: ErrorKind,
     source: Arc<Source>,
     permanent: bool,
-    outcome_unknown: bool,
+    doubt: Doubt,
     retry_after: Option<Duration>,
+    code: Option<Cow<'static, str>>,
+}
+
+/// What an error says about whether its step has taken effect.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Doubt {
+    /// This attempt has not, which says nothing of earlier ones.
+    Unchanged,
+    Raised,
+    Settled,
 }
 
 impl StepError {
     pub(crate) fn of_kind(kind: ErrorKind, source: impl Into<Box<Source>>) -> Self {
+        let is_cut_off = matches!(kind, ErrorKind::Timeout | ErrorKind::Panicked | ErrorKind::Cancelled);
         Self(Arc::new(Inner {
             kind,
             source: Arc::from(source.into()),
             permanent: false,
-            outcome_unknown: matches!(kind, ErrorKind::Timeout | ErrorKind::Panicked | ErrorKind::Cancelled),
+            doubt: if is_cut_off { Doubt::Raised } else { Doubt::Unchanged },
             retry_after: None,
+            code: None,
         }))
     }
 
@@ -71,8 +86,45 @@ impl StepError {
     }
 
     pub(crate) fn with_outcome_unknown(mut self, unknown: bool) -> Self {
-        Arc::make_mut(&mut self.0).outcome_unknown = unknown;
+        Arc::make_mut(&mut self.0).doubt = if unknown { Doubt::Raised } else { Doubt::Unchanged };
         self
+    }
+
+    /// Marks a backend's last word on this step's key: it has applied no attempt, and will apply none. A declined
+    /// card is one. The error is also [`permanent`](Self::permanent).
+    ///
+    /// Any other error leaves the outcome unknown if an earlier attempt timed out, or was cut off by a crash. For
+    /// a [`commit`](crate::Step::commit) that means a stuck run; with this, the run fails and is undone.
+    #[must_use]
+    pub fn not_applied(mut self) -> Self {
+        Arc::make_mut(&mut self.0).doubt = Doubt::Settled;
+        self.permanent()
+    }
+
+    pub(crate) fn settles_doubt(&self) -> bool {
+        self.0.doubt == Doubt::Settled
+    }
+
+    /// For a step that passes on the error of a run or a task, whose keys are not its own.
+    pub(super) fn secondhand(self) -> Self {
+        if self.settles_doubt() { self.with_outcome_unknown(false) } else { self }
+    }
+
+    /// Names the error for programs, such as `"sold_out"`. A report and a stored run keep the code, where they
+    /// cannot keep the error's type.
+    #[must_use]
+    pub fn with_code(self, code: &'static str) -> Self {
+        self.coded(Some(code.into()))
+    }
+
+    pub(crate) fn coded(mut self, code: Option<Cow<'static, str>>) -> Self {
+        Arc::make_mut(&mut self.0).code = code;
+        self
+    }
+
+    /// The code given to [`with_code`](Self::with_code).
+    pub fn code(&self) -> Option<&str> {
+        self.0.code.as_deref()
     }
 
     /// Asks for a pause of at least this long before any retry.
@@ -94,7 +146,7 @@ impl StepError {
 
     /// Whether the work may have taken effect; see [`outcome_unknown`](Self::outcome_unknown).
     pub fn is_outcome_unknown(&self) -> bool {
-        self.0.outcome_unknown
+        self.0.doubt == Doubt::Raised
     }
 
     /// The pause asked for by [`with_retry_after`](Self::with_retry_after).
@@ -125,15 +177,22 @@ impl StepError {
     }
 }
 
+/// For an error that stands in for `old`: it gets all its marks but `permanent`.
+pub fn with_marks_of(old: &StepError, mut new: StepError) -> StepError {
+    let inner = Arc::make_mut(&mut new.0);
+    (inner.doubt, inner.retry_after, inner.code) = (old.0.doubt, old.0.retry_after, old.0.code.clone());
+    new
+}
+
 impl<E: Into<Box<Source>>> From<E> for StepError {
     fn from(error: E) -> Self {
         match error.into().downcast::<RunError>() {
-            Ok(run) => run.into_step_error(),
+            Ok(run) => run.into_step_error().secondhand(),
             Err(other) if other.is::<tokio::time::error::Elapsed>() => {
                 Self::of_kind(ErrorKind::Timeout, other)
             }
             Err(other) => match other.downcast::<TaskError>() {
-                Ok(task) => task.cause,
+                Ok(task) => task.cause.secondhand(),
                 Err(other) => Self::of_kind(ErrorKind::Failed, other),
             },
         }

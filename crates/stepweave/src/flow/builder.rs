@@ -125,6 +125,17 @@ impl<I: Data> FlowBuilder<I> {
     /// It can need [`failure`](Self::failure), the input, earlier `on_failure` steps, and the flow's other
     /// steps through [`Handle::settled`]. The deadline does not apply, and its timeout defaults to 30 s. If it
     /// fails, that is logged and reported, and the run keeps its own error.
+    ///
+    /// ```
+    /// # use stepweave::{Flow, Step};
+    /// # async fn page_someone(_text: String) -> std::io::Result<()> { Ok(()) }
+    /// let (mut flow, text) = Flow::builder::<String>("import");
+    /// let rows = flow.step("count", text, async |_cx, text| Ok(text.parse::<u32>()?));
+    /// let failure = flow.failure();
+    /// flow.on_failure(Step::new("alert", failure, async |_cx, error| Ok(page_someone(error.to_string()).await?)));
+    /// let flow = flow.build(rows)?;
+    /// # Ok::<(), stepweave::BuildError>(())
+    /// ```
     pub fn on_failure<V, T: Data, P: Presence>(&mut self, step: Step<V, T, P>) -> Handle<P::Value<T>> {
         let mut def = self.admit(step, Place::Handler);
         def.timeout.get_or_insert(DEFAULT_ON_FAILURE_TIMEOUT);

@@ -35,6 +35,20 @@ pub trait Data: Clone + Send + Sync + 'static {}
 impl<T: Clone + Send + Sync + 'static> Data for T {}
 
 /// A graph of steps that turns an `I` into an `O`. It is cheap to clone, and any number of runs can share it.
+///
+/// ```
+/// # use stepweave::Flow;
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let (mut flow, side) = Flow::builder::<u32>("cube");
+/// let area = flow.step("area", side, async |_cx, side| Ok(side * side));
+/// let volume = flow.step("volume", (area, side), async |_cx, (area, side)| Ok(area * side));
+/// let cube = flow.build([area, volume])?;
+///
+/// assert_eq!(cube.run(3).await.into_result()?, [9, 27]);
+/// # Ok(())
+/// # }
+/// ```
 pub struct Flow<I, O> {
     plan: Arc<Plan>,
     types: PhantomData<fn(I) -> O>,

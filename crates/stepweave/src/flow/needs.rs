@@ -20,11 +20,11 @@ pub(super) mod sealed {
     }
 }
 
-/// What a step waits for: a [`Handle`](super::Handle), `()`, a tuple of up to twelve needs, a `Vec` of them,
-/// or a [`Derived`] value.
+/// What a step waits for: a [`Handle`](super::Handle), `()`, a tuple of up to twelve needs, an array or a `Vec` of
+/// them, or a [`Derived`] value.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not something that a step can wait for",
-    note = "pass a handle, a tuple or `Vec` of handles, or `()`; capture other values in the step's closure"
+    note = "pass a handle, a tuple, array or `Vec` of handles, or `()`; capture other values in the step's closure"
 )]
 pub trait Needs: Read<Self::Values> + Data {
     /// What the step receives, in the same shape.
@@ -54,8 +54,9 @@ pub(super) fn wires_of(needs: &impl Needs) -> Vec<Wire> {
 
 type Reader<T> = Arc<dyn Fn(&View<'_>) -> Result<T, StepError> + Send + Sync>;
 
-/// A value that is worked out from handles; see [`Needs::map`].
+/// A value that is worked out from handles; see [`Needs::map`]. Clone it to use it twice.
 #[derive(Clone)]
+#[must_use = "it does nothing until a step or an output uses it"]
 pub struct Derived<T> {
     wires: Vec<Wire>,
     reader: Reader<T>,
@@ -110,6 +111,21 @@ impl<N: Needs> Read<Vec<N::Values>> for Vec<N> {
 
     fn read(&self, view: &View<'_>) -> Result<Vec<N::Values>, StepError> {
         self.iter().map(|needs| needs.read(view)).collect()
+    }
+}
+
+impl<N: Needs, const LENGTH: usize> Needs for [N; LENGTH] {
+    type Values = [N::Values; LENGTH];
+}
+
+impl<N: Needs, const LENGTH: usize> Read<[N::Values; LENGTH]> for [N; LENGTH] {
+    fn wires(&self, wires: &mut Vec<Wire>) {
+        self.iter().for_each(|needs| needs.wires(wires));
+    }
+
+    fn read(&self, view: &View<'_>) -> Result<[N::Values; LENGTH], StepError> {
+        let values = self.iter().map(|needs| needs.read(view)).collect::<Result<Vec<_>, _>>()?;
+        Ok(values.try_into().unwrap_or_else(|_| unreachable!("there is a value for each")))
     }
 }
 

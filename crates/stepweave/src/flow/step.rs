@@ -76,6 +76,18 @@ impl<V: Data, T: Data> Step<V, T> {
     ///
     /// The inner steps are reported as `name/inner`, keep to both flows' deadlines, and are undone if the
     /// outer flow fails later. It takes no retry, hedge, breaker, undo or commit of its own.
+    ///
+    /// ```
+    /// # use stepweave::{Flow, Step};
+    /// let (mut pricing, sku) = Flow::builder::<String>("pricing");
+    /// let price = pricing.step("price", sku, async |_cx, sku| Ok(sku.len()));
+    /// let pricing = pricing.build(price)?;
+    ///
+    /// let (mut page, sku) = Flow::builder::<String>("page");
+    /// let price = page.add(Step::nested("pricing", sku, &pricing).optional());
+    /// let page: Flow<String, Option<usize>> = page.build(price)?;
+    /// # Ok::<(), stepweave::BuildError>(())
+    /// ```
     pub fn nested(name: impl Into<String>, input: impl Needs<Values = V>, flow: &Flow<V, T>) -> Self {
         let input = input.map(|values| values);
         let values = input.clone();
@@ -191,6 +203,25 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
     /// the write by [`Context::step_key`], and succeed if there is none.
     ///
     /// Once begun, a step with an undo is not cancelled: it may end, within its timeout and the deadline.
+    ///
+    /// ```
+    /// # use stepweave::{Flow, Step, StepError, UndoStatus};
+    /// # async fn lock(_sku: &str, _key: &str) -> std::io::Result<u64> { Ok(7) }
+    /// # async fn unlock_by_key(_key: &str) -> std::io::Result<()> { Ok(()) }
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), stepweave::BuildError> {
+    /// let (mut flow, sku) = Flow::builder::<&str>("order");
+    /// let locked = flow.add(
+    ///     Step::new("lock", sku, async |cx, sku| Ok(lock(sku, &cx.idempotency_key()).await?))
+    ///         .undo(async |cx, _sku, _lock| Ok(unlock_by_key(&cx.step_key()).await?)),
+    /// );
+    /// let order = flow.step("create", locked, async |_cx, _lock| Err::<u64, _>(StepError::from("closed")));
+    ///
+    /// let run = flow.build(order)?.run("teapot").await;
+    /// assert_eq!(run.report().step("lock").unwrap().undo, Some(UndoStatus::Done));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn undo<F, Fut>(mut self, undo: F) -> Self
     where
         F: FnOnce(Context, V, Option<T>) -> Fut + Clone + Send + Sync + 'static,
@@ -220,7 +251,26 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
     /// Marks the point of no return, such as a payment. It is not cancelled once begun.
     ///
     /// Once it has succeeded or its outcome is unknown, nothing is undone, the caller can no longer cancel the
-    /// run, and a failure leaves the run stuck.
+    /// run, and a failure leaves the run stuck. So mark a definite refusal as [`not_applied`](StepError::not_applied).
+    ///
+    /// ```
+    /// # use stepweave::{Flow, Status, Step, StepError};
+    /// # async fn charge(_cents: u64, _key: &str) -> std::io::Result<Option<u64>> { Ok(None) }
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), stepweave::BuildError> {
+    /// let (mut flow, cents) = Flow::builder::<u64>("checkout");
+    /// let pay = Step::new("pay", cents, async |cx, cents| {
+    ///     let receipt = charge(cents, &cx.idempotency_key()).await;
+    ///     let receipt = receipt.map_err(|lost| StepError::from(lost).outcome_unknown())?;
+    ///     receipt.ok_or_else(|| StepError::from("the card was declined").not_applied().with_code("declined"))
+    /// });
+    /// let receipt = flow.add(pay.retry(3).commit());
+    ///
+    /// let error = flow.build(receipt)?.run(1999).await.into_result().unwrap_err();
+    /// assert_eq!((error.status(), error.cause().code()), (Status::Failed, Some("declined")));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn commit(mut self) -> Self {
         self.def.commit = true;
         self

@@ -165,6 +165,7 @@ impl Progress {
             tally.in_flight -= 1;
             tally.succeeded |= error.is_none();
             let error = error?;
+            tally.earlier_outcome_unknown &= !error.settles_doubt();
             tally.earlier_outcome_unknown |= error.is_outcome_unknown();
             tally.last_error.replace(error.clone())
         });

@@ -12,7 +12,7 @@ pub use self::threads::{Overflow, ThreadPool, ThreadPoolBuilder};
 use crate::error::{ErrorKind, StepError};
 
 /// What a pool is doing at one moment, and what it has done so far.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct PoolStats {
     /// Work that holds a slot or a thread.

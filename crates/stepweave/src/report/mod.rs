@@ -17,6 +17,21 @@ use crate::ids::{RunId, TraceId};
 /// What happened in one run, whether or not it failed.
 ///
 /// When it is serialized, each duration is a number of milliseconds under a name that ends in `_ms`.
+///
+/// ```
+/// # use stepweave::{Flow, Outcome, Step};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), stepweave::BuildError> {
+/// let (mut flow, text) = Flow::builder::<&str>("parse");
+/// let number = flow.add(Step::new("number", text, async |_cx, text| Ok(text.parse::<u32>()?)).optional());
+///
+/// let run = flow.build(number)?.run("many").await;
+/// let step = run.report().step("number").unwrap();
+/// assert_eq!(step.outcome, Outcome::Degraded);
+/// assert_eq!(step.error.as_ref().unwrap().message, "invalid digit found in string");
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -139,10 +154,13 @@ pub struct ErrorReport {
     pub kind: ErrorKind,
     /// The root cause.
     pub message: String,
+    /// Its [code](StepError::with_code), if it was given one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
 }
 
 impl ErrorReport {
     fn new(step: Option<String>, error: &StepError) -> Self {
-        Self { step, kind: error.kind(), message: error.to_string() }
+        Self { step, kind: error.kind(), message: error.to_string(), code: error.code().map(str::to_owned) }
     }
 }

@@ -98,7 +98,7 @@ fn on_own_task<I: Data, O: Data>(
             || Pin::new(&mut left).poll(cx).is_ready();
         if is_over { Poll::Ready(()) } else { Poll::Pending }
     });
-    let options = RunOptions { deadline, cancel: Some(Box::pin(cancel)), ..RunOptions::new() };
+    let options = RunOptions { deadline, ..RunOptions::new().cancel_on(cancel) };
     let task = tokio::spawn(execute(Start::Spawned(Arc::clone(&run)), input, options).in_current_span());
     Box::pin(async move {
         let _here = here;

@@ -6,6 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
 
+use sync_wrapper::SyncWrapper;
 use tokio::time::Instant;
 
 use super::parts::PartOf;
@@ -14,14 +15,30 @@ use crate::error::contain;
 use crate::ids::TraceId;
 use crate::telemetry::{RequestId, TraceParent};
 
-pub(super) type Signal = Pin<Box<dyn Future<Output = ()> + Send>>;
+pub(super) type Signal = SyncWrapper<Pin<Box<dyn Future<Output = ()> + Send>>>;
 
 /// One that panics has fired too.
 pub(super) fn has_fired(signal: &mut Signal, cx: &mut task::Context<'_>) -> bool {
-    !matches!(contain(|| signal.as_mut().poll(cx)), Ok(Poll::Pending))
+    !matches!(contain(|| signal.get_mut().as_mut().poll(cx)), Ok(Poll::Pending))
 }
 
 /// Settings for one run; see [`Flow::run_with`](crate::Flow::run_with).
+///
+/// ```
+/// # use stepweave::{Flow, RunOptions};
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// struct Tenant(&'static str);
+///
+/// let (mut flow, _) = Flow::builder::<()>("whoami");
+/// let who = flow.step("who", (), async |cx, ()| Ok((cx.value::<Tenant>().ok_or("no tenant")?.0, cx.request_id())));
+///
+/// let options = RunOptions::new().request_id("r-17").value(Tenant("acme"));
+/// let run = flow.build(who)?.run_with((), options).await;
+/// assert_eq!(run.into_result()?, ("acme", "r-17".to_owned()));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Default)]
 #[must_use]
 pub struct RunOptions {
@@ -61,8 +78,10 @@ impl RunOptions {
         RequestId::parse(id).into_iter().fold(self, Self::value)
     }
 
-    /// Ends the run by this time, if that is before the flow's own deadline.
-    pub fn deadline(mut self, deadline: Instant) -> Self {
+    /// Ends the run by this time, if that is before the flow's own deadline. It takes Tokio's `Instant` or the
+    /// standard one.
+    pub fn deadline(mut self, deadline: impl Into<Instant>) -> Self {
+        let deadline = deadline.into();
         self.deadline = Some(self.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
         self
     }
@@ -70,9 +89,9 @@ impl RunOptions {
     /// Cancels the run when `signal` completes. Unlike dropping the run, this waits for any undo and gives
     /// the report.
     pub fn cancel_on(mut self, signal: impl Future + Send + 'static) -> Self {
-        self.cancel = Some(Box::pin(async move {
+        self.cancel = Some(SyncWrapper::new(Box::pin(async move {
             signal.await;
-        }));
+        })));
         self
     }
 

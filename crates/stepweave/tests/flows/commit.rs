@@ -51,6 +51,28 @@ async fn a_doomed_write_is_tried_again_only_to_settle_an_unknown_outcome() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn only_a_backends_last_word_on_the_steps_own_key_settles_an_unknown_outcome() {
+    let declined = StepError::from("declined").not_applied();
+    let of_task = stepweave::Task::<()>::failed(declined.clone()).await.unwrap_err();
+    let cases = [
+        (declined, Status::Failed, "lock@10 undo-lock@30"),
+        (StepError::from("declined").permanent(), Status::Stuck, "lock@10"),
+        (of_task.into(), Status::Stuck, "lock@10"),
+    ];
+    for (answer, status, seen) in cases {
+        let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("pay"));
+        let lock = flow.add(events.write("lock", (), 10));
+        let pay = async move |cx: stepweave::Context, ()| match cx.attempt() {
+            1 => fail_after::<()>(10, StepError::from("504").outcome_unknown()).await,
+            _ => Err(answer),
+        };
+        flow.add(Step::new("pay", lock, pay).retry(Retry::attempts(3).backoff(ms(0))).commit());
+        let run = flow.build(()).unwrap().run(()).await;
+        assert_eq!((run.status(), &*events.seen(), run.report().steps[1].attempts), (status, seen, 2));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_whose_input_panics_never_began() {
     let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("order"));
     let lock = flow.add(events.write("lock", (), 10));

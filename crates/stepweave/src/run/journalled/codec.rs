@@ -61,14 +61,15 @@ pub(super) fn save_value(codec: &dyn Codec, value: &AnyValue) -> Result<String, 
 
 impl SavedError {
     pub fn of(codec: &dyn Codec, error: &StepError) -> Self {
-        Self { kind: error.kind(), message: error.to_string(), detail: codec.save_error(error) }
+        let (message, code) = (error.to_string(), error.code().map(str::to_owned));
+        Self { kind: error.kind(), message, code, detail: codec.save_error(error) }
     }
 
     pub fn load(&self, codec: &dyn Codec) -> Result<StepError, String> {
         let plain = || Ok(self.message.as_str().into());
         let source =
             self.detail.as_ref().map_or_else(plain, |detail| codec.load_error(&self.message, detail))?;
-        Ok(StepError::of_kind(self.kind, source))
+        Ok(StepError::of_kind(self.kind, source).coded(self.code.clone().map(Into::into)))
     }
 }
 

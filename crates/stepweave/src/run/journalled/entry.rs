@@ -67,6 +67,8 @@ pub(super) enum Event {
 pub(super) struct SavedError {
     pub kind: ErrorKind,
     pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub code: Option<String>,
     /// Whatever else the codec keeps of it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,

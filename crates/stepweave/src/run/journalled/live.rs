@@ -243,7 +243,8 @@ impl Journalled<'_> {
     }
 
     pub(super) fn failure(&self, id: NodeId, error: StepError, unknown: bool) -> News {
-        let outcome_unknown = unknown || self.asked.get(&id).is_some_and(|asked| asked.interrupted);
+        let was_interrupted = self.asked.get(&id).is_some_and(|asked| asked.interrupted);
+        let outcome_unknown = unknown || (was_interrupted && !error.settles_doubt());
         let event = Event::Failed { error: SavedError::of(self.codec, &error), outcome_unknown };
         (id, event, Payload { value: None, error: Some(error) })
     }

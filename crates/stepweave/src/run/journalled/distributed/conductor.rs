@@ -193,7 +193,8 @@ impl<'g> Conductor<'g> {
 
     /// Fails what was asked, which must not be part of winding up, without a performer.
     pub fn refuse(&mut self, Ticket(id): Ticket, message: String) {
-        let (error, asked) = (SavedError { kind: ErrorKind::Failed, message, detail: None }, self.asked[&id]);
+        let (error, asked) =
+            (SavedError { kind: ErrorKind::Failed, message, code: None, detail: None }, self.asked[&id]);
         let event = match asked.duty {
             Duty::Recover => Event::FallbackFailed { error: Some(error) },
             _ => Event::Failed { error, outcome_unknown: asked.interrupted },
