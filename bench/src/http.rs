@@ -10,7 +10,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::measure::{Effort, Figure, runtime};
-use crate::programs::{Running, built, cpu_of, memory, on, peer, urls_in};
+use crate::programs::{Running, built, cpu_of, example, memory, on, peer, urls_in};
 
 const SERVER_CORE: &str = "1";
 const LOAD_CORE: &str = "0";
@@ -113,7 +113,7 @@ fn fetch(url: &str) -> String {
 pub fn compare(Effort { long_rounds, time, .. }: Effort) -> Vec<Figure> {
     let folder = tempfile::tempdir().expect("there is a temporary folder");
     let (_nginx, shop) = nginx(folder.path());
-    std::fs::write(folder.path().join("user-home.yaml"), include_str!("../../examples/user-home.yaml"))
+    std::fs::write(folder.path().join("user-home.yaml"), example("user-home.yaml"))
         .expect("the folder can be written");
     let mut serve = on(SERVER_CORE, built("stepweave"));
     serve.current_dir(&folder).args(["serve", ".", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);

@@ -9,11 +9,13 @@ mod java;
 mod measure;
 mod programs;
 mod small_graphs;
+mod soak;
 mod strain;
 mod tasks;
 mod work;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::Parser;
 
@@ -50,10 +52,17 @@ struct Options {
     /// Draw the ratios in this SVG file
     #[arg(long)]
     chart: Option<PathBuf>,
+    /// Soak the server for this long instead. Run it through `bench/soak`
+    #[arg(long, value_name = "SECONDS", exclusive = true, value_parser = clap::value_parser!(u64).range(30..))]
+    soak: Option<u64>,
 }
 
 fn main() -> std::io::Result<()> {
-    let Options { quick, json, only, chart } = Options::parse();
+    let Options { quick, json, only, chart, soak } = Options::parse();
+    if let Some(seconds) = soak {
+        soak::soak(Duration::from_secs(seconds));
+        return Ok(());
+    }
     let effort = if quick { Effort::QUICK } else { Effort::FULL };
     let (mut figures, is_wanted) =
         (Vec::new(), |name: &str| only.is_empty() || only.iter().any(|own| own == name));

@@ -33,6 +33,12 @@ pub fn peer(file: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("peers").join(file)
 }
 
+/// The text of one of the repository's flow files.
+pub fn example(name: &str) -> String {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../examples").join(name);
+    std::fs::read_to_string(path).expect("this runs in the repository")
+}
+
 /// A file in the folder that this program was built into.
 pub fn built(name: &str) -> PathBuf {
     std::env::current_exe().expect("a program has a path").with_file_name(name)

@@ -1,0 +1,97 @@
+//! Keeps the server under load, with bad backends, bad clients and reloads, and sees that nothing grows.
+
+mod backend;
+mod clients;
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use self::clients::Load;
+use crate::measure::runtime;
+use crate::programs::{Running, built, example, memory};
+
+const PAGE: &str = include_str!("page.yaml");
+/// The first is the warm-up, and the second is what the last is compared with.
+const PERIODS: u32 = 5;
+const SAMPLE_EVERY: Duration = Duration::from_millis(500);
+const ALLOWED_GROWTH: f64 = 1.15;
+/// Longer than any run takes, with its undo.
+const SETTLING: Duration = Duration::from_secs(10);
+
+/// The median of each, over a period.
+struct Held {
+    mib: f64,
+    descriptors: f64,
+    threads: f64,
+}
+
+pub fn soak(time: Duration) {
+    let (folder, runtime) = (tempfile::tempdir().expect("there is a temporary folder"), runtime(1));
+    write(folder.path(), "order.yaml", &example("order.yaml"));
+    write(folder.path(), "page.yaml", PAGE);
+    let mut serve = Command::new(built("stepweave"));
+    serve.current_dir(&folder).env("SHOP_URL", runtime.block_on(backend::serve())).stderr(Stdio::piped());
+    serve.args(["serve", ".", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);
+    let mut server = Running::start(serve.args(["--retention", "10s", "--max-reply-size", "256KiB"]));
+    let mut log = BufReader::new(server.0.stderr.take().expect("it is piped")).lines().map_while(Result::ok);
+    let [url, admin] = [(); 2].map(|()| {
+        log.find_map(|line| Some(line[line.find("http://")?..].to_owned())).expect("the server starts")
+    });
+    let panics = std::thread::spawn(move || Vec::from_iter(log.filter(|line| line.contains("panicked"))));
+
+    let process = server.0.id().to_string();
+    let periods = runtime.block_on(async {
+        let (load, mut periods) = (Load::start(&url, &admin), Vec::new());
+        println!("Seconds    MiB  Descriptors  Threads  Answers");
+        for period in 1..=PERIODS {
+            let held = watch(&process, folder.path(), time / PERIODS).await;
+            let (Held { mib, descriptors, threads }, answers) = (&held, load.take_answers());
+            let seconds = (time * period / PERIODS).as_secs();
+            println!("{seconds:7} {mib:6.1} {descriptors:12} {threads:8}  {answers:?}");
+            assert!(answers.contains_key(&200), "nothing succeeds");
+            periods.push(held);
+        }
+        load.stop().await;
+        sleep(SETTLING).await;
+        let metrics = clients::fetch(&format!("{admin}/metrics")).await;
+        let gauges = metrics.lines().filter(|line| line.starts_with("stepweave_pool_active"));
+        assert_eq!(Vec::from_iter(gauges), [r#"stepweave_pool_active{pool="shop"} 0"#], "a slot is held");
+        periods
+    });
+    assert!(Command::new("kill").arg(&process).status().is_ok_and(|status| status.success()));
+    assert!(server.0.wait().is_ok_and(|status| status.success()), "the server did not stop cleanly");
+    assert_eq!(panics.join().expect("its log can be read"), [""; 0]);
+    let (early, last) = (&periods[1], &periods[periods.len() - 1]);
+    assert!(last.mib <= early.mib * ALLOWED_GROWTH, "memory grows");
+    assert!(last.descriptors <= early.descriptors * ALLOWED_GROWTH, "descriptors grow");
+    assert!(last.threads <= early.threads + 1.0, "threads grow");
+    println!("Nothing grew, and the server stopped cleanly.");
+}
+
+/// Meanwhile it changes the page every two seconds: to another pool size, or to something broken.
+async fn watch(process: &str, folder: &Path, time: Duration) -> Held {
+    let mut samples = [const { Vec::new() }; 3];
+    for sample in 0..time.div_duration_f64(SAMPLE_EVERY).ceil() as usize {
+        if sample % 4 == 0 {
+            let page = PAGE.replace("limit: 200", &format!("limit: {}", rand::random_range(100..200)));
+            write(folder, "page.yaml", [&page, &page, &page, "", "steps: ["][sample / 4 % 5]);
+        }
+        sleep(SAMPLE_EVERY).await;
+        let descriptors = std::fs::read_dir(format!("/proc/{process}/fd")).expect("it is running").count();
+        let now = [memory(process, "VmRSS") / 1024.0, descriptors as f64, memory(process, "Threads")];
+        samples.iter_mut().zip(now).for_each(|(samples, now)| samples.push(now));
+    }
+    let [mib, descriptors, threads] = samples.map(|mut samples| {
+        samples.sort_by(f64::total_cmp);
+        samples[samples.len() / 2]
+    });
+    Held { mib, descriptors, threads }
+}
+
+fn write(folder: &Path, name: &str, text: &str) {
+    std::fs::write(folder.join(name), text).expect("the folder can be written");
+}
