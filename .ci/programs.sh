@@ -53,6 +53,11 @@ install_temporal() {
     export PATH="$PATH:$folder/bin"
 }
 
+install_public_api() {
+    CARGO_PROFILE_DEV_DEBUG=false cargo install --quiet --debug --locked --root "$tools/cargo" cargo-public-api@0.52.0
+    export PATH="$tools/cargo/bin:$PATH"
+}
+
 install_programs() {
     python3 -m venv "$tools/python"
     "$tools/python/bin/pip" install --quiet --disable-pip-version-check --requirement .ci/requirements.txt

@@ -50,6 +50,8 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, Stop> {
             "{surprises} of the runs did not end as described; is this machine very busy?"
         )));
     }
-    out("\nThe flows are in examples/. `stepweave demo --serve` serves them, with a dashboard.\n")?;
+    out(
+        "\nThe flows are in the repository's examples/. `stepweave demo --serve` serves them, with a dashboard.\n",
+    )?;
     Ok(Exit::Done)
 }

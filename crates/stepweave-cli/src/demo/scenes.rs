@@ -17,9 +17,10 @@ pub struct Scene {
     pub evidence: fn(&Books, &Json) -> String,
 }
 
+/// A package holds only what is in its own folder, so these are copies of the repository's examples.
 macro_rules! example {
     ($name:literal) => {
-        ($name, include_str!(concat!("../../../../examples/", $name)))
+        ($name, include_str!(concat!("flows/", $name)))
     };
 }
 
@@ -102,4 +103,15 @@ fn stock(books: &Books, input: &Json) -> String {
         counted(orders, "order"),
         counted(alerts, "alert")
     )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flows_are_those_of_the_examples() {
+        for (name, text) in super::SCENES.iter().map(|scene| scene.file) {
+            let example = format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"));
+            assert_eq!(std::fs::read_to_string(example).unwrap(), text, "copy {name} to src/demo/flows");
+        }
+    }
 }
