@@ -14,6 +14,14 @@ impl Ambient {
         Self { span: Span::current(), runtime: Handle::try_current().ok() }
     }
 
+    /// Whether a stage that is attached here and now would have this runtime and this span.
+    pub fn is_current(&self) -> bool {
+        let now = Self::current();
+        let has_runtime =
+            now.runtime.zip(self.runtime.as_ref()).is_some_and(|(now, own)| now.id() == own.id());
+        has_runtime && (now.span.is_none() || now.span == self.span)
+    }
+
     /// Fills whatever is missing from `other`.
     pub fn or(self, other: &Self) -> Self {
         Self {

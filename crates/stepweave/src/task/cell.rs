@@ -10,6 +10,7 @@ use std::task::{Poll, Waker};
 
 use tokio::task::AbortHandle;
 
+use super::alarm::Alarm;
 use super::inline::Inline;
 use super::scope::Scope;
 use super::wakers::Wakers;
@@ -31,6 +32,7 @@ struct State {
     detached: bool,
     wakers: Wakers,
     work: Option<Work>,
+    alarm: Option<Alarm>,
 }
 
 /// The way to stop whatever would give a task its result.
@@ -73,6 +75,20 @@ impl<T> Cell<T> {
         self.while_pending(|state| state.work = Some(work));
     }
 
+    /// Whether it is spawned work that only the caller can see, and has no alarm yet.
+    pub fn may_have_alarm(&self) -> bool {
+        self.while_pending(|state| {
+            matches!(
+                state,
+                State { readers: 1, detached: false, work: Some(Work::Spawned(..)), alarm: None, .. }
+            )
+        }) == Some(true)
+    }
+
+    pub fn set_alarm(&self, alarm: Alarm) {
+        self.while_pending(|state| state.alarm = Some(alarm));
+    }
+
     pub fn add_reader(&self) {
         self.while_pending(|state| state.readers += 1);
     }
@@ -105,12 +121,12 @@ impl<T> Cell<T> {
     }
 
     pub fn cancel(&self, why: &'static str) -> bool {
-        if self.result().is_some() {
-            return false;
-        }
-        let Some(mut state) = self.settle(Err(TaskError::of_kind(ErrorKind::Cancelled, why))) else {
-            return false;
-        };
+        self.result().is_none() && self.cut_short(Err(TaskError::of_kind(ErrorKind::Cancelled, why)))
+    }
+
+    /// Like [`finish`](Self::finish), and stops its work.
+    pub fn cut_short(&self, result: Result<T, TaskError>) -> bool {
+        let Some(mut state) = self.settle(result) else { return false };
         if let Some(work) = state.work.take() {
             work.stop();
         }

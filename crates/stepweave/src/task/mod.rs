@@ -1,5 +1,6 @@
 //! Tasks: work that runs from the moment it exists, for chains that are put together on the spot.
 
+mod alarm;
 mod builder;
 mod cell;
 mod completer;

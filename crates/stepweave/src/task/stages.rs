@@ -3,6 +3,9 @@
 use std::pin::pin;
 use std::time::Duration;
 
+use tokio::time::Instant;
+
+use super::alarm::Alarm;
 use super::scope::Scope;
 use super::start::{deadline_passed, in_time};
 use super::{Task, TaskBuilder};
@@ -208,9 +211,20 @@ impl<T: Data> Task<T> {
         if self.is_done() {
             return self;
         }
+        let ambient = &self.cell.scope.ambient;
+        if ambient.is_current() && self.cell.may_have_alarm() {
+            if let Some(deadline) = Instant::now().checked_add(timeout) {
+                // Tokio panics if its timer is off.
+                match contain(|| Alarm::set(&self.cell, deadline, late)) {
+                    Ok(alarm) => self.cell.set_alarm(alarm),
+                    Err(panic) => drop(self.cell.cut_short(Err(TaskError::unnamed(panic)))),
+                }
+            }
+            return self;
+        }
         let scope = self.stage();
         // The runtime's clock may be paused, and this thread may be outside the runtime.
-        let began = scope.ambient.enter(tokio::time::Instant::now);
+        let began = scope.ambient.enter(Instant::now);
         Self::on_runtime(scope, None, async move {
             let Some(deadline) = began.checked_add(timeout) else { return self.await };
             tokio::time::timeout_at(deadline, self).await.unwrap_or_else(|_| late())

@@ -1,7 +1,9 @@
 //! When a task runs, and when it stops.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use stepweave::{ErrorKind, Pool, Task};
 use tokio::time::sleep;
 
@@ -83,6 +85,39 @@ async fn tasks_that_end_early_leave_no_timers_behind() {
     let tasks: Vec<_> = (0..10_000).map(|_| call(&backend, Fail(0)).timeout(ms(3_600_000))).collect();
     assert_eq!(timed(Task::all_settled(tasks)).await.1, 0);
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_lets_go_of_its_value_however_the_task_ends() {
+    let value = Arc::new(());
+    let limited = |millis| {
+        let work = Task::spawn(async move { sleep(ms(millis)).map(|()| Ok(None)).await });
+        work.timeout_or(ms(50), Some(Arc::clone(&value)))
+    };
+    assert_eq!((limited(10).await.unwrap().is_some(), limited(90).await.unwrap().is_some()), (false, true));
+    drop(limited(90));
+    sleep(ms(1)).await;
+    assert_eq!(Arc::strong_count(&value), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn of_two_limits_the_earlier_counts_even_if_it_is_zero() {
+    for (first, second) in [(20, 50), (50, 20), (0, 20), (20, 0)] {
+        let (result, took) = timed(call(&Backend::new(), Hang).timeout(ms(first)).timeout(ms(second))).await;
+        assert_eq!((kind(result), took), (Some(ErrorKind::Timeout), first.min(second).into()));
+    }
+}
+
+#[test]
+fn a_limit_ends_its_task_if_the_runtime_has_no_timer_or_shuts_down() {
+    let hanging = || Task::<()>::spawn(std::future::pending()).timeout(PATIENCE);
+    let without_timer = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    assert_eq!(kind(without_timer.block_on(async { hanging().await })), Some(ErrorKind::Panicked));
+
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let task = (runtime.enter(), hanging()).1;
+    drop(runtime);
+    assert_eq!(kind(task.peek().unwrap()), Some(ErrorKind::Cancelled));
 }
 
 #[test]
