@@ -56,7 +56,7 @@ impl<T: Data> Handle<T> {
         let outcome = step.map_or(Outcome::Succeeded, |id| record.nodes[id].outcome);
         let error_of = |id: NodeId| record.blame(id).map(|(_, error)| error.clone());
         let fan_out = step.filter(|&id| matches!(record.shape(id), Shape::FanOut { .. }));
-        let items = fan_out.map_or(0..0, |id| record.nodes[id].children.clone());
+        let items = fan_out.map_or(0..0, |id| record.nodes[id].children());
         Settled {
             outcome,
             value: outcome.lets_dependents_run().then(|| (self.read)(view, self.wire.source)),

@@ -23,14 +23,14 @@ impl<'a> View<'a> {
     /// From a step, of the flow that it was added to.
     #[inline]
     pub(crate) fn around(record: Record<'a>, node: NodeId) -> Self {
-        let (mut flow, mut handlers) = (record.nodes[node].parent, ROOT);
+        let (mut flow, mut handlers) = (record.nodes[node].parent(), ROOT);
         while flow != ROOT {
             match record.shape(flow) {
                 Shape::Flow { .. } => break,
                 Shape::Handlers { .. } => handlers = flow,
                 Shape::FanOut { .. } | Shape::Leaf => {}
             }
-            flow = record.nodes[flow].parent;
+            flow = record.nodes[flow].parent();
         }
         Self { record, node, flow, handlers, error: None }
     }
@@ -54,8 +54,8 @@ impl<'a> View<'a> {
     #[inline]
     pub(super) fn step(&self, source: Source) -> Option<NodeId> {
         match source {
-            Source::Step(position) => Some(self.record.nodes[self.flow].children.start + position),
-            Source::Handler(position) => Some(self.record.nodes[self.handlers].children.start + position),
+            Source::Step(position) => Some(self.record.nodes[self.flow].children().start + position),
+            Source::Handler(position) => Some(self.record.nodes[self.handlers].children().start + position),
             Source::Input | Source::Item(_) | Source::Failure => None,
         }
     }
@@ -67,7 +67,7 @@ impl<'a> View<'a> {
         peek(match source {
             Source::Input if self.flow == ROOT => return Some(self.record.input),
             Source::Input => nodes[self.flow].slot.input(),
-            Source::Item(_) => nodes[nodes[self.node].parent].slot.input(),
+            Source::Item(_) => nodes[nodes[self.node].parent()].slot.input(),
             Source::Failure => nodes[self.handlers].slot.input(),
             Source::Step(_) | Source::Handler(_) => &nodes[self.step(source)?].slot.value,
         })

@@ -59,9 +59,9 @@ struct Assembler<'a> {
 impl Assembler<'_> {
     fn list_steps(self, parent: NodeId, on_failure: bool, steps: &mut Vec<StepReport>) {
         let Record { nodes, run, .. } = self.record;
-        for id in nodes[parent].children.clone() {
+        for id in nodes[parent].children() {
             let step = steps.push_mut(self.describe(id, on_failure));
-            if let Some(parts) = run.parts.get() {
+            if let Some(parts) = run.parts() {
                 let inner = parts.steps_of(&step.name);
                 if step.outcome == Outcome::Degraded && step.error.is_none() {
                     step.error = inner.iter().find_map(cause_of_degrading);
@@ -86,8 +86,8 @@ impl Assembler<'_> {
         let tally = record.progress(id).map(Progress::tally);
         let undo_times = detail.and_then(|detail| detail.undo_times.clone());
         let (attempts, thread) = record.attempts(id, tally.as_ref(), self.first_thread);
-        let first_sibling = record.nodes[node.parent].children.start;
-        let needs = &record.run.plan.specs[node.spec].needs;
+        let first_sibling = record.nodes[node.parent()].children().start;
+        let needs = &record.run.plan.specs[node.spec()].needs;
         let (blamed, undo_error) = (record.blame(id), detail.and_then(|detail| detail.undo_error.as_ref()));
         let attempt_log = match thread {
             Some(thread) if tally.is_none() => vec![self.only_attempt(id, thread)],

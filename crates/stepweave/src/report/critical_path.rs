@@ -14,16 +14,16 @@ pub(super) fn critical_path(record: Record<'_>) -> Vec<String> {
 }
 
 fn trace_back(record: Record<'_>, container: NodeId, path: &mut Vec<String>) {
-    let siblings = record.nodes[container].children.clone();
+    let siblings = record.nodes[container].children();
     let mut next = record.nodes[container].cause().or_else(|| last_to_end(record, siblings.clone()));
     while let Some(id) = next {
         let node = &record.nodes[id];
-        if !node.children.is_empty() {
+        if !node.children().is_empty() {
             trace_back(record, id, path);
         } else if node.outcome != Outcome::Skipped {
             path.push(record.path(id));
         }
-        let needs = &record.run.plan.specs[node.spec].needs;
+        let needs = &record.run.plan.specs[node.spec()].needs;
         next = last_to_end(record, needs.iter().map(|position| siblings.start + position));
     }
 }

@@ -68,7 +68,7 @@ impl<'p> Driver<'p> {
                 blueprint.output.put(&view, self.output).map(|()| None)
             }
             Body::Flow { blueprint, .. } => blueprint.output.hold(&view).map(Some),
-            Body::FanOut(fan_out) => Ok(Some((fan_out.collect)(&nodes[nodes[id].children.clone()]))),
+            Body::FanOut(fan_out) => Ok(Some((fan_out.collect)(&nodes[nodes[id].children()]))),
             Body::Work(_) | Body::Handlers => unreachable!("only flows and fan-outs close"),
         }
     }
@@ -89,7 +89,7 @@ impl<'p> Driver<'p> {
     pub fn job_ended(&mut self, ended: Ended) {
         self.clock = None;
         match ended {
-            Ended { node, purpose: Purpose::Work, result: Ok(value) } if self.run.parts.get().is_none() => {
+            Ended { node, purpose: Purpose::Work, result: Ok(value) } if self.run.parts().is_none() => {
                 self.succeed(node, Some(value))
             }
             Ended { node, purpose, result } => self.job_ended_otherwise(node, purpose, result),
@@ -118,7 +118,7 @@ impl<'p> Driver<'p> {
 
     /// For a step whose work is a run of its own.
     pub fn degraded_in_part(&self, id: NodeId) -> bool {
-        self.run.parts.get().is_some_and(|parts| parts.degraded_in(&self.record().whole_path(id)))
+        self.run.parts().is_some_and(|parts| parts.degraded_in(&self.record().whole_path(id)))
     }
 
     /// Stops a job whose time has run out.
@@ -157,7 +157,7 @@ impl<'p> Driver<'p> {
     }
 
     pub fn note_failure(&mut self, id: NodeId, error: StepError) {
-        let meters = self.run.step_meters(self.schedule.nodes()[id].spec).filter(|_| !self.is_replaying);
+        let meters = self.run.step_meters(self.schedule.nodes()[id].spec()).filter(|_| !self.is_replaying);
         meters.into_iter().for_each(|meters| meters.failed(error.kind()));
         let now = self.now();
         let detail = self.schedule.slot(id).detail();
@@ -170,6 +170,6 @@ impl<'p> Driver<'p> {
     }
 
     pub fn def(&self, id: NodeId) -> &'p StepDef {
-        &self.run.plan.steps[self.schedule.nodes()[id].spec].def
+        &self.run.plan.steps[self.schedule.nodes()[id].spec()].def
     }
 }

@@ -20,14 +20,23 @@ pub(crate) type CallerValues = Vec<Arc<dyn Any + Send + Sync>>;
 pub(crate) struct RunInfo {
     pub plan: Arc<Plan>,
     pub origin: Instant,
-    /// Worked out on first use, like the ids.
-    started_at: OnceLock<SystemTime>,
     pub values: CallerValues,
-    given_trace_id: Option<TraceId>,
-    /// Drawn on first use, as many runs never ask.
-    ids: OnceLock<(RunId, TraceId)>,
     pub part_of: Option<Arc<PartOf>>,
-    pub parts: OnceLock<Box<Parts>>,
+    extras: OnceLock<Box<Extras>>,
+}
+
+/// Each is made on first use, as many runs never ask for any.
+#[derive(Default)]
+struct Extras {
+    ids: OnceLock<(RunId, TraceId)>,
+    started_at: OnceLock<SystemTime>,
+    parts: OnceLock<Parts>,
+}
+
+impl Extras {
+    fn known(ids: (RunId, TraceId), started_at: SystemTime) -> OnceLock<Box<Self>> {
+        Box::new(Self { ids: ids.into(), started_at: started_at.into(), parts: OnceLock::new() }).into()
+    }
 }
 
 impl RunInfo {
@@ -38,16 +47,9 @@ impl RunInfo {
         values: CallerValues,
         part_of: Option<Arc<PartOf>>,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            plan,
-            origin: Instant::now(),
-            started_at: OnceLock::new(),
-            values,
-            given_trace_id: trace_id,
-            ids: OnceLock::new(),
-            part_of,
-            parts: OnceLock::new(),
-        })
+        let run = Arc::new(Self { plan, origin: Instant::now(), values, part_of, extras: OnceLock::new() });
+        trace_id.into_iter().for_each(|trace_id| run.adopt_trace_id(trace_id));
+        run
     }
 
     /// For a run that began some time ago, and perhaps in another process.
@@ -61,12 +63,9 @@ impl RunInfo {
         Arc::new(Self {
             plan,
             origin: now.checked_sub(past.age).unwrap_or(now),
-            started_at: past.started_at.into(),
             values,
-            given_trace_id: trace_id,
-            ids: (past.run_id, trace_id.unwrap_or_else(TraceId::random)).into(),
             part_of: None,
-            parts: OnceLock::new(),
+            extras: Extras::known((past.run_id, trace_id.unwrap_or_else(TraceId::random)), past.started_at),
         })
     }
 
@@ -76,12 +75,24 @@ impl RunInfo {
         Arc::new(Self {
             plan: Arc::clone(&self.plan),
             values: self.values.iter().cloned().chain(values).collect(),
-            ids: (run_id, trace_id.unwrap_or(own_trace_id)).into(),
-            started_at: self.started_at().into(),
             part_of: self.part_of.clone(),
-            parts: OnceLock::new(),
+            extras: Extras::known((run_id, trace_id.unwrap_or(own_trace_id)), self.started_at()),
             ..*self
         })
+    }
+
+    fn extras(&self) -> &Extras {
+        self.extras.get_or_init(Box::default)
+    }
+
+    /// The runs that its steps have made, if there are any.
+    #[inline]
+    pub fn parts(&self) -> Option<&Parts> {
+        self.extras.get()?.parts.get()
+    }
+
+    pub fn parts_to_add_to(&self) -> &Parts {
+        self.extras().parts.get_or_init(Parts::default)
     }
 
     pub fn flow(&self) -> &str {
@@ -89,18 +100,19 @@ impl RunInfo {
     }
 
     pub fn ids(&self) -> (RunId, TraceId) {
-        *self.ids.get_or_init(|| {
-            let run_id = self.part_of.as_ref().map_or_else(RunId::random, |part| part.outer.run_id());
-            (run_id, self.given_trace_id.unwrap_or_else(TraceId::random))
-        })
+        *self.extras().ids.get_or_init(|| (self.new_run_id(), TraceId::random()))
+    }
+
+    fn new_run_id(&self) -> RunId {
+        self.part_of.as_ref().map_or_else(RunId::random, |part| part.outer.run_id())
     }
 
     pub fn has_trace_id(&self) -> bool {
-        self.given_trace_id.is_some() || self.ids.get().is_some()
+        self.extras.get().is_some_and(|extras| extras.ids.get().is_some())
     }
 
     pub fn adopt_trace_id(&self, trace_id: TraceId) {
-        self.ids.get_or_init(|| (RunId::random(), trace_id));
+        self.extras().ids.get_or_init(|| (self.new_run_id(), trace_id));
     }
 
     pub fn value<T: Any>(&self) -> Option<&T> {
@@ -113,7 +125,7 @@ impl RunInfo {
     }
 
     pub fn started_at(&self) -> SystemTime {
-        *self.started_at.get_or_init(|| {
+        *self.extras().started_at.get_or_init(|| {
             let began = SystemTime::now().checked_sub(self.origin.elapsed());
             began.map_or(SystemTime::UNIX_EPOCH, |began| began.max(SystemTime::UNIX_EPOCH))
         })

@@ -14,7 +14,7 @@ use tokio::task::coop::has_budget_remaining;
 use crate::error::{StepError, contain};
 use crate::flow::AnyValue;
 use crate::moment::Moment;
-use crate::schedule::NodeId;
+use crate::schedule::{NodeId, Small};
 
 /// A set of places in `Jobs::few`.
 type Places = u8;
@@ -30,10 +30,10 @@ pub(super) enum Purpose {
 
 /// A node has at most one job at a time.
 pub(super) struct Job {
-    pub node: NodeId,
-    pub purpose: Purpose,
+    node: Small,
+    purpose: Purpose,
     pub limit: Moment,
-    pub work: AnyValue,
+    work: AnyValue,
 }
 
 pub(super) struct Ended {
@@ -44,13 +44,22 @@ pub(super) struct Ended {
 
 impl Job {
     #[inline(always)]
+    pub fn new(node: NodeId, purpose: Purpose, limit: Moment, work: AnyValue) -> Self {
+        Self { node: node as Small, purpose, limit, work }
+    }
+
+    fn node(&self) -> NodeId {
+        self.node as NodeId
+    }
+
+    #[inline(always)]
     fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), StepError>> {
         contain(|| self.work.as_mut().poll_value(cx)).unwrap_or_else(|panic| Poll::Ready(Err(panic)))
     }
 
     #[inline(always)]
     fn end(self, result: Result<(), StepError>) -> Ended {
-        let (node, purpose) = (self.node, self.purpose);
+        let (node, purpose) = (self.node(), self.purpose);
         let result = match result {
             Ok(()) => Ok(self.work),
             Err(error) => {
@@ -123,7 +132,7 @@ impl Jobs {
     pub fn launch(&mut self, mut job: Job, cx: &mut task::Context<'_>) -> Poll<Ended> {
         let place = self.taken.trailing_ones() as usize;
         let Some(free) = self.few.get_mut(place) else {
-            return self.launch_among_many(job.node, job.purpose, job.limit, job.work);
+            return self.launch_among_many(job.node(), job.purpose, job.limit, job.work);
         };
         if let Poll::Ready(result) = job.poll(cx) {
             return Poll::Ready(job.end(result));
@@ -142,18 +151,18 @@ impl Jobs {
         limit: Moment,
         work: AnyValue,
     ) -> Poll<Ended> {
-        let mut job = Job { node, purpose, limit, work };
+        let mut job = Job::new(node, purpose, limit, work);
         let many = self.many.get_or_insert_with(|| {
             let (wake, woken) = mpsc::unbounded_channel();
             Box::new(Many { jobs: HashMap::new(), limits: BTreeSet::new(), wake, woken })
         });
         let waker =
-            Arc::new(JobWaker { node: job.node, queued: AtomicBool::new(false), wake: many.wake.clone() });
+            Arc::new(JobWaker { node: job.node(), queued: AtomicBool::new(false), wake: many.wake.clone() });
         if let Poll::Ready(result) = waker.poll(&mut job) {
             return Poll::Ready(job.end(result));
         }
-        many.limits.insert((job.limit, job.node));
-        many.jobs.insert(job.node, (job, waker));
+        many.limits.insert((job.limit, job.node()));
+        many.jobs.insert(job.node(), (job, waker));
         Poll::Pending
     }
 
@@ -221,7 +230,7 @@ impl Jobs {
     }
 
     pub fn stop(&mut self, node: NodeId) -> Option<Purpose> {
-        let is_wanted = |job: &Option<Job>| job.as_ref().is_some_and(|job| job.node == node);
+        let is_wanted = |job: &Option<Job>| job.as_ref().is_some_and(|job| job.node() == node);
         let job = if let Some(place) = self.few.iter().position(is_wanted) {
             self.vacate(place)?
         } else {
@@ -241,6 +250,6 @@ impl Jobs {
     /// The job whose time runs out first.
     pub fn earliest(&self) -> Option<(Moment, NodeId)> {
         let of_many = self.many.as_ref().and_then(|many| many.limits.first().copied());
-        self.few.iter().flatten().map(|job| (job.limit, job.node)).chain(of_many).min()
+        self.few.iter().flatten().map(|job| (job.limit, job.node())).chain(of_many).min()
     }
 }

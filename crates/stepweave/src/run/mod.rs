@@ -20,7 +20,6 @@ use std::task::{self, Poll, Waker};
 
 use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
-use tokio::time::Instant;
 use tracing::Instrument;
 
 use self::driver::Driver;
@@ -28,7 +27,7 @@ use self::finished::History;
 pub use self::finished::Run;
 pub(crate) use self::info::{CallerValues, RunInfo};
 pub use self::options::{RunOptions, trace_id_of};
-use self::options::{Signal, has_fired};
+use self::options::{Settings, Signal, has_fired};
 pub use self::parts::part_of;
 pub(crate) use self::record::{Detail, Record, Slot};
 use crate::flow::{Data, Plan};
@@ -44,19 +43,15 @@ pub(crate) fn execute<I: Data, O: Data>(
     options: RunOptions,
 ) -> impl Future<Output = Run<O>> + Send {
     async move {
-        let RunOptions { trace_id, deadline, mut cancel, values, part_of } = options;
-        let (run, is_spawned) = match start {
-            Start::Here(plan) => (RunInfo::begin(plan, trace_id, values, part_of), false),
-            Start::Spawned(run) => (run, true),
-        };
+        let is_spawned = matches!(start, Start::Spawned(_));
+        let (run, limit, mut cancel) = start.begin(options);
         if run.plan.outlives_caller && !is_spawned {
-            return on_own_task(run, input, deadline, cancel).await;
+            return on_own_task(run, input, limit, cancel).await;
         }
         let mut output = None::<O>;
         let remains = {
             let mut driver = Driver::new(&run, &input, &mut output);
-            driver.schedule.slot(ROOT).limit =
-                deadline.map_or(Moment::NEVER, |deadline| Moment::of(deadline, run.origin));
+            driver.schedule.slot(ROOT).limit = limit;
             if is_spawned {
                 // The task may have waited for a thread.
                 driver.clock = None;
@@ -84,12 +79,26 @@ pub(crate) enum Start {
     Spawned(Arc<RunInfo>),
 }
 
+impl Start {
+    /// Gives only what the run's future must keep: with the run, the caller's limit and signal.
+    #[inline(always)]
+    fn begin(self, options: RunOptions) -> (Arc<RunInfo>, Moment, Option<Signal>) {
+        let Settings { trace_id, deadline, cancel, values, part_of } = options.into_settings();
+        let run = match self {
+            Self::Here(plan) => RunInfo::begin(plan, trace_id, values, part_of),
+            Self::Spawned(run) => run,
+        };
+        let limit = deadline.map_or(Moment::NEVER, |deadline| Moment::of(deadline, run.origin));
+        (run, limit, cancel)
+    }
+}
+
 /// Dropping the future cancels the run, which then goes on to undo what it did.
 #[inline(never)]
 fn on_own_task<I: Data, O: Data>(
     run: Arc<RunInfo>,
     input: I,
-    deadline: Option<Instant>,
+    limit: Moment,
     mut cancel: Option<Signal>,
 ) -> BoxFuture<'static, Run<O>> {
     let (here, mut left) = oneshot::channel::<()>();
@@ -98,7 +107,8 @@ fn on_own_task<I: Data, O: Data>(
             || Pin::new(&mut left).poll(cx).is_ready();
         if is_over { Poll::Ready(()) } else { Poll::Pending }
     });
-    let options = RunOptions { deadline, ..RunOptions::new().cancel_on(cancel) };
+    let options =
+        limit.instant(run.origin).into_iter().fold(RunOptions::new().cancel_on(cancel), RunOptions::deadline);
     let task = tokio::spawn(execute(Start::Spawned(Arc::clone(&run)), input, options).in_current_span());
     Box::pin(async move {
         let _here = here;

@@ -41,12 +41,16 @@ pub(super) fn has_fired(signal: &mut Signal, cx: &mut task::Context<'_>) -> bool
 /// ```
 #[derive(Default)]
 #[must_use]
-pub struct RunOptions {
-    pub(super) trace_id: Option<TraceId>,
-    pub(super) deadline: Option<Instant>,
-    pub(super) cancel: Option<Signal>,
-    pub(super) values: CallerValues,
-    pub(super) part_of: Option<Arc<PartOf>>,
+pub struct RunOptions(Option<Box<Settings>>);
+
+/// Boxed, because a run's future keeps room for its options for as long as it lives.
+#[derive(Default)]
+pub(super) struct Settings {
+    pub trace_id: Option<TraceId>,
+    pub deadline: Option<Instant>,
+    pub cancel: Option<Signal>,
+    pub values: CallerValues,
+    pub part_of: Option<Arc<PartOf>>,
 }
 
 impl RunOptions {
@@ -57,7 +61,7 @@ impl RunOptions {
 
     /// The id of the request that the run serves.
     pub fn trace_id(mut self, trace_id: TraceId) -> Self {
-        self.trace_id = Some(trace_id);
+        self.settings().trace_id = Some(trace_id);
         self
     }
 
@@ -81,15 +85,15 @@ impl RunOptions {
     /// Ends the run by this time, if that is before the flow's own deadline. It takes Tokio's `Instant` or the
     /// standard one.
     pub fn deadline(mut self, deadline: impl Into<Instant>) -> Self {
-        let deadline = deadline.into();
-        self.deadline = Some(self.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+        let (deadline, own) = (deadline.into(), &mut self.settings().deadline);
+        *own = Some(own.map_or(deadline, |earlier| earlier.min(deadline)));
         self
     }
 
     /// Cancels the run when `signal` completes. Unlike dropping the run, this waits for any undo and gives
     /// the report.
     pub fn cancel_on(mut self, signal: impl Future + Send + 'static) -> Self {
-        self.cancel = Some(SyncWrapper::new(Box::pin(async move {
+        self.settings().cancel = Some(SyncWrapper::new(Box::pin(async move {
             signal.await;
         })));
         self
@@ -98,7 +102,7 @@ impl RunOptions {
     /// Makes a value of the caller's, such as a tenant, available as [`Context::value`]. There is one of each
     /// type.
     pub fn value<T: Any + Send + Sync>(mut self, value: T) -> Self {
-        self.values.push(Arc::new(value));
+        self.settings().values.push(Arc::new(value));
         self
     }
 
@@ -107,22 +111,31 @@ impl RunOptions {
     /// The run is still one of its own, with its own keys and report, and a later failure of the outer run
     /// does not undo it. For that, use [`Step::nested`](crate::Step::nested).
     pub fn within(mut self, cx: &Context) -> Self {
-        self.values.splice(..0, cx.caller_values().iter().cloned());
-        self.trace_id.get_or_insert_with(|| cx.trace_id());
+        self.settings().values.splice(..0, cx.caller_values().iter().cloned());
+        self.settings().trace_id.get_or_insert_with(|| cx.trace_id());
         cx.deadline().into_iter().fold(self, Self::deadline)
+    }
+
+    pub(super) fn settings(&mut self) -> &mut Settings {
+        self.0.get_or_insert_default()
+    }
+
+    #[inline]
+    pub(super) fn into_settings(self) -> Settings {
+        self.0.map_or_else(Settings::default, |settings| *settings)
     }
 }
 
 /// The trace id that these options give a run, if any.
 pub fn trace_id_of(options: &RunOptions) -> Option<TraceId> {
-    options.trace_id
+    options.0.as_ref()?.trace_id
 }
 
 impl fmt::Debug for RunOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("RunOptions")
-            .field("trace_id", &self.trace_id)
-            .field("deadline", &self.deadline)
+            .field("trace_id", &trace_id_of(self))
+            .field("deadline", &self.0.as_ref().and_then(|settings| settings.deadline))
             .finish_non_exhaustive()
     }
 }

@@ -18,10 +18,9 @@ pub(crate) struct PartOf {
 
 /// Makes a run the work of the step whose context this is.
 pub fn part_of(cx: &Context, round: Option<usize>) -> RunOptions {
-    RunOptions {
-        part_of: Some(Arc::new(PartOf { outer: cx.clone(), round })),
-        ..RunOptions::new().within(cx)
-    }
+    let mut options = RunOptions::new().within(cx);
+    options.settings().part_of = Some(Arc::new(PartOf { outer: cx.clone(), round }));
+    options
 }
 
 impl PartOf {
@@ -36,7 +35,7 @@ impl PartOf {
 
     /// A later attempt replaces an earlier one, unless it lost a hedge.
     pub(super) fn hand_in(&self, status: Status, steps: Vec<StepReport>) {
-        let mut parts = self.outer.run.parts.get_or_init(Box::default).lock();
+        let mut parts = self.outer.run.parts_to_add_to().lock();
         let of_step = parts.entry(self.outer.step().to_owned()).or_default();
         let (key, part) = ((self.outer.is_undo(), self.round), Part { status, steps });
         match of_step.binary_search_by_key(&key, |(key, _)| *key) {

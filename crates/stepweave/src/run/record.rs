@@ -81,15 +81,15 @@ pub(crate) struct Record<'a> {
 
 impl<'a> Record<'a> {
     pub fn shape(self, id: NodeId) -> &'a Shape {
-        &self.run.plan.specs[self.nodes[id].spec].shape
+        &self.run.plan.specs[self.nodes[id].spec()].shape
     }
 
     pub fn def(self, id: NodeId) -> &'a StepDef {
-        &self.run.plan.steps[self.nodes[id].spec].def
+        &self.run.plan.steps[self.nodes[id].spec()].def
     }
 
     pub fn label(self, id: NodeId) -> &'a str {
-        &self.run.plan.steps[self.nodes[id].spec].label
+        &self.run.plan.steps[self.nodes[id].spec()].label
     }
 
     pub fn progress(self, id: NodeId) -> Option<&'a Progress> {
@@ -116,11 +116,11 @@ impl<'a> Record<'a> {
 
     /// Its place among its siblings: for an item, its index.
     pub fn position(self, id: NodeId) -> usize {
-        id - self.nodes[self.nodes[id].parent].children.start
+        id - self.nodes[self.nodes[id].parent()].children().start
     }
 
     pub fn path(self, id: NodeId) -> String {
-        let step = &self.run.plan.steps[self.nodes[id].spec];
+        let step = &self.run.plan.steps[self.nodes[id].spec()];
         if step.in_fan_out { self.path_from(ROOT, id) } else { step.label.clone() }
     }
 
@@ -128,7 +128,7 @@ impl<'a> Record<'a> {
         if id == top {
             return String::new();
         }
-        let parent = self.nodes[id].parent;
+        let parent = self.nodes[id].parent();
         let mut path = self.path_from(top, parent);
         let is_item = matches!(self.shape(parent), Shape::FanOut { .. });
         let name = if is_item { &self.position(id).to_string() } else { &self.def(id).name };
@@ -140,7 +140,7 @@ impl<'a> Record<'a> {
 
     #[inline]
     pub fn context(self, id: NodeId) -> Context {
-        let spec = self.nodes[id].spec;
+        let spec = self.nodes[id].spec();
         let has_own_path = self.run.plan.steps[spec].in_fan_out || self.run.part_of.is_some();
         let (path, limit) = (has_own_path.then(|| self.whole_path(id).into()), self.nodes[id].slot.limit);
         Context { path, ..Context::new(self.run, spec, limit) }
@@ -155,7 +155,7 @@ impl<'a> Record<'a> {
     /// A container that fails or is cancelled ends with its last child, and the driver is not told.
     pub fn ended(self, id: NodeId) -> Moment {
         let Slot { started, ended, .. } = self.nodes[id].slot;
-        self.nodes[id].children.clone().map(|child| self.ended(child)).fold(started.max(ended), Moment::max)
+        self.nodes[id].children().map(|child| self.ended(child)).fold(started.max(ended), Moment::max)
     }
 
     /// The root cause of its failing or degrading, and the step where that arose.
@@ -165,7 +165,7 @@ impl<'a> Record<'a> {
         }
         let node = &self.nodes[id];
         let is_degraded = |&id: &NodeId| self.nodes[id].outcome == Outcome::Degraded;
-        let degraded_child = || node.children.clone().find(is_degraded).filter(|_| is_degraded(&id));
+        let degraded_child = || node.children().find(is_degraded).filter(|_| is_degraded(&id));
         self.blame(node.cause().or_else(degraded_child)?)
     }
 

@@ -18,26 +18,21 @@ impl Driver<'_> {
         let own_limit = self.now().after(self.own_fallback_limit(id));
         let record = self.record();
         let (fallback, (_, error)) = self.def(id).fallback.as_ref().zip(record.blame(id))?;
-        let limit = record.nodes[record.nodes[id].parent].slot.limit.min(own_limit);
+        let limit = record.nodes[record.nodes[id].parent()].slot.limit.min(own_limit);
         let context = Context { limit, role: Role::Fallback, ..record.context(id) };
         let work =
             record.span(id).in_scope(|| fallback.call(&View::around(record, id).with_error(error), context));
-        Some(work.map(|work| Job {
-            node: id,
-            purpose: Purpose::Fallback,
-            limit,
-            work: self.in_span(id, work),
-        }))
+        Some(work.map(|work| Job::new(id, Purpose::Fallback, limit, self.in_span(id, work))))
     }
 
     /// No deadline applies to an `on_failure` step, so its fallback gets as long as it had itself.
     fn own_fallback_limit(&self, id: NodeId) -> Option<Duration> {
-        let around = self.record().shape(self.schedule.nodes()[id].parent);
+        let around = self.record().shape(self.schedule.nodes()[id].parent());
         self.def(id).timeout.filter(|_| matches!(around, Shape::Handlers { .. }))
     }
 
     pub fn fallback_out_of_time(&self, id: NodeId) -> String {
-        let of_parent = || self.record().out_of_time(id, self.schedule.nodes()[id].parent);
+        let of_parent = || self.record().out_of_time(id, self.schedule.nodes()[id].parent());
         self.own_fallback_limit(id).map_or_else(of_parent, |limit| StepError::timed_out(limit).to_string())
     }
 
@@ -74,17 +69,12 @@ impl Driver<'_> {
         let work = def.undo.as_deref().expect("only a step with an undo is undone");
         let (limit, record) = (now.after(Some(def.undo_timeout)), self.record());
         let context = Context { limit, role: Role::Undo, ..record.context(id) };
-        let around = record.span(record.nodes[id].parent);
+        let around = record.span(record.nodes[id].parent());
         let span = self.traced.then(|| spans::undo(&context, record.label(id), &around));
         let detail = self.schedule.slot(id).detail();
         (detail.undo_times, detail.span) = (Some(now..now), span);
         let progress = Arc::clone(detail.undo_progress.insert(Arc::default()));
-        Ok(Job {
-            node: id,
-            purpose: Purpose::Undo,
-            limit,
-            work: self.under_policy(id, work, context, progress)?,
-        })
+        Ok(Job::new(id, Purpose::Undo, limit, self.under_policy(id, work, context, progress)?))
     }
 
     pub fn undo_ended(&mut self, id: NodeId, error: Option<StepError>) {

@@ -15,7 +15,7 @@ use crate::flow::{AnyValue, Body, PlannedStep, View, Work, hold, hold_boxed, set
 use crate::moment::Moment;
 use crate::policy::Progress;
 use crate::report::Status;
-use crate::schedule::{Ending, Node, NodeId, ROOT};
+use crate::schedule::{Ending, NodeId, ROOT};
 
 impl<'p> Driver<'p> {
     /// The usual step is begun here, with as little as can be looked up.
@@ -24,11 +24,12 @@ impl<'p> Driver<'p> {
         let (step, is_in_time) = self.start_clock(id);
         match &step.def.body {
             Body::Work(work) if step.is_usual && is_in_time && self.is_usual => {
-                let Node { spec, slot: Slot { limit, .. }, .. } = self.schedule.nodes()[id];
+                let node = &self.schedule.nodes()[id];
+                let (spec, limit) = (node.spec(), node.slot.limit);
                 match work.call(&View::in_run(self.record(), id), Context::new(self.run, spec, limit)) {
                     Ok(work) => {
                         self.note_thread(id);
-                        self.launch(Job { node: id, purpose: Purpose::Work, limit, work }, cx);
+                        self.launch(Job::new(id, Purpose::Work, limit, work), cx);
                     }
                     Err(error) => self.fail(id, error, false),
                 }
@@ -52,9 +53,8 @@ impl<'p> Driver<'p> {
     #[inline(always)]
     pub fn start_clock(&mut self, id: NodeId) -> (&'p PlannedStep, bool) {
         let (now, nodes) = (self.now(), self.schedule.nodes());
-        let Node { spec, parent, .. } = nodes[id];
-        let step = &self.steps[spec];
-        let limit = nodes[parent].slot.limit.min(now.later_by(step.time_limit));
+        let step = &self.steps[nodes[id].spec()];
+        let limit = nodes[nodes[id].parent()].slot.limit.min(now.later_by(step.time_limit));
         let slot = self.schedule.slot(id);
         (slot.started, slot.limit) = (now, limit);
         (step, now < limit)
@@ -86,7 +86,7 @@ impl<'p> Driver<'p> {
             Body::Flow { input: Some(input), .. } => (self.read(id, input)?, 0),
             Body::FanOut(fan_out) => self.read(id, &fan_out.list)?,
             Body::Handlers => {
-                let flow = self.schedule.nodes()[id].parent;
+                let flow = self.schedule.nodes()[id].parent();
                 let status = if flow == ROOT { self.schedule.status() } else { Status::Failed };
                 self.schedule.slot(id).limit = Moment::NEVER;
                 self.schedule.slot(flow).detail().handlers = Some(id);
@@ -99,8 +99,8 @@ impl<'p> Driver<'p> {
 
     /// An error means that no work began.
     pub fn job_in_time(&mut self, id: NodeId) -> Result<Job, StepError> {
-        let Node { spec, slot: Slot { started, limit, .. }, .. } = self.schedule.nodes()[id];
-        let step = &self.run.plan.steps[spec];
+        let node = &self.schedule.nodes()[id];
+        let (step, Slot { started, limit, .. }) = (&self.steps[node.spec()], &node.slot);
         match &step.def.body {
             Body::Work(work) if started < limit => self.work_job(id, step, &**work),
             _ => Err(StepError::of_kind(ErrorKind::Timeout, self.record().out_of_time(id, id))),
@@ -118,7 +118,7 @@ impl<'p> Driver<'p> {
             self.under_policy(id, work, context, progress)?
         };
         self.note_thread(id);
-        Ok(Job { node: id, purpose: Purpose::Work, limit, work })
+        Ok(Job::new(id, Purpose::Work, limit, work))
     }
 
     #[inline(always)]

@@ -53,9 +53,9 @@ impl Driver<'_> {
         let queued = tally.as_ref().map(|tally| tally.queued).unwrap_or_default();
         // A fan-out has its items' series, and is counted itself only if it never came to them.
         let has_items = matches!(record.shape(id), Shape::FanOut { .. })
-            && (!node.children.is_empty() || outcome == Outcome::Succeeded);
-        if !has_items && let Some(meters) = self.run.step_meters(node.spec) {
-            let has_pool = self.run.plan.steps[node.spec].policy.has_pool() && tally.is_some();
+            && (!node.children().is_empty() || outcome == Outcome::Succeeded);
+        if !has_items && let Some(meters) = self.run.step_meters(node.spec()) {
+            let has_pool = self.run.plan.steps[node.spec()].policy.has_pool() && tally.is_some();
             meters.ended(outcome, elapsed, has_pool.then_some(queued));
         }
         let is_swallowed = record.is_swallowed(id, outcome);
@@ -71,7 +71,7 @@ impl Driver<'_> {
     pub fn announce_undo(&mut self, id: NodeId, status: UndoStatus) {
         let span = self.schedule.slot(id).detail().span.take().unwrap_or_else(Span::none);
         let record = self.record();
-        self.run.step_meters(record.nodes[id].spec).into_iter().for_each(|meters| meters.undone(status));
+        self.run.step_meters(record.nodes[id].spec()).into_iter().for_each(|meters| meters.undone(status));
         let Some(detail) = &record.nodes[id].slot.detail else { return };
         let times = detail.undo_times.clone().unwrap_or(Moment::START..Moment::START);
         Ended {
@@ -100,7 +100,7 @@ impl Record<'_> {
         let node = &self.nodes[id];
         match outcome {
             Outcome::Degraded => self.is_made_up_for(id),
-            Outcome::Failed => matches!(self.shape(node.parent), Shape::Handlers { .. }),
+            Outcome::Failed => matches!(self.shape(node.parent()), Shape::Handlers { .. }),
             _ => false,
         }
     }

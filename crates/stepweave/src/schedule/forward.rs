@@ -1,7 +1,7 @@
 //! The way forward: releasing steps, and spreading a failure to whatever it dooms.
 
 use super::node::Phase;
-use super::{Chore, Command, Effect, Ending, Node, NodeId, ROOT, Schedule, Shape, Spec};
+use super::{Chore, Command, Effect, Ending, Node, NodeId, ROOT, Schedule, Shape, Small, Spec};
 use crate::report::Outcome;
 
 impl<S: Default> Schedule<'_, S> {
@@ -10,7 +10,7 @@ impl<S: Default> Schedule<'_, S> {
         let first = self.nodes.len();
         match &self.spec(id).shape {
             Shape::Flow { steps, .. } | Shape::Handlers { steps } => {
-                self.nodes[id].released = steps.len();
+                self.nodes[id].released = steps.len() as Small;
                 let specs = &self.specs[steps.clone()];
                 self.nodes.extend(steps.clone().zip(specs).map(|(index, spec)| Node::new(index, spec, id)));
                 let free = (first..).zip(specs).filter(|(_, spec)| spec.needs.is_empty());
@@ -19,25 +19,25 @@ impl<S: Default> Schedule<'_, S> {
             &Shape::FanOut { item, concurrency, .. } => {
                 self.nodes.resize_with(first + items, || Node::new(item, &self.specs[item], id));
                 let released = items.min(concurrency);
-                self.nodes[id].released = released;
+                self.nodes[id].released = released as Small;
                 (first..first + released).for_each(|child| self.release(child, id));
             }
             Shape::Leaf => unreachable!("only containers open"),
         }
         let (end, doomed) = (self.nodes.len(), self.is_doomed(id));
         let node = &mut self.nodes[id];
-        node.children = first..end;
+        node.adopt(first..end);
         node.phase = Phase::Open;
         node.halted |= doomed;
         if node.active == 0 {
-            self.chores.push(Chore::Settle(id));
+            self.chores.push(Chore::Settle, id);
         }
     }
 
     #[inline(always)]
     pub fn ended(&mut self, id: NodeId, ending: Ending) {
         let node = &mut self.nodes[id];
-        let (spec, parent) = (&self.specs[node.spec], node.parent);
+        let (spec, parent) = (&self.specs[node.spec()], node.parent());
         // Most steps end so: it is `finish`, without the cases that cannot arise.
         if ending == Ending::Succeeded
             && node.phase == Phase::Running
@@ -100,7 +100,7 @@ impl<S: Default> Schedule<'_, S> {
     #[cold]
     fn may_start(&mut self, id: NodeId) -> bool {
         if self.is_doomed(id) {
-            self.leave(self.nodes[id].parent);
+            self.leave(self.nodes[id].parent());
             return false;
         } else if self.cancel_waits {
             self.held.push(id);
@@ -148,17 +148,17 @@ impl<S: Default> Schedule<'_, S> {
         if std::mem::replace(&mut self.nodes[id].halted, true) {
             return;
         }
-        for child in self.nodes[id].children.clone() {
+        for child in self.nodes[id].children() {
             match self.nodes[child].phase {
                 Phase::Open => self.halt(child),
-                Phase::Running | Phase::Recovering => self.chores.push(Chore::Stop(child)),
+                Phase::Running | Phase::Recovering => self.chores.push(Chore::Stop, child),
                 Phase::Waiting | Phase::Closing | Phase::Ended => {}
             }
         }
     }
 
     fn fail(&mut self, id: NodeId) {
-        let Node { phase, parent, .. } = self.nodes[id];
+        let (phase, parent) = (self.nodes[id].phase, self.nodes[id].parent());
         if matches!(phase, Phase::Open | Phase::Closing) {
             self.note_failed_flow(id);
         }
@@ -166,7 +166,7 @@ impl<S: Default> Schedule<'_, S> {
         if !doomed && phase != Phase::Recovering && self.can_recover(id) {
             self.nodes[parent].tolerated += 1;
             self.nodes[id].phase = Phase::Recovering;
-            self.chores.push(Chore::Recover(id));
+            self.chores.push(Chore::Recover, id);
             return;
         }
         if !doomed {
@@ -181,9 +181,9 @@ impl<S: Default> Schedule<'_, S> {
     }
 
     fn can_recover(&self, id: NodeId) -> bool {
-        let parent = self.nodes[id].parent;
+        let parent = self.nodes[id].parent();
         let within_allowance = match self.spec(parent).shape {
-            Shape::FanOut { max_failures, .. } => self.nodes[parent].tolerated < max_failures,
+            Shape::FanOut { max_failures, .. } => (self.nodes[parent].tolerated as usize) < max_failures,
             _ => true,
         };
         self.spec(id).tolerant && within_allowance && !self.is_half_done_for_good(id)
@@ -204,9 +204,9 @@ impl<S: Default> Schedule<'_, S> {
     /// Halts everything up to the nearest container that can do without the failed step.
     fn spread_failure(&mut self, failed: NodeId) {
         let mut top = failed;
-        while top != ROOT && !self.is_handlers(self.nodes[top].parent) {
-            let parent = self.nodes[top].parent;
-            self.nodes[parent].cause = top;
+        while top != ROOT && !self.is_handlers(self.nodes[top].parent()) {
+            let parent = self.nodes[top].parent();
+            self.nodes[parent].blame(top);
             top = parent;
             if self.can_recover(top) {
                 break;
@@ -222,18 +222,18 @@ impl<S: Default> Schedule<'_, S> {
         let is_made_up_for = node.phase == Phase::Recovering && outcome == Outcome::Degraded;
         node.phase = Phase::Ended;
         node.outcome = outcome;
-        let parent = node.parent;
+        let parent = node.parent();
         let went_well = outcome.lets_dependents_run();
         if id == ROOT {
             self.under_way -= 1;
             if !went_well && !self.committed {
-                self.chores.push(Chore::Unwind(ROOT));
+                self.chores.push(Chore::Unwind, ROOT);
             }
             return;
         }
-        self.chores.push(Chore::Announce(id));
+        self.chores.push(Chore::Announce, id);
         if is_made_up_for && self.nodes[id].took_effect && !self.committed {
-            self.chores.push(Chore::Unwind(id));
+            self.chores.push(Chore::Unwind, id);
         }
         self.nodes[parent].degraded |= outcome == Outcome::Degraded;
         if went_well {
@@ -248,9 +248,9 @@ impl<S: Default> Schedule<'_, S> {
         if group.halted {
             return;
         }
-        let first = group.children.start;
-        let next_item = first + group.released;
-        if next_item < group.children.end {
+        let first = group.children().start;
+        let next_item = first + group.released as usize;
+        if next_item < group.children().end {
             group.released += 1;
             self.release(next_item, parent);
         }
@@ -266,27 +266,27 @@ impl<S: Default> Schedule<'_, S> {
     #[inline(always)]
     fn release(&mut self, id: NodeId, parent: NodeId) {
         self.nodes[parent].active += 1;
-        self.chores.push(Chore::Start(id));
+        self.chores.push(Chore::Start, id);
     }
 
     #[inline(always)]
     fn leave(&mut self, parent: NodeId) {
         self.nodes[parent].active -= 1;
         if self.nodes[parent].active == 0 {
-            self.chores.push(Chore::Settle(parent));
+            self.chores.push(Chore::Settle, parent);
         }
     }
 
     fn note_effect(&mut self, mut id: NodeId) {
         while !std::mem::replace(&mut self.nodes[id].took_effect, true) {
-            id = self.nodes[id].parent;
+            id = self.nodes[id].parent();
         }
     }
 
     /// Its parent has failed or been cancelled. `on_failure` steps run for just that reason.
     #[inline(always)]
     fn is_doomed(&self, id: NodeId) -> bool {
-        id != ROOT && self.nodes[self.nodes[id].parent].halted && !self.is_handlers(id)
+        id != ROOT && self.nodes[self.nodes[id].parent()].halted && !self.is_handlers(id)
     }
 
     fn is_handlers(&self, id: NodeId) -> bool {

@@ -28,7 +28,7 @@ mod tests;
 use self::chores::{Chore, Chores};
 pub(crate) use self::graph::{Effect, Shape, Spec, SpecId, link_dependents};
 use self::node::Phase;
-pub(crate) use self::node::{Node, NodeId, ROOT, lineage};
+pub(crate) use self::node::{Node, NodeId, ROOT, Small, lineage};
 use crate::report::{Outcome, Status};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -89,7 +89,7 @@ impl<'g, S: Default> Schedule<'g, S> {
         let mut nodes = Vec::with_capacity(specs.len());
         nodes.push(Node::new(0, &specs[0], ROOT));
         let mut chores = Chores::default();
-        chores.push(Chore::Start(ROOT));
+        chores.push(Chore::Start, ROOT);
         Self {
             specs,
             nodes,
@@ -131,8 +131,8 @@ impl<'g, S: Default> Schedule<'g, S> {
     /// The next thing to do, or `None` until the driver has more to tell.
     #[inline(always)]
     pub fn next(&mut self) -> Option<Command> {
-        while let Some(chore) = self.chores.pop() {
-            let command = if let Chore::Start(id) = chore { self.start(id) } else { self.attend(chore) };
+        while let Some((chore, id)) = self.chores.pop() {
+            let command = if chore == Chore::Start { self.start(id) } else { self.attend(chore, id) };
             if command.is_some() {
                 return command;
             }
@@ -141,14 +141,14 @@ impl<'g, S: Default> Schedule<'g, S> {
     }
 
     #[inline(never)]
-    fn attend(&mut self, chore: Chore) -> Option<Command> {
+    fn attend(&mut self, chore: Chore, id: NodeId) -> Option<Command> {
         match chore {
-            Chore::Start(id) => self.start(id),
-            Chore::Settle(id) => self.settle(id),
-            Chore::Recover(id) => self.recover(id),
-            Chore::Stop(id) => self.stop(id),
-            Chore::Unwind(id) => self.unwind(id),
-            Chore::Announce(id) => Some(Command::Announce(id)),
+            Chore::Start => self.start(id),
+            Chore::Settle => self.settle(id),
+            Chore::Recover => self.recover(id),
+            Chore::Stop => self.stop(id),
+            Chore::Unwind => self.unwind(id),
+            Chore::Announce => Some(Command::Announce(id)),
         }
     }
 
@@ -162,7 +162,7 @@ impl<'g, S: Default> Schedule<'g, S> {
             self.halt(ROOT);
         }
         if !self.cancel_waits {
-            self.held.drain(..).for_each(|id| self.chores.push(Chore::Start(id)));
+            self.held.drain(..).for_each(|id| self.chores.push(Chore::Start, id));
         }
     }
 
@@ -189,7 +189,7 @@ impl<'g, S: Default> Schedule<'g, S> {
         for flow in std::mem::take(&mut self.failed_flows) {
             if let Shape::Flow { handlers: Some(handlers), .. } = self.spec(flow).shape {
                 self.under_way += 1;
-                self.chores.push(Chore::Start(self.nodes.len()));
+                self.chores.push(Chore::Start, self.nodes.len());
                 self.nodes.push(Node::new(handlers, &self.specs[handlers], flow));
             }
         }
@@ -228,6 +228,6 @@ impl<'g, S: Default> Schedule<'g, S> {
     }
 
     fn spec(&self, id: NodeId) -> &'g Spec {
-        &self.specs[self.nodes[id].spec]
+        &self.specs[self.nodes[id].spec()]
     }
 }

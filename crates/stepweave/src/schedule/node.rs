@@ -8,6 +8,9 @@ use crate::report::{Outcome, UndoStatus};
 /// An index into a run's nodes. A parent's children are contiguous.
 pub(crate) type NodeId = usize;
 
+/// An index or a count, as it is kept. A run in flight is mostly its nodes, and this makes them a quarter smaller.
+pub(crate) type Small = u32;
+
 /// The flow itself. It is its own parent.
 pub(crate) const ROOT: NodeId = 0;
 
@@ -33,23 +36,23 @@ pub(super) enum Unwinding {
 pub(crate) struct Node<S> {
     /// The driver's own data. The schedule never looks at it.
     pub slot: S,
-    pub spec: SpecId,
-    pub parent: NodeId,
-    pub children: Range<NodeId>,
+    spec: Small,
+    parent: Small,
+    children: Range<Small>,
     /// [`ROOT`] if there is none. An `Option` here makes every new node slower to write.
-    pub(super) cause: NodeId,
+    cause: Small,
     pub outcome: Outcome,
     pub undo: Option<UndoStatus>,
     pub(super) effect: Effect,
     pub(super) phase: Phase,
     /// Siblings still to end before this one starts or, in a rollback, is undone.
-    pub(super) waiting: usize,
+    pub(super) waiting: Small,
     /// Children under way or, in a rollback, not yet dealt with.
-    pub(super) active: usize,
+    pub(super) active: Small,
     /// How many children its concurrency has let through: for a flow, all of them.
-    pub(super) released: usize,
+    pub(super) released: Small,
     /// How many children were given to their fallback.
-    pub(super) tolerated: usize,
+    pub(super) tolerated: Small,
     /// Something inside degraded.
     pub(super) degraded: bool,
     /// No more of its children start.
@@ -63,25 +66,49 @@ pub(crate) struct Node<S> {
     pub(super) blocked: bool,
 }
 
-impl<S: Default> Node<S> {
-    /// The child whose failure made this container fail.
-    pub fn cause(&self) -> Option<NodeId> {
-        Some(self.cause).filter(|&child| child != ROOT)
+impl<S> Node<S> {
+    pub fn spec(&self) -> SpecId {
+        self.spec as SpecId
     }
 
+    pub fn parent(&self) -> NodeId {
+        self.parent as NodeId
+    }
+
+    pub fn children(&self) -> Range<NodeId> {
+        self.children.start as NodeId..self.children.end as NodeId
+    }
+
+    /// Once the last of them has been found to be [`Small`], so is any other index or count of nodes.
+    pub(super) fn adopt(&mut self, children: Range<NodeId>) {
+        let end = Small::try_from(children.end).expect("no memory holds that many nodes");
+        self.children = children.start as Small..end;
+    }
+
+    /// The child whose failure made this container fail.
+    pub fn cause(&self) -> Option<NodeId> {
+        Some(self.cause as NodeId).filter(|&child| child != ROOT)
+    }
+
+    pub(super) fn blame(&mut self, child: NodeId) {
+        self.cause = child as Small;
+    }
+}
+
+impl<S: Default> Node<S> {
     #[inline(always)]
     pub(super) fn new(id: SpecId, spec: &Spec, parent: NodeId) -> Self {
         Self {
             slot: S::default(),
-            spec: id,
-            parent,
+            spec: id as Small,
+            parent: parent as Small,
             children: 0..0,
-            cause: ROOT,
+            cause: ROOT as Small,
             outcome: Outcome::NotStarted,
             undo: None,
             phase: Phase::Waiting,
             effect: spec.effect,
-            waiting: spec.needs.len(),
+            waiting: spec.needs.len() as Small,
             active: 0,
             released: 0,
             tolerated: 0,
@@ -97,5 +124,5 @@ impl<S: Default> Node<S> {
 
 /// It, its parent, and so on up to the run itself.
 pub(crate) fn lineage<S>(nodes: &[Node<S>], id: NodeId) -> impl Iterator<Item = NodeId> {
-    std::iter::successors(Some(id), move |&id| (id != ROOT).then(|| nodes[id].parent))
+    std::iter::successors(Some(id), move |&id| (id != ROOT).then(|| nodes[id].parent()))
 }

@@ -5,7 +5,7 @@
 //! parent; `awaited` lets the parent pick up the first result.
 
 use super::node::Unwinding;
-use super::{Chore, Command, NodeId, Schedule, Shape};
+use super::{Chore, Command, NodeId, Schedule, Shape, Small};
 use crate::report::UndoStatus;
 
 impl<S: Default> Schedule<'_, S> {
@@ -45,14 +45,14 @@ impl<S: Default> Schedule<'_, S> {
             _ => usize::MAX,
         };
         let node = &mut self.nodes[id];
-        let (children, blocked) = (node.children.clone(), node.blocked);
+        let (children, blocked) = (node.children(), node.blocked);
         node.unwinding = Unwinding::Busy;
-        node.active = children.len();
-        node.released = children.len().min(at_once);
+        node.active = children.len() as Small;
+        node.released = children.len().min(at_once) as Small;
         for (rank, child) in children.rev().enumerate() {
             let waiting = self.spec(child).dependents.len();
             self.nodes[child].blocked |= blocked;
-            self.nodes[child].waiting = waiting;
+            self.nodes[child].waiting = waiting as Small;
             if waiting == 0 && rank < at_once {
                 self.await_unwinding(child);
             }
@@ -61,7 +61,7 @@ impl<S: Default> Schedule<'_, S> {
 
     fn await_unwinding(&mut self, id: NodeId) {
         self.nodes[id].awaited = true;
-        self.chores.push(Chore::Unwind(id));
+        self.chores.push(Chore::Unwind, id);
     }
 
     fn unwound(&mut self, id: NodeId) {
@@ -70,8 +70,8 @@ impl<S: Default> Schedule<'_, S> {
         if !std::mem::take(&mut node.awaited) {
             return;
         }
-        let (parent, blocked) = (node.parent, node.blocked);
-        let siblings = self.nodes[parent].children.clone();
+        let (parent, blocked) = (node.parent(), node.blocked);
+        let siblings = self.nodes[parent].children();
         for position in &self.spec(id).needs {
             let earlier = siblings.start + position;
             self.nodes[earlier].blocked |= blocked;
@@ -80,9 +80,9 @@ impl<S: Default> Schedule<'_, S> {
                 self.await_unwinding(earlier);
             }
         }
-        if self.nodes[parent].released < siblings.len() {
+        if (self.nodes[parent].released as usize) < siblings.len() {
             self.nodes[parent].released += 1;
-            self.await_unwinding(siblings.end - self.nodes[parent].released);
+            self.await_unwinding(siblings.end - self.nodes[parent].released as usize);
         }
         self.nodes[parent].blocked |= blocked;
         self.nodes[parent].active -= 1;

@@ -131,14 +131,14 @@ impl Simulation<'_> {
     fn start(&mut self, id: NodeId) {
         assert!(self.started.insert(id), "a step starts twice");
         let nodes = self.schedule.nodes();
-        let parent = &nodes[nodes[id].parent];
-        let siblings = &nodes[parent.children.clone()];
+        let parent = &nodes[nodes[id].parent()];
+        let siblings = &nodes[parent.children()];
         let spec = self.schedule.spec(id);
         assert!(
             spec.needs.iter().all(|&need| siblings[need].outcome.lets_dependents_run()),
             "started too early"
         );
-        match self.schedule.specs[parent.spec].shape {
+        match self.schedule.specs[parent.spec()].shape {
             Shape::FanOut { concurrency, .. } => {
                 let under_way =
                     siblings.iter().filter(|item| !matches!(item.phase, Phase::Waiting | Phase::Ended));
@@ -177,12 +177,12 @@ impl Simulation<'_> {
     }
 
     fn lineage(&self, id: NodeId) -> impl Iterator<Item = NodeId> {
-        std::iter::successors(Some(id), |&id| (id != ROOT).then(|| self.schedule.nodes()[id].parent))
+        std::iter::successors(Some(id), |&id| (id != ROOT).then(|| self.schedule.nodes()[id].parent()))
     }
 
     fn comes_after(&self, later: NodeId, earlier: NodeId) -> bool {
         self.lineage(later).any(|id| {
-            let first = self.schedule.nodes()[self.schedule.nodes()[id].parent].children.start;
+            let first = self.schedule.nodes()[self.schedule.nodes()[id].parent()].children().start;
             let mut needs = self.schedule.spec(id).needs.iter().map(|position| first + position);
             needs.any(|need| self.lineage(earlier).any(|id| id == need) || self.comes_after(need, earlier))
         })

@@ -26,6 +26,7 @@ pub use self::entry::{Entry, clip};
 use super::driver::Driver;
 use super::finished::History;
 use super::jobs::Purpose;
+use super::options::Settings;
 use super::{Run, RunInfo, RunOptions};
 use crate::error::StepError;
 use crate::flow::{AnyValue, Data, Flow};
@@ -78,7 +79,7 @@ pub async fn run_journalled<I: Data, O: Data>(
     codec: &dyn Codec,
     part: Part<'_>,
 ) -> Result<Run<O>, String> {
-    let RunOptions { trace_id, mut cancel, values, .. } = options;
+    let Settings { trace_id, mut cancel, values, .. } = options.into_settings();
     let run = RunInfo::resume(Arc::clone(flow.plan()), trace_id, values, &past);
     let (entries, retried_at) = replay::after_retries::<O>(&run, &input, codec, past.entries)?;
     let mut output = None::<O>;

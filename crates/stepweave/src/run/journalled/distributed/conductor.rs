@@ -127,7 +127,7 @@ impl<'g> Conductor<'g> {
         Some(Cue {
             ticket: Ticket(id),
             assignment: Assignment { step: node.slot.clone(), duty },
-            label: &self.graph.vertices[node.spec].label,
+            label: &self.graph.vertices[node.spec()].label,
             winds_up: matches!(duty, Duty::Undo | Duty::Conclude) || self.schedule.is_in_handlers(id),
             losses,
         })
@@ -221,7 +221,7 @@ impl<'g> Conductor<'g> {
     /// Tells the schedule, as a performer's replay will. False if the event does not fit.
     fn apply(&mut self, id: NodeId, event: &Event) -> bool {
         let is_leaf = matches!(self.schedule.shape(id), Shape::Leaf);
-        let is_optional = self.graph.vertices[self.schedule.nodes()[id].spec].optional;
+        let is_optional = self.graph.vertices[self.schedule.nodes()[id].spec()].optional;
         let schedule = &mut self.schedule;
         match (event, self.asked.get_mut(&id)) {
             (&Event::Cancelled { commits_were_idle }, _) => schedule.cancel(commits_were_idle),
@@ -291,15 +291,15 @@ impl<'g> Conductor<'g> {
     fn path(&self, id: NodeId) -> String {
         let nodes = self.schedule.nodes();
         let (parent, label) =
-            (&nodes[nodes[id].parent], |id: NodeId| &self.graph.vertices[nodes[id].spec].label);
-        match self.schedule.shape(nodes[id].parent) {
-            Shape::FanOut { .. } => format!("{}/{}", parent.slot, id - parent.children.start),
-            _ => format!("{}{}", parent.slot, &label(id)[label(nodes[id].parent).len()..]),
+            (&nodes[nodes[id].parent()], |id: NodeId| &self.graph.vertices[nodes[id].spec()].label);
+        match self.schedule.shape(nodes[id].parent()) {
+            Shape::FanOut { .. } => format!("{}/{}", parent.slot, id - parent.children().start),
+            _ => format!("{}{}", parent.slot, &label(id)[label(nodes[id].parent()).len()..]),
         }
     }
 
     fn effect(&self, id: NodeId) -> Effect {
-        self.graph.specs[self.schedule.nodes()[id].spec].effect
+        self.graph.specs[self.schedule.nodes()[id].spec()].effect
     }
 }
 

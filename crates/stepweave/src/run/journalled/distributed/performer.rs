@@ -203,7 +203,7 @@ impl Performer<'_, '_> {
 
     fn stop(&mut self, id: NodeId) -> Option<News> {
         let asked = *self.run.asked.get(&id)?;
-        let effect = self.run.driver.run.plan.specs[self.run.driver.schedule.nodes()[id].spec].effect;
+        let effect = self.run.driver.run.plan.specs[self.run.driver.schedule.nodes()[id].spec()].effect;
         if asked.purpose == Purpose::Work && effect != Effect::None {
             return self.run.withdraw(id, asked);
         }
