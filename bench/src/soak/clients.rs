@@ -12,7 +12,8 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 const CALLERS: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(60);
+/// An order can take its deadline of 5 s, and then 30 s for each of two undos and for its alert.
+const PATIENCE: Duration = Duration::from_secs(100);
 
 /// How many there were of each status.
 type Answers = BTreeMap<u16, u64>;

@@ -19,8 +19,8 @@ const PAGE: &str = include_str!("page.yaml");
 const PERIODS: u32 = 5;
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
 const ALLOWED_GROWTH: f64 = 1.15;
-/// Longer than any run takes, with its undo.
-const SETTLING: Duration = Duration::from_secs(10);
+/// Longer than any page takes.
+const SETTLING: Duration = Duration::from_secs(2);
 
 /// The median of each, over a period.
 struct Held {
