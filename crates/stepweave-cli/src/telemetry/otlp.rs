@@ -2,8 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
 use opentelemetry::KeyValue;
@@ -31,7 +30,6 @@ const USUAL_TIMEOUT: Duration = Duration::from_secs(3);
 const USUAL_QUEUE: usize = 16_384;
 
 static PROVIDER: OnceLock<SdkTracerProvider> = OnceLock::new();
-static IS_FAILING: AtomicBool = AtomicBool::new(false);
 
 /// The SDK itself reads the headers, compression, sampler and batch sizes.
 pub fn layer() -> Result<BoxedLayer, String> {
@@ -58,9 +56,15 @@ pub fn finish(limit: Option<Duration>) {
     }
 }
 
-/// Once for each outage.
+fn is_failing() -> MutexGuard<'static, bool> {
+    static IS_FAILING: Mutex<bool> = Mutex::new(false);
+    IS_FAILING.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Once for each outage. The lock is held meanwhile, or the process could exit with the exporter's warning half said.
 fn complain(reason: &str) {
-    if !IS_FAILING.swap(true, Ordering::Relaxed) {
+    let mut is_failing = is_failing();
+    if !std::mem::replace(&mut *is_failing, true) {
         warn(format_args!("some spans were not exported: {reason}"));
     }
 }
@@ -129,7 +133,7 @@ impl SpanExporter for Collector {
     async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
         let result = self.exporter.export(batch).await;
         match &result {
-            Ok(()) => IS_FAILING.store(false, Ordering::Relaxed),
+            Ok(()) => *is_failing() = false,
             Err(OTelSdkError::InternalFailure(reason)) => complain(&format!("{}: {reason}", self.origin)),
             Err(error) => complain(&format!("{}: {error}", self.origin)),
         }
