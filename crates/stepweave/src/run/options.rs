@@ -82,10 +82,10 @@ impl RunOptions {
         RequestId::parse(id).into_iter().fold(self, Self::value)
     }
 
-    /// Ends the run by this time, if that is before the flow's own deadline. It takes Tokio's `Instant` or the
-    /// standard one.
-    pub fn deadline(mut self, deadline: impl Into<Instant>) -> Self {
-        let (deadline, own) = (deadline.into(), &mut self.settings().deadline);
+    /// Ends the run by this time, if that is before the flow's own deadline. The standard library's `Instant`
+    /// becomes Tokio's with `.into()`.
+    pub fn deadline(mut self, deadline: Instant) -> Self {
+        let own = &mut self.settings().deadline;
         *own = Some(own.map_or(deadline, |earlier| earlier.min(deadline)));
         self
     }
