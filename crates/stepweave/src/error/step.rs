@@ -95,6 +95,8 @@ impl StepError {
     ///
     /// Any other error leaves the outcome unknown if an earlier attempt timed out, or was cut off by a crash. For
     /// a [`commit`](crate::Step::commit) that means a stuck run; with this, the run fails and is undone.
+    ///
+    /// It counts only on the step's own error. `?` takes it off the error of a task or a run, which has other keys.
     #[must_use]
     pub fn not_applied(mut self) -> Self {
         Arc::make_mut(&mut self.0).doubt = Doubt::Settled;
@@ -144,7 +146,8 @@ impl StepError {
         self.0.permanent
     }
 
-    /// Whether the work may have taken effect; see [`outcome_unknown`](Self::outcome_unknown).
+    /// Whether the work may have taken effect, in this attempt or in one that a retry followed; see
+    /// [`outcome_unknown`](Self::outcome_unknown).
     pub fn is_outcome_unknown(&self) -> bool {
         self.0.doubt == Doubt::Raised
     }

@@ -77,8 +77,13 @@ impl Policy {
         work: impl Action<T> + 'a,
     ) -> BoxFuture<'a, Result<T, StepError>> {
         match self.hedge {
-            Some(delay) => Box::pin(async move { hedge::hedge(self, delay, cx, &progress, &work).await }),
-            None => Box::pin(async move { self.retrying(cx, &progress, &work).await }),
+            Some(delay) => Box::pin(async move {
+                let result = hedge::hedge(self, delay, cx, &progress, &work).await;
+                result.map_err(|error| progress.with_any_doubt(error))
+            }),
+            None => Box::pin(async move {
+                self.retrying(cx, &progress, &work).await.map_err(|error| progress.with_any_doubt(error))
+            }),
         }
     }
 

@@ -114,6 +114,11 @@ impl Progress {
         !self.tally.lock().outcome_unknown()
     }
 
+    /// The last attempt's error speaks for them all, to whoever passes it on as a step's own.
+    pub(super) fn with_any_doubt(&self, error: StepError) -> StepError {
+        if self.is_idle() { error } else { error.outcome_unknown() }
+    }
+
     /// From now on an attempt begins, on any thread, only to settle an unknown outcome. True if it is idle.
     pub fn withdraw(&self) -> bool {
         let mut tally = self.tally.lock();

@@ -73,6 +73,23 @@ async fn only_a_backends_last_word_on_the_steps_own_key_settles_an_unknown_outco
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_earlier_attempts_doubt_is_passed_on_with_a_tasks_or_a_runs_last_error() {
+    for (first, is_unknown) in [(StepError::from("504").outcome_unknown(), true), ("429".into(), false)] {
+        let pay = async move |cx: stepweave::Context| match cx.attempt() {
+            1 => Err::<(), _>(first),
+            _ => Err(StepError::from("409").permanent()),
+        };
+        let task = stepweave::Task::named("pay").retry(Retry::attempts(3)).spawn(pay.clone());
+        let (mut flow, _) = Flow::builder::<()>("pay");
+        flow.add(Step::new("pay", (), |cx, ()| pay(cx)).retry(Retry::attempts(3)));
+        let run = flow.build(()).unwrap().run(()).await;
+        for error in [StepError::from(task.await.unwrap_err()), run.into_result().unwrap_err().into()] {
+            assert_eq!((&*error.to_string(), error.is_outcome_unknown()), ("409", is_unknown));
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_write_whose_input_panics_never_began() {
     let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("order"));
     let lock = flow.add(events.write("lock", (), 10));

@@ -29,6 +29,8 @@ pub enum Reply {
     Ok,
     Refused,
     RefusedForGood,
+    /// And neither was any earlier attempt.
+    NotApplied,
     Unknown,
     Panicked,
     Dropped,
@@ -87,7 +89,14 @@ impl Backend {
     pub async fn call(self, cx: Context, role: Role, given: Option<u64>) -> Result<u64, StepError> {
         let (caller, path, attempt) = (cx.value::<CallerNumber>().unwrap().0, cx.step(), cx.attempt());
         let mut dice = Dice::new(hash((self.0.seed, caller, path, role, attempt)));
-        let faults = [Reply::Refused, Reply::Refused, Reply::RefusedForGood, Reply::Unknown, Reply::Panicked];
+        let faults = [
+            Reply::Refused,
+            Reply::Refused,
+            Reply::RefusedForGood,
+            Reply::NotApplied,
+            Reply::Unknown,
+            Reply::Panicked,
+        ];
         let reply = if dice.one_in(self.0.fault_odds) { dice.pick(&faults) } else { Reply::Ok };
         let takes = if dice.one_in(5 * self.0.fault_odds) { HANG } else { dice.time(30) };
         // Pauses come from the errors, as the jitter of a backoff has no seed.
@@ -117,6 +126,7 @@ impl Backend {
             Reply::Ok if role == Role::Fallback => Ok(FALLBACK_VALUE),
             Reply::Ok => Ok(value_of(path)),
             Reply::RefusedForGood => Err(error.permanent()),
+            Reply::NotApplied => Err(error.not_applied()),
             Reply::Unknown => Err(error.outcome_unknown()),
             // Unlike `panic!`, this prints nothing.
             Reply::Panicked => std::panic::resume_unwind(Box::new(error.to_string())),
@@ -150,10 +160,10 @@ impl Drop for InFlight {
     }
 }
 
-impl Call {
-    pub fn may_have_written(&self) -> bool {
-        !matches!(self.reply, Reply::Refused | Reply::RefusedForGood)
-    }
+/// Of the attempts of one step, in order.
+pub fn may_have_written(calls: &[&Call]) -> bool {
+    let mut unsettled = calls.iter().rev().take_while(|call| call.reply != Reply::NotApplied);
+    unsettled.any(|call| !matches!(call.reply, Reply::Refused | Reply::RefusedForGood))
 }
 
 pub fn value_of(path: &str) -> u64 {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use stepweave::{ErrorKind, Outcome, Report, StepReport};
 
-use crate::backend::{Call, Role, millis};
+use crate::backend::{Call, Role, may_have_written, millis};
 use crate::case::{Body, Caller, Case, FanOut, FlowPlan, StepPlan};
 use crate::play::Played;
 
@@ -196,7 +196,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn took_effect(&self) -> bool {
-        self.work().iter().any(|call| call.may_have_written())
+        may_have_written(&self.work())
     }
 
     pub fn has_started(&self) -> bool {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use stepweave::{BreakerState, Flow, PoolStats, Report, RunOptions, Step, TraceId};
 use tokio::sync::mpsc;
+use tokio::sync::mpsc::error::TryRecvError::Disconnected;
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::backend::{Call, CallerNumber, ms};
@@ -41,11 +42,13 @@ async fn play_out(case: &Case) -> Played {
     let outputs = outputs.await;
     drop(flow);
     let mut reports = Vec::new();
-    while let Some(report) = ended.recv().await {
-        reports.push(report);
+    while reports.len() < outputs.len() {
+        reports.push(ended.recv().await.expect("the hook is called for each run"));
     }
+    // No time passes, or the paused clock would wait out a task that has been left to sleep.
+    tokio::task::yield_now().await;
     assert_eq!(tokio::runtime::Handle::current().metrics().num_alive_tasks(), 0, "a task is left alive");
-    assert_eq!(reports.len(), outputs.len(), "the hook is called once for each run");
+    assert_eq!(ended.try_recv().err(), Some(Disconnected), "a run has ended twice, or is still held");
     reports.sort_by_key(|report| report.trace_id.to_string());
 
     let pools = kit.pools.iter().map(|pool| pool.stats()).collect();

@@ -2,7 +2,7 @@
 
 use stepweave::{Outcome, Status, UndoStatus};
 
-use crate::backend::{Reply, Role};
+use crate::backend::{Reply, Role, may_have_written};
 use crate::case::{Body, Tries};
 use crate::history::{History, Kind, NEVER, Node, inside};
 
@@ -72,7 +72,7 @@ fn stops_when_doomed(run: &History, node: &Node) {
     let is_read = matches!(plan.body, Body::Read);
     ensure!(run, node, !is_read || node.ended <= doomed, "it was not cancelled");
     for (index, call) in work.iter().enumerate() {
-        let settles_a_doubt = work[..index].iter().any(|earlier| earlier.may_have_written());
+        let settles_a_doubt = may_have_written(&work[..index]);
         ensure!(run, node, call.began.at <= doomed || settles_a_doubt, "it was tried when it was doomed");
         let lost_a_hedge = matches!(plan.tries, Tries::Hedge { .. })
             && work.iter().any(|rival| rival.reply != Reply::Dropped && rival.ended.at == call.ended.at);

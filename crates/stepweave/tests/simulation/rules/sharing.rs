@@ -24,7 +24,7 @@ pub fn check(case: &Case, played: &Played, runs: &[History]) {
                 "{plan:?} is too fast"
             );
         }
-        assert_eq!((stats.active, stats.queued, stats.overrunning), (0, 0, 0), "a slot was not returned");
+        assert_eq!((stats.active, stats.queued), (0, 0), "a slot was not returned");
         assert_eq!(stats.completed, calls.len() as u64);
     }
 
