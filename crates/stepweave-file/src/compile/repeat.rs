@@ -18,7 +18,20 @@ pub(super) async fn repeat(
     step: StepRef,
     round: Flow<Scope, Json>,
     cx: Context,
+    scope: Scope,
+) -> Result<Json, StepError> {
+    let mut has_written = false;
+    let result = rounds(&step, round, cx, scope, &mut has_written).await;
+    // Or a commit that is half done would be rolled back.
+    result.map_err(|error| if has_written { error.outcome_unknown() } else { error })
+}
+
+async fn rounds(
+    step: &StepRef,
+    round: Flow<Scope, Json>,
+    cx: Context,
     mut scope: Scope,
+    has_written: &mut bool,
 ) -> Result<Json, StepError> {
     let Some(Repeat { condition, max, every }) = &step.repeat else {
         unreachable!("only a repeat has rounds")
@@ -30,6 +43,7 @@ pub(super) async fn repeat(
         }
         let options = part_of(&cx, Some(replies.len()));
         let Json { value, head } = round.run_with(scope.clone(), options).await.into_result()?;
+        *has_written = step.commit;
         room = room.checked_sub(value.weight().max(size_of::<Value>())).ok_or_else(|| {
             scope.fault(format!(
                 "its replies add up to more than the value-size limit of {}",

@@ -72,6 +72,40 @@ steps:
 }
 
 #[tokio::test]
+async fn a_repeated_commit_is_undone_only_if_no_round_can_have_written() {
+    let flow = "
+sequential: true
+steps:
+  lock: {post: '${env.URL}/lock', undo: {delete: '${env.URL}/lock'}}
+  pay:
+    post: ${env.URL}/pay
+    commit: true
+    retry: {attempts: 2, backoff: 0ms}
+    repeat: {while: true, max: 2}
+";
+    for (answers, status) in [
+        ([409, 409], Status::Failed),
+        ([429, 409], Status::Failed),
+        ([504, 409], Status::Stuck),
+        ([204, 409], Status::Stuck),
+        ([204, 204], Status::Stuck),
+    ] {
+        let answers = std::sync::Arc::new(std::sync::Mutex::new(answers.into_iter()));
+        let backend = Backend::start(move |request| {
+            reply(
+                if request.line == "POST /pay" { answers.lock().unwrap().next().unwrap() } else { 204 },
+                "",
+                "",
+            )
+        })
+        .await;
+        let run = backend.run(flow, "{}").await;
+        let is_undone = backend.lines().iter().any(|line| line == "DELETE /lock");
+        assert_eq!((run.status(), is_undone), (status, status == Status::Failed), "{:?}", backend.lines());
+    }
+}
+
+#[tokio::test]
 async fn a_flow_that_is_retried_or_repeated_whole_keeps_its_keys_and_run_id() {
     let backend =
         Backend::start(|request| reply(if request.line.contains("retried") { 503 } else { 204 }, "", ""))
