@@ -38,11 +38,13 @@ impl Activity {
         });
     }
 
-    /// Its report would go on saying that it is stuck.
-    pub fn discard(&self, id: RunId) {
-        if let Some(report) = self.find(id) {
-            self.with(&report.flow, |flow| flow.recent.forget_stuck(id));
-        }
+    /// Drops a report that would go on saying that its run is stuck, unless a later one has taken its place.
+    pub fn forget(&self, stuck: &Arc<Report>) {
+        self.with(&stuck.flow, |flow| {
+            if flow.recent.all().iter().any(|report| Arc::ptr_eq(report, stuck)) {
+                flow.recent.forget_stuck(stuck.run_id);
+            }
+        });
     }
 
     pub fn turn_away(&self, flow: &str) {

@@ -110,17 +110,23 @@ async fn cancel(State(service): Shared, Id(id): Id) -> Result<StatusCode, Proble
 }
 
 async fn retry(State(service): Shared, Id(id): Id) -> Result<StatusCode, Problem> {
-    Ok(service.store.retry(id).await.map(|()| StatusCode::ACCEPTED)?)
+    let stuck = service.activity.find(id);
+    service.store.retry(id).await?;
+    stuck.iter().for_each(|stuck| service.activity.forget(stuck));
+    Ok(StatusCode::ACCEPTED)
 }
 
 async fn discard(State(service): Shared, Id(id): Id) -> Result<StatusCode, Problem> {
     service.store.discard(id).await?;
-    service.activity.discard(id);
+    service.activity.find(id).iter().for_each(|stuck| service.activity.forget(stuck));
     Ok(StatusCode::NO_CONTENT)
 }
 
 fn summary(run: &RunSummary) -> serde_json::Value {
     let time = |time: SystemTime| humantime::format_rfc3339_millis(time).to_string();
+    let error = run.error.as_ref().map(|error| {
+        json!({"step": error.step, "kind": error.kind, "code": error.code, "message": error.to_string()})
+    });
     json!({
         "id": run.id,
         "flow": run.flow,
@@ -129,6 +135,6 @@ fn summary(run: &RunSummary) -> serde_json::Value {
         "submitted_at": time(run.submitted_at),
         "started_at": run.started_at.map(time),
         "ended_at": run.ended_at.map(time),
-        "error": run.error.as_ref().map(|error| json!({"step": error.step, "kind": error.kind, "message": error.to_string()})),
+        "error": error,
     })
 }

@@ -46,7 +46,10 @@ async fn a_run_that_was_retried_does_not_come_back_as_stuck() {
     let slowest = served.request("POST /flows/f?job=slow").begin();
     site.backend.until_running("slow", 1).await;
     let id = stuck_run(&site, &served).await;
+    site.backend.hold("ship", true);
     served.admin(&format!("POST /api/stored/{id}/retry")).ask().await;
+    assert_eq!(recently_stuck(&served).await, json!([]));
+    site.backend.hold("ship", false);
     assert_eq!(served.ended(&id).await["status"], "succeeded");
     site.backend.hold("slow", false);
     slowest.await.unwrap();
