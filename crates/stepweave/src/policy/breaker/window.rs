@@ -50,3 +50,21 @@ impl Window {
         self.failures += failures;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_of_time_keeps_twenty_groups_however_many_calls_it_holds() {
+        let (mut window, start) = (Window::default(), Instant::now());
+        for call in 0..3000 {
+            window.record(
+                Extent::Time(Duration::from_secs(1)),
+                call % 4 == 0,
+                start + Duration::from_millis(call),
+            );
+        }
+        assert_eq!((window.groups.len(), window.calls, window.failures), (20, 1000, 250));
+    }
+}
