@@ -15,8 +15,8 @@ const CALLERS: usize = 64;
 /// An order can take its deadline of 5 s, and then 30 s for each of two undos and for its alert.
 const PATIENCE: Duration = Duration::from_secs(100);
 
-/// How many there were of each status.
-type Answers = BTreeMap<u16, u64>;
+/// How many there were of each status, for pages and for orders.
+type Answers = BTreeMap<(&'static str, u16), u64>;
 
 pub struct Load {
     clients: JoinSet<()>,
@@ -49,7 +49,8 @@ async fn call(url: String, answers: Arc<Mutex<Answers>>) {
     let client = client();
     let order = || client.post(format!("{url}/orders")).header("content-type", "application/json");
     loop {
-        let request = match random_range(0..30) {
+        let choice = random_range(0..30);
+        let request = match choice {
             0 => order().body(r#"{"sku": "teapot"}"#),
             1 => order().body(r#"{"sku": "cup"}"#).header("prefer", "respond-async"),
             2 => order().body(r#"{"sku": "pot"}"#).header("idempotency-key", random_range(0..5000)),
@@ -59,7 +60,8 @@ async fn call(url: String, answers: Arc<Mutex<Answers>>) {
         let (status, body) = (answer.status().as_u16(), answer.text().await.expect("the answer is whole"));
         let is_json = serde_json::from_str::<serde_json::Value>(&body).is_ok();
         assert!(is_json && [200, 202, 502, 503, 504].contains(&status), "{status}: {body}");
-        *answers.lock().expect("no caller has panicked").entry(status).or_default() += 1;
+        let flow = if choice <= 2 { "order" } else { "page" };
+        *answers.lock().expect("no caller has panicked").entry((flow, status)).or_default() += 1;
     }
 }
 

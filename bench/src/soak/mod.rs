@@ -41,7 +41,8 @@ pub fn soak(time: Duration) {
     let [url, admin] = [(); 2].map(|()| {
         log.find_map(|line| Some(line[line.find("http://")?..].to_owned())).expect("the server starts")
     });
-    let panics = std::thread::spawn(move || Vec::from_iter(log.filter(|line| line.contains("panicked"))));
+    let is_news = |line: &String| line.contains("panicked") || line.contains("reloaded");
+    let news = std::thread::spawn(move || Vec::from_iter(log.filter(is_news)));
 
     let process = server.0.id().to_string();
     let periods = runtime.block_on(async {
@@ -52,7 +53,9 @@ pub fn soak(time: Duration) {
             let (Held { mib, descriptors, threads }, answers) = (&held, load.take_answers());
             let seconds = (time * period / PERIODS).as_secs();
             println!("{seconds:7} {mib:6.1} {descriptors:12} {threads:8}  {answers:?}");
-            assert!(answers.contains_key(&200), "nothing succeeds");
+            for flow in ["page", "order"] {
+                assert!(answers.contains_key(&(flow, 200)), "no {flow} succeeds");
+            }
             periods.push(held);
         }
         load.stop().await;
@@ -64,7 +67,12 @@ pub fn soak(time: Duration) {
     });
     assert!(Command::new("kill").arg(&process).status().is_ok_and(|status| status.success()));
     assert!(server.0.wait().is_ok_and(|status| status.success()), "the server did not stop cleanly");
-    assert_eq!(panics.join().expect("its log can be read"), [""; 0]);
+    let news = news.join().expect("its log can be read");
+    assert_eq!(news.iter().find(|line| line.contains("panicked")), None);
+    let reloads = news.iter().filter(|line| line.contains("were reloaded")).count();
+    println!("{reloads} reloads, and {} that were refused.", news.len() - reloads);
+    // Three changes in five are good.
+    assert!(reloads as u64 >= time.as_secs() / 5, "it does not reload");
     let (early, last) = (&periods[1], &periods[periods.len() - 1]);
     assert!(last.mib <= early.mib * ALLOWED_GROWTH, "memory grows");
     assert!(last.descriptors <= early.descriptors * ALLOWED_GROWTH, "descriptors grow");
