@@ -40,6 +40,7 @@ async fn replay(history: History) -> Result<(), WorkflowReplayError> {
 
 #[tokio::test]
 async fn each_replays_and_would_not_if_its_last_activity_were_another() {
+    let mut altered = 0;
     for (name, mut history) in histories() {
         replay(history.clone()).await.unwrap_or_else(|error| panic!("{name}: {error:?}"));
         let last = history.events.iter_mut().rev().find_map(|event| match &mut event.attributes {
@@ -48,9 +49,13 @@ async fn each_replays_and_would_not_if_its_last_activity_were_another() {
             }
             _ => None,
         });
-        last.unwrap().name = "another".into();
+        // A run that was cancelled at once has none.
+        let Some(last) = last else { continue };
+        last.name = "another".into();
         assert!(replay(history).await.is_err(), "{name}");
+        altered += 1;
     }
+    assert!(altered >= 7, "{altered}");
 }
 
 /// Concluding a run reads all its journal, and sends nothing.
