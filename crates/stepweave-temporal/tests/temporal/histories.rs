@@ -12,29 +12,30 @@ use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::Request;
 use temporalio_client::{Connection, ConnectionOptions};
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
+use temporalio_common::protos::temporal::api::enums::v1::EventType;
+use temporalio_common::protos::temporal::api::history::v1::{History, HistoryEvent};
 use temporalio_common::protos::temporal::api::workflowservice::v1::GetWorkflowExecutionHistoryRequest;
 
 use crate::shop::{Fault, Shop};
 use crate::support::*;
 use crate::{server, workflow_id};
 
+async fn history(place: &Place, id: RunId) -> History {
+    let url = format!("http://{}", server()).parse::<temporalio_client::Url>().unwrap();
+    let mut connection = Connection::connect(ConnectionOptions::new(url).build()).await.unwrap();
+    let execution = Some(WorkflowExecution { workflow_id: workflow_id(place, id), run_id: String::new() });
+    let request =
+        GetWorkflowExecutionHistoryRequest { namespace: "default".into(), execution, ..Default::default() };
+    let page = connection.get_workflow_execution_history(Request::new(request)).await.unwrap().into_inner();
+    assert!(page.next_page_token.is_empty());
+    page.history.unwrap()
+}
+
 async fn record(place: &Place, store: &Store, id: RunId, name: &str, status: RunStatus) {
     assert_eq!(ended(store, id).await.status, status, "{name}");
     if let Some(folder) = std::env::var_os("STEPWEAVE_RECORD") {
-        let url = format!("http://{}", server()).parse::<temporalio_client::Url>().unwrap();
-        let mut connection = Connection::connect(ConnectionOptions::new(url).build()).await.unwrap();
-        let execution =
-            Some(WorkflowExecution { workflow_id: workflow_id(place, id), run_id: String::new() });
-        let request = GetWorkflowExecutionHistoryRequest {
-            namespace: "default".into(),
-            execution,
-            ..Default::default()
-        };
-        let page =
-            connection.get_workflow_execution_history(Request::new(request)).await.unwrap().into_inner();
-        assert!(page.next_page_token.is_empty());
-        std::fs::write(Path::new(&folder).join(format!("{name}.pb")), page.history.unwrap().encode_to_vec())
-            .unwrap();
+        let bytes = history(place, id).await.encode_to_vec();
+        std::fs::write(Path::new(&folder).join(format!("{name}.pb")), bytes).unwrap();
     }
 }
 
@@ -85,7 +86,12 @@ async fn every_way_through_the_workflow_ends_as_it_should() {
     let before = shop.calls_of("copy/2").len();
     let cancelled = start_file(&store, &file).await;
     shop.receives("copy/2", before + 1).await;
+    let fresh = start_file(&store, &file).await;
+    store.cancel(fresh).await.unwrap();
+    record(&place, &store, fresh, "cancelled-at-once", RunStatus::Cancelled).await;
     let queued = start_file(&store, &file).await;
+    let asks_for_its_turn = |event: &HistoryEvent| event.event_type() == EventType::ActivityTaskScheduled;
+    eventually(async || history(&place, queued).await.events.iter().any(asks_for_its_turn)).await;
     store.cancel(queued).await.unwrap();
     record(&place, &store, queued, "cancelled-in-queue", RunStatus::Cancelled).await;
     crash(&store).await;
