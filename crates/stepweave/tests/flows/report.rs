@@ -126,6 +126,19 @@ async fn each_attempt_is_reported_with_its_queue_time_apart_from_its_run_time() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_attempt_that_is_cut_off_has_failed_only_if_its_time_ran_out() {
+    let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("attempts"));
+    flow.add(events.step("late", (), 500).timeout(ms(20)).retry(2));
+    flow.add(events.step("aside", (), 500).timeout(ms(100)).retry(2));
+    let run = flow.build(()).unwrap().run(()).await;
+    let attempts = run.report().steps.iter().flat_map(|step| &step.attempt_log);
+    assert_eq!(
+        Vec::from_iter(attempts.map(|attempt| attempt.outcome)),
+        [Outcome::Failed, Outcome::Cancelled]
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_log_of_endless_attempts_is_bounded_and_keeps_the_last() {
     let (mut flow, _) = Flow::builder::<()>("attempts");
     flow.add(failing("poll", (), 1).retry(500));

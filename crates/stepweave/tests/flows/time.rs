@@ -82,6 +82,15 @@ async fn a_pause_that_cannot_end_in_time_is_not_begun() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn nor_is_one_that_would_end_just_at_the_deadline() {
+    let (mut flow, _) = Flow::builder::<()>("pause");
+    let busy = async |_, ()| Err::<(), _>(StepError::from("busy").with_retry_after(ms(400)));
+    flow.add(Step::new("a", (), busy).retry(Retry::attempts(3).backoff(Duration::ZERO)));
+    let run = flow.deadline(ms(400)).build(()).unwrap().run(()).await;
+    assert_eq!((message(&run), run.report().elapsed), ("step `a` failed: busy".into(), ms(0)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_attempt_timeout_leaves_time_for_the_next_attempt() {
     let (mut flow, _) = Flow::builder::<()>("attempt-timeout");
     let retry = Retry::attempts(2).backoff(Duration::ZERO).attempt_timeout(ms(100));
