@@ -103,9 +103,18 @@ impl<S: Default> Schedule<'_, S> {
             self.leave(self.nodes[id].parent());
             return false;
         } else if self.cancel_waits {
+            self.nodes[id].phase = Phase::Held;
             self.held.push(id);
         }
         !self.cancel_waits
+    }
+
+    /// Puts a held step back in line, where it starts or is found to be doomed.
+    pub(super) fn let_go(&mut self, id: NodeId) {
+        if self.nodes[id].phase == Phase::Held {
+            self.nodes[id].phase = Phase::Waiting;
+            self.chores.push(Chore::Start, id);
+        }
     }
 
     pub(super) fn settle(&mut self, id: NodeId) -> Option<Command> {
@@ -151,6 +160,7 @@ impl<S: Default> Schedule<'_, S> {
         for child in self.nodes[id].children() {
             match self.nodes[child].phase {
                 Phase::Open => self.halt(child),
+                Phase::Held => self.let_go(child),
                 Phase::Running | Phase::Recovering => self.chores.push(Chore::Stop, child),
                 Phase::Waiting | Phase::Closing | Phase::Ended => {}
             }

@@ -162,7 +162,7 @@ impl<'g, S: Default> Schedule<'g, S> {
             self.halt(ROOT);
         }
         if !self.cancel_waits {
-            self.held.drain(..).for_each(|id| self.chores.push(Chore::Start, id));
+            std::mem::take(&mut self.held).into_iter().for_each(|id| self.let_go(id));
         }
     }
 

@@ -17,6 +17,8 @@ pub(crate) const ROOT: NodeId = 0;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Phase {
     Waiting,
+    /// Ready, but a cancellation is waiting for a commit.
+    Held,
     Running,
     /// A container whose children exist and have not all ended.
     Open,

@@ -140,8 +140,9 @@ impl Simulation<'_> {
         );
         match self.schedule.specs[parent.spec()].shape {
             Shape::FanOut { concurrency, .. } => {
-                let under_way =
-                    siblings.iter().filter(|item| !matches!(item.phase, Phase::Waiting | Phase::Ended));
+                let under_way = siblings
+                    .iter()
+                    .filter(|item| !matches!(item.phase, Phase::Waiting | Phase::Held | Phase::Ended));
                 assert!(under_way.count() <= concurrency, "too many items at once");
             }
             _ if matches!(spec.shape, Shape::Handlers { .. }) => return self.schedule.opened(id, 0),
@@ -169,8 +170,11 @@ impl Simulation<'_> {
                     self.committed |= effect == Effect::Commit;
                     self.took_effect.insert(id);
                 }
+                let foreseen = command == Command::Start(id) && self.schedule.may_recover(id);
                 self.schedule
                     .ended(id, if succeeds { Ending::Succeeded } else { Ending::Failed { unknown } });
+                let recovers = self.schedule.nodes()[id].phase == Phase::Recovering;
+                assert_eq!(recovers, foreseen && !succeeds, "a fallback is not as foreseen");
             }
             _ => unreachable!("answered at once"),
         }

@@ -34,6 +34,22 @@ async fn nothing_starts_while_a_cancellation_waits_for_a_commit() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_step_that_is_held_back_for_a_commit_does_not_keep_its_failed_flow_open() {
+    let (events, (mut gift, _)) = (Events::new(), Flow::builder::<()>("gift"));
+    let reserve = gift.add(events.write("reserve", (), 20));
+    gift.add(events.step("wrap", reserve, 10));
+    gift.add(failing("card", (), 30));
+    let (mut flow, input) = Flow::builder::<()>("pay");
+    flow.add(events.step("pay", (), 100).commit());
+    flow.add(Step::nested("gift", input, &gift.build(()).unwrap()).optional());
+    let run = flow.build(()).unwrap().run_with((), cancelled_at(10)).await;
+    assert_eq!(
+        (run.status(), &*events.seen()),
+        (Status::Degraded, "gift/reserve@20 undo-gift/reserve@40 pay@100")
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_doomed_write_is_tried_again_only_to_settle_an_unknown_outcome() {
     for (fails_at, unknown, attempts) in [(5, false, 1), (20, false, 1), (5, true, 2), (20, true, 2)] {
         let (mut flow, _) = Flow::builder::<()>("pay");
@@ -106,6 +122,20 @@ async fn a_refusal_does_not_hide_the_error_before_it() {
     assert_eq!(
         message(&flow.build(()).unwrap().run(()).await),
         "step `save` failed: breaker `disk` is open; an earlier attempt failed with: save is down"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_timeout_does_not_hide_the_refusal_before_it() {
+    let pool = Pool::builder("disk").limit(1).queue(0).build().unwrap();
+    let (events, (mut flow, _)) = (Events::new(), Flow::builder::<()>("save"));
+    flow.add(events.step("other", (), 5).pool(&pool));
+    flow.add(
+        events.step("save", (), 1000).pool(&pool).retry(Retry::attempts(2).backoff(ms(50))).timeout(ms(200)),
+    );
+    assert_eq!(
+        message(&flow.build(()).unwrap().run(()).await),
+        "step `save` failed: timed out after 200ms; an earlier attempt failed with: pool `disk` is full"
     );
 }
 
