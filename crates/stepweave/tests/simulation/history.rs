@@ -164,11 +164,13 @@ impl<'a> History<'a> {
         }
     }
 
-    /// When the first commit that went through, or may have, ended.
+    /// When the first commit that went through, or may have, ended. Until its last pause is over, it may be retried.
     pub fn committed_at(&self) -> Option<u64> {
         let commits =
             self.workers().filter(|(node, plan)| matches!(plan.body, Body::Commit) && node.took_effect());
-        commits.map(|(node, _)| node.work().last().unwrap().ended.at).min()
+        let work_ended =
+            |node: &Node<'_>| node.calls(Role::Fallback).first().map_or(node.ended, |call| call.began.at);
+        commits.map(|(node, _)| work_ended(node)).min()
     }
 
     pub fn has_commits(&self) -> bool {

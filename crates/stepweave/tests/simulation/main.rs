@@ -10,14 +10,16 @@ mod play;
 mod rules;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use crate::case::Case;
 
-fn seeds() -> Range<u64> {
-    let Ok(seeds) = std::env::var("SIMULATION_SEEDS") else { return 0..3000 };
+/// Cases around a commit that come up only a few times in a million.
+const RARE_SEEDS: [u64; 4] = [245_635, 328_526, 652_848, 887_829];
+
+fn seeds() -> Vec<u64> {
+    let Ok(seeds) = std::env::var("SIMULATION_SEEDS") else { return (0..3000).chain(RARE_SEEDS).collect() };
     let (from, to) = seeds.split_once("..").expect("SIMULATION_SEEDS is FROM..TO");
-    from.parse().unwrap()..to.parse().unwrap()
+    (from.parse().unwrap()..to.parse().unwrap()).collect()
 }
 
 #[test]
