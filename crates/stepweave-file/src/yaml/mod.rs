@@ -243,7 +243,8 @@ impl Builder<'_> {
         let start = self.offset(error.marker());
         let span = Span { start, end: self.source.text.ceil_char_boundary(start + 1) };
         let mut problem = self.error(span, format!("this is not valid YAML: {}", error.info()));
-        let line = self.source.line(self.source.line_of(start));
+        let number = self.source.line_of(start);
+        let line = self.source.line(number);
         let indent = &line[..line.len() - line.trim_start().len()];
         if indent.contains(|character| character != ' ') {
             problem.help("indent with plain spaces, not tabs or other blanks");
@@ -251,10 +252,19 @@ impl Builder<'_> {
             problem.help(hint);
         } else if line.starts_with("```") {
             problem.help("remove the Markdown fence");
+        } else if let Some(hint) = self.keyless_line_above(number).and_then(lookalike_hint) {
+            problem.help(format!("look at the line above: {hint}"));
         } else if line.contains("${") {
             problem.help(QUOTE_IT);
         }
         problem
+    }
+
+    /// A line in which YAML finds no key is read as text that runs on, so the error shows only in the next one.
+    fn keyless_line_above(&self, number: usize) -> Option<&str> {
+        let mut above = (1..number).rev().map(|number| self.source.line(number).trim());
+        let line = above.find(|line| !line.is_empty() && !line.starts_with('#'))?;
+        (!line.contains(": ") && !line.ends_with(':')).then_some(line)
     }
 
     fn offset(&self, marker: &Marker) -> usize {

@@ -76,5 +76,5 @@ fn taken_for_comment(source: &Arc<Source>, word: Span) -> Problem {
 /// Word processors and input methods put these in.
 pub(crate) fn lookalike_hint(text: &str) -> Option<String> {
     let odd = text.chars().find(|&odd| odd == '：' || (odd.is_whitespace() && !odd.is_ascii()))?;
-    Some(format!("this line holds U+{:04X}, which only looks like YAML's space or colon", odd as u32))
+    Some(format!("U+{:04X} there only looks like YAML's space or colon", odd as u32))
 }

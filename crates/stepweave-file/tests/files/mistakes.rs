@@ -62,6 +62,8 @@ fn each_mistake_names_its_cause() {
         ("output: 1\n---\noutput: 2", "a second YAML document"),
         ("steps:\n\ta: {value: 1}", "indent with plain spaces"),
         ("name: a\noutput:\u{a0}1\ndeadline: 1s", "U+00A0"),
+        ("name:\u{a0}a\noutput: 1", "the line above: U+00A0"),
+        ("steps:\n  a:\n    value：1\n\n    timeout: 1s", "the line above: U+FF1A"),
         ("steps:\n  - a: {value: 1}", "leave out the `- `"),
         ("steps: {a: {value: 1}, a: {value: 2}}", "`a` is given twice"),
         ("steps: {a.b: {value: 1}}", "cannot be a step's name"),
