@@ -36,7 +36,7 @@
 // The layers, from the bottom up. A module imports only those that come before it:
 //
 // 1. ambient, ids, moment, status, sync: small types that need nothing else.
-// 2. error, access, value, schedule, report, meters: plain data and decisions, with no knowledge of a live run.
+// 2. error, access, value, signal, schedule, report, meters: plain data and decisions, with no knowledge of a live run.
 // 3. context, telemetry: what work knows about its run, and the logs and spans that are made from that.
 // 4. pool, policy: how one piece of work is admitted, retried and hedged.
 // 5. plan, run: a flow with its types erased, and the driver that runs it in memory.
@@ -59,6 +59,7 @@ mod pool;
 mod report;
 mod run;
 mod schedule;
+mod signal;
 mod status;
 mod sync;
 mod task;
@@ -74,6 +75,7 @@ pub use crate::policy::{Breaker, BreakerBuilder, BreakerState, Retry, RetryBudge
 pub use crate::pool::{Overflow, Pool, PoolBuilder, PoolStats, ThreadPool, ThreadPoolBuilder, WhenFull};
 pub use crate::report::{AttemptReport, ErrorReport, Report, StepReport};
 pub use crate::run::{Run, RunOptions};
+pub use crate::signal::{Signal, SignalError, Signals};
 pub use crate::status::{Outcome, Status, UndoStatus};
 pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 pub use crate::value::Data;

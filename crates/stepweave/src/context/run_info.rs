@@ -17,6 +17,9 @@ use crate::schedule::SpecId;
 /// The values that the caller gave to a run. A later value hides an earlier one of the same type.
 pub(crate) type CallerValues = Vec<Arc<dyn Any + Send + Sync>>;
 
+/// A caller's value that replaces the time on the wall clock at which the run began.
+pub(crate) struct StartedAt(pub SystemTime);
+
 pub(crate) struct RunInfo {
     pub flow: Arc<FlowInfo>,
     /// The instant at which the run began, from which each [`Moment`] counts.
@@ -145,6 +148,9 @@ impl RunInfo {
 
     pub fn started_at(&self) -> SystemTime {
         *self.extras().started_at.get_or_init(|| {
+            if let Some(&StartedAt(time)) = self.value() {
+                return time;
+            }
             let began = SystemTime::now().checked_sub(self.origin.elapsed());
             began.map_or(SystemTime::UNIX_EPOCH, |began| began.max(SystemTime::UNIX_EPOCH))
         })

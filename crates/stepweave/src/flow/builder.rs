@@ -34,6 +34,7 @@ pub struct FlowBuilder<I> {
     handlers: Vec<Arc<StepDef>>,
     names: HashSet<String>,
     deadline: Option<Duration>,
+    expires: Option<Duration>,
     version: u32,
     classifier: Option<Classifier>,
     hooks: Vec<Hook>,
@@ -60,6 +61,7 @@ impl<I: Data> FlowBuilder<I> {
             handlers: Vec::new(),
             names: HashSet::new(),
             deadline: None,
+            expires: None,
             version: FIRST_VERSION,
             classifier: None,
             hooks: Vec::new(),
@@ -193,9 +195,19 @@ impl<I: Data> FlowBuilder<I> {
         self.handle::<RunError, Always>(Source::Failure)
     }
 
-    /// Limits the whole run. When it passes, running and unstarted steps time out. There is no default.
+    /// Limits a stretch of work. When it passes, running and unstarted steps time out. There is no default.
+    ///
+    /// It does not bound a [wait](Step::sleep). It begins afresh when a wait ends and, for a stored run, after a restart.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = Some(deadline);
+        self
+    }
+
+    /// Limits the run's whole life up to its point of no return, with its waits and any downtime. There is no default.
+    ///
+    /// A run that expires fails and is undone, even if the steps that it cut short are optional or have fallbacks.
+    pub fn expires(mut self, after: Duration) -> Self {
+        self.expires = Some(after);
         self
     }
 
@@ -251,8 +263,8 @@ impl<I: Data> FlowBuilder<I> {
             return Err(BuildError::new(format!("flow `{}`: {problem}", self.name)));
         }
         let output = Box::new(output);
-        let Self { steps, handlers, deadline, version, classifier, .. } = self;
-        let flow_def = FlowDef { steps, handlers, output, deadline, version, classifier };
+        let Self { steps, handlers, deadline, expires, version, classifier, .. } = self;
+        let flow_def = FlowDef { steps, handlers, output, deadline, expires, version, classifier };
         let plan = Plan::new(&self.name, Arc::new(flow_def), self.hooks)?;
         Ok(Flow { info: Arc::new(plan.into_flow_info(self.name)), types: PhantomData })
     }
@@ -338,7 +350,7 @@ pub fn for_each_with<I: Data, L: Data, S: Data, E: Data, V, T: Data, P: Presence
 /// Whether a journal stores the step's value, or the value of each of its items.
 fn is_journalled(step: &StepDef) -> bool {
     match &step.body {
-        Body::Work(_) => true,
+        Body::Work(_) | Body::Wait(_) => true,
         Body::FanOut(fan_out) => is_journalled(&fan_out.item),
         Body::Flow { .. } | Body::Handlers => false,
     }

@@ -7,6 +7,7 @@ mod needs;
 #[cfg(feature = "tower")]
 mod service;
 mod step;
+mod wait;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -17,6 +18,7 @@ pub use self::builder::{FlowBuilder, for_each_with};
 pub use self::handle::{Always, Handle, Maybe, Presence, Settled, items_of};
 pub use self::needs::{Derived, Needs, run_context};
 pub use self::step::{Step, with_journalled_input, with_pure_fallback};
+pub use self::wait::{has_waits, signal_type, wait_step};
 use crate::context::FlowInfo;
 use crate::plan::Plan;
 use crate::run::{Run, RunOptions, Start};

@@ -98,7 +98,7 @@ impl<V: Data, T: Data> Step<V, T> {
         Self::with_body(name.into(), values, body)
     }
 
-    fn with_body(name: String, needs: impl Needs<Values = V>, body: Body) -> Self {
+    pub(super) fn with_body(name: String, needs: impl Needs<Values = V>, body: Body) -> Self {
         Self {
             def: StepDef { value_type: ValueType::of::<T>(), ..StepDef::new(name, body) },
             dependencies: dependencies_of(&needs),
@@ -338,6 +338,12 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
     /// fail. One more fails the step. By default any number may.
     pub fn max_failures(mut self, items: usize) -> Self {
         self.max_failures = Some(items);
+        self
+    }
+
+    /// Waits for `needs`, whose values the step reads through its body and not as its `V`.
+    pub(super) fn after_values(mut self, needs: &impl Needs) -> Self {
+        needs.dependencies(&mut self.dependencies);
         self
     }
 

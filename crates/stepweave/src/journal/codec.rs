@@ -6,7 +6,7 @@ use std::error::Error;
 use super::entry::SavedError;
 use crate::error::{StepError, catch_panic};
 use crate::flow::Flow;
-use crate::plan::Body;
+use crate::plan::{Body, SignalNames};
 use crate::value::{AnyValue, Data, ValueType};
 
 /// The most bytes that a codec gives for one value. SQLite refuses a row of 1 GB, and a write that can never
@@ -86,7 +86,11 @@ pub(super) fn load_error(
 /// flows and fan-outs are not kept, but worked out again.
 pub fn value_types<I: Data, O: Data>(flow: &Flow<I, O>) -> impl Iterator<Item = (&str, ValueType)> {
     flow.plan().steps.iter().flat_map(|step| {
-        let has_value = matches!(step.def.body, Body::Work(_)) || step.def.fallback.is_some();
+        let has_value = match &step.def.body {
+            Body::Work(_) => true,
+            Body::Wait(wait) if !matches!(wait.names, SignalNames::None) => true,
+            _ => step.def.fallback.is_some(),
+        };
         let types = [has_value.then_some(step.def.value_type), step.journalled_input];
         types.into_iter().flatten().map(|value_type| (step.label.as_str(), value_type))
     })

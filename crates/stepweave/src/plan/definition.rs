@@ -4,12 +4,13 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{NodeData, View, Work};
+use super::{NodeData, View, Wait, Work};
 use crate::access::{Access, Classifier};
 use crate::error::StepError;
 use crate::moment::shorter_limit;
 use crate::policy::{Policy, Retry};
 use crate::schedule::Node;
+use crate::signal::{KEY_SEPARATOR, MAX_SIGNAL_NAME};
 use crate::value::{AnyValue, ValueType};
 
 pub(crate) const FIRST_VERSION: u32 = 1;
@@ -46,6 +47,7 @@ pub(crate) struct StepDef {
 
 pub(crate) enum Body {
     Work(Box<dyn Work>),
+    Wait(Wait),
     /// A nested flow, or the root. The root has no `input` to read, because the caller gives it.
     Flow {
         input: Option<Reader<AnyValue>>,
@@ -73,6 +75,7 @@ pub(crate) struct FlowDef {
     pub handlers: Vec<Arc<StepDef>>,
     pub output: Box<dyn Output>,
     pub deadline: Option<Duration>,
+    pub expires: Option<Duration>,
     pub version: u32,
     pub classifier: Option<Classifier>,
 }
@@ -111,12 +114,24 @@ impl StepDef {
         }
     }
 
-    /// The shorter of the step's timeout and, for a flow, that flow's deadline.
-    pub fn time_limit(&self) -> Option<Duration> {
+    /// The flow that the step runs, if it is a nested flow or the root.
+    #[inline]
+    pub fn flow(&self) -> Option<&FlowDef> {
         match &self.body {
-            Body::Flow { flow_def, .. } => shorter_limit(self.timeout, flow_def.deadline),
-            _ => self.timeout,
+            Body::Flow { flow_def, .. } => Some(flow_def),
+            _ => None,
         }
+    }
+
+    #[inline]
+    pub fn expires(&self) -> Option<Duration> {
+        self.flow()?.expires
+    }
+
+    /// The shortest of the step's timeout and, for a flow, that flow's deadline and its time until it expires.
+    pub fn time_limit(&self) -> Option<Duration> {
+        let of_flow = self.flow().and_then(|flow| shorter_limit(flow.deadline, flow.expires));
+        shorter_limit(self.timeout, of_flow)
     }
 
     /// Whether the step writes. An undo or a commit implies that it does.
@@ -144,6 +159,8 @@ impl StepDef {
             Some("a name cannot be empty or contain `/`, which separates the parts of a step's path")
         } else if self.commit && self.undo.is_some() {
             Some("a commit is the point of no return, so it cannot have an undo")
+        } else if let Body::Wait(wait) = &self.body {
+            self.problem_of_wait(wait)
         } else if nested && (self.commit || self.undo.is_some() || self.policy.retry.is_some()) {
             Some("a nested flow takes no retry, undo or commit: put those on the steps inside it")
         } else if nested && (self.policy.breaker.is_some() || self.policy.hedge.is_some()) {
@@ -158,6 +175,21 @@ impl StepDef {
             Some("a nested flow neither reads nor writes by itself: say that of the steps inside it")
         } else {
             self.policy.problem().or_else(|| self.undo_policy.problem())
+        }
+    }
+
+    fn problem_of_wait(&self, wait: &Wait) -> Option<&'static str> {
+        let Policy { retry, hedge, breaker, pool, .. } = &self.policy;
+        let is_bad_name =
+            |name: &str| name.is_empty() || name.len() > MAX_SIGNAL_NAME || name.contains(KEY_SEPARATOR);
+        if self.commit || self.undo.is_some() {
+            Some("a wait changes nothing, so it cannot have an undo or be a commit")
+        } else if retry.is_some() || hedge.is_some() || breaker.is_some() || pool.is_some() {
+            Some("a wait calls nothing, so it takes no retry, hedge, breaker or pool")
+        } else if wait.names.declared().is_some_and(is_bad_name) {
+            Some("a signal's name must be 1 to 200 bytes without `:`, which comes before a key")
+        } else {
+            None
         }
     }
 }

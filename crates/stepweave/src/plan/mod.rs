@@ -6,6 +6,7 @@
 mod definition;
 mod record;
 mod view;
+mod wait;
 mod work;
 
 use std::ops::Range;
@@ -17,6 +18,8 @@ use tokio::sync::watch;
 pub(crate) use self::definition::{Body, FIRST_VERSION, FanOut, FlowDef, ItemsReader, Output, StepDef};
 pub(crate) use self::record::{NodeData, NodeDetail, Record};
 pub(crate) use self::view::{Source, View, typed};
+pub use self::wait::Until;
+pub(crate) use self::wait::{BegunWait, SignalNames, Wait};
 pub(crate) use self::work::{BoundWork, Work};
 use crate::access::Access;
 use crate::context::{FlowInfo, StepInfo};
@@ -44,6 +47,8 @@ pub(crate) struct Plan {
     pub writes: bool,
     /// `writes || outlives_caller`, so that the fast path tests a single flag.
     pub writes_or_outlives_caller: bool,
+    /// One of the steps waits for a time or a signal.
+    pub has_waits: bool,
     /// Each run that was spawned on its own task holds a receiver, so that `Flow::drain` can wait for them.
     pub spawned_runs: watch::Sender<()>,
     pub flow_def: Arc<FlowDef>,
@@ -103,6 +108,7 @@ impl Plan {
             outlives_caller: false,
             writes: false,
             writes_or_outlives_caller: false,
+            has_waits: false,
             spawned_runs: watch::Sender::new(()),
             flow_def,
         };
@@ -112,6 +118,9 @@ impl Plan {
             plan.check(name, next)?;
             plan.specs[next].shape = plan.lay_out_children(next);
             next += 1;
+        }
+        if let Some(conflict) = plan.signal_conflict() {
+            return Err(BuildError::new(format!("flow `{name}`: {conflict}")));
         }
         plan.writes = plan.steps.iter().any(PlannedStep::writes_once);
         plan.writes_or_outlives_caller = plan.writes || plan.outlives_caller;
@@ -144,6 +153,11 @@ impl Plan {
             format!("its flows and fan-outs nest more than {MAX_DEPTH} deep")
         } else if step.in_handlers && self.specs[id].effect != Effect::None {
             format!("step `{}`: an on_failure step cannot have an undo or be a commit", step.label)
+        } else if step.in_handlers && matches!(step.def.body, Body::Wait(_)) {
+            format!(
+                "step `{}`: an on_failure step cannot wait, since the run's caller waits for it",
+                step.label
+            )
         } else {
             return Ok(());
         };
@@ -153,7 +167,7 @@ impl Plan {
     fn lay_out_children(&mut self, id: SpecId) -> Shape {
         let def = Arc::clone(&self.steps[id].def);
         match &def.body {
-            Body::Work(_) => Shape::Leaf,
+            Body::Work(_) | Body::Wait(_) => Shape::Leaf,
             // `push_handlers` has laid this group out already.
             Body::Handlers => self.specs[id].shape.clone(),
             Body::Flow { flow_def, .. } => {
@@ -227,6 +241,7 @@ impl Plan {
             (None, false) => Effect::None,
         };
         self.outlives_caller |= effect != Effect::None;
+        self.has_waits |= matches!(def.body, Body::Wait(_));
         self.specs.push(Spec {
             shape: Shape::Leaf,
             needs: def.needs.clone(),

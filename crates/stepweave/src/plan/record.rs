@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tracing::Span;
 
-use super::{Plan, StepDef};
+use super::{BegunWait, Plan, StepDef};
 use crate::context::{Context, RunInfo, StepPath};
 use crate::error::{ErrorKind, RunError, StepError};
 use crate::moment::Moment;
@@ -60,6 +60,8 @@ pub(crate) struct NodeDetail {
     /// The attempts that were replayed from a journal.
     pub earlier_attempts: Vec<AttemptReport>,
     pub earlier_undo_attempts: Vec<AttemptReport>,
+    /// What a wait that has begun in memory is for.
+    pub wait: Option<Box<BegunWait>>,
     /// The group of this flow's `on_failure` steps, if they ran.
     pub handlers: Option<NodeId>,
 }
@@ -229,11 +231,14 @@ impl<'a> Record<'a> {
             .take_while(|&id| self.nodes[id].data.limit == limit)
             .last()
             .unwrap_or(limited);
-        // The caller may have given a deadline that is earlier than the flow's own.
-        let own = self
-            .def(owner)
-            .time_limit()
-            .filter(|&own| self.nodes[owner].data.started.after(Some(own)) <= limit);
+        let def = self.def(owner);
+        let passes_at = |own: Duration| self.nodes[owner].data.started.after(Some(own));
+        if let Some(expires) = def.expires().filter(|&expires| passes_at(expires) == limit) {
+            return self.expiry_message(owner, expires);
+        }
+        // A deadline may have begun afresh, and the caller may have given one that is earlier than the flow's own.
+        let timeout = def.timeout.filter(|&timeout| passes_at(timeout) == limit);
+        let own = timeout.or(def.time_limit().filter(|&own| passes_at(own) <= limit));
         let given = match limit.since(self.nodes[owner].data.started) {
             given if owner == ROOT => Duration::from_millis(given.as_millis().try_into().unwrap_or(u64::MAX)),
             by_default => Duration::from_secs(by_default.as_secs()),
@@ -243,6 +248,14 @@ impl<'a> Record<'a> {
             ROOT => format!("the run's deadline of {time} passed"),
             _ if owner == id => format!("timed out after {time}"),
             _ => format!("`{}` timed out after {time}", self.path(owner)),
+        }
+    }
+
+    pub fn expiry_message(self, flow: NodeId, expires: Duration) -> String {
+        let time = humantime::format_duration(expires);
+        match flow {
+            ROOT => format!("the run expired after {time}"),
+            _ => format!("`{}` expired after {time}", self.path(flow)),
         }
     }
 }

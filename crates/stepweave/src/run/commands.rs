@@ -68,6 +68,9 @@ impl<'p> Driver<'p> {
     #[inline(always)]
     pub fn compute_value(&mut self, id: NodeId) -> Result<Option<AnyValue>, StepError> {
         let def = self.def(id);
+        if let Some(expires) = def.expires() {
+            self.check_not_expired(id, expires)?;
+        }
         let nodes = self.schedule.nodes();
         let view = View::inside(Record { run: self.run, plan: self.plan, nodes, input: self.input }, id);
         match &def.body {
@@ -76,7 +79,7 @@ impl<'p> Driver<'p> {
             }
             Body::Flow { flow_def, .. } => flow_def.output.value(&view).map(Some),
             Body::FanOut(fan_out) => Ok(Some((fan_out.collect)(&nodes[nodes[id].children()]))),
-            Body::Work(_) | Body::Handlers => unreachable!("only flows and fan-outs close"),
+            Body::Work(_) | Body::Wait(_) | Body::Handlers => unreachable!("only flows and fan-outs close"),
         }
     }
 
@@ -96,7 +99,9 @@ impl<'p> Driver<'p> {
     pub fn job_ended(&mut self, ended: JobResult) {
         self.clock = None;
         match ended {
-            JobResult { node, role: Role::Work, result: Ok(value) } if self.run.embedded_runs().is_none() => {
+            JobResult { node, role: Role::Work, result: Ok(value) }
+                if self.run.embedded_runs().is_none() && !self.plan.has_waits =>
+            {
                 self.succeed(node, Some(value))
             }
             JobResult { node, role, result } => self.job_ended_slow(node, role, result),
@@ -105,6 +110,9 @@ impl<'p> Driver<'p> {
 
     #[inline(never)]
     fn job_ended_slow(&mut self, id: NodeId, role: Role, result: Result<AnyValue, StepError>) {
+        if role == Role::Work && matches!(self.def(id).body, Body::Wait(_)) {
+            self.restart_deadlines(id);
+        }
         match (role, result) {
             (Role::Work, Ok(value)) if self.embedded_run_degraded(id) => self.succeed_degraded(id, value),
             (Role::Work, Ok(value)) => self.succeed(id, Some(value)),
@@ -136,13 +144,18 @@ impl<'p> Driver<'p> {
             .is_some_and(|embedded_runs| embedded_runs.degraded_in(&self.record().full_path(id)))
     }
 
-    /// Stops a job whose time has run out, and returns its timeout. Returns `None` for a commit that has been sent and
-    /// gets more time.
+    /// Stops a job whose time has run out, and returns its timeout, or the value of a wait that is due. Returns
+    /// `None` for a commit that has been sent and gets more time.
     pub fn time_out(&mut self, id: NodeId) -> Option<JobResult> {
         if self.jobs.role(id)? == Role::Work && self.extend_commit(id) {
             return None;
         }
         let role = self.jobs.stop(id)?;
+        if role == Role::Work
+            && let Some(result) = self.result_of_stopped_wait(id)
+        {
+            return Some(JobResult { node: id, role, result });
+        }
         let record = self.record();
         let detail = record.nodes[id].data.detail.as_deref();
         let (message, progress) = match role {

@@ -38,6 +38,12 @@ pub(crate) struct Driver<'p> {
     timer_waker: Option<[usize; 2]>,
     /// No job's time runs out before this.
     pub next_limit: Moment,
+    /// The time by which the caller wants the run to end.
+    pub caller_limit: Moment,
+    /// When the time limits last began afresh, after a restart or an outage.
+    pub restarted_at: Moment,
+    /// When an operator last retried the run. No time limit counts from before this.
+    pub retried_at: Moment,
     /// The thread on which the first step began.
     pub thread: Option<Thread>,
     /// The steps get `tracing` spans.
@@ -81,6 +87,9 @@ impl<'p> Driver<'p> {
             timer_due: Moment::NEVER,
             timer_waker: None,
             next_limit: Moment::NEVER,
+            caller_limit: Moment::NEVER,
+            restarted_at: Moment::START,
+            retried_at: Moment::START,
             thread: None,
             traced: false,
             tracks_attempts: false,

@@ -12,6 +12,7 @@ use crate::moment::Moment;
 use crate::plan::{Plan, Record};
 use crate::report::Report;
 use crate::schedule::ROOT;
+use crate::signal::Signals;
 use crate::status::Status;
 use crate::telemetry::{is_subscribed, logs, spans};
 
@@ -43,7 +44,13 @@ impl FinishedRun {
         {
             finished.announce();
         }
-        for hook in &Plan::of(&finished.run.flow).hooks {
+        let plan = Plan::of(&finished.run.flow);
+        if plan.has_waits
+            && let Some(signals) = finished.run.value::<Signals>()
+        {
+            signals.run_ended();
+        }
+        for hook in &plan.hooks {
             if let Err(panic) = catch_panic(|| hook(finished.report())) {
                 logs::hook_panicked(&finished.record().context(ROOT), &panic);
             }

@@ -53,18 +53,20 @@ impl<'p> Driver<'p> {
             self.schedule.data_mut(id).detail_mut().limit_once_sent =
                 Some(self.limit_without_deadline(id, own));
         }
-        if usual == Moment::NEVER { now.after(Some(DEFAULT_TIMEOUT)) } else { usual }
+        // A flow expires after days, which is no limit for one call.
+        let has_no_limit = def.timeout.is_none() && usual >= self.expiry(id);
+        if has_no_limit { usual.min(now.after(Some(DEFAULT_TIMEOUT))) } else { usual }
     }
 
     /// The limit that a node inherits past a commit. Only a container that opened after the commit imposes one.
-    fn limit_around(&self, id: NodeId) -> Moment {
+    pub(super) fn limit_around(&self, id: NodeId) -> Moment {
         let nodes = self.schedule.nodes();
-        let parent = &nodes[nodes[id].parent()].data;
-        if parent.detail.as_ref().is_some_and(|detail| detail.began_past_commit) {
-            parent.limit
-        } else {
-            Moment::NEVER
-        }
+        let parent = nodes[id].parent();
+        if self.began_past_commit(parent) { nodes[parent].data.limit } else { Moment::NEVER }
+    }
+
+    pub(super) fn began_past_commit(&self, id: NodeId) -> bool {
+        self.schedule.nodes()[id].data.detail.as_ref().is_some_and(|detail| detail.began_past_commit)
     }
 
     /// The limit of work that the deadline must not cut off: a commit that has been sent, and all that follows it.
@@ -74,9 +76,10 @@ impl<'p> Driver<'p> {
             return limit;
         }
         let least = self.now().after(Some(DEFAULT_TIMEOUT));
+        let expiry = self.expiry(id);
         let nodes = self.schedule.nodes();
         let around = self.schedule.ancestors(nodes[id].parent()).map(|around| nodes[around].data.limit);
-        match around.filter(|&limit| limit != Moment::NEVER).min() {
+        match around.filter(|&limit| limit < expiry).min() {
             Some(deadline) => deadline.max(least),
             None if self.def(id).access().is_write() => least,
             None => Moment::NEVER,

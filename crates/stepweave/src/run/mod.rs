@@ -2,6 +2,7 @@
 
 mod commands;
 mod critical_path;
+mod deadlines;
 mod driver;
 mod finished;
 mod jobs;
@@ -11,6 +12,7 @@ mod recovery;
 mod report;
 mod start;
 mod telemetry;
+mod wait;
 mod writes;
 
 use std::future::{poll_fn, ready};
@@ -29,7 +31,7 @@ pub(crate) use self::finished::FinishedRun;
 pub use self::finished::Run;
 pub(crate) use self::jobs::JobResult;
 pub(crate) use self::options::{CancelSignal, RunSettings, has_fired};
-pub use self::options::{RunOptions, embedded_in, trace_id_of};
+pub use self::options::{RunOptions, embedded_in, starting_at, trace_id_of};
 pub(crate) use self::report::attempt_reports;
 use self::writes::left_no_writes;
 pub use self::writes::{Writes, writes_of};
@@ -58,6 +60,7 @@ pub(crate) fn execute<I: Data, O: Data>(
         let final_state = {
             let mut driver = Driver::new(&run, &input, &mut output);
             driver.schedule.data_mut(ROOT).limit = limit;
+            driver.caller_limit = limit;
             if is_begun {
                 // Time has passed since the run began, if its Tokio task had to wait for a thread.
                 driver.clock = None;

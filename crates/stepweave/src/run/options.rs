@@ -5,13 +5,15 @@ use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Poll};
+use std::time::SystemTime;
 
 use sync_wrapper::SyncWrapper;
 use tokio::time::Instant;
 
-use crate::context::{CallerValues, Context, Embedding, RequestId, TraceParent};
+use crate::context::{CallerValues, Context, Embedding, RequestId, StartedAt, TraceParent};
 use crate::error::catch_panic;
 use crate::ids::TraceId;
+use crate::signal::Signals;
 
 pub(crate) type CancelSignal = SyncWrapper<Pin<Box<dyn Future<Output = ()> + Send>>>;
 
@@ -108,12 +110,19 @@ impl RunOptions {
         self
     }
 
+    /// Gives the run an inbox, through which its [`signal`](crate::Step::signal) steps get their values. Each run needs
+    /// one of its own. A stored run uses its store's.
+    pub fn signals(self, signals: &Signals) -> Self {
+        self.value(signals.clone())
+    }
+
     /// Takes the trace id, time limit and values of the step that starts this run.
     ///
     /// The run is still a separate one, with its own idempotency keys and report, and a later failure of the outer run
     /// does not undo it. For that, use [`Step::nested`](crate::Step::nested).
     pub fn within(mut self, cx: &Context) -> Self {
-        self.settings().values.splice(..0, cx.caller_values().iter().cloned());
+        let inherited = cx.caller_values().iter().filter(|value| !value.is::<Signals>());
+        self.settings().values.splice(..0, inherited.cloned());
         self.settings().trace_id.get_or_insert_with(|| cx.trace_id());
         match cx.deadline() {
             Some(deadline) => self.deadline(deadline),
@@ -139,6 +148,11 @@ pub fn embedded_in(cx: &Context, round: Option<usize>) -> RunOptions {
     let mut options = RunOptions::new().within(cx);
     options.settings().embedding = Some(Arc::new(Embedding { outer: cx.clone(), round }));
     options
+}
+
+/// Makes a run believe that it began at `time` on the wall clock, so that a test of it does not depend on the date.
+pub fn starting_at(options: RunOptions, time: SystemTime) -> RunOptions {
+    options.value(StartedAt(time))
 }
 
 /// The trace id that these options give a run, if any.

@@ -58,6 +58,9 @@ impl<'p> Driver<'p> {
         } else if matches!(self.def(id).body, Body::Work(_)) {
             let job = self.work_job_unless_expired(id)?;
             self.launch(job, cx);
+        } else if matches!(self.def(id).body, Body::Wait(_)) {
+            let job = self.wait_job(id)?;
+            self.launch(job, cx);
         } else {
             let input = self.read_input(id)?;
             let items = self.store_input(id, input)?;
@@ -75,7 +78,7 @@ impl<'p> Driver<'p> {
         match &self.def(id).body {
             Body::Flow { input: Some(input), .. } => self.read(id, input).map(Some),
             Body::FanOut(fan_out) => self.read(id, &fan_out.list).map(Some),
-            Body::Work(_) | Body::Flow { input: None, .. } | Body::Handlers => Ok(None),
+            Body::Work(_) | Body::Wait(_) | Body::Flow { input: None, .. } | Body::Handlers => Ok(None),
         }
     }
 
@@ -173,7 +176,7 @@ impl<'p> Driver<'p> {
     }
 
     /// Runs a user's reader against the node's view, and turns a panic into an error.
-    fn read<T>(
+    pub(super) fn read<T>(
         &self,
         id: NodeId,
         reader: impl FnOnce(&View<'_>) -> Result<T, StepError>,

@@ -8,9 +8,11 @@
 //!   the journal. Any other calls [`run_journalled`] with [`Mode::Remote`], and is sent the journal and the
 //!   coordinator's [`Assignment`]s as [`ExecutorRequest`]s.
 
+pub use crate::flow::{has_waits, signal_type};
 pub use crate::journal::{
     ActionId, ActionKind, Assignment, Codec, Coordinator, Dispatch, Entry, ExecutorInbox, ExecutorRequest,
     Exit, FanOutSize, Graph, IllegalEntry, Journal, LARGEST_VALUE, Mismatch, Mode, ReplayError, SavedRun,
     clip, graph_outline, run_journalled, value_types,
 };
+pub use crate::signal::{MAX_SIGNAL_NAME, MAX_UNCLAIMED_SIGNALS};
 pub use crate::value::ValueType;

@@ -13,4 +13,5 @@ mod report;
 mod support;
 mod time;
 mod undo;
+mod waits;
 mod writes;

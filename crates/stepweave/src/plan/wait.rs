@@ -1,0 +1,98 @@
+//! A step that does no work, and waits for a time or for a signal.
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::time::{Duration, SystemTime};
+
+use super::definition::Reader;
+use super::{Body, Plan, PlannedStep};
+use crate::moment::Moment;
+use crate::signal::KEY_SEPARATOR;
+use crate::value::{AnyValue, ValueType};
+
+/// What ends a wait.
+#[derive(Debug, Clone)]
+pub enum Until {
+    /// This much time has passed since the wait began.
+    Elapsed(Duration),
+    /// The wall clock has reached this time.
+    Time(SystemTime),
+    /// The run has the signal of this name.
+    Signal(String),
+}
+
+pub(crate) struct Wait {
+    pub until: Reader<Until>,
+    pub names: SignalNames,
+    /// Makes the value of a timer that has run out. A wait that is always for a signal has none.
+    pub timer_value: Option<fn() -> AnyValue>,
+    /// Copies a signal's value, if it is of the step's type.
+    pub signal_value: fn(&dyn Any) -> Option<AnyValue>,
+}
+
+/// The signals that a step may wait for, as far as that is known before a run.
+pub(crate) enum SignalNames {
+    None,
+    Exactly(String),
+    /// This name, with any key.
+    Keyed(String),
+    Any,
+}
+
+/// A wait whose end has been worked out. A journal keeps this, so that a restart does not begin the wait again.
+#[derive(Debug, Clone)]
+pub(crate) struct BegunWait {
+    pub due: Moment,
+    pub signal: Option<String>,
+    /// The wait fails at its due time. Otherwise it is a timer, which succeeds then.
+    pub times_out: bool,
+}
+
+impl SignalNames {
+    /// The declared name, without any key.
+    pub fn declared(&self) -> Option<&str> {
+        match self {
+            Self::Exactly(name) | Self::Keyed(name) => Some(name),
+            Self::None | Self::Any => None,
+        }
+    }
+
+    fn contains(&self, name: &str) -> bool {
+        match self {
+            Self::None => false,
+            Self::Exactly(own) => own == name,
+            Self::Keyed(own) => name.strip_prefix(own).is_some_and(|key| key.starts_with(KEY_SEPARATOR)),
+            Self::Any => true,
+        }
+    }
+}
+
+impl Plan {
+    fn waits(&self) -> impl Iterator<Item = (&PlannedStep, &Wait)> {
+        self.steps.iter().filter_map(|step| match &step.def.body {
+            Body::Wait(wait) => Some((step, wait)),
+            _ => None,
+        })
+    }
+
+    /// The type of the signal of this name, or `None` if no step can wait for it.
+    pub fn signal_type(&self, name: &str) -> Option<ValueType> {
+        self.waits().find(|(_, wait)| wait.names.contains(name)).map(|(step, _)| step.def.value_type)
+    }
+
+    /// Says which two steps expect different types of one signal, if any do. A run has one value for each name.
+    pub(super) fn signal_conflict(&self) -> Option<String> {
+        let mut first_by_name = HashMap::new();
+        for (step, wait) in self.waits() {
+            let Some(name) = wait.names.declared() else { continue };
+            let first = *first_by_name.entry(name).or_insert(step);
+            if first.def.value_type.id != step.def.value_type.id {
+                return Some(format!(
+                    "steps `{}` and `{}` wait for the signal `{name}` with different types",
+                    first.label, step.label
+                ));
+            }
+        }
+        None
+    }
+}
