@@ -285,9 +285,11 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
         self
     }
 
-    /// The time limit for the undo, with all its attempts. The default is 30 s; the deadline does not apply.
+    /// The time limit for the undo, with all its attempts. The deadline does not apply.
+    ///
+    /// The default is 30 s in memory. In a stored run it is an hour, with 30 s for each attempt.
     pub fn undo_timeout(mut self, timeout: Duration) -> Self {
-        self.def.undo_timeout = timeout;
+        self.def.undo_timeout = Some(timeout);
         self
     }
 

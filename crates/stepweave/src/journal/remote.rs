@@ -294,7 +294,7 @@ impl RemoteLoop<'_, '_> {
     fn send_answer(&mut self, id: NodeId) {
         let record = self.executor.driver.record();
         let def = record.def(id);
-        let undo_timeout = def.undo_timeout;
+        let undo_timeout = self.executor.driver.undo_timeout(id);
         let overrun = if def.undo.is_some() { record.overrun(id) } else { None };
         let Some(InProgress { mut entries, answer, .. }) = self.drop_assignment(id) else { return };
         let Some(overrun) = overrun else {

@@ -14,7 +14,6 @@ use crate::signal::{KEY_SEPARATOR, MAX_SIGNAL_NAME};
 use crate::value::{AnyValue, ValueType};
 
 pub(crate) const FIRST_VERSION: u32 = 1;
-const DEFAULT_UNDO_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Computes something, such as a condition or an input, from the values that a step can see.
 pub(crate) type Reader<T> = Box<dyn Fn(&View<'_>) -> Result<T, StepError> + Send + Sync>;
@@ -40,7 +39,7 @@ pub(crate) struct StepDef {
     /// The fallback only computes a value, and has no effects.
     pub is_fallback_pure: bool,
     pub undo: Option<Box<dyn Work>>,
-    pub undo_timeout: Duration,
+    pub undo_timeout: Option<Duration>,
     pub undo_policy: Policy,
     pub commit: bool,
 }
@@ -104,7 +103,7 @@ impl StepDef {
             fallback: None,
             is_fallback_pure: false,
             undo: None,
-            undo_timeout: DEFAULT_UNDO_TIMEOUT,
+            undo_timeout: None,
             undo_policy: Policy {
                 retry: Some(Retry::until_timeout()),
                 access: Access::Write,

@@ -29,6 +29,9 @@ use crate::error::{ErrorKind, StepError};
 use crate::pool::{Pool, ThreadPool};
 use crate::telemetry::logs;
 
+pub(crate) const DEFAULT_UNDO_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const STORED_UNDO_TIMEOUT: Duration = DEFAULT_UNDO_TIMEOUT;
+
 /// Work that can be tried any number of times.
 pub(crate) trait Operation<T>: Send + Sync {
     fn begin(&self, cx: Context) -> impl Future<Output = Result<T, StepError>> + Send + 'static;

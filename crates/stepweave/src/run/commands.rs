@@ -163,7 +163,7 @@ impl<'p> Driver<'p> {
             Role::Fallback => (self.fallback_timeout_message(id), None),
             Role::Undo if record.overrun(id).is_some() => (STILL_RUNNING.into(), None),
             Role::Undo => (
-                StepError::timed_out(self.def(id).undo_timeout).to_string(),
+                StepError::timed_out(self.undo_timeout(id)).to_string(),
                 detail.and_then(|detail| detail.undo_progress.as_deref()),
             ),
         };

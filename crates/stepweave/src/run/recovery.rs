@@ -8,7 +8,7 @@ use super::jobs::Job;
 use crate::context::{Context, Role, enclosed_call};
 use crate::error::StepError;
 use crate::plan::View;
-use crate::policy::Progress;
+use crate::policy::{DEFAULT_UNDO_TIMEOUT, Progress, STORED_UNDO_TIMEOUT};
 use crate::schedule::{Ending, NodeId, Shape};
 use crate::status::UndoStatus;
 use crate::telemetry::spans;
@@ -88,12 +88,18 @@ impl Driver<'_> {
         detail.original_error = original;
     }
 
+    /// The time that a node's undo has for all its attempts.
+    pub fn undo_timeout(&self, id: NodeId) -> Duration {
+        let default = if self.is_journalled { STORED_UNDO_TIMEOUT } else { DEFAULT_UNDO_TIMEOUT };
+        self.def(id).undo_timeout.unwrap_or(default)
+    }
+
     /// Makes the job for a node's undo. The undo first waits for any of the step's own work that is still running.
     pub fn undo_job(&mut self, id: NodeId) -> Result<Job, StepError> {
         let def = self.def(id);
         let now = self.now();
         let work = def.undo.as_deref().expect("only a step with an undo is undone");
-        let limit = now.after(Some(def.undo_timeout));
+        let limit = now.after(Some(self.undo_timeout(id)));
         let record = self.record();
         let mut context = Context { limit, role: Role::Undo, ..record.context(id) };
         let overrun = record.overrun(id);

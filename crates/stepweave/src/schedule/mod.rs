@@ -187,6 +187,11 @@ impl<'g, S: Default> Schedule<'g, S> {
         (0..self.nodes.len()).filter(is_running_commit).take(count)
     }
 
+    /// Whether the run starts no further step, but for undos and `on_failure` steps.
+    pub fn is_ending(&self) -> bool {
+        self.nodes[ROOT].halted || self.nodes[ROOT].phase == Phase::Ended
+    }
+
     pub fn is_committed(&self) -> bool {
         self.committed
     }
