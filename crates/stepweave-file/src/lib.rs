@@ -31,7 +31,7 @@
 
 // The layers, from the bottom up. A module imports only from the layers below its own.
 //  1. `limits`, `json`, `headers`
-//  2. `source`, `failure`, `mask`
+//  2. `source`, `failure`, `mask`, `schedule`
 //  3. `problem`, and `scope`: what expressions see in a run
 //  4. `yaml`: text to a tree with spans
 //  5. `reader`: typed settings out of that tree
@@ -57,6 +57,7 @@ mod problem;
 mod protocols;
 mod reader;
 mod review;
+mod schedule;
 mod schema;
 mod scope;
 mod serving;

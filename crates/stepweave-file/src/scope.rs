@@ -14,6 +14,7 @@ use crate::headers::{RequestHeaders, headers_value, is_credential_header};
 use crate::json::Head;
 use crate::limits::Limits;
 use crate::mask::{Masker, Secrets};
+use crate::schedule::Tick;
 
 /// The longest message of a failure: enough for any sentence, and short enough for a log line.
 const MAX_MESSAGE_BYTES: usize = 2000;
@@ -170,11 +171,7 @@ impl Lookup for Scope {
             Name::Request => {
                 Value::object([("headers", headers_value(self.request_headers().map(|headers| &headers.0)))])
             }
-            Name::Run => Value::object([
-                ("id", cx.run_id().to_string().into()),
-                ("trace_id", cx.trace_id().to_string().into()),
-                ("started_at", humantime::format_rfc3339_millis(cx.started_at()).to_string().into()),
-            ]),
+            Name::Run => run_value(cx),
             Name::Item => self.item.clone(),
             Name::Index => self.index.into(),
             Name::Previous => self.extra(|extras| &extras.previous),
@@ -196,6 +193,20 @@ impl Lookup for Scope {
     fn is_version_1(&self) -> bool {
         self.snapshot.config.is_version_1
     }
+}
+
+/// The value of `run`. A run that no tick started counts as scheduled for the moment when it started.
+fn run_value(cx: &Context) -> Value {
+    let text = |time| Value::from(humantime::format_rfc3339_millis(time).to_string());
+    let started_at = text(cx.started_at());
+    let tick = cx.value::<Tick>();
+    Value::object([
+        ("id", cx.run_id().to_string().into()),
+        ("trace_id", cx.trace_id().to_string().into()),
+        ("started_at", started_at.clone()),
+        ("scheduled_at", tick.map_or(started_at, |tick| text(tick.scheduled_at))),
+        ("last_success_at", tick.and_then(|tick| tick.last_success_at).map(text).unwrap_or_default()),
+    ])
 }
 
 /// The value of `info.NAME`.

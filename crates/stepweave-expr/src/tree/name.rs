@@ -56,7 +56,7 @@ impl Name {
             Self::Info(_) | Self::Round => Some(INFO_FIELDS),
             Self::Error => Some(ERROR_FIELDS),
             Self::Request => Some(&["headers"]),
-            Self::Run => Some(&["id", "trace_id", "started_at"]),
+            Self::Run => Some(&["id", "trace_id", "started_at", "scheduled_at", "last_success_at"]),
             _ => None,
         }
     }

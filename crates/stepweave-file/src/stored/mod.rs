@@ -31,6 +31,7 @@ use crate::headers::{RequestHeaders, headers_in, is_trace_context};
 use crate::json::Json;
 use crate::loader::Loader;
 use crate::mask::{Secrets, reveal_or_mask};
+use crate::schedule::Tick;
 use crate::syntax::{Definition, InputError};
 
 /// A flow file, with the methods that a store needs.
@@ -137,6 +138,25 @@ impl StoredFile {
         })
     }
 
+    /// Makes the texts to store for the run of a tick. The tick takes the place of a request's headers.
+    ///
+    /// # Errors
+    ///
+    /// If the input is not what the file declares.
+    pub fn save_tick(&self, input: &Json, tick: Tick) -> Result<SavedRequest, InputError> {
+        Ok(SavedRequest {
+            input: self.secrets().conceal(self.0.checked(input)?.to_string()),
+            headers: Some(tick.to_json()),
+            has_secret_headers: false,
+            identity: None,
+        })
+    }
+
+    /// Whether the `headers` of a [`SavedRequest`] came from [`save_tick`](Self::save_tick).
+    pub fn is_tick(headers: Option<&str>) -> bool {
+        headers.and_then(Tick::from_json).is_some()
+    }
+
     /// Runs the flow from where its journal ends. `input` and `headers` are those of a [`SavedRequest`].
     ///
     /// # Errors
@@ -153,7 +173,9 @@ impl StoredFile {
         let codec = self.codec();
         let input = Value::parse(&codec.reveal_request(input)?)
             .map_err(|error| RestoreError::Damaged(format!("its input is damaged: {error}")))?;
-        if let Some(headers) = headers {
+        if let Some(tick) = headers.and_then(Tick::from_json) {
+            options = options.value(tick);
+        } else if let Some(headers) = headers {
             let pairs: Vec<_> = serde_json::from_str(&codec.reveal_request(headers)?)
                 .map_err(|_| RestoreError::Damaged("its headers are damaged".into()))?;
             options = options.value(RequestHeaders::from(decode_headers(&pairs)?));

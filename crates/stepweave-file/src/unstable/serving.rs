@@ -7,6 +7,7 @@
 //! 4. A [`CallerResponse`] has the parts of the response that the file decides.
 
 pub use crate::loader::observed;
+pub use crate::schedule::{Missed, Overlap, Schedule, Timing};
 pub use crate::serving::{
     CallerResponse, DeclaredPool, Generation, Input, InputShape, ServedFile, StepShape,
 };

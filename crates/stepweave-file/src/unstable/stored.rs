@@ -8,4 +8,5 @@
 //! 4. To show those texts, [`reveal`](StoredFile::reveal) them first: they hold stand-ins in place of credentials.
 
 pub use crate::mask::VariableChanged;
+pub use crate::schedule::Tick;
 pub use crate::stored::{Identity, InputJson, RestoreError, SavedRequest, StoredFile, Submission};
