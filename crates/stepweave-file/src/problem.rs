@@ -30,6 +30,7 @@ pub(crate) struct Location {
 
 impl Problem {
     pub(crate) fn new(source: &Arc<Source>, span: Span, message: impl Into<String>) -> Self {
+        let (source, span) = source.in_included(span).unwrap_or((source, span));
         Self {
             location: Some(Location { source: Arc::clone(source), span }),
             ..Self::without_location(message)

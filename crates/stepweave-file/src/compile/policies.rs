@@ -23,6 +23,9 @@ impl Compiler<'_> {
         mut built: Step<V, Json>,
         step: &StepRef,
     ) -> Step<V, Json> {
+        if let Some(timeout) = step.round_timeout {
+            built = built.timeout(timeout);
+        }
         if let Some(retry) = self.retry(step, Role::Work) {
             built = built.retry(retry);
         }
@@ -60,13 +63,17 @@ impl Compiler<'_> {
         if let Some(timeout) = undo.timeout {
             built = built.undo_timeout(timeout.value);
         }
-        if let Some(retry) = self.retry(step, Role::Undo) {
-            built = built.undo_retry(retry);
-        } else if undo.is_sent_once() {
-            let was_not_applied = |error: &StepError| !error.is_outcome_unknown();
-            built = built.undo_retry(Retry::until_timeout().when(was_not_applied));
+        let was_not_applied = |error: &StepError| !error.is_outcome_unknown();
+        let retry = self
+            .retry(step, Role::Undo)
+            .or_else(|| undo.is_sent_once().then(|| Retry::until_timeout().when(was_not_applied)));
+        match (retry, undo.attempt_timeout) {
+            (retry, Some(each)) => {
+                built.undo_retry(retry.unwrap_or_else(Retry::until_timeout).attempt_timeout(each))
+            }
+            (Some(retry), None) => built.undo_retry(retry),
+            (None, None) => built,
         }
-        built
     }
 
     fn retry(&self, step: &StepRef, role: Role) -> Option<Retry> {

@@ -1,4 +1,4 @@
-//! What all the files of one loader share: pools, breakers and connections.
+//! What all the files of one loader share: pools, breakers, services and connections.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,19 +8,21 @@ use stepweave::{Breaker, BuildError, Pool};
 
 use crate::connector::SharedClients;
 use crate::problem::Problem;
-use crate::reader::Spanned;
+use crate::reader::{Service, Spanned};
 use crate::syntax::{BreakerSettings, Definition, PoolSettings};
 
 #[derive(Clone, Default)]
 pub(crate) struct SharedResources {
     pub pools: Registry<PoolSettings, Pool>,
     pub breakers: Registry<BreakerSettings, Breaker>,
+    /// Nothing is built from a service, but the files must agree on it.
+    services: Registry<Service, ()>,
     pub(super) clients: SharedClients,
     /// How many times the whole set of files has been replaced.
     pub generation: u64,
 }
 
-/// Pools or breakers by name. `S` is the settings that a file declares, and `T` is what is built from them.
+/// Pools, breakers or services by name. `S` is the settings that a file declares, and `T` is what is built from them.
 #[derive(Clone)]
 pub(crate) struct Registry<S, T> {
     declared: BTreeMap<Arc<str>, Declared<S, T>>,
@@ -44,6 +46,7 @@ impl SharedResources {
         for file in files {
             shared.pools.accept_settings(&file.pools);
             shared.breakers.accept_settings(&file.breakers);
+            shared.services.accept_settings(&file.services.by_name);
         }
         shared
     }
@@ -53,6 +56,7 @@ impl SharedResources {
         Self {
             pools: self.pools.successor(),
             breakers: self.breakers.successor(),
+            services: Registry::default(),
             clients: self.clients.clone(),
             generation: self.generation + 1,
         }
@@ -67,6 +71,7 @@ impl SharedResources {
     pub fn declare(&mut self, file: &Definition, problems: &mut Vec<Problem>) {
         self.pools.declare(file, &file.pools, "pool", PoolSettings::build, problems);
         self.breakers.declare(file, &file.breakers, "breaker", BreakerSettings::build, problems);
+        self.services.declare(file, &file.services.by_name, "service", |_, _| Ok(()), problems);
     }
 }
 

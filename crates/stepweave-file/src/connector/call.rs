@@ -6,7 +6,7 @@ use stepweave_expr::{Expression, Template, VisibleNames};
 
 use super::link::AnyConnector;
 use super::{CallDefinition, CallEffect, Connector, LinkError, LinkOptions, LinkedCall, RequestPart};
-use crate::reader::{KeySpec, Reader, Table};
+use crate::reader::{KeySpec, Reader, Service, Table, has_key};
 use crate::yaml::Entry;
 
 /// A connector's line in the registry.
@@ -14,7 +14,31 @@ pub(crate) struct Registration {
     pub actions: &'static [KeySpec],
     pub options: &'static [KeySpec],
     pub mock_fields: &'static [&'static str],
-    parse: fn(&mut Reader<'_>, &Entry, Table<'_>, VisibleNames<'_>) -> Arc<dyn AnyConnector>,
+    pub schemes: &'static [&'static str],
+    parse: Parse,
+}
+
+type Parse = fn(&mut Reader<'_>, CallKeys<'_>, VisibleNames<'_>) -> Arc<dyn AnyConnector>;
+
+/// What a file says of one call.
+#[derive(Clone, Copy)]
+pub(crate) struct CallKeys<'a> {
+    /// The entry whose key is one of the connector's [`ACTIONS`](Connector::ACTIONS).
+    pub action: &'a Entry,
+    /// The whole step or undo.
+    pub table: Table<'a>,
+    pub service: Option<&'a Service>,
+}
+
+impl<'a> CallKeys<'a> {
+    pub fn of_service(self, key: &str) -> Option<&'a Entry> {
+        self.service?.get(key)
+    }
+
+    /// The call's own entry, or else its service's.
+    pub fn or_of_service(self, key: &str) -> Option<&'a Entry> {
+        self.table.get(key).or_else(|| self.of_service(key))
+    }
 }
 
 impl Registration {
@@ -23,7 +47,8 @@ impl Registration {
             actions: C::ACTIONS,
             options: C::OPTIONS,
             mock_fields: C::MOCK_FIELDS,
-            parse: |reader, action, table, names| Arc::new(C::parse(reader, action, table, names)),
+            schemes: C::SCHEMES,
+            parse: |reader, keys, names| Arc::new(C::parse(reader, keys, names)),
         }
     }
 
@@ -37,13 +62,18 @@ impl Registration {
         read_only: Option<bool>,
         names: VisibleNames<'_>,
     ) -> Call {
-        let connector = (self.parse)(reader, action, table, names);
-        let effect = match (connector.effect(), read_only) {
+        let service = table.get(Service::KEY.name).filter(|entry| has_key(self.options, &entry.key));
+        let service = service.map(|entry| reader.service(entry));
+        let connector = (self.parse)(reader, CallKeys { action, table, service: service.as_ref() }, names);
+        let mut effect = match (connector.effect(), read_only) {
             (_, Some(true)) => CallEffect::Read,
             (CallEffect::Read, Some(false)) => CallEffect::Write,
             (effect, _) => effect,
         };
-        Call { connector, effect }
+        if effect == CallEffect::Write && service.as_ref().is_some_and(|service| service.is_idempotent) {
+            effect = CallEffect::IdempotentWrite;
+        }
+        Call { connector, effect, service }
     }
 }
 
@@ -52,6 +82,7 @@ impl Registration {
 pub(crate) struct Call {
     connector: Arc<dyn AnyConnector>,
     effect: CallEffect,
+    service: Option<Service>,
 }
 
 impl Call {
@@ -59,7 +90,11 @@ impl Call {
         &*self.connector
     }
 
-    /// The call's effect, with what its step says of it applied.
+    pub fn service(&self) -> Option<&Service> {
+        self.service.as_ref()
+    }
+
+    /// The call's effect, with what its step and its service say of it applied.
     pub fn effect(&self) -> CallEffect {
         self.effect
     }

@@ -30,16 +30,15 @@ use http::HeaderName;
 use stepweave::Context;
 use stepweave_expr::{EvalError, Template, Value, VisibleNames};
 
-pub(crate) use self::call::{Call, Registration};
+pub(crate) use self::call::{Call, CallKeys, Registration};
 pub(crate) use self::error::{CallError, ErrorClass, TransportError};
 pub(crate) use self::fail_when::{DEFAULT_FAIL_STATUS, FailWhen, Rejection};
 pub(crate) use self::link::{LinkError, LinkOptions, LinkedCall, SharedClients};
 pub(crate) use self::mock::{MockAnswer, MockReply, MockScript, MockTarget, Mocks, RecordedCall};
 pub(crate) use self::request_part::RequestPart;
 use crate::json::Json;
-use crate::reader::{KeySpec, Reader, Table};
+use crate::reader::{KeySpec, Reader};
 use crate::scope::{FileConfig, Scope};
-use crate::yaml::Entry;
 
 /// What a call does to its backend. Unlike a Rust function, a connector cannot leave this unstated.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -101,6 +100,9 @@ pub(crate) trait Connector: CallDefinition + Sized {
     /// The other keys that such a step may have, such as `query`. Connectors may share a key, which the JSON Schema
     /// then describes as the first of them does.
     const OPTIONS: &'static [KeySpec];
+    /// The URL schemes of the services that such a call can name. To offer services, also list `Service::KEY` among the
+    /// options. `parse` then reads the service's `url`, and any defaults for the connector's own keys.
+    const SCHEMES: &'static [&'static str] = &[];
     /// The fields of [`mock_request`](Self::mock_request), which a flow test can expect of a call.
     const MOCK_FIELDS: &'static [&'static str];
 
@@ -115,13 +117,13 @@ pub(crate) trait Connector: CallDefinition + Sized {
     /// What the backend answered, whether a success or an error.
     type Reply: Send;
 
-    /// Reads a call. `action` has one of [`ACTIONS`](Self::ACTIONS) as its key, and `table` is the whole step or
-    /// undo. Mistakes go to the reader, and a file that has any is never linked.
-    fn parse(reader: &mut Reader<'_>, action: &Entry, table: Table<'_>, names: VisibleNames<'_>) -> Self;
+    /// Reads a call. Mistakes go to the reader, and a file that has any is never linked.
+    fn parse(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNames<'_>) -> Self;
 
-    /// Fills in the environment. `forward_headers` is the flow's list, or the call's own if it has one.     ///
-    /// /// `config.env` holds the variables that the file names, and `Expression::as_env` recognises `${env.NAME}`.
-    /// /// `protocols/http/url.rs` is an example.
+    /// Fills in the environment. `forward_headers` is the flow's list, or the call's own if it has one.
+    ///
+    /// `config.env` holds the variables that the file names, and `Expression::as_env` recognises `${env.NAME}`.
+    /// `protocols/http/url.rs` is an example.
     fn endpoint(
         &self,
         config: &FileConfig,

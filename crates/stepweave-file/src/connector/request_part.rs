@@ -24,7 +24,7 @@ pub(crate) enum RequestPart<'a> {
     /// Text that is rendered with [`Template::render_text`], such as XML. Its syntax is `None` if that is computed.
     Document(&'a Template, Option<Syntax>),
     /// Data that is rendered with [`Template::render`] and sent as it is, with nothing escaped. This suits the bound
-    /// parameters of a SQL statement, which travel apart from its text and may be null. A field counts as a     ///
+    /// parameters of a SQL statement, which travel apart from its text and may be null. A field counts as a
     /// credential only by its name, so the items of a list never do.
     Opaque(&'a Template),
     /// The key that the file chooses in place of the engine's. The step's undo sees it as `key`.

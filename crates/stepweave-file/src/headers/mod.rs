@@ -2,6 +2,7 @@
 
 mod format;
 mod kinds;
+mod retry_after;
 
 use std::fmt;
 
@@ -13,6 +14,7 @@ pub(crate) use self::format::Format;
 pub(crate) use self::kinds::{
     is_about_delivery, is_credential_header, is_proof_of_identity, is_trace_context, is_tracing,
 };
+pub(crate) use self::retry_after::retry_after;
 
 pub(crate) const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");

@@ -4,6 +4,8 @@ mod http;
 #[cfg(test)]
 mod tests;
 
+#[allow(unused_imports)]
+pub(crate) use self::http::{Client, Clients, HttpReply};
 use crate::connector::Registration;
 
 /// Every connector, in the order in which messages and the JSON Schema list their keys.

@@ -4,6 +4,7 @@
 
 mod headers;
 mod keys;
+mod service;
 mod templates;
 
 use std::sync::Arc;
@@ -13,6 +14,7 @@ use stepweave_expr::{Span, Value, suggest};
 
 use self::keys::help_for_foreign_key;
 pub(crate) use self::keys::{CONDITION, KeySpec, NAMES, Shape, has_key, key, key_names};
+pub(crate) use self::service::{Service, Services};
 use crate::problem::Problem;
 use crate::source::Source;
 use crate::yaml::{Entry, Node, NodeKind, lookalike_hint};
@@ -31,6 +33,8 @@ pub(crate) struct Spanned<T> {
 pub(crate) struct Reader<'a> {
     pub source: &'a Arc<Source>,
     pub problems: &'a mut Vec<Problem>,
+    /// The services that the file's calls can name, once they have been read.
+    pub services: Option<&'a Services>,
 }
 
 /// A map whose keys are fixed.
@@ -43,7 +47,11 @@ impl<'n> Table<'n> {
     }
 }
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
+    pub fn new(source: &'a Arc<Source>, problems: &'a mut Vec<Problem>) -> Self {
+        Self { source, problems, services: None }
+    }
+
     pub fn error(&mut self, span: Span, message: impl Into<String>) -> &mut Problem {
         self.problems.push_mut(Problem::new(self.source, span, message))
     }

@@ -44,7 +44,7 @@ pub fn review(paths: &[PathBuf], limits: &Limits) -> Review {
     let mut files = FileSet::new(limits);
     let wanted: Vec<_> = paths.iter().filter_map(|path| files.open(path)).collect();
     let mut problems = files.problems;
-    // Declaring the pools and breakers finds those on which the files disagree.
+    // Declaring the pools, breakers and services finds those on which the files disagree.
     let mut shared = SharedResources::default();
     for file in &files.flows {
         shared.declare(file, &mut problems);
@@ -53,9 +53,10 @@ pub fn review(paths: &[PathBuf], limits: &Limits) -> Review {
     let stored = writes::stored_without_retry(&files.flows);
     let broken: Vec<_> =
         problems.iter().filter_map(|problem| Some(Arc::clone(&problem.location.as_ref()?.source))).collect();
-    for file in
-        files.flows.iter().filter(|file| !broken.iter().any(|source| Arc::ptr_eq(source, &file.source)))
-    {
+    // Each flow reads a file of services for itself, so that file is told by its path.
+    let is_broken =
+        |file: &Definition| file.sources().any(|own| broken.iter().any(|other| other.path == own.path));
+    for file in files.flows.iter().filter(|file| !is_broken(file)) {
         let is_nested = files
             .flows
             .iter()

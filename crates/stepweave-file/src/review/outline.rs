@@ -7,7 +7,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use stepweave_expr::{Template, Value};
 
-use crate::connector::{CallEffect, FailWhen};
+use crate::connector::{Call, CallEffect, FailWhen};
 use crate::syntax::{Action, Definition, StepDefinition};
 
 /// Describes a file that has no errors.
@@ -106,12 +106,16 @@ fn fail_when(step: &StepDefinition) -> Option<&FailWhen> {
     step.action.connector_call()?.definition().fail_when()
 }
 
+fn call_label(call: &Call) -> String {
+    let is_read_only = !call.is_write() && call.definition().effect() != CallEffect::Read;
+    let service = call.service().map(|service| &*service.name);
+    let words = [is_read_only.then_some("read-only"), Some(call.definition().verb()), service];
+    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}
+
 fn action_label(action: &Action) -> String {
     match action {
-        Action::Connector(call) if !call.is_write() && call.definition().effect() != CallEffect::Read => {
-            format!("read-only {}", call.definition().verb())
-        }
-        Action::Connector(call) => call.definition().verb().into(),
+        Action::Connector(call) => call_label(call),
         Action::Value(_) => "value".into(),
         Action::Fail { status, .. } => format!("fail {status}"),
         Action::Flow(nested) => format!("flow {}", nested.path.value),
@@ -125,6 +129,7 @@ pub(crate) fn describe_limits(step: &StepDefinition) -> Vec<String> {
     let attempt = step.retry.as_ref().and_then(|retry| retry.attempt_timeout);
     let limits = [
         step.timeout.map(|timeout| format!("{}{each}", format_duration(timeout.value))),
+        step.round_timeout.map(|timeout| format!("{} a round", format_duration(timeout))),
         attempt.map(|attempt| format!("{} an attempt", format_duration(attempt))),
         step.for_each
             .as_ref()

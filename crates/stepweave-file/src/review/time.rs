@@ -89,6 +89,7 @@ impl Reviewer<'_> {
                 .map(|attempt| attempt.saturating_mul(retry.attempts).saturating_add(retry.longest_pauses())),
             None => call,
         };
+        let round = shorter(step.round_timeout, round);
         let rounds = step.repeat.as_ref().map_or(round, |repeat| {
             round.map(|round| {
                 round.saturating_mul(repeat.max).saturating_add(repeat.every.saturating_mul(repeat.max - 1))

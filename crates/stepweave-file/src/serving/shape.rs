@@ -95,7 +95,7 @@ impl ServedFile {
         let identifying = headers_in(file.key.iter().chain(&file.caller).flat_map(Template::uses));
         Self {
             path: file.source.path.clone(),
-            sources: files.iter().map(|file| file.source.path.clone()).collect(),
+            sources: files.iter().flat_map(|file| file.sources()).map(|source| source.path.clone()).collect(),
             description: file.description.clone(),
             route: file.route.clone(),
             is_background: file.background,

@@ -31,9 +31,13 @@ impl Archive {
         if self.sources.insert(path.to_string_lossy().into(), file.source.text.clone()).is_some() {
             return;
         }
+        let beside = |relative: &str| path.parent().unwrap_or(Path::new("")).join(relative);
+        if let (Some(relative), Some(services)) = (&file.services.path, file.source.included()) {
+            self.sources.insert(beside(relative).to_string_lossy().into(), services.text.clone());
+        }
         for action in file.actions() {
             if let (Action::Flow(nested), Some(inner)) = (action, action.nested()) {
-                self.add(&path.parent().unwrap_or(Path::new("")).join(&nested.path.value), inner);
+                self.add(&beside(&nested.path.value), inner);
             }
         }
     }

@@ -15,7 +15,7 @@ use crate::yaml;
 
 /// A flow's files, and the problems that were found in them.
 pub(crate) struct FileSet<'a> {
-    limits: &'a Limits,
+    pub(super) limits: &'a Limits,
     /// If this is set, files are read from it by their paths, and not from the disk.
     pub archive: Option<&'a BTreeMap<String, String>>,
     /// Whether version 1 stored these files. That version escaped no text, so they are not checked for unescaped text.
@@ -35,7 +35,7 @@ struct OpenFile {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum OpenError {
+pub(super) enum OpenError {
     #[error("these files run each other in a cycle: {}", .0.join(" -> "))]
     Cycle(Vec<String>),
     #[error("flow files nest more than {MAX_FILE_NESTING} deep here")]
@@ -71,8 +71,9 @@ impl<'a> FileSet<'a> {
     pub fn parse(&mut self, source: Source) -> Option<Arc<Definition>> {
         let source = Arc::new(source);
         let root = yaml::parse(&source, self.limits.file_size, &mut self.problems)?;
-        let flow =
-            Arc::new(Reader { source: &source, problems: &mut self.problems }.flow(&root, self.limits)?);
+        let services = self.services(&source, &root);
+        let mut reader = Reader { services: Some(&services), ..Reader::new(&source, &mut self.problems) };
+        let flow = Arc::new(reader.flow(&root, self.limits)?);
         for step in &flow.steps {
             if let Action::Flow(nested) = &step.action
                 && let Some(inner) = self.link(&source, nested)
@@ -87,7 +88,7 @@ impl<'a> FileSet<'a> {
             }
         }
         if self.problems.is_empty() && !self.is_version_1 {
-            Reader { source: &source, problems: &mut self.problems }.check_markup(&flow);
+            Reader::new(&source, &mut self.problems).check_markup(&flow);
         }
         self.flows.push(Arc::clone(&flow));
         Some(flow)
@@ -116,7 +117,7 @@ impl<'a> FileSet<'a> {
         Ok(flow)
     }
 
-    fn read(&self, path: &Path) -> Result<Source, OpenError> {
+    pub(super) fn read(&self, path: &Path) -> Result<Source, OpenError> {
         let Some(archive) = self.archive else {
             return Source::read(path, self.limits.file_size)
                 .map_err(|reason| OpenError::Unreadable { path: path.to_owned(), reason });
@@ -133,7 +134,7 @@ impl<'a> FileSet<'a> {
             return None;
         }
         let opened = self.try_open(&source.path.parent().unwrap_or(Path::new("")).join(&path.value));
-        let mut reader = Reader { source, problems: &mut self.problems };
+        let mut reader = Reader::new(source, &mut self.problems);
         let inner = match opened {
             Ok(inner) => inner?,
             Err(error) => {
@@ -170,7 +171,7 @@ impl<'a> FileSet<'a> {
         hedge: Option<Span>,
     ) {
         let path = &nested.path;
-        let mut reader = Reader { source, problems: &mut self.problems };
+        let mut reader = Reader::new(source, &mut self.problems);
         if inner.has_undo_or_commit() {
             let message =
                 format!("`{}` has an undo or a commit of its own, which cannot be honoured here", path.value);

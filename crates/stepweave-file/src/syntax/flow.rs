@@ -59,6 +59,7 @@ impl Reader<'_> {
             sequential: self.flag(table.get("sequential")),
             pools: self.named(table.get("pools"), Self::pool),
             breakers: self.named(table.get("breakers"), Self::breaker),
+            services: self.services.cloned().unwrap_or_default(),
             forward_headers: self.forward_headers(table.get("forward_headers")),
             response: table.get("response").map(|response| self.response(response, names)),
             steps,
@@ -66,6 +67,7 @@ impl Reader<'_> {
             output: table.get("output").map(|output| self.template(&output.node, names)),
             has_undo_or_commit: OnceLock::new(),
         };
+        self.declare_pools_of_services(&mut flow);
         for step in &flow.steps {
             self.refuse_undeclared(step.pool.as_ref(), &flow.pools, "pool");
             self.refuse_undeclared(step.breaker.as_ref(), &flow.breakers, "breaker");

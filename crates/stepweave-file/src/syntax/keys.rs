@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use crate::connector::FailWhen;
 use crate::protocols::CONNECTORS;
 use crate::reader::{CONDITION, KeySpec, NAMES, Shape, has_key, key};
 
@@ -11,6 +12,7 @@ pub(crate) const TYPES: &[&str] = &["string", "integer", "number", "boolean", "l
 pub(crate) const WHEN_FULL: &[&str] = &["reject", "wait", "drop_oldest"];
 
 const UNLIMITED: Shape = Shape::Word(&["unlimited"]);
+const ATTEMPTS_OR_RETRY: Shape = Shape::Either(&[Shape::Count, UNLIMITED, Shape::Table(RETRY)]);
 
 pub(crate) const FLOW: &[KeySpec] = &[
     key("name", Shape::Text, "The flow's name. The default is the file's name without its extension."),
@@ -34,6 +36,11 @@ pub(crate) const FLOW: &[KeySpec] = &[
         "breakers",
         Shape::Named(&Shape::Table(BREAKER)),
         "Circuit breakers. One name is one breaker in all files.",
+    ),
+    key(
+        "services",
+        Shape::Either(&[Shape::Text, Shape::Named(&Shape::Table(SERVICE))]),
+        "Backends and their defaults, or the path of a file of them. One name is one service in all files.",
     ),
     key("forward_headers", NAMES, "The request's headers that HTTP steps pass on. By default, none."),
     key("background", Shape::Flag, "A server answers 202 at once, and runs the flow afterwards."),
@@ -81,6 +88,26 @@ pub(crate) const BREAKER: &[KeySpec] = &[
     key("probes", Shape::Count, "How many calls it lets through to see whether the backend has recovered."),
 ];
 
+pub(crate) const SERVICE: &[KeySpec] = &[
+    key("url", Shape::Text, "Where the service is. Each call adds its path to this."),
+    key("description", Shape::Text, "What the service is for."),
+    key("headers", Shape::Named(&Shape::Any), "Headers for every call. A call's own replace them by name."),
+    key(
+        "timeout",
+        Shape::Duration,
+        "The time limit of a step, of each round, and of each attempt of an undo.",
+    ),
+    key("retry", ATTEMPTS_OR_RETRY, "The retry of its reads, and of its writes too if it is `idempotent`."),
+    key("pool", Shape::Either(&[Shape::Text, Shape::Table(POOL)]), "A pool's name, or a pool of its own."),
+    key(
+        "breaker",
+        Shape::Either(&[Shape::Text, Shape::Table(BREAKER)]),
+        "A circuit breaker's name, or a breaker of its own.",
+    ),
+    FailWhen::KEY,
+    key("idempotent", Shape::Flag, "It applies each idempotency key once, so a write can be sent again."),
+];
+
 pub(crate) const RESPONSE: &[KeySpec] = &[
     key("status", Shape::Count, "The default is 200."),
     key("headers", Shape::Named(&Shape::Any), "Values may hold expressions."),
@@ -104,7 +131,7 @@ const TIMEOUT_AND_RETRY: &[KeySpec] = &[
     key("timeout", Shape::Duration, "The time limit, with every attempt and pause: `300ms`."),
     key(
         "retry",
-        Shape::Either(&[Shape::Count, UNLIMITED, Shape::Table(RETRY)]),
+        ATTEMPTS_OR_RETRY,
         "How many attempts, counting the first. It also allows a write to be sent again after a crash.",
     ),
 ];

@@ -10,6 +10,7 @@ mod login;
 mod markup;
 mod order;
 mod policies;
+mod services;
 mod step;
 
 use std::sync::{Arc, OnceLock};
@@ -27,7 +28,7 @@ pub(crate) use self::input::{InputField, check_input};
 pub(crate) use self::policies::{BreakerSettings, PoolSettings, RetrySettings};
 pub(crate) use self::step::{Repeat, StepDefinition, Undo};
 use crate::connector::{Call, RequestPart};
-use crate::reader::Spanned;
+use crate::reader::{Services, Spanned};
 use crate::source::Source;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
@@ -48,6 +49,7 @@ pub(crate) struct Definition {
     pub sequential: Option<bool>,
     pub pools: IndexMap<Arc<str>, Spanned<PoolSettings>>,
     pub breakers: IndexMap<Arc<str>, Spanned<BreakerSettings>>,
+    pub services: Services,
     pub forward_headers: Vec<HeaderName>,
     pub response: Option<Response>,
     /// The steps as they are listed, with the `on_failure` steps last.
@@ -68,6 +70,11 @@ impl Definition {
     /// The deadline that the flow has when no other flow runs it.
     pub fn deadline_or_default(&self) -> Duration {
         self.deadline.map_or(DEFAULT_DEADLINE, |deadline| deadline.value)
+    }
+
+    /// The file's own text, and that of its file of services.
+    pub fn sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+        std::iter::once(&self.source).chain(self.source.included())
     }
 
     /// The headers in the flow's `forward_headers`, and in that of any call.

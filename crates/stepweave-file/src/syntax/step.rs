@@ -22,6 +22,8 @@ pub(crate) struct StepDefinition {
     pub needs: Vec<Spanned<usize>>,
     pub when: Option<Template>,
     pub timeout: Option<Spanned<Duration>>,
+    /// The time limit for each round of a `repeat`, which only a service sets.
+    pub round_timeout: Option<Duration>,
     pub retry: Option<RetrySettings>,
     pub hedge: Option<Spanned<Duration>>,
     /// An `optional` step has null as its fallback.
@@ -64,6 +66,8 @@ pub(crate) struct Undo {
     pub action: Action,
     pub timeout: Option<Spanned<Duration>>,
     pub retry: Option<RetrySettings>,
+    /// The time limit for each attempt that the undo's service sets, if the undo sets none.
+    pub attempt_timeout: Option<Duration>,
 }
 
 /// Keys that cannot be used together, and why.
@@ -147,6 +151,7 @@ impl Reader<'_> {
                 .collect(),
             when: self.condition(table.get("when"), item_names),
             timeout: self.duration(table.get("timeout")),
+            round_timeout: None,
             retry: self.retry(table.get("retry"), names),
             hedge: self.duration(table.get("hedge")),
             fallback: fallback.or(optional.then_some(Template::Constant(Value::Null))),
@@ -158,6 +163,7 @@ impl Reader<'_> {
             commit,
             undo: table.get("undo").map(|undo| self.undo(undo, VisibleNames { undo: true, ..item_names })),
         };
+        self.apply_service_policies(&mut step, names);
         if step.for_each.as_ref().is_some_and(|for_each| for_each.max_failures > Some(0)) {
             step.fallback.get_or_insert(Template::Constant(Value::Null));
         }
@@ -213,6 +219,7 @@ impl Reader<'_> {
             action: self.action(entry, table, Some(false), names),
             timeout: self.duration(table.get("timeout")),
             retry: self.retry(table.get("retry"), names),
+            attempt_timeout: None,
         }
     }
 

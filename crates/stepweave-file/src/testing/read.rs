@@ -33,7 +33,7 @@ pub(super) fn suite(path: &Path, limits: &Limits, problems: &mut Vec<Problem>) -
     };
     let source = Arc::new(Source::read(path, limits.file_size).map_err(unreadable).ok()?);
     let root = yaml::parse(&source, limits.file_size, problems)?;
-    let mut reader = Reader { source: &source, problems };
+    let mut reader = Reader::new(&source, problems);
     let top = if let NodeKind::Map(entries) = &root.kind { Table(entries) } else { Table::default() };
     reader.refuse_unknown(top.0, "the file", ["flow", "tests"].into_iter().chain(SETUP));
     let mut files = FileSet::new(limits);

@@ -79,6 +79,22 @@ impl Node {
         }
     }
 
+    /// A copy with `offset` added to every span, for a file that [another includes](Source::include).
+    pub fn shifted(&self, offset: usize) -> Self {
+        let shift = |span: Span| Span { start: span.start + offset, end: span.end + offset };
+        let shift_entry = |entry: &Entry| Entry {
+            key: Arc::clone(&entry.key),
+            key_span: shift(entry.key_span),
+            node: entry.node.shifted(offset),
+        };
+        let kind = match &self.kind {
+            NodeKind::Scalar { .. } => self.kind.clone(),
+            NodeKind::List(nodes) => NodeKind::List(nodes.iter().map(|node| node.shifted(offset)).collect()),
+            NodeKind::Map(entries) => NodeKind::Map(entries.iter().map(shift_entry).collect()),
+        };
+        Self { span: shift(self.span), kind, ..*self }
+    }
+
     /// How a message names the node, as in "but it is a list".
     pub fn describe(&self) -> String {
         match &self.kind {

@@ -1,15 +1,14 @@
 //! Says whether a reply is a success, whether to retry, and whether the write may have been applied.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
-use http::header::{DATE, RETRY_AFTER};
-use http::{HeaderMap, Method, StatusCode};
+use http::{Method, StatusCode};
 use stepweave_expr::Value;
 
 use super::HttpCall;
 use super::reply::{HttpReply, decode};
 use crate::connector::{Attempt, CallError, ErrorClass, Rejection, Role, TransportError};
+use crate::headers::retry_after;
 use crate::json::{Head, Json};
 
 pub(super) fn interpret(
@@ -89,18 +88,5 @@ fn status_line(status: u16) -> String {
     match StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()) {
         Some(reason) => format!("{status} {reason}"),
         None => status.to_string(),
-    }
-}
-
-/// Reads `Retry-After`, which is seconds, with or without a fraction, or a date. A date is compared with the
-/// reply's own `Date`, since the backend's clock may differ from ours.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
-    let date = |name| httpdate::parse_http_date(text(name)?).ok();
-    match text(RETRY_AFTER)?.parse::<f64>() {
-        Ok(seconds) if seconds.is_finite() && seconds >= 0.0 => {
-            Some(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
-        }
-        _ => date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(SystemTime::now)).ok(),
     }
 }

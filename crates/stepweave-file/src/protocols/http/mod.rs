@@ -16,23 +16,26 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, Method};
 use stepweave_expr::{EvalError, Part, Template, Value, VisibleNames};
 
-use self::client::{Client, Clients};
-use self::reply::HttpReply;
+pub(crate) use self::client::{Client, Clients};
+pub(crate) use self::reply::HttpReply;
 use self::request::{Endpoint, HttpRequest};
-use self::url::UrlTemplate;
+use self::url::{UrlTemplate, check_base};
 use crate::connector::{
-    Attempt, CallDefinition, CallEffect, CallError, Connector, FailWhen, LinkError, MockReply, RequestPart,
+    Attempt, CallDefinition, CallEffect, CallError, CallKeys, Connector, FailWhen, LinkError, MockReply,
+    RequestPart,
 };
 use crate::headers::{Format, headers_value};
 use crate::json::{Head, Json};
-use crate::reader::{KeySpec, Reader, Spanned, Table};
+use crate::reader::{KeySpec, Reader, Spanned};
 use crate::scope::FileConfig;
-use crate::yaml::Entry;
 
 #[derive(Debug)]
 pub(crate) struct HttpCall {
     method: Method,
+    /// The whole URL, with the span of what the call itself writes.
     url: Spanned<Vec<Part>>,
+    /// How many of the URL's parts are its service's `url`, and where that is written.
+    base: Option<Spanned<usize>>,
     query: Option<Template>,
     headers: Vec<(HeaderName, Template)>,
     body: Option<Body>,
@@ -109,6 +112,7 @@ impl CallDefinition for HttpCall {
 impl Connector for HttpCall {
     const ACTIONS: &'static [KeySpec] = parse::METHODS;
     const OPTIONS: &'static [KeySpec] = parse::OPTIONS;
+    const SCHEMES: &'static [&'static str] = &["http", "https"];
     const MOCK_FIELDS: &'static [&'static str] = &["method", "url", "path", "headers", "body"];
 
     type Endpoint = Endpoint;
@@ -117,14 +121,17 @@ impl Connector for HttpCall {
     type Request = HttpRequest;
     type Reply = HttpReply;
 
-    fn parse(reader: &mut Reader<'_>, action: &Entry, table: Table<'_>, names: VisibleNames<'_>) -> Self {
-        parse::call(reader, action, table, names)
+    fn parse(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNames<'_>) -> Self {
+        parse::call(reader, keys, names)
     }
 
     fn endpoint(&self, config: &FileConfig, forward_headers: &[HeaderName]) -> Result<Endpoint, LinkError> {
         let env = |name: &str| {
             config.env.get(name).map(|value| value.to_text().trim().to_owned()).unwrap_or_default()
         };
+        if let Some(base) = self.base {
+            check_base(&self.url.value[..base.value], base.span, env)?;
+        }
         let url = UrlTemplate::new(&self.url.value, self.url.span, env)?;
         Ok(Endpoint { url, forward_headers: forward_headers.to_vec() })
     }

@@ -1,13 +1,14 @@
 //! Reads an HTTP call's keys, and refuses the ways of writing one that would send something else than was meant.
 
+use http::header::CONTENT_TYPE;
 use http::{HeaderName, Method};
 use stepweave_expr::{Part, Span, Syntax, Template, Value, VisibleNames};
 
-use super::url::check_origin;
+use super::url::{check_base, check_origin};
 use super::{Body, HttpCall};
-use crate::connector::FailWhen;
+use crate::connector::{CallKeys, FailWhen};
 use crate::headers::Format;
-use crate::reader::{KeySpec, NAMES, Reader, Shape, Spanned, Table, key};
+use crate::reader::{KeySpec, NAMES, Reader, Service, Shape, Spanned, key};
 use crate::yaml::{Entry, NodeKind};
 
 const STATUSES: Shape = Shape::Several(&Shape::Count);
@@ -22,6 +23,7 @@ pub(super) const METHODS: &[KeySpec] = &[
 ];
 
 pub(super) const OPTIONS: &[KeySpec] = &[
+    Service::KEY,
     key("query", OBJECT, "Query parameters. A list repeats its name, and null is left out."),
     key("headers", Shape::Named(&Shape::Any), "Headers to send. Null is left out."),
     key("body", Shape::Any, "The body, sent as JSON."),
@@ -33,31 +35,28 @@ pub(super) const OPTIONS: &[KeySpec] = &[
     key("forward_headers", NAMES, "Replaces the flow's list for this step."),
 ];
 
-pub(super) fn call(
-    reader: &mut Reader<'_>,
-    action: &Entry,
-    table: Table<'_>,
-    names: VisibleNames<'_>,
-) -> HttpCall {
-    let url = url(reader, action, names);
-    let headers = reader.headers(table.get("headers"), names);
+pub(super) fn call(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNames<'_>) -> HttpCall {
+    let CallKeys { action, table, service } = keys;
+    let (url, base) = match service {
+        Some(service) => url_in_service(reader, action, service, names),
+        None => (url(reader, action, names), None),
+    };
+    let headers = headers(reader, keys, names);
     let content = table.get("body").map(|body| Body::Content(content(reader, body, &headers, names)));
     let form = reader.object(table.get("form"), names).map(Body::Form);
     if let (Some(_), Some(form)) = (&content, table.get("form")) {
         reader.error(form.key_span, "a request has a `body` or a `form`, not both");
     }
-    if let Some(span) = table.get("headers").and_then(|headers| find_header(headers, "idempotency-key")) {
-        reader.error(span, "set this with `idempotency_key`, so that an undo's `key` is the same");
-    }
     HttpCall {
         method: Method::from_bytes(action.key.to_uppercase().as_bytes())
             .expect("each action's key is a method"),
         url,
+        base,
         query: reader.object(table.get("query"), names),
         headers,
         body: content.or(form),
         accept_status: statuses(reader, table.get("accept_status")),
-        fail_when: FailWhen::parse(reader, table.get("fail_when"), names),
+        fail_when: FailWhen::parse(reader, keys.or_of_service("fail_when"), names),
         pass_status: statuses(reader, table.get("pass_status")),
         idempotency_key: table.get("idempotency_key").map(|key| reader.template(&key.node, names)),
         forward_headers: table.get("forward_headers").map(|list| reader.forward_headers(Some(list))),
@@ -70,10 +69,74 @@ fn url(reader: &mut Reader<'_>, action: &Entry, names: VisibleNames<'_>) -> Span
     let parts = reader.parts(text.unwrap_or_default(), span, names);
     if text == Some("") {
         reader.expected(action, "a URL");
+    } else if text.is_some_and(|text| text.starts_with('/')) {
+        reader.error(span, "this is a path, and the step has no `service`").help(
+            "name a `service`, or write `https://host/path`, or `${env.NAME}/path` with such a URL in NAME",
+        );
     } else if let Err(error) = check_origin(&parts, span) {
         reader.error(error.span, error.message).help(error.help);
     }
     Spanned { value: parts, span }
+}
+
+/// Joins a service's `url` and a call's path. Also gives how many parts are the service's.
+fn url_in_service(
+    reader: &mut Reader<'_>,
+    action: &Entry,
+    service: &Service,
+    names: VisibleNames<'_>,
+) -> (Spanned<Vec<Part>>, Option<Spanned<usize>>) {
+    let span = action.node.span;
+    let path = reader.text(Some(action)).unwrap_or_default().trim();
+    // Anything else could run on into the service's host or port.
+    if !path.is_empty() && !path.starts_with(['/', '?']) {
+        reader
+            .error(span, "with a `service`, this is a path, which must begin with `/`")
+            .help("the service's `url` has the scheme and the host; write `\"\"` to call that URL itself");
+    }
+    let mut parts = Vec::new();
+    let base = service.get("url").map(|base| {
+        let span = base.node.span;
+        let text = base.node.text().unwrap_or_default().trim();
+        let text = if path.starts_with('/') { text.strip_suffix('/').unwrap_or(text) } else { text };
+        parts = reader.parts(text, span, names);
+        let checked = match &parts[..] {
+            [Part::Text(_)] => check_base(&parts, span, |_| String::new()),
+            _ => check_origin(&parts, span),
+        };
+        if let Err(error) = checked {
+            reader.error(error.span, error.message).help(error.help);
+        }
+        Spanned { value: parts.len(), span }
+    });
+    parts.extend(reader.parts(path, span, names));
+    (Spanned { value: parts, span }, base)
+}
+
+/// The service's headers, but for those that the call has itself, and then the call's.
+fn headers(
+    reader: &mut Reader<'_>,
+    keys: CallKeys<'_>,
+    names: VisibleNames<'_>,
+) -> Vec<(HeaderName, Template)> {
+    let (of_service, of_call) = (keys.of_service("headers"), keys.table.get("headers"));
+    for span in
+        [of_service, of_call].into_iter().flatten().filter_map(|all| find_header(all, "idempotency-key"))
+    {
+        reader.error(span, "set this with `idempotency_key`, so that an undo's `key` is the same");
+    }
+    let own = reader.headers(of_call, names);
+    let has_own_type = keys.table.get("form").is_some();
+    let mut headers = Vec::new();
+    for entry in reader.entries(of_service) {
+        let Some(name) = reader.header_name(&entry.key, entry.key_span) else { continue };
+        let is_replaced = own.iter().any(|(own, _)| *own == name) || (has_own_type && name == CONTENT_TYPE);
+        if !is_replaced {
+            headers.push((name, reader.template(&entry.node, names)));
+        }
+    }
+    headers.extend(own);
+    headers
 }
 
 fn content(

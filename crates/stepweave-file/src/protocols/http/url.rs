@@ -32,6 +32,19 @@ pub(super) fn check_origin(parts: &[Part], span: Span) -> Result<(), LinkError> 
     Ok(())
 }
 
+/// Checks a service's `url`, to which its calls add their paths.
+pub(super) fn check_base(parts: &[Part], span: Span, env: impl Fn(&str) -> String) -> Result<(), LinkError> {
+    let base = UrlTemplate::new(parts, span, env)?;
+    if base.chunks.iter().any(|chunk| chunk.text.contains(['?', '#'])) {
+        return Err(LinkError {
+            span,
+            message: "a service's `url` cannot have a query or a fragment, as each call adds its path".into(),
+            help: "put the parameters in each call's `query`",
+        });
+    }
+    Ok(())
+}
+
 /// Checks that `fixed`, which is the text before the first `data`, holds the whole origin. `span` is the URL's.
 fn origin(fixed: &str, data: Option<&Part>, span: Span) -> Result<Url, LinkError> {
     let after_scheme = fixed.split_once("://").map(|(_, rest)| rest.trim_start_matches(['/', '\\']));

@@ -7,13 +7,12 @@ use http::{HeaderMap, HeaderName};
 use stepweave_expr::{EvalError, Part, Template, Value, VisibleNames};
 
 use crate::connector::{
-    Attempt, CallDefinition, CallEffect, CallError, Connector, ErrorClass, LinkError, MockReply, RequestPart,
-    Transport, TransportError,
+    Attempt, CallDefinition, CallEffect, CallError, CallKeys, Connector, ErrorClass, LinkError, MockReply,
+    RequestPart, Transport, TransportError,
 };
 use crate::json::{Head, Json};
-use crate::reader::{KeySpec, Reader, Shape, Spanned, Table, key};
+use crate::reader::{KeySpec, Reader, Shape, Spanned, key};
 use crate::scope::FileConfig;
-use crate::yaml::Entry;
 
 #[derive(Debug)]
 pub(crate) struct QueueCall {
@@ -66,7 +65,8 @@ impl Connector for QueueCall {
     type Request = QueueRequest;
     type Reply = QueueReply;
 
-    fn parse(reader: &mut Reader<'_>, action: &Entry, table: Table<'_>, names: VisibleNames<'_>) -> Self {
+    fn parse(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNames<'_>) -> Self {
+        let CallKeys { action, table, .. } = keys;
         let span = action.node.span;
         let queue = reader.text(Some(action)).unwrap_or_default();
         let message = table.get("message").map(|message| reader.template(&message.node, names));

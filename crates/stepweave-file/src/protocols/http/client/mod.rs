@@ -16,6 +16,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use http::{HeaderMap, Method};
 use tokio::time::{Instant, timeout_at};
 use url::Url;
 
@@ -62,29 +63,50 @@ pub(crate) struct Client {
     pool: Arc<Pool>,
 }
 
+/// How one request is delivered.
+#[derive(Clone, Copy)]
+struct Delivery {
+    is_read: bool,
+    /// When to give up waiting for a connection.
+    connect_by: Option<Instant>,
+    /// The most bytes that the reply may have.
+    limit: usize,
+}
+
 impl Transport<HttpCall> for Client {
-    async fn send(&self, request: &HttpRequest, attempt: &Attempt<'_>) -> Result<HttpReply, TransportError> {
-        let message = Message::new(request)
-            .map_err(|error| TransportError::Unreachable(format!("the URL is not valid: {error}")))?;
-        let limit = attempt.scope.limits().reply_size;
-        let mut reply = self.deliver(&message, attempt, limit).await?;
-        decompress(&mut reply, limit).await;
-        Ok(reply)
+    fn send(
+        &self,
+        request: &HttpRequest,
+        attempt: &Attempt<'_>,
+    ) -> impl Future<Output = Result<HttpReply, TransportError>> + Send {
+        let is_read = !attempt.is_write();
+        // A write that its deadline cuts off has an unknown outcome. One that gives up first has failed for certain.
+        let connect_by = if is_read { None } else { attempt.cx.deadline().map(shortly_before) };
+        self.fetch(request, Delivery { is_read, connect_by, limit: attempt.scope.limits().reply_size })
     }
 }
 
 impl Client {
-    /// Sends a message by the module's three rules, and reads a reply of at most `limit` bytes.
-    async fn deliver(
-        &self,
-        message: &Message<'_>,
-        attempt: &Attempt<'_>,
-        limit: usize,
-    ) -> Result<HttpReply, TransportError> {
-        let is_read = !attempt.is_write();
+    /// Reads a URL on this client's origin for no step, with no time limit of its own.
+    #[allow(dead_code)]
+    pub async fn get(&self, url: &Url, limit: usize) -> Result<HttpReply, TransportError> {
+        let request =
+            HttpRequest { method: Method::GET, url: url.clone(), headers: HeaderMap::new(), body: None };
+        self.fetch(&request, Delivery { is_read: true, connect_by: None, limit }).await
+    }
+
+    async fn fetch(&self, request: &HttpRequest, delivery: Delivery) -> Result<HttpReply, TransportError> {
+        let message = Message::new(request)
+            .map_err(|error| TransportError::Unreachable(format!("the URL is not valid: {error}")))?;
+        let mut reply = self.deliver(&message, delivery).await?;
+        decompress(&mut reply, delivery.limit).await;
+        Ok(reply)
+    }
+
+    /// Sends a message by the module's three rules.
+    async fn deliver(&self, message: &Message<'_>, delivery: Delivery) -> Result<HttpReply, TransportError> {
+        let Delivery { is_read, connect_by, limit } = delivery;
         let mut reuse = if is_read { Reuse::Any } else { Reuse::Recent };
-        // A write that its deadline cuts off has an unknown outcome. One that gives up first has failed for certain.
-        let connect_by = if is_read { None } else { attempt.cx.deadline().map(shortly_before) };
         let mut sends = 0;
         loop {
             let acquired = match connect_by {

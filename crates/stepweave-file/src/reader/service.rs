@@ -1,0 +1,73 @@
+//! The services that a file declares, and how a call names one.
+//!
+//! A service keeps its settings as YAML. Each call that names it reads them as if they were its own keys, so their
+//! expressions see what the call's own see, and order its step in the same way.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use stepweave_expr::suggest;
+
+use super::{KeySpec, Reader, Shape, Spanned, Table, key};
+use crate::yaml::{Entry, Node, NodeKind};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Services {
+    pub by_name: IndexMap<Arc<str>, Spanned<Service>>,
+    /// The path of their file, as the flow writes it. It is `None` if the flow declares them itself.
+    pub path: Option<String>,
+    /// Whether they could not be read, so that any name may be one of them.
+    pub is_unreadable: bool,
+}
+
+/// One backend: its URL, and the defaults of the calls to it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Service {
+    pub name: Arc<str>,
+    /// Whether the backend applies each idempotency key once.
+    pub is_idempotent: bool,
+    /// `None` if the service is unknown or wrong, which has been reported.
+    pub settings: Option<Node>,
+}
+
+impl Service {
+    /// The key, for the options of a connector that takes it.
+    pub const KEY: KeySpec = key(
+        "service",
+        Shape::Text,
+        "The service that gives this call its URL and defaults. The call's own URL is then a path.",
+    );
+
+    pub fn get(&self, key: &str) -> Option<&Entry> {
+        let NodeKind::Map(entries) = &self.settings.as_ref()?.kind else { return None };
+        Table(entries).get(key)
+    }
+}
+
+/// Two declarations agree if they have the same keys and values, wherever and in whatever order they are written.
+impl PartialEq for Service {
+    fn eq(&self, other: &Self) -> bool {
+        self.settings.as_ref().map(Node::to_value) == other.settings.as_ref().map(Node::to_value)
+    }
+}
+
+impl Reader<'_> {
+    /// The service that a call's `service` names. An unknown one is reported, and has no settings.
+    pub fn service(&mut self, entry: &Entry) -> Service {
+        let (Some(name), Some(services)) = (self.text(Some(entry)), self.services) else {
+            return Service::default();
+        };
+        if let Some(service) = services.by_name.get(name) {
+            return service.value.clone();
+        }
+        if !services.is_unreadable {
+            let help = if services.by_name.is_empty() {
+                "declare it under `services`, or give the path of a file of services there".into()
+            } else {
+                suggest(name, services.by_name.keys().map(|name| &**name))
+            };
+            self.error(entry.node.span, format!("unknown service `{name}`")).help(help);
+        }
+        Service::default()
+    }
+}
