@@ -9,9 +9,10 @@ use stepweave::RunId;
 
 use crate::clock::Clock;
 use crate::error::StoreError;
-use crate::key::Key;
+use crate::key::{Key, KeyName};
 use crate::program::{Definition, Programs};
 use crate::query::{ListRequest, Page};
+use crate::signal::NewSignal;
 use crate::stored::RunSummary;
 use crate::trace::TraceContext;
 
@@ -55,6 +56,53 @@ pub trait Backend: Send + Sync {
     /// Reads a run once it has ended.
     fn wait(&self, id: RunId) -> StoreFuture<'_, RunRecord>;
 
+    /// Reads a run once it has ended or is waiting.
+    fn wait_while_active(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
+        self.wait(id)
+    }
+
+    /// Like [`submit`](Self::submit), for a run that has no key and whose caller waits for its answer. A backend that
+    /// can tell that the caller's process has crashed [withdraws](Self::withdraw) the run then.
+    fn submit_for_caller(&self, run: NewRun) -> StoreFuture<'_, RunId> {
+        self.submit(run)
+    }
+
+    /// Notes that the caller of [such a run](Self::submit_for_caller) is given its id, so that a crash does not withdraw it.
+    fn keep(&self, _: RunId) -> StoreFuture<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// Ends a run as [withdrawn](crate::outcome::RunOutcome::withdrawn), unless it has begun.
+    ///
+    /// This is called from `Drop`, so it must not block. The run's submission may have been dropped midway.
+    fn withdraw(&self, _: RunId) {}
+
+    /// Finds the run that holds a key, or else the last one that gave it up.
+    fn find_by_key(&self, _flow: String, _: KeyName) -> StoreFuture<'_, Option<RunId>> {
+        unsupported("take signals")
+    }
+
+    /// Reads what a run began with. That may be `None` only if the run can never go on, not even by a retry.
+    fn definition(&self, _: RunId) -> StoreFuture<'_, Option<Definition>> {
+        unsupported("take signals")
+    }
+
+    /// Adds a signal to a run's inbox, if [`judge_signal`](crate::signal::judge_signal) allows. The run may have ended.
+    fn signal(&self, _: RunId, _: NewSignal) -> StoreFuture<'_, ()> {
+        unsupported("take signals")
+    }
+
+    /// Reads the latest version of a record, if it was ever written.
+    fn read_record(&self, _name: String) -> StoreFuture<'_, Option<Record>> {
+        unsupported("keep schedules")
+    }
+
+    /// Stores `text` as the next version of a record that is at `version`, which is 0 for a new record. Returns false,
+    /// and changes nothing, if the record is at another version.
+    fn swap_record(&self, _name: String, _version: u64, _text: String) -> StoreFuture<'_, bool> {
+        unsupported("keep schedules")
+    }
+
     /// Records that a run is to be cancelled.
     fn cancel(&self, id: RunId) -> StoreFuture<'_, ()>;
 
@@ -84,6 +132,20 @@ pub trait Backend: Send + Sync {
     fn suspend(&self, grace: Duration) -> BoxFuture<'_, ()> {
         self.shutdown(grace)
     }
+}
+
+fn unsupported<T>(what: &'static str) -> StoreFuture<'static, T> {
+    Box::pin(async move { Err(StoreError::invalid(format!("this kind of store cannot {what}"))) })
+}
+
+/// A small named text that never expires, such as a schedule's last tick. It is replaced by compare-and-swap, so that
+/// several processes can share it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    /// How many times the record has been written.
+    pub version: u64,
+    /// What was written last. Only its writer interprets it.
+    pub text: String,
 }
 
 /// A run that is being submitted.

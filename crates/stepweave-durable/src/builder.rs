@@ -132,7 +132,8 @@ impl StoreBuilder {
             #[cfg(feature = "files")]
             self.files.clone(),
         ]));
-        let setup = BackendSetup { config: self.config, programs: Arc::clone(&programs), clock: self.clock };
+        let setup =
+            BackendSetup { config: self.config, programs: Arc::clone(&programs), clock: self.clock.clone() };
         let backend = match self.backend {
             BackendChoice::Sqlite { path, commit_hook } => {
                 Arc::new(SqliteBackend::open(path, commit_hook, setup).await?)
@@ -142,6 +143,7 @@ impl StoreBuilder {
         Ok(Store {
             backend,
             programs,
+            clock: self.clock,
             #[cfg(feature = "files")]
             files: self.files,
         })

@@ -15,7 +15,7 @@ pub struct StoreError {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum StoreErrorKind {
-    /// A flow, a setting, an input, a key or a query cannot be used.
+    /// A flow, a setting, an input, a key, a signal or a query cannot be used.
     Invalid,
     /// The key was used before, with another input or other headers that count.
     KeyReused,
@@ -37,6 +37,14 @@ pub enum StoreErrorKind {
     TooNew,
     /// The file is damaged.
     Damaged,
+    /// The run has another value for this signal already.
+    SignalConflict,
+    /// The wait for this signal is over, or the run will take no more signals.
+    SignalTooLate,
+    /// The signal's value is too large.
+    TooLarge,
+    /// The run holds as many signals as it may that no wait has asked for yet.
+    InboxFull,
 }
 
 impl StoreError {
@@ -80,7 +88,10 @@ pub mod errors {
     use stepweave::RunId;
 
     use crate::error::StoreError;
-    use crate::error::StoreErrorKind::{Full, NotFound, ShutDown, Unavailable, WrongStatus};
+    use crate::error::StoreErrorKind::{
+        Full, InboxFull, NotFound, ShutDown, SignalConflict, SignalTooLate, Unavailable, WrongStatus,
+    };
+    use crate::signal::{MAX_UNCLAIMED_BYTES, MAX_UNCLAIMED_SIGNALS, SignalRefusal};
 
     /// A setting or a request cannot be used.
     pub fn invalid(message: impl Into<String>) -> StoreError {
@@ -111,6 +122,25 @@ pub mod errors {
     pub fn full(flow: &str, in_flight: usize, backlog: usize) -> StoreError {
         let limits = format!("{in_flight} runs may be under way and {backlog} waiting");
         StoreError::new(Full, format!("the queue of flow `{flow}` is full: {limits}"))
+    }
+
+    /// A run does not take a signal. The message leaves out the run's id, which a sender who knows only a key may not see.
+    pub fn signal_refused(name: &str, refusal: SignalRefusal) -> StoreError {
+        let (kind, reason) = match refusal {
+            SignalRefusal::Conflict => {
+                (SignalConflict, "it has that signal already, with another value".into())
+            }
+            SignalRefusal::WaitIsOver => (SignalTooLate, "its wait for that signal is over".into()),
+            SignalRefusal::RunIsOver => (SignalTooLate, "it has ended, is failing or was cancelled".into()),
+            SignalRefusal::InboxFull => (
+                InboxFull,
+                format!(
+                    "a run holds at most {MAX_UNCLAIMED_SIGNALS} signals that it has not waited for yet, of {} MiB in all",
+                    MAX_UNCLAIMED_BYTES >> 20
+                ),
+            ),
+        };
+        StoreError::new(kind, format!("the run cannot take the signal `{}`: {reason}", name.escape_debug()))
     }
 
     /// The store has been shut down, or is shutting down.

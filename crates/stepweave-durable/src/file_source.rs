@@ -11,7 +11,7 @@ use stepweave_file::Loader;
 use stepweave_file::unstable::stored::{RestoreError, StoredFile, VariableChanged};
 
 use crate::outcome::RunOutcome;
-use crate::program::{Definition, Invocation, Program, ProgramSource, ResumeError};
+use crate::program::{Definition, Invocation, Program, ProgramSource, ResumeError, SignalValue};
 
 /// A full cache is emptied. A file that is needed again is then loaded from its definition.
 const MAX_CACHED_FILES: usize = 1000;
@@ -94,6 +94,10 @@ impl Program for StoredFile {
                 Ok(RunOutcome { attachment, ..outcome })
             })
         })
+    }
+
+    fn save_signal(&self, _: &str, _: SignalValue<'_>) -> Result<String, Box<dyn Error + Send + Sync>> {
+        Err("it never waits for a signal of that name".into())
     }
 }
 

@@ -8,13 +8,16 @@ use stepweave::RunId;
 use stepweave_file::unstable::stored::{Identity, StoredFile, Submission};
 use stepweave_file::{FlowFile, Loader, RequestHeaders};
 
+use crate::backend::NewRun;
 use crate::builder::StoreBuilder;
+use crate::caller::CallerGuard;
 use crate::error::StoreError;
 use crate::file_source::FileSource;
 use crate::key::fingerprint::{Numbers, fingerprint};
 use crate::key::headers::{BeforeCaller, KeyHeaders};
-use crate::key::{Hash, Key, KeyName};
+use crate::key::{FILE_CALLER_PREFIX, Hash, Key, KeyName};
 use crate::store::Store;
+use crate::stored::StoredRun;
 use crate::submit::Submit;
 
 impl StoreBuilder {
@@ -52,8 +55,31 @@ impl Store {
         &self,
         flow: &FlowFile,
         input: &impl Serialize,
-        mut submit: Submit,
+        submit: Submit,
     ) -> Result<RunId, StoreError> {
+        CallerGuard::submit(&self.backend, self.new_file_run(flow, input, submit)?).await
+    }
+
+    /// Like [`run`](Self::run), for a flow file.
+    ///
+    /// # Errors
+    ///
+    /// As [`run`](Self::run) and [`submit_file`](Self::submit_file).
+    pub async fn run_file(
+        &self,
+        flow: &FlowFile,
+        input: &impl Serialize,
+        submit: Submit,
+    ) -> Result<StoredRun, StoreError> {
+        self.submit_and_wait(self.new_file_run(flow, input, submit)?).await
+    }
+
+    fn new_file_run(
+        &self,
+        flow: &FlowFile,
+        input: &impl Serialize,
+        mut submit: Submit,
+    ) -> Result<NewRun, StoreError> {
         let file = StoredFile(flow.clone());
         let headers = &submit.headers.take().unwrap_or_default();
         let submission = Submission { headers, key: submit.key.as_deref(), has_caller: has_caller(&submit) };
@@ -70,8 +96,23 @@ impl Store {
         let mut run = submit.into_run(key, self.files.define(&file), saved.input)?;
         run.private = saved.headers;
         run.holds_secrets = saved.has_secret_headers;
-        self.backend.submit(run).await
+        Ok(run)
     }
+}
+
+/// Like [`Store::submit_file`], for a caller who waits for the run's answer. Dropping the future or the guard withdraws
+/// the run, unless it has a key or has begun. On SQLite a crash does too, but not a shutdown.
+///
+/// # Errors
+///
+/// As [`Store::submit_file`].
+pub async fn submit_for_caller(
+    store: &Store,
+    flow: &FlowFile,
+    input: &impl Serialize,
+    submit: Submit,
+) -> Result<CallerGuard, StoreError> {
+    CallerGuard::submit_for_caller(&store.backend, store.new_file_run(flow, input, submit)?).await
 }
 
 fn has_caller(submit: &Submit) -> bool {
@@ -84,8 +125,7 @@ fn file_key(identity: Identity, submit: &Submit) -> Key {
     if let Some(caller) = identity.caller {
         let headers = Sha256::digest(&identity.headers_without_caller).into();
         before_caller = Some(BeforeCaller { name: name.clone(), headers });
-        // Version 1 hashed headers' names here. None has a colon, so this cannot collide with a caller of version 1.
-        name.caller = caller_hash(submit, &["caller:".into(), caller.into()]);
+        name.caller = caller_hash(submit, &[FILE_CALLER_PREFIX.into(), caller.into()]);
     }
     let v1_caller = caller_hash(submit, &identity.v1_caller);
     let headers = KeyHeaders {

@@ -5,7 +5,7 @@ use crate::status::RunStatus;
 const NAME: &str = "stepweave_stored_runs";
 
 pub(crate) fn describe() {
-    metrics::describe_gauge!(NAME, "Runs in the store that are queued, running or stuck.");
+    metrics::describe_gauge!(NAME, "Runs in the store that are queued, running, waiting or stuck.");
 }
 
 /// Publishes how many runs of a flow have one of the [resumable statuses](crate::status::RESUMABLE_STATUSES).

@@ -39,6 +39,7 @@
 // Basics that know nothing of runs.
 mod clock;
 mod error;
+mod signal;
 mod size;
 mod value;
 
@@ -47,6 +48,7 @@ mod gauge;
 mod key;
 mod outcome;
 mod query;
+mod recipient;
 mod status;
 mod stored;
 mod trace;
@@ -54,6 +56,10 @@ mod trace;
 // The two traits that a store stands on: a source of programs, and a backend.
 mod backend;
 mod program;
+
+// What a store does in the same way on every backend.
+mod caller;
+mod delivery;
 
 // The built-in sources and the built-in backend.
 #[cfg(feature = "files")]
@@ -74,9 +80,10 @@ pub mod unstable;
 pub use crate::builder::StoreBuilder;
 pub use crate::error::{StoreError, StoreErrorKind};
 pub use crate::query::{Page, Query};
+pub use crate::recipient::Recipient;
 pub use crate::status::RunStatus;
 pub use crate::store::Store;
-pub use crate::stored::{RunFailure, RunSummary, StoredRun};
+pub use crate::stored::{RunFailure, RunSummary, StoredRun, Waiting};
 pub use crate::submit::Submit;
 pub use crate::typed::Registered;
 

@@ -52,6 +52,12 @@ impl RunOutcome {
         Self::without_report(RunStatus::Cancelled, ErrorKind::Cancelled, message)
     }
 
+    /// The outcome of a run whose caller left before it began, with no way to learn of it later.
+    pub fn withdrawn() -> Self {
+        let message = "the run was cancelled, as its caller left before it began".into();
+        Self::without_report(RunStatus::Cancelled, ErrorKind::Cancelled, message)
+    }
+
     /// The outcome of a run that is stuck because it cannot be resumed.
     pub fn cannot_resume(reason: impl Display) -> Self {
         let message = format!("the run is stuck, as it cannot be carried on: {reason}");

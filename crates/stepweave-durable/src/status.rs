@@ -10,10 +10,12 @@ use stepweave::Status;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunStatus {
-    /// The run is waiting in its flow's queue.
+    /// The run is in its flow's queue.
     Queued,
     /// The run has begun. If its process has stopped, the next process resumes it.
     Running,
+    /// Every live step of the run waits for a time or a signal. The run holds no task, slot or memory meanwhile.
+    Waiting,
     /// The run has a result, and no step failed.
     Succeeded,
     /// The run has a result, though a step that it can do without failed.
@@ -30,9 +32,10 @@ pub enum RunStatus {
 }
 
 /// Every status, in the order in which they are shown to people.
-pub const RUN_STATUSES: [RunStatus; 8] = [
+pub const RUN_STATUSES: [RunStatus; 9] = [
     RunStatus::Queued,
     RunStatus::Running,
+    RunStatus::Waiting,
     RunStatus::Succeeded,
     RunStatus::Degraded,
     RunStatus::Failed,
@@ -42,7 +45,8 @@ pub const RUN_STATUSES: [RunStatus; 8] = [
 ];
 
 /// The statuses of a run that may still execute, and so still needs its definition, its input and its journal.
-pub const RESUMABLE_STATUSES: [RunStatus; 3] = [RunStatus::Queued, RunStatus::Running, RunStatus::Stuck];
+pub const RESUMABLE_STATUSES: [RunStatus; 4] =
+    [RunStatus::Queued, RunStatus::Running, RunStatus::Waiting, RunStatus::Stuck];
 
 impl RunStatus {
     /// The name used in reports and by the command.
@@ -50,6 +54,7 @@ impl RunStatus {
         match self {
             Self::Queued => "queued",
             Self::Running => "running",
+            Self::Waiting => "waiting",
             Self::Succeeded => Status::Succeeded.as_str(),
             Self::Degraded => Status::Degraded.as_str(),
             Self::Failed => Status::Failed.as_str(),
@@ -62,7 +67,7 @@ impl RunStatus {
     /// Whether nothing more will happen to the run, unless it is stuck and is retried.
     pub fn has_ended(self) -> bool {
         match self {
-            Self::Queued | Self::Running => false,
+            Self::Queued | Self::Running | Self::Waiting => false,
             Self::Succeeded
             | Self::Degraded
             | Self::Failed

@@ -6,12 +6,16 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stepweave::RunId;
+use stepweave::{RunId, Signal};
 
-use crate::backend::{Backend, RunRecord};
+use crate::backend::{Backend, NewRun, RunRecord};
+use crate::caller::CallerGuard;
+use crate::clock::Clock;
+use crate::delivery::deliver;
 use crate::error::{StoreError, StoreErrorKind};
-use crate::program::Programs;
+use crate::program::{Programs, SignalValue};
 use crate::query::{Page, Query};
+use crate::recipient::Recipient;
 use crate::stored::StoredRun;
 use crate::submit::Submit;
 use crate::typed::Registered;
@@ -25,6 +29,7 @@ use crate::value::{self, ValueError};
 pub struct Store {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) programs: Arc<Programs>,
+    pub(crate) clock: Clock,
     #[cfg(feature = "files")]
     pub(crate) files: Arc<crate::file_source::FileSource>,
 }
@@ -32,6 +37,8 @@ pub struct Store {
 impl Store {
     /// Accepts a run, and gives its id once it is on disk. If its [key](Submit::key) has a run already, that
     /// run's id is given instead.
+    ///
+    /// Dropping the future cancels a run that has no key and is still queued, since nobody has its id.
     ///
     /// # Errors
     ///
@@ -41,24 +48,32 @@ impl Store {
         &self,
         flow: &Registered<I>,
         input: &I,
-        mut submit: Submit,
+        submit: Submit,
     ) -> Result<RunId, StoreError>
     where
         I: Serialize + DeserializeOwned,
     {
-        let definition = flow.definition.clone();
-        if self.programs.find(&definition).is_err() {
-            return Err(StoreError::invalid(format!(
-                "flow `{}` was registered with another store",
-                definition.flow
-            )));
-        }
-        let unstorable =
-            |error: ValueError| StoreError::invalid(format!("the input cannot be stored: {error}"));
-        let saved = value::save(input).map_err(unstorable)?;
-        let json = serde_json::to_string(input).map_err(ValueError::Unwritable).map_err(unstorable)?;
-        let key = submit.take_key(&json);
-        self.backend.submit(submit.into_run(key, definition, saved)?).await
+        CallerGuard::submit(&self.backend, self.new_run(flow, input, submit)?).await
+    }
+
+    /// Submits a run and waits for it to end, for a caller who needs the answer and not the id.
+    ///
+    /// Dropping the future cancels a run that has no key and is still queued. A run that has begun goes on.
+    ///
+    /// # Errors
+    ///
+    /// As [`submit`](Self::submit). If the store is shut down first, the error names the run, which the next process
+    /// carries on.
+    pub async fn run<I>(
+        &self,
+        flow: &Registered<I>,
+        input: &I,
+        submit: Submit,
+    ) -> Result<StoredRun, StoreError>
+    where
+        I: Serialize + DeserializeOwned,
+    {
+        self.submit_and_wait(self.new_run(flow, input, submit)?).await
     }
 
     /// Returns a run as it is now.
@@ -79,8 +94,63 @@ impl Store {
         self.parse_record(self.backend.wait(id).await?)
     }
 
-    /// Asks for a run to be cancelled and undone, and returns once the request is on disk. A run that has ended,
-    /// or is past its point of no return, is not affected.
+    /// Like [`wait`](Self::wait), but also returns a run that is [waiting](crate::RunStatus::Waiting), which may take days.
+    ///
+    /// # Errors
+    ///
+    /// As [`wait`](Self::wait).
+    pub async fn wait_while_active(&self, id: RunId) -> Result<StoredRun, StoreError> {
+        self.parse_record(self.backend.wait_while_active(id).await?)
+    }
+
+    /// Sends a signal to a run, and returns the run's id once the signal is on disk.
+    ///
+    /// A signal that comes before its wait is kept for it. Sending the same value again succeeds and changes nothing,
+    /// also after the run has ended.
+    ///
+    /// # Errors
+    ///
+    /// If there is no such run, its flow never waits for this signal, it has another value for it, the wait is over, or
+    /// the value is too large. Nothing has changed then.
+    pub async fn signal<T>(
+        &self,
+        to: impl Into<Recipient>,
+        signal: &Signal<T>,
+        value: &T,
+    ) -> Result<RunId, StoreError>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        let unstorable = |error: ValueError| {
+            let kind = match error {
+                ValueError::TooLarge(_) => StoreErrorKind::TooLarge,
+                _ => StoreErrorKind::Invalid,
+            };
+            let name = signal.name().escape_debug();
+            StoreError::new(kind, format!("the value of the signal `{name}` cannot be stored: {error}"))
+        };
+        let typed = value::save(value).map_err(unstorable)?;
+        let json = serde_json::to_string(value).map_err(ValueError::Unwritable).map_err(unstorable)?;
+        let value = SignalValue { json: &json, typed: Some(&typed) };
+        deliver(&*self.backend, &self.programs, to.into(), signal.name(), value).await
+    }
+
+    /// Like [`signal`](Self::signal), for a value that is given as JSON.
+    ///
+    /// # Errors
+    ///
+    /// As [`signal`](Self::signal), and if the text is not JSON, or not of the type that a Rust flow waits for.
+    pub async fn signal_json(
+        &self,
+        to: impl Into<Recipient>,
+        name: &str,
+        json: &str,
+    ) -> Result<RunId, StoreError> {
+        deliver(&*self.backend, &self.programs, to.into(), name, SignalValue { json, typed: None }).await
+    }
+
+    /// Asks for a run to be cancelled and undone, and returns once the request is on disk. A run that has ended is not
+    /// affected. Nor is one that is past its point of no return, unless it waits: its waits then fail, and it is stuck.
     ///
     /// # Errors
     ///
@@ -134,6 +204,39 @@ impl Store {
     /// resume. When this returns, the file is closed.
     pub async fn shutdown(&self, grace: Duration) {
         self.backend.shutdown(grace).await;
+    }
+
+    fn new_run<I>(&self, flow: &Registered<I>, input: &I, mut submit: Submit) -> Result<NewRun, StoreError>
+    where
+        I: Serialize + DeserializeOwned,
+    {
+        let definition = flow.definition.clone();
+        if self.programs.find(&definition).is_err() {
+            return Err(StoreError::invalid(format!(
+                "flow `{}` was registered with another store",
+                definition.flow
+            )));
+        }
+        let unstorable =
+            |error: ValueError| StoreError::invalid(format!("the input cannot be stored: {error}"));
+        let saved = value::save(input).map_err(unstorable)?;
+        let json = serde_json::to_string(input).map_err(ValueError::Unwritable).map_err(unstorable)?;
+        let key = submit.take_key(&json);
+        submit.into_run(key, definition, saved)
+    }
+
+    pub(crate) async fn submit_and_wait(&self, run: NewRun) -> Result<StoredRun, StoreError> {
+        let caller = CallerGuard::submit_for_caller(&self.backend, run).await?;
+        match self.wait(caller.id()).await {
+            Ok(run) => {
+                caller.release();
+                Ok(run)
+            }
+            Err(error) => {
+                let id = caller.keep().await;
+                Err(StoreError::new(error.kind(), format!("run {id} was accepted, but {error}")))
+            }
+        }
     }
 
     fn parse_record(&self, record: RunRecord) -> Result<StoredRun, StoreError> {

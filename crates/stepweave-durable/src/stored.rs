@@ -12,6 +12,8 @@ use crate::error::{StoreError, StoreErrorKind};
 use crate::status::RunStatus;
 use crate::value;
 
+const MAX_LISTED_SIGNALS: usize = 100;
+
 /// A run, as it is listed.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
@@ -32,6 +34,25 @@ pub struct RunSummary {
     pub ended_at: Option<SystemTime>,
     /// Why the run ended with no result.
     pub error: Option<RunFailure>,
+    /// What the run waits for, while its status is [`Waiting`](RunStatus::Waiting).
+    pub waiting: Option<Waiting>,
+}
+
+/// What a waiting run waits for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Waiting {
+    /// When the run next wakes by itself, for a timer, a timeout, a reminder or a retry. A time in the past means that
+    /// the run is due, and has no slot yet.
+    pub until: Option<SystemTime>,
+    /// The names of the signals that the run waits for, or the first 100 of them.
+    pub signals: Vec<String>,
+}
+
+/// Describes a waiting run, and keeps only as many names as a summary shows.
+pub fn new_waiting(until: Option<SystemTime>, mut signals: Vec<String>) -> Waiting {
+    signals.truncate(MAX_LISTED_SIGNALS);
+    Waiting { until, signals }
 }
 
 /// A run with its output and report. It dereferences to its [`RunSummary`].
@@ -87,7 +108,17 @@ impl StoredRun {
 
 /// Starts a summary with the fields that every run has. The backend sets the optional ones.
 pub fn new_summary(id: RunId, flow: String, status: RunStatus, submitted_at: SystemTime) -> RunSummary {
-    RunSummary { id, flow, status, submitted_at, key: None, started_at: None, ended_at: None, error: None }
+    RunSummary {
+        id,
+        flow,
+        status,
+        submitted_at,
+        key: None,
+        started_at: None,
+        ended_at: None,
+        error: None,
+        waiting: None,
+    }
 }
 
 /// The free text of a failure, for a backend that shortens or encrypts it.

@@ -7,7 +7,7 @@ use stepweave::unstable::trace::{new_run_id, new_trace_id};
 
 use crate::backend::NewRun;
 use crate::error::StoreError;
-use crate::key::{Key, KeyName};
+use crate::key::{Key, KeyName, add_caller};
 use crate::program::Definition;
 use crate::size::check_size;
 use crate::trace::TraceContext;
@@ -44,9 +44,7 @@ impl Submit {
 
     /// Says who is asking, so that two callers who choose the same key get a run each. Only a hash is stored.
     pub fn caller(mut self, caller: impl AsRef<[u8]>) -> Self {
-        let caller = caller.as_ref();
-        self.caller.update((caller.len() as u64).to_le_bytes());
-        self.caller.update(caller);
+        add_caller(&mut self.caller, caller.as_ref());
         self
     }
 

@@ -20,6 +20,10 @@ use crate::error::{StoreError, StoreErrorKind};
 
 pub(crate) type Hash = [u8; 32];
 
+/// Comes before a flow file's `caller` in the hash of who is asking. Version 1 hashed headers' names there. None has a
+/// colon, so this cannot collide with a caller of version 1.
+pub(crate) const FILE_CALLER_PREFIX: &[u8] = b"caller:";
+
 /// A key together with its caller. At most one run of a flow holds each name.
 #[derive(Clone, PartialEq, Eq)]
 pub struct KeyName {
@@ -126,6 +130,12 @@ impl KeyedRun {
 
 fn run_named<'a>(candidates: &'a [KeyedRun], name: &KeyName) -> Option<&'a KeyedRun> {
     candidates.iter().find(|run| run.name.as_ref() == Some(name))
+}
+
+/// Adds one part to the hash of who is asking. This is a stored format.
+pub(crate) fn add_caller(hash: &mut Sha256, part: &[u8]) {
+    hash.update((part.len() as u64).to_le_bytes());
+    hash.update(part);
 }
 
 /// Hashes are salted before they are stored, so that a precomputed table cannot reverse them.

@@ -5,6 +5,7 @@
 
 mod error;
 
+use std::error::Error;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -14,6 +15,9 @@ use stepweave::unstable::journal::{Exit, Graph, Mode, SavedRun};
 
 pub use self::error::ResumeError;
 use crate::outcome::RunOutcome;
+
+/// The kind of a Rust flow's definition.
+pub(crate) const RUST_KIND: &str = "rust";
 
 /// A flow with its types erased: its input and its output are text.
 pub trait Program: Send + Sync {
@@ -26,6 +30,29 @@ pub trait Program: Send + Sync {
         invocation: Invocation,
         mode: Mode<'a>,
     ) -> BoxFuture<'a, Result<Exit<RunOutcome>, ResumeError>>;
+
+    /// Checks a signal, and gives the text that the run's codec loads as the wait's value.
+    ///
+    /// # Errors
+    ///
+    /// If the flow can never wait for this name, or cannot read the value. The error's "it" is the flow.
+    fn save_signal(&self, name: &str, value: SignalValue<'_>)
+    -> Result<String, Box<dyn Error + Send + Sync>>;
+}
+
+/// The value of a signal that is being sent.
+#[derive(Clone, Copy)]
+pub struct SignalValue<'a> {
+    /// The value as JSON.
+    pub json: &'a str,
+    /// If it was sent as a Rust value, its stored form, which can tell apart what plain JSON cannot.
+    pub typed: Option<&'a str>,
+}
+
+impl<'a> SignalValue<'a> {
+    pub(crate) fn rust_text(self) -> &'a str {
+        self.typed.unwrap_or(self.json)
+    }
 }
 
 /// What a program is given to start or resume one run.

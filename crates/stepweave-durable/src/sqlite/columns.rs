@@ -7,10 +7,13 @@ use rusqlite::Row;
 use rusqlite::types::Type;
 use stepweave::RunId;
 
-use crate::status::RESUMABLE_STATUSES;
+use crate::status::{RESUMABLE_STATUSES, RunStatus};
 
 /// The `number` column of `runs`, by which the other tables refer to a run.
 pub(super) type RunNumber = i64;
+
+/// The wake time of a run that has no timer.
+pub(super) const NEVER: i64 = i64::MAX;
 
 /// Times are stored as microseconds since 1970.
 pub(super) fn to_micros(time: SystemTime) -> i64 {
@@ -31,11 +34,17 @@ pub(super) fn read_run_id(row: &Row<'_>, column: usize) -> rusqlite::Result<RunI
     RunId::parse(row.get_ref(column)?.as_str()?).ok_or_else(|| malformed(column, "it is not a run's id"))
 }
 
+pub(super) fn read_status(row: &Row<'_>, column: usize) -> rusqlite::Result<RunStatus> {
+    RunStatus::parse(row.get_ref(column)?.as_str()?).map_err(|error| malformed(column, error))
+}
+
 pub(super) fn malformed(column: usize, cause: impl Into<Box<dyn Error + Send + Sync>>) -> rusqlite::Error {
     rusqlite::Error::FromSqlConversionFailure(column, Type::Text, cause.into())
 }
 
-/// An SQL condition that holds for the runs with one of the [`RESUMABLE_STATUSES`].
-pub(super) fn is_resumable_sql() -> String {
-    format!("status IN ({})", RESUMABLE_STATUSES.map(|status| format!("'{status}'")).join(", "))
+/// An SQL condition that holds for the runs with one of the [`RESUMABLE_STATUSES`], except those that are parked. There
+/// may be millions of those, so `parked_counts` stands for them.
+pub(super) fn is_resumable_and_not_parked_sql() -> String {
+    let statuses = RESUMABLE_STATUSES.into_iter().filter(|status| *status != RunStatus::Waiting);
+    format!("status IN ({})", Vec::from_iter(statuses.map(|status| format!("'{status}'"))).join(", "))
 }

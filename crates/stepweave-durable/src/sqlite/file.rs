@@ -77,7 +77,7 @@ fn try_open(path: &Path, migrations: &[&str]) -> Result<Connection, OpenError> {
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
          PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY;",
     )?;
-    db.set_prepared_statement_cache_capacity(64);
+    db.set_prepared_statement_cache_capacity(128);
     let migration = db.transaction_with_behavior(rusqlite::TransactionBehavior::Exclusive)?;
     if version < migrations.len() {
         migrations[version..].iter().try_for_each(|statements| migration.execute_batch(statements))?;

@@ -4,15 +4,20 @@
 //! race. Callers and running runs send it [`Request`]s. It commits together all that arrived while the previous commit
 //! was being synced, and replies only once that is on disk.
 
+mod claim;
 mod columns;
+mod expiry;
 mod file;
 mod gate;
+mod inbox;
 mod journal_writer;
+mod parking;
 mod queues;
 mod reads;
 mod request;
 mod runner;
 mod transaction;
+mod waiters;
 mod writer;
 
 use std::path::PathBuf;
@@ -21,18 +26,22 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryFutureExt};
+use rusqlite::Connection;
 use stepweave::RunId;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use self::gate::WriteGate;
-use self::request::{Change, Reply, Request, Resend};
+use self::request::{Applied, Change, Reply, Request, Resend, RunChange, Until, respond};
 use self::runner::Runner;
 pub use self::writer::CommitHook;
 use self::writer::Writer;
-use crate::backend::{Backend, BackendSetup, NewRun, RunRecord, StoreFuture};
+use crate::backend::{Backend, BackendSetup, NewRun, Record, RunRecord, StoreFuture};
 use crate::error::{StoreError, StoreErrorKind, errors};
+use crate::key::KeyName;
+use crate::program::Definition;
 use crate::query::{ListRequest, Page};
+use crate::signal::NewSignal;
 
 pub(crate) struct SqliteBackend {
     requests: mpsc::Sender<Request>,
@@ -81,9 +90,27 @@ impl SqliteBackend {
         replied.await.unwrap_or_else(|_| Err(errors::shut_down()))
     }
 
-    /// Changes a run that exists already.
-    fn change(&self, change: Change) -> StoreFuture<'_, ()> {
-        self.request(|reply| Request::Change(change, reply)).map_ok(|_id| ()).boxed()
+    /// Runs a query on the writer's thread.
+    fn read<T: Send + 'static>(
+        &self,
+        query: impl FnOnce(&Connection, &[u8]) -> Result<T, StoreError> + Send + 'static,
+    ) -> StoreFuture<'_, T> {
+        self.request(|reply| Request::Read(Box::new(move |db, salt| respond(reply, query(db, salt))))).boxed()
+    }
+
+    async fn change(&self, change: Change) -> Result<Applied, StoreError> {
+        self.request(|reply| Request::Change(change, reply)).await
+    }
+
+    fn change_run(&self, id: RunId, change: RunChange) -> StoreFuture<'_, ()> {
+        self.change(Change::Run(id, change)).map_ok(|_| ()).boxed()
+    }
+
+    async fn add_run(&self, run: NewRun, caller_waits: bool) -> Result<RunId, StoreError> {
+        match self.change(Change::Submit { run: Box::new(run), caller_waits }).await? {
+            Applied::Submitted(id) => Ok(id),
+            Applied::Done | Applied::Stale => unreachable!("a submission gives the id of a run"),
+        }
     }
 
     /// Closes the file, and waits until the tasks of all runs have stopped.
@@ -96,35 +123,72 @@ impl SqliteBackend {
 
 impl Backend for SqliteBackend {
     fn submit(&self, run: NewRun) -> StoreFuture<'_, RunId> {
-        self.request(|reply| Request::Change(Change::Submit(Box::new(run)), reply)).boxed()
+        self.add_run(run, false).boxed()
+    }
+
+    fn submit_for_caller(&self, run: NewRun) -> StoreFuture<'_, RunId> {
+        self.add_run(run, true).boxed()
+    }
+
+    fn keep(&self, id: RunId) -> StoreFuture<'_, ()> {
+        self.change_run(id, RunChange::Keep)
+    }
+
+    fn withdraw(&self, id: RunId) {
+        let _ = self.requests.send(Request::Withdraw(id));
     }
 
     fn get(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
-        self.request(move |reply| Request::Get(id, reply)).boxed()
+        self.read(move |db, _| reads::get(db, id))
     }
 
     fn wait(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
-        self.request(move |reply| Request::Wait(id, reply)).boxed()
+        self.request(move |reply| Request::Wait(id, Until::Ended, reply)).boxed()
+    }
+
+    fn wait_while_active(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
+        self.request(move |reply| Request::Wait(id, Until::EndedOrWaiting, reply)).boxed()
+    }
+
+    fn find_by_key(&self, flow: String, name: KeyName) -> StoreFuture<'_, Option<RunId>> {
+        self.read(move |db, salt| reads::find_by_key(db, salt, &flow, &name))
+    }
+
+    fn definition(&self, id: RunId) -> StoreFuture<'_, Option<Definition>> {
+        self.read(move |db, _| reads::definition(db, id))
+    }
+
+    fn signal(&self, id: RunId, signal: NewSignal) -> StoreFuture<'_, ()> {
+        self.change_run(id, RunChange::Signal(signal))
+    }
+
+    fn read_record(&self, name: String) -> StoreFuture<'_, Option<Record>> {
+        self.read(move |db, _| reads::record(db, &name))
+    }
+
+    fn swap_record(&self, name: String, version: u64, text: String) -> StoreFuture<'_, bool> {
+        let swap = self.change(Change::SwapRecord { name, version, text });
+        swap.map_ok(|applied| !matches!(applied, Applied::Stale)).boxed()
     }
 
     fn cancel(&self, id: RunId) -> StoreFuture<'_, ()> {
-        self.change(Change::Cancel(id))
+        self.change_run(id, RunChange::Cancel)
     }
 
     fn retry(&self, id: RunId) -> StoreFuture<'_, ()> {
-        self.change(Change::Retry(id, Resend::All))
+        self.change_run(id, RunChange::Retry(Resend::All))
     }
 
     fn retry_without_resending(&self, id: RunId) -> StoreFuture<'_, ()> {
-        self.change(Change::Retry(id, Resend::OnlyIfSafe))
+        self.change_run(id, RunChange::Retry(Resend::OnlyIfSafe))
     }
 
     fn discard(&self, id: RunId) -> StoreFuture<'_, ()> {
-        self.change(Change::Discard(id))
+        self.change_run(id, RunChange::Discard)
     }
 
     fn list(&self, request: ListRequest) -> StoreFuture<'_, Page> {
-        self.request(|reply| Request::List(request, reply)).boxed()
+        self.read(move |db, _| reads::list(db, &request))
     }
 
     fn health(&self) -> StoreFuture<'_, ()> {

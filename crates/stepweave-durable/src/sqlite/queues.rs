@@ -1,13 +1,15 @@
 //! The counters of each flow's queue. Each flow has its own queue, so that a service that hangs holds up no other flow.
 //!
-//! The queues themselves are on disk: a run that is queued or running has a *turn*, a number that rises across the
-//! whole store, and runs start in the order of their turns.
+//! The queues themselves are on disk: a run that is queued or running has a *turn*, a number that is unique in the
+//! store, and runs start in the order of their turns. A new run gets a turn above all others. A parked run has none, and
+//! gets one below all others as it starts again.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 
 use rusqlite::Connection;
 
-use super::columns::{RunNumber, is_resumable_sql};
+use super::columns::{NEVER, RunNumber, is_resumable_and_not_parked_sql};
 use crate::gauge::set_stored_runs;
 use crate::status::RunStatus;
 
@@ -16,52 +18,90 @@ use crate::status::RunStatus;
 pub(super) struct Queues {
     /// Only flows that have resumable runs are here.
     pub by_flow: HashMap<String, Queue>,
-    /// Runs that have given up their task and their slot without ending.
+    /// Runs that have given up their task and their slot, because the store is closing.
     pub suspended: HashSet<RunNumber>,
-    last_dormant_turn: i64,
+    dormant_turns: Option<RangeInclusive<i64>>,
+    /// What `last_started_turn` is for a flow of which this process has started no run.
+    initial_turn: i64,
+    /// No run has a lower turn.
+    first_turn: i64,
     last_turn: i64,
 }
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Queue {
     /// How many runs have a turn, whether they are queued or running.
     pub unfinished: usize,
     pub running: usize,
+    pub parked: usize,
     pub stuck: usize,
+    /// No parked run that this process may wake is due before this time.
+    pub next_wake: i64,
     /// No run of this flow with a turn up to this one is still to be started.
     pub last_started_turn: i64,
+    /// The last turn of a run that was under way when an earlier process stopped.
+    pub last_interrupted_turn: i64,
     pub last_turn: i64,
 }
 
 impl Queues {
     pub fn read(db: &Connection, recover: bool) -> rusqlite::Result<Self> {
+        let is_listed = is_resumable_and_not_parked_sql();
+        let sql =
+            format!("SELECT coalesce(min(turn), 1) - 1, coalesce(max(turn), 0) FROM runs WHERE {is_listed}");
+        let (first_turn, last_turn): (i64, i64) = db.query_row(&sql, [], |row| row.try_into())?;
+        let mut queues = Self {
+            by_flow: HashMap::new(),
+            suspended: HashSet::new(),
+            dormant_turns: (!recover).then_some(first_turn..=last_turn),
+            initial_turn: if recover { first_turn } else { last_turn },
+            first_turn,
+            last_turn,
+        };
+
         let mut statement = db.prepare(&format!(
-            "SELECT flow, count(turn), sum(status = 'stuck'), coalesce(max(turn), 0) FROM runs WHERE {} GROUP BY flow",
-            is_resumable_sql()
+            "SELECT flow, count(turn), sum(status = 'stuck'), max(turn), max(iif(status = 'running', turn, NULL))
+             FROM runs WHERE {is_listed} GROUP BY flow"
         ))?;
-        let rows = statement.query_map([], |row| {
-            let (flow, unfinished, stuck, last_turn): (String, u32, u32, i64) = row.try_into()?;
-            let queue = Queue {
-                unfinished: unfinished as usize,
-                stuck: stuck as usize,
-                last_turn,
-                ..Queue::default()
-            };
-            Ok((flow, queue))
-        })?;
-        let mut by_flow: HashMap<String, Queue> = rows.collect::<Result<_, _>>()?;
-        let last_turn = by_flow.values().map(|queue| queue.last_turn).max().unwrap_or(0);
-        let last_dormant_turn = if recover { 0 } else { last_turn };
-        for queue in by_flow.values_mut() {
-            queue.last_started_turn = last_dormant_turn;
+        for row in statement.query_map([], |row| row.try_into())? {
+            let (flow, unfinished, stuck, last, last_interrupted): (
+                String,
+                u32,
+                u32,
+                Option<i64>,
+                Option<i64>,
+            ) = row?;
+            let queue = queues.queue_mut(&flow);
+            queue.unfinished = unfinished as usize;
+            queue.stuck = stuck as usize;
+            queue.last_turn = last.unwrap_or(first_turn);
+            queue.last_interrupted_turn = last_interrupted.unwrap_or(first_turn);
         }
-        Ok(Self { by_flow, suspended: HashSet::new(), last_dormant_turn, last_turn })
+
+        let mut statement =
+            db.prepare("SELECT flow, sum(runs) FROM parked_counts WHERE runs > 0 GROUP BY flow")?;
+        for row in statement.query_map([], |row| row.try_into())? {
+            let (flow, parked): (String, u32) = row?;
+            let queue = queues.queue_mut(&flow);
+            queue.parked = parked as usize;
+            if recover {
+                // The first transaction looks for due runs, and so learns the real time.
+                queue.next_wake = 0;
+            }
+        }
+        Ok(queues)
     }
 
     /// Whether the run with this turn was left by an earlier process, in a store that was opened with `recover(false)`.
     /// Such a run starts only when it is given a new turn.
     pub fn is_dormant(&self, turn: i64) -> bool {
-        turn <= self.last_dormant_turn
+        self.dormant_turns.as_ref().is_some_and(|turns| turns.contains(&turn))
+    }
+
+    /// When the first parked run is due, among the flows that have a slot for it.
+    pub fn next_wake(&self, in_flight: usize) -> Option<i64> {
+        let with_slots = self.by_flow.values().filter(|queue| queue.running < in_flight);
+        with_slots.map(|queue| queue.next_wake).min().filter(|time| *time != NEVER)
     }
 
     /// Sets the gauges of the flows whose counters differ from `previous`.
@@ -70,13 +110,14 @@ impl Queues {
             if previous.and_then(|previous| previous.by_flow.get(flow)) != Some(queue) {
                 set_stored_runs(flow, RunStatus::Queued, queue.unfinished - queue.running);
                 set_stored_runs(flow, RunStatus::Running, queue.running);
+                set_stored_runs(flow, RunStatus::Waiting, queue.parked);
                 set_stored_runs(flow, RunStatus::Stuck, queue.stuck);
             }
         }
     }
 
     pub fn remove_empty(&mut self) {
-        self.by_flow.retain(|_, queue| queue.unfinished + queue.stuck > 0);
+        self.by_flow.retain(|_, queue| queue.unfinished + queue.parked + queue.stuck > 0);
     }
 
     pub fn unfinished(&self, flow: &str) -> usize {
@@ -95,8 +136,28 @@ impl Queues {
         self.last_turn
     }
 
+    /// Counts a parked run as running, and returns its turn. That is below every `last_started_turn`, so only a later
+    /// process finds the run in the queue.
+    pub fn start_parked(&mut self, flow: &str) -> i64 {
+        let queue = self.queue_mut(flow);
+        queue.parked -= 1;
+        queue.unfinished += 1;
+        queue.running += 1;
+        self.first_turn -= 1;
+        self.first_turn
+    }
+
     pub fn queue_mut(&mut self, flow: &str) -> &mut Queue {
-        let empty = Queue { last_started_turn: self.last_dormant_turn, ..Queue::default() };
+        let empty = Queue {
+            unfinished: 0,
+            running: 0,
+            parked: 0,
+            stuck: 0,
+            next_wake: NEVER,
+            last_started_turn: self.initial_turn,
+            last_interrupted_turn: self.initial_turn,
+            last_turn: self.initial_turn,
+        };
         self.by_flow.entry(flow.to_owned()).or_insert(empty)
     }
 }

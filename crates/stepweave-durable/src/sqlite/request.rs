@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rusqlite::Connection;
 use stepweave::RunId;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
@@ -12,18 +13,25 @@ use super::transaction::ClaimedRun;
 use crate::backend::{NewRun, RunRecord};
 use crate::error::StoreError;
 use crate::outcome::RunOutcome;
-use crate::query::{ListRequest, Page};
+use crate::signal::NewSignal;
 
 /// The caller may have stopped waiting, so a failure to send a reply is always ignored.
 pub(super) type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 
+pub(super) fn respond<T>(reply: Reply<T>, result: Result<T, StoreError>) {
+    let _ = reply.send(result);
+}
+
+/// A query that sends its own reply. It is given the connection and the store's salt.
+pub(super) type Read = Box<dyn FnOnce(&Connection, &[u8]) + Send>;
+
 pub(super) enum Request {
-    /// The reply is the id of the run that the change applied to.
-    Change(Change, Reply<RunId>),
+    Change(Change, Reply<Applied>),
+    /// Cancels a run whose caller has left, unless it has begun.
+    Withdraw(RunId),
     Progress(Progress),
-    Get(RunId, Reply<RunRecord>),
-    Wait(RunId, Reply<RunRecord>),
-    List(ListRequest, Reply<Page>),
+    Read(Read),
+    Wait(RunId, Until, Reply<RunRecord>),
     Health(Reply<()>),
     /// Stops accepting and starting runs. The reply comes when none is running.
     Drain(Reply<()>),
@@ -31,14 +39,48 @@ pub(super) enum Request {
     Close(Reply<Vec<JoinHandle<()>>>),
 }
 
+/// How long a caller waits for a run.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Until {
+    Ended,
+    EndedOrWaiting,
+}
+
 /// A write that a caller asks for. It can be refused.
 pub(super) enum Change {
-    Submit(Box<NewRun>),
-    Cancel(RunId),
-    Retry(RunId, Resend),
-    Discard(RunId),
-    /// Queues a [dormant](super::queues::Queues::is_dormant) run.
-    Resume(RunId),
+    Submit {
+        run: Box<NewRun>,
+        caller_waits: bool,
+    },
+    Run(RunId, RunChange),
+    /// Keeps every queued run whose caller is still there. The store is closing, so those callers are given their ids.
+    KeepAll,
+    SwapRecord {
+        name: String,
+        version: u64,
+        text: String,
+    },
+}
+
+/// A change to a run that exists already.
+pub(super) enum RunChange {
+    Cancel,
+    Retry(Resend),
+    Discard,
+    Signal(NewSignal),
+    /// Takes up a run that an earlier process left, in a store that was opened with `recover(false)`.
+    Resume,
+    Withdraw,
+    Keep,
+}
+
+/// What came of a change that was not refused.
+pub(super) enum Applied {
+    Done,
+    /// The id of the new run, or of the run that it repeats.
+    Submitted(RunId),
+    /// The record is at another version, and is left as it was.
+    Stale,
 }
 
 /// Which failed writes a retry sends again.

@@ -1,24 +1,23 @@
-//! The statements of one transaction, which hold every change that a run's row can go through.
+//! The statements of one transaction, which submit, end, cancel, retry and discard runs. `claim`, `parking`, `inbox` and
+//! `expiry` have the others.
 //!
 //! A transaction may fail to commit, so nothing here touches the writer's own state. It collects [`Effects`] instead.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use stepweave::RunId;
 use stepweave::unstable::journal::Entry;
 
-use super::columns::{RunNumber, from_micros, is_resumable_sql, read_run_id, to_json, to_micros};
+use super::columns::{RunNumber, from_micros, read_run_id, read_status, to_json, to_micros};
 use super::queues::Queues;
-use super::request::{Change, Progress, Resend};
+use super::request::{Applied, Change, Progress, Resend, RunChange};
 use crate::backend::{NewRun, StoreConfig};
 use crate::error::{StoreError, errors};
 use crate::key::{Key, KeyName, KeyedRun, salted};
 use crate::outcome::RunOutcome;
 use crate::status::RunStatus;
 
-/// How many expired runs one transaction deletes, so that no transaction takes long.
-const EXPIRY_BATCH: usize = 500;
 /// How many callers' runs with the same key are compared, so that a key which all callers choose stays cheap.
 const MAX_CALLERS_COMPARED: i64 = 100;
 
@@ -26,6 +25,8 @@ pub(super) struct Transaction<'a> {
     pub db: &'a Connection,
     pub config: StoreConfig,
     pub salt: &'a [u8],
+    /// Tells the runs that this process has parked from those that an earlier one left.
+    pub process: i64,
     pub now: SystemTime,
     pub queues: Queues,
     pub effects: Effects,
@@ -36,8 +37,8 @@ pub(super) struct Transaction<'a> {
 pub(super) struct Effects {
     /// Runs to start.
     pub claimed: Vec<ClaimedRun>,
-    /// Runs whose waiters can be given a reply.
-    pub ended: Vec<RunId>,
+    /// Runs that have ended or parked, whose waiters may be given a reply.
+    pub stopped: Vec<RunId>,
     /// Runs to cancel, if they are running.
     pub cancelled: Vec<RunNumber>,
     /// Runs that ended without having begun, each with its flow. The engine never saw them, so it has not counted them.
@@ -52,17 +53,18 @@ pub(super) struct ClaimedRun {
 }
 
 /// The columns that decide how a change applies to a run.
-struct RunState {
-    run: RunNumber,
-    flow: String,
-    is_stuck: bool,
-    has_ended: bool,
+pub(super) struct RunState {
+    pub run: RunNumber,
+    pub flow: String,
+    pub status: RunStatus,
+    pub cancel_wanted: bool,
+    pub refuses_signals: bool,
     turn: Option<i64>,
     started_at: Option<i64>,
 }
 
 /// The outer error fails the whole transaction. The inner one refuses only this change.
-type ChangeResult = rusqlite::Result<Result<RunId, StoreError>>;
+pub(super) type ChangeResult = rusqlite::Result<Result<Applied, StoreError>>;
 
 impl Transaction<'_> {
     pub fn record_progress(&mut self, progress: &Progress) -> rusqlite::Result<()> {
@@ -95,73 +97,62 @@ impl Transaction<'_> {
     }
 
     pub fn apply_change(&mut self, change: &Change) -> ChangeResult {
-        let id = match *change {
-            Change::Submit(ref run) => return self.submit(run),
-            Change::Cancel(id) | Change::Retry(id, _) | Change::Discard(id) | Change::Resume(id) => id,
-        };
-        let Some(state) = self.read_state(id)? else { return Ok(Err(errors::not_found(id))) };
         match change {
-            Change::Retry(..) | Change::Discard(_) if !state.is_stuck => {
+            Change::Submit { run, caller_waits } => self.submit(run, *caller_waits),
+            Change::Run(id, change) => self.change_run(*id, change),
+            Change::KeepAll => {
+                self.execute(
+                    "UPDATE runs SET caller_waits = 0 WHERE status = 'queued' AND caller_waits",
+                    [],
+                )?;
+                Ok(Ok(Applied::Done))
+            }
+            Change::SwapRecord { name, version, text } => self.swap_record(name, *version, text),
+        }
+    }
+
+    fn change_run(&mut self, id: RunId, change: &RunChange) -> ChangeResult {
+        let Some(state) = self.read_state(id)? else { return Ok(Err(errors::not_found(id))) };
+        let has_not_begun = state.status == RunStatus::Queued && state.started_at.is_none();
+        match change {
+            RunChange::Signal(signal) => return self.add_signal(&state, signal),
+            RunChange::Retry(_) | RunChange::Discard if state.status != RunStatus::Stuck => {
                 return Ok(Err(errors::not_stuck(id)));
             }
-            Change::Retry(_, resend) => self.retry(&state, *resend)?,
-            Change::Discard(_) => self.discard(&state)?,
-            Change::Cancel(_) => self.cancel(id, &state)?,
-            Change::Resume(_) => self.resume_if_dormant(&state)?,
-            Change::Submit(_) => unreachable!("a submission has returned above"),
-        }
-        Ok(Ok(id))
-    }
-
-    /// Takes runs off each flow's queue until the flow has `in_flight` of them running.
-    pub fn claim_runs(&mut self) -> rusqlite::Result<()> {
-        let sql = "SELECT number, id, turn FROM runs WHERE flow = ? AND turn > ? ORDER BY turn LIMIT ?";
-        let mut next_runs = self.db.prepare_cached(sql)?;
-        for (flow, queue) in &mut self.queues.by_flow {
-            let free_slots =
-                i64::try_from(self.config.in_flight.saturating_sub(queue.running)).unwrap_or(i64::MAX);
-            if free_slots == 0 || queue.last_started_turn >= queue.last_turn {
-                continue;
+            RunChange::Retry(resend) => self.retry(&state, *resend)?,
+            RunChange::Discard => self.discard(&state)?,
+            RunChange::Resume => self.resume_if_dormant(&state)?,
+            RunChange::Cancel if has_not_begun => {
+                self.end_in_queue(id, &state, &RunOutcome::cancelled_in_queue())?
             }
-            let mut rows = next_runs.query(params![flow, queue.last_started_turn, free_slots])?;
-            // If there are no rows, every later turn was cancelled, and the queue need not be searched again.
-            queue.last_started_turn = queue.last_turn;
-            while let Some(row) = rows.next()? {
-                let claimed = ClaimedRun { run: row.get(0)?, id: read_run_id(row, 1)?, flow: flow.clone() };
-                self.effects.claimed.push(claimed);
-                queue.running += 1;
-                queue.last_started_turn = row.get(2)?;
+            RunChange::Cancel if !state.status.has_ended() => self.cancel(id, &state)?,
+            RunChange::Withdraw if has_not_begun => {
+                self.end_in_queue(id, &state, &RunOutcome::withdrawn())?
             }
+            RunChange::Keep if has_not_begun => {
+                self.execute("UPDATE runs SET caller_waits = 0 WHERE number = ?", [state.run])?;
+            }
+            RunChange::Cancel | RunChange::Withdraw | RunChange::Keep => {}
         }
-        for claimed in &self.effects.claimed {
-            let sql =
-                "UPDATE runs SET status = 'running', started_at = coalesce(started_at, ?) WHERE number = ?";
-            self.execute(sql, [to_micros(self.now), claimed.run])?;
-        }
-        Ok(())
+        Ok(Ok(Applied::Done))
     }
 
-    /// Deletes one batch of the runs that ended more than `retention` ago. Returns whether more may be left.
-    pub fn delete_expired(&self, retention: Duration) -> rusqlite::Result<bool> {
-        let cutoff = self.now.checked_sub(retention).map_or(0, to_micros);
-        let sql = "DELETE FROM runs WHERE number IN (
-                       SELECT number FROM runs WHERE ended_at IS NOT NULL AND status != 'stuck' AND ended_at < ? LIMIT ?)";
-        let deleted = self.db.prepare_cached(sql)?.execute([cutoff, EXPIRY_BATCH as i64])?;
-        // After the last batch, the definitions that no resumable run needs go too.
-        if (1..EXPIRY_BATCH).contains(&deleted) {
-            let in_use = format!("SELECT definition FROM runs WHERE {}", is_resumable_sql());
-            self.execute(&format!("DELETE FROM definitions WHERE hash NOT IN ({in_use})"), [])?;
-        }
-        Ok(deleted == EXPIRY_BATCH)
+    fn swap_record(&self, name: &str, version: u64, text: &str) -> ChangeResult {
+        let sql = match version {
+            0 => "INSERT OR IGNORE INTO records VALUES (?1, ?2 + 1, ?3)",
+            _ => "UPDATE records SET version = ?2 + 1, text = ?3 WHERE name = ?1 AND version = ?2",
+        };
+        let changed = self.db.prepare_cached(sql)?.execute(params![name, version.cast_signed(), text])?;
+        Ok(Ok(if changed == 0 { Applied::Stale } else { Applied::Done }))
     }
 
-    fn submit(&mut self, run: &NewRun) -> ChangeResult {
+    fn submit(&mut self, run: &NewRun, caller_waits: bool) -> ChangeResult {
         let NewRun { id, definition, key, input, private, trace, .. } = run;
         let flow = &definition.flow;
         if let Some(key) = key {
             match key.find_run(&self.runs_with_key(flow, key)?) {
                 Ok(None) => {}
-                Ok(Some(earlier)) => return Ok(Ok(earlier)),
+                Ok(Some(earlier)) => return Ok(Ok(Applied::Submitted(earlier))),
                 Err(error) => return Ok(Err(error)),
             }
         }
@@ -177,8 +168,8 @@ impl Transaction<'_> {
         )?;
         self.execute(
             "INSERT INTO runs (id, flow, definition, status, turn, key, caller_hash, input_hash, filled_input_hash,
-                 submitted_at, trace, private, input)
-             VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                 submitted_at, trace, private, input, caller_waits)
+             VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 id.to_string(),
                 flow,
@@ -191,10 +182,11 @@ impl Transaction<'_> {
                 to_micros(self.now),
                 to_json(trace),
                 private,
-                input
+                input,
+                caller_waits
             ],
         )?;
-        Ok(Ok(*id))
+        Ok(Ok(Applied::Submitted(*id)))
     }
 
     fn runs_with_key(&self, flow: &str, key: &Key) -> rusqlite::Result<Vec<KeyedRun>> {
@@ -220,20 +212,21 @@ impl Transaction<'_> {
         Ok(runs)
     }
 
+    fn end_in_queue(&mut self, id: RunId, state: &RunState, outcome: &RunOutcome) -> rusqlite::Result<()> {
+        self.queues.queue_mut(&state.flow).unfinished -= 1;
+        self.effects.cancelled_in_queue.push((id, state.flow.clone()));
+        self.end(state.run, id, outcome)
+    }
+
+    /// A run that has begun may have steps to undo, so it must execute in order to be cancelled.
     fn cancel(&mut self, id: RunId, state: &RunState) -> rusqlite::Result<()> {
-        if state.has_ended {
-            Ok(())
-        } else if state.started_at.is_none() {
-            self.queues.queue_mut(&state.flow).unfinished -= 1;
-            self.effects.cancelled_in_queue.push((id, state.flow.clone()));
-            self.end(state.run, id, &RunOutcome::cancelled_in_queue())
-        } else {
-            // A run that has begun may have steps to undo, so it must execute in order to be cancelled.
-            self.effects.cancelled.push(state.run);
-            self.execute("UPDATE runs SET cancel_wanted = 1 WHERE number = ?", [state.run])?;
-            self.restart_if_suspended(state.run, id, &state.flow);
-            self.resume_if_dormant(state)
+        self.effects.cancelled.push(state.run);
+        self.execute("UPDATE runs SET cancel_wanted = 1 WHERE number = ?", [state.run])?;
+        if state.status == RunStatus::Waiting {
+            self.make_due(state.run, &state.flow)?;
         }
+        self.restart_if_suspended(state.run, id, &state.flow);
+        self.resume_if_dormant(state)
     }
 
     fn retry(&mut self, state: &RunState, resend: Resend) -> rusqlite::Result<()> {
@@ -249,7 +242,10 @@ impl Transaction<'_> {
         )?;
         let turn = self.queues.enqueue(&state.flow);
         self.queues.queue_mut(&state.flow).stuck -= 1;
-        let sql = "UPDATE runs SET status = 'queued', turn = ?, ended_at = NULL, error = NULL, response = NULL, report = NULL
+        self.reopen_inbox(state.run)?;
+        // An old cancellation must not end the retry's waits. A run with no report was never executed, so it keeps its own.
+        let sql = "UPDATE runs SET status = 'queued', turn = ?, ended_at = NULL, error = NULL, response = NULL, report = NULL,
+                       cancel_wanted = cancel_wanted AND report IS NULL
                    WHERE number = ?";
         self.execute(sql, [turn, state.run])
     }
@@ -257,6 +253,7 @@ impl Transaction<'_> {
     fn discard(&mut self, state: &RunState) -> rusqlite::Result<()> {
         self.queues.queue_mut(&state.flow).stuck -= 1;
         self.execute("DELETE FROM journal WHERE run = ?", [state.run])?;
+        self.erase_signals(state.run)?;
         let sql = "UPDATE runs SET status = 'discarded', ended_at = ?, private = NULL, input = NULL WHERE number = ?";
         self.execute(sql, [to_micros(self.now), state.run])
     }
@@ -265,6 +262,8 @@ impl Transaction<'_> {
         if state.turn.is_some_and(|turn| self.queues.is_dormant(turn)) {
             let turn = self.queues.next_turn(&state.flow);
             self.execute("UPDATE runs SET turn = ? WHERE number = ?", [turn, state.run])?;
+        } else if state.status == RunStatus::Waiting && !self.config.recover {
+            self.adopt_parked(state.run, &state.flow)?;
         }
         Ok(())
     }
@@ -276,34 +275,44 @@ impl Transaction<'_> {
         }
     }
 
-    /// Stores a run's outcome. Unless the run is stuck and may be retried, its input, private data and journal are erased.
+    /// Stores a run's outcome. Unless the run is stuck and may be retried, its input, private data, journal and
+    /// signals are erased.
     fn end(&mut self, run: RunNumber, id: RunId, outcome: &RunOutcome) -> rusqlite::Result<()> {
         let RunOutcome { status, output, error, attachment, report, frees_key } = outcome;
         let error = error.as_ref().map(to_json);
         let is_stuck = *status == RunStatus::Stuck;
         self.execute(
             "UPDATE runs SET status = ?1, turn = NULL, ended_at = ?2, error = ?3, response = ?4, output = ?5, report = ?6,
-                 key = iif(?7, NULL, key), private = iif(?8, private, NULL), input = iif(?8, input, NULL)
+                 key = iif(?7, NULL, key), freed_key = iif(?7, key, NULL),
+                 private = iif(?8, private, NULL), input = iif(?8, input, NULL)
              WHERE number = ?9",
             params![status.as_str(), to_micros(self.now), error, attachment, output, report, frees_key, is_stuck, run],
         )?;
         if !is_stuck {
             self.execute("DELETE FROM journal WHERE run = ?", [run])?;
+            self.erase_signals(run)?;
         }
-        self.effects.ended.push(id);
+        self.effects.stopped.push(id);
         Ok(())
     }
 
     fn read_state(&self, id: RunId) -> rusqlite::Result<Option<RunState>> {
-        let sql = "SELECT number, flow, status = 'stuck', ended_at IS NOT NULL, turn, started_at FROM runs WHERE id = ?";
+        let sql = "SELECT number, flow, status, cancel_wanted, refuses_signals, turn, started_at FROM runs WHERE id = ?";
         let state = self.db.prepare_cached(sql)?.query_row([id.to_string()], |row| {
-            let (run, flow, is_stuck, has_ended, turn, started_at) = row.try_into()?;
-            Ok(RunState { run, flow, is_stuck, has_ended, turn, started_at })
+            Ok(RunState {
+                run: row.get(0)?,
+                flow: row.get(1)?,
+                status: read_status(row, 2)?,
+                cancel_wanted: row.get(3)?,
+                refuses_signals: row.get(4)?,
+                turn: row.get(5)?,
+                started_at: row.get(6)?,
+            })
         });
         state.optional()
     }
 
-    fn execute(&self, sql: &str, values: impl Params) -> rusqlite::Result<()> {
+    pub fn execute(&self, sql: &str, values: impl Params) -> rusqlite::Result<()> {
         self.db.prepare_cached(sql)?.execute(values)?;
         Ok(())
     }

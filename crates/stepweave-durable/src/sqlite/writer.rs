@@ -4,7 +4,6 @@
 //! again, so those runs wait and lose nothing.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
@@ -13,13 +12,14 @@ use rusqlite::Connection;
 use stepweave::RunId;
 use tokio::task::JoinHandle;
 
-use super::columns::RunNumber;
+use super::columns::{RunNumber, from_micros};
 use super::file;
 use super::queues::Queues;
 use super::reads::{self, unreadable};
-use super::request::{Change, Progress, Reply, Request};
+use super::request::{Applied, Change, Progress, Reply, Request, RunChange, Until, respond};
 use super::runner::{RunHandle, Runner};
 use super::transaction::{ClaimedRun, Effects, Transaction};
+use super::waiters::Waiters;
 use crate::backend::{RunRecord, StoreConfig};
 use crate::clock::Clock;
 use crate::error::{StoreError, StoreErrorKind, errors};
@@ -32,6 +32,9 @@ const COMMIT_RETRY_PAUSE: Duration = Duration::from_millis(200);
 const TRUNCATE_WAL_AFTER: Duration = Duration::from_secs(2);
 const MIN_EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+/// Wake times are on the wall clock, and the thread sleeps on the monotonic one. The two part when the clock is set or the
+/// machine is suspended. So while a run has a timer, the thread reads the wall clock this often, without touching the file.
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Lets a test act around each commit. It is called on the store's thread.
 pub trait CommitHook: Send {
@@ -51,12 +54,16 @@ pub(super) struct Writer {
     clock: Clock,
     commit_hook: Option<Box<dyn CommitHook>>,
     salt: Vec<u8>,
+    /// A random number that stands for this process in the rows of parked runs.
+    process: i64,
     runner: Runner,
     queues: Queues,
     pending_progress: Vec<Progress>,
     pending_changes: Vec<PendingChange>,
     running: HashMap<RunNumber, RunHandle>,
-    waiters: HashMap<RunId, Vec<Reply<RunRecord>>>,
+    waiters: Waiters,
+    /// Whether any run was submitted for a caller who waits for its answer.
+    has_had_waiting_callers: bool,
     /// Whether a shutdown has begun, after which no run is accepted or started.
     is_draining: bool,
     drain_waiters: Vec<Reply<()>>,
@@ -69,7 +76,13 @@ pub(super) struct Writer {
 struct PendingChange {
     change: Change,
     /// `None` for a change that the writer made itself, which outlives a failed commit.
-    reply: Option<Reply<RunId>>,
+    reply: Option<Reply<Applied>>,
+}
+
+impl PendingChange {
+    fn of_writer(id: RunId, change: RunChange) -> Self {
+        Self { change: Change::Run(id, change), reply: None }
+    }
 }
 
 struct CommitFailure {
@@ -82,7 +95,7 @@ struct Committed {
     queues: Queues,
     effects: Effects,
     /// One for each pending change, in the same order.
-    results: Vec<Result<RunId, StoreError>>,
+    results: Vec<Result<Applied, StoreError>>,
     next_expiry: Instant,
 }
 
@@ -97,7 +110,9 @@ impl Writer {
         let db = file::open(&path)?;
         let queues = Queues::read(&db, config.recover).map_err(unreadable)?;
         queues.publish_gauges(None);
-        let salt = db.query_row("SELECT salt FROM store", [], |row| row.get(0)).map_err(unreadable)?;
+        let (salt, process) =
+            db.query_row("SELECT salt, random() FROM store", [], |row| row.try_into()).map_err(unreadable)?;
+        let abandoned = reads::runs_of_lost_callers(&db).map_err(unreadable)?.into_iter();
         Ok(Self {
             db,
             path,
@@ -105,12 +120,14 @@ impl Writer {
             clock,
             commit_hook,
             salt,
+            process,
             runner,
             queues,
             pending_progress: Vec::new(),
-            pending_changes: Vec::new(),
+            pending_changes: abandoned.map(|id| PendingChange::of_writer(id, RunChange::Withdraw)).collect(),
             running: HashMap::new(),
-            waiters: HashMap::new(),
+            waiters: Waiters::default(),
+            has_had_waiting_callers: false,
             is_draining: false,
             drain_waiters: Vec::new(),
             failure: None,
@@ -132,9 +149,11 @@ impl Writer {
                 match request {
                     Request::Change(change, reply) => self.accept_change(change, reply),
                     Request::Progress(progress) => self.pending_progress.push(progress),
-                    Request::Get(id, reply) => respond(reply, reads::get(&self.db, id)),
-                    Request::Wait(id, reply) => self.wait(id, reply),
-                    Request::List(request, reply) => respond(reply, reads::list(&self.db, &request)),
+                    Request::Withdraw(id) => {
+                        self.pending_changes.push(PendingChange::of_writer(id, RunChange::Withdraw))
+                    }
+                    Request::Read(query) => query(&self.db, &self.salt),
+                    Request::Wait(id, until, reply) => self.wait(id, until, reply),
                     Request::Health(reply) => respond(reply, self.health()),
                     Request::Drain(reply) => {
                         self.is_draining = true;
@@ -157,17 +176,32 @@ impl Writer {
 
     /// When the writer has work to do even if no request arrives.
     fn next_wake(&self) -> Instant {
-        match (&self.failure, self.truncate_wal_at) {
-            (Some(failure), _) => failure.retry_at,
-            (None, Some(truncate_at)) => truncate_at.min(self.next_expiry),
-            (None, None) => self.next_expiry,
+        if let Some(failure) = &self.failure {
+            return failure.retry_at;
         }
+        let timer = self.time_to_next_run().map(|time| Instant::now() + time.min(CLOCK_CHECK_INTERVAL));
+        [timer, self.truncate_wal_at].into_iter().flatten().fold(self.next_expiry, Instant::min)
+    }
+
+    /// How long it is until a parked run is due that could start.
+    fn time_to_next_run(&self) -> Option<Duration> {
+        let wake_at = self.queues.next_wake(self.config.in_flight).filter(|_| self.may_start_runs())?;
+        Some(from_micros(wake_at).duration_since(self.clock.now()).unwrap_or_default())
+    }
+
+    /// Once writes are refused, a run that started would only be suspended.
+    fn may_start_runs(&self) -> bool {
+        !self.is_draining && !self.runner.write_gate.is_closed()
     }
 
     fn is_commit_due(&self) -> bool {
         match &self.failure {
             Some(failure) => failure.retry_at <= Instant::now(),
-            None => self.has_pending_writes() || self.next_expiry <= Instant::now(),
+            None => {
+                self.has_pending_writes()
+                    || self.next_expiry <= Instant::now()
+                    || self.time_to_next_run() == Some(Duration::ZERO)
+            }
         }
     }
 
@@ -193,30 +227,30 @@ impl Writer {
         }
     }
 
-    fn accept_change(&mut self, change: Change, reply: Reply<RunId>) {
-        // A run can still be cancelled while the store drains, as long as the file can be written.
-        let is_allowed_cancel = matches!(change, Change::Cancel(_)) && self.failure.is_none();
+    fn accept_change(&mut self, change: Change, reply: Reply<Applied>) {
+        // A store that is draining takes no new work, but the runs that it has can still be told things.
+        let is_new_work = matches!(
+            change,
+            Change::Submit { .. } | Change::Run(_, RunChange::Retry(_) | RunChange::Discard)
+        );
         match self.health() {
-            Err(error) if !is_allowed_cancel => respond(reply, Err(error)),
-            _ => self.pending_changes.push(PendingChange { change, reply: Some(reply) }),
+            Err(error) if is_new_work || self.failure.is_some() => respond(reply, Err(error)),
+            _ => {
+                self.has_had_waiting_callers |= matches!(change, Change::Submit { caller_waits: true, .. });
+                self.pending_changes.push(PendingChange { change, reply: Some(reply) });
+            }
         }
     }
 
-    fn wait(&mut self, id: RunId, reply: Reply<RunRecord>) {
-        let turn = match reads::get_with_turn(&self.db, id) {
-            Ok((run, turn)) if !run.summary.status.has_ended() => turn,
-            Ok((run, _)) => return respond(reply, Ok(run)),
+    fn wait(&mut self, id: RunId, until: Until, reply: Reply<RunRecord>) {
+        let run = match reads::get(&self.db, id) {
+            Ok(run) => run,
             Err(error) => return respond(reply, Err(error)),
         };
-        if turn.is_some_and(|turn| self.queues.is_dormant(turn)) {
-            self.pending_changes.push(PendingChange { change: Change::Resume(id), reply: None });
+        if !self.config.recover && !run.summary.status.has_ended() {
+            self.pending_changes.push(PendingChange::of_writer(id, RunChange::Resume));
         }
-        let waiters = self.waiters.entry(id).or_default();
-        // Callers that gave up are removed before the list grows, so that polling a long run does not leak.
-        if waiters.len() == waiters.capacity() {
-            waiters.retain(|waiter| !waiter.is_closed());
-        }
-        waiters.push(reply);
+        self.waiters.add(run, until, reply, self.clock.now());
     }
 
     fn commit(&mut self) {
@@ -236,6 +270,7 @@ impl Writer {
             db: &db,
             config: self.config,
             salt: &self.salt,
+            process: self.process,
             now: self.clock.now(),
             queues: self.queues.clone(),
             effects: Effects::default(),
@@ -254,8 +289,7 @@ impl Writer {
         let changes = self.pending_changes.iter();
         let results =
             changes.map(|pending| transaction.apply_change(&pending.change)).collect::<Result<_, _>>()?;
-        // Once writes are refused, a run that started would only be suspended, with its deadline running.
-        if !self.is_draining && !self.runner.write_gate.is_closed() {
+        if self.may_start_runs() {
             transaction.claim_runs()?;
         }
         if self.failure.is_some() {
@@ -282,7 +316,10 @@ impl Writer {
         queues.publish_gauges(Some(&self.queues));
         self.queues = queues;
         self.queues.remove_empty();
-        self.next_expiry = next_expiry;
+        if self.next_expiry != next_expiry {
+            self.next_expiry = next_expiry;
+            self.waiters.remove_abandoned();
+        }
         for (id, flow) in effects.cancelled_in_queue {
             RunOutcome::cancelled_in_queue().log_and_count(id, &flow, None);
         }
@@ -304,23 +341,11 @@ impl Writer {
                 respond(reply, result);
             }
         }
-        for id in effects.ended {
-            self.respond_to_waiters(id);
+        for id in effects.stopped {
+            self.waiters.notify(id, self.clock.now(), || reads::get(&self.db, id));
         }
         for claimed in effects.claimed {
             self.running.insert(claimed.run, self.runner.start(&self.db, claimed));
-        }
-    }
-
-    fn respond_to_waiters(&mut self, id: RunId) {
-        let Entry::Occupied(waiters) = self.waiters.entry(id) else { return };
-        let run = reads::get(&self.db, id);
-        // A run that became stuck may have been retried in the same commit, and its waiters then go on waiting.
-        if run.as_ref().is_ok_and(|run| !run.summary.status.has_ended()) {
-            return;
-        }
-        for waiter in waiters.remove() {
-            respond(waiter, run.clone());
         }
     }
 
@@ -351,13 +376,12 @@ impl Writer {
         // No pending cancellation may restart a suspended run. The next process will see it.
         self.queues.suspended.clear();
         self.pending_progress.retain(|progress| !matches!(progress, Progress::Suspended { .. }));
+        if self.has_had_waiting_callers {
+            self.pending_changes.push(PendingChange { change: Change::KeepAll, reply: None });
+        }
         if self.has_pending_writes() {
             self.commit();
         }
         aborted
     }
-}
-
-fn respond<T>(reply: Reply<T>, result: Result<T, StoreError>) {
-    let _ = reply.send(result);
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stepweave::unstable::journal::Codec;
 
-use crate::value;
+use crate::value::{self, ValueError};
 
 type BoxError = Box<dyn Error + Send + Sync>;
 
@@ -20,6 +20,7 @@ pub(crate) struct ValueTypes(HashMap<TypeId, Conversions>);
 struct Conversions {
     save: fn(&dyn Any) -> Result<String, BoxError>,
     load: fn(&str) -> Result<Box<dyn Any>, BoxError>,
+    normalize: fn(&str) -> Result<String, ValueError>,
 }
 
 impl Default for ValueTypes {
@@ -49,12 +50,18 @@ impl ValueTypes {
         let conversions = Conversions {
             save: |any| Ok(value::save::<T>(any.downcast_ref().ok_or("it has another type than its step")?)?),
             load: |text| Ok(Box::new(value::load::<T>(text)?)),
+            normalize: value::normalize::<T>,
         };
         self.0.insert(TypeId::of::<T>(), conversions);
     }
 
     pub(super) fn contains(&self, id: TypeId) -> bool {
         self.0.contains_key(&id)
+    }
+
+    /// The text to store for a value of this type that came from outside, such as a signal's.
+    pub(super) fn normalize(&self, id: TypeId, text: &str) -> Result<String, BoxError> {
+        Ok((self.conversions(id)?.normalize)(text)?)
     }
 
     fn conversions(&self, id: TypeId) -> Result<&Conversions, BoxError> {

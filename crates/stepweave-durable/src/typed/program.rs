@@ -5,12 +5,12 @@ use std::error::Error;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stepweave::unstable::journal::{Exit, Graph, Mode, run_journalled};
+use stepweave::unstable::journal::{Exit, Graph, Mode, run_journalled, signal_type};
 use stepweave::{Data, Flow};
 
 use super::codec::ValueTypes;
 use crate::outcome::RunOutcome;
-use crate::program::{Invocation, Program, ResumeError};
+use crate::program::{Invocation, Program, ResumeError, SignalValue};
 use crate::value::{self, ValueError};
 
 pub(super) struct TypedProgram<I, O> {
@@ -45,6 +45,15 @@ where
                 Ok(RunOutcome::from_run(&run, output)?)
             })
         })
+    }
+
+    fn save_signal(
+        &self,
+        name: &str,
+        value: SignalValue<'_>,
+    ) -> Result<String, Box<dyn Error + Send + Sync>> {
+        let value_type = signal_type(&self.flow, name).ok_or("it never waits for a signal of that name")?;
+        self.types.normalize(value_type.id, value.rust_text())
     }
 }
 

@@ -13,7 +13,7 @@ use stepweave::{Data, Flow};
 use super::codec::ValueTypes;
 use super::program::TypedProgram;
 use crate::error::StoreError;
-use crate::program::{Definition, Program, ProgramSource, ResumeError};
+use crate::program::{Definition, Program, ProgramSource, RUST_KIND, ResumeError};
 
 /// A flow that a store knows, and can be asked to run; see [`StoreBuilder::register`](crate::StoreBuilder::register).
 pub struct Registered<I> {
@@ -109,7 +109,7 @@ impl Registry {
 
 impl ProgramSource for Registry {
     fn kind(&self) -> &'static str {
-        "rust"
+        RUST_KIND
     }
 
     fn find(&self, definition: &Definition) -> Result<Arc<dyn Program>, ResumeError> {

@@ -10,15 +10,18 @@
 //!
 //! The functions here build or open up stable types, whose own methods would be part of the stable API.
 
-pub use crate::backend::{Backend, BackendSetup, NewRun, OpenBackend, RunRecord, StoreConfig, StoreFuture};
+pub use crate::backend::{
+    Backend, BackendSetup, NewRun, OpenBackend, Record, RunRecord, StoreConfig, StoreFuture,
+};
 pub use crate::builder::builder_with_backend;
 pub use crate::clock::Clock;
 pub use crate::error::errors;
 pub use crate::gauge::set_stored_runs;
 pub use crate::key::{Key, KeyName, KeyedRun};
 pub use crate::outcome::{RunOutcome, serialize_report};
-pub use crate::program::{Definition, Invocation, Program, Programs, ResumeError};
+pub use crate::program::{Definition, Invocation, Program, Programs, ResumeError, SignalValue};
 pub use crate::query::{ListRequest, new_page};
+pub use crate::signal::{NameState, NewSignal, SignalRefusal, Unclaimed, Verdict, judge_signal};
 pub use crate::status::RESUMABLE_STATUSES;
-pub use crate::stored::{failure_texts, new_summary};
+pub use crate::stored::{failure_texts, new_summary, new_waiting};
 pub use crate::trace::TraceContext;

@@ -1,11 +1,15 @@
 //! The seam for a program that hosts a store: what the server and the command need beyond its public methods.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use stepweave::RunId;
 
+pub use crate::backend::Record;
+pub use crate::caller::CallerGuard;
 use crate::error::StoreError;
 pub use crate::error::public_message;
+#[cfg(feature = "files")]
+pub use crate::files::submit_for_caller;
 pub use crate::status::RUN_STATUSES;
 use crate::store::Store;
 pub use crate::stored::attachment_of;
@@ -23,4 +27,28 @@ pub async fn retry_without_resending(store: &Store, id: RunId) -> Result<(), Sto
 /// Shuts a store down as soon as no step's write is in flight, or after `grace`. No new write begins meanwhile.
 pub async fn suspend(store: &Store, grace: Duration) {
     store.backend.suspend(grace).await;
+}
+
+/// The time of day, by the store's clock.
+pub fn now(store: &Store) -> SystemTime {
+    store.clock.now()
+}
+
+/// Reads the latest version of a record, if it was ever written.
+///
+/// # Errors
+///
+/// If the store cannot be read.
+pub async fn read_record(store: &Store, name: &str) -> Result<Option<Record>, StoreError> {
+    store.backend.read_record(name.into()).await
+}
+
+/// Stores `text` as the next version of a record that is at `version`, which is 0 for a new record. Returns false, and
+/// changes nothing, if the record is at another version.
+///
+/// # Errors
+///
+/// If the store cannot be written. The swap may have been made even so.
+pub async fn swap_record(store: &Store, name: &str, version: u64, text: String) -> Result<bool, StoreError> {
+    store.backend.swap_record(name.into(), version, text).await
 }

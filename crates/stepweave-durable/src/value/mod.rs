@@ -71,6 +71,11 @@ pub(crate) fn load<T: Serialize + DeserializeOwned>(text: &str) -> Result<T, Val
     }
 }
 
+/// Reads text from outside as serde does, and gives what [`save`] makes of the value, which is sure to load.
+pub(crate) fn normalize<T: Serialize + DeserializeOwned>(text: &str) -> Result<String, ValueError> {
+    save(&read::<T>(text).map_err(|error| ValueError::Unreadable { type_name: type_name::<T>(), error })?)
+}
+
 /// Reads as much of the data as `T` has fields for, with none of the checks of [`load`].
 pub(crate) fn read<T: DeserializeOwned>(text: &str) -> serde_json::Result<T> {
     match text.strip_prefix(MARKED_PREFIX) {

@@ -11,9 +11,11 @@ mod shop;
 mod support;
 
 // What any kind of store must do. `stepweave-temporal` runs these too.
+mod callers;
 mod environment;
 mod keys;
 mod limits;
+mod records;
 mod recovery;
 mod runs;
 mod stuck;
@@ -30,6 +32,7 @@ mod cuts;
 mod disk;
 mod flow_steps;
 mod full_disk;
+mod lost_callers;
 mod one_process;
 mod refusals;
 mod saved;

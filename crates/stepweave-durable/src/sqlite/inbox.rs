@@ -1,0 +1,73 @@
+//! The inboxes of runs. Senders add signals, and a run opens and closes names as its waits begin and end.
+//!
+//! Both go through the writer's one thread. So if a signal and a timeout come together, exactly one of them is first,
+//! and the other is told. Only a run's own task copies a signal into its journal.
+
+use rusqlite::{OptionalExtension, params};
+
+use super::columns::RunNumber;
+use super::request::Applied;
+use super::transaction::{ChangeResult, RunState, Transaction};
+use crate::error::errors;
+use crate::key::salted;
+use crate::signal::{NameState, NewSignal, Unclaimed, Verdict, judge_signal};
+use crate::status::RunStatus;
+
+impl Transaction<'_> {
+    pub fn add_signal(&mut self, state: &RunState, signal: &NewSignal) -> ChangeResult {
+        let NewSignal { name, text, digest } = signal;
+        let digest = salted(self.salt, digest);
+        let name_state = self.name_state(state.run, name, &digest)?;
+        let is_awaited = name_state == NameState::Awaited;
+        let is_run_open =
+            !state.status.has_ended() && !state.cancel_wanted && (is_awaited || !state.refuses_signals);
+        let unclaimed =
+            if name_state == NameState::Unused { self.unclaimed(state.run)? } else { Unclaimed::default() };
+        match judge_signal(name_state, is_run_open, unclaimed, text.len()) {
+            Ok(Verdict::New) => {}
+            Ok(Verdict::Repeat) => return Ok(Ok(Applied::Done)),
+            Err(refusal) => return Ok(Err(errors::signal_refused(name, refusal))),
+        }
+        self.execute(
+            "INSERT OR REPLACE INTO signals VALUES (?, ?, iif(?, 'claimed', 'unclaimed'), ?, ?)",
+            params![state.run, name, is_awaited, digest, text],
+        )?;
+        if is_awaited && state.status == RunStatus::Waiting {
+            self.make_due(state.run, &state.flow)?;
+        }
+        Ok(Ok(Applied::Done))
+    }
+
+    /// Forgets which names were closed, since a retry may begin their waits again.
+    pub fn reopen_inbox(&self, run: RunNumber) -> rusqlite::Result<()> {
+        self.execute("DELETE FROM signals WHERE run = ? AND digest IS NULL", [run])?;
+        self.execute("UPDATE runs SET refuses_signals = 0 WHERE number = ? AND refuses_signals", [run])
+    }
+
+    /// Erases the values of a run that can never go on. Their digests stay until the run expires.
+    pub fn erase_signals(&self, run: RunNumber) -> rusqlite::Result<()> {
+        self.execute("UPDATE signals SET value = NULL WHERE run = ? AND digest IS NOT NULL", [run])
+    }
+
+    fn name_state(&self, run: RunNumber, name: &str, digest: &[u8]) -> rusqlite::Result<NameState> {
+        let sql = "SELECT state = 'open', digest = ? FROM signals WHERE run = ? AND name = ?";
+        let found = self.db.prepare_cached(sql)?.query_row(params![digest, run, name], |row| {
+            Ok(match (row.get(0)?, row.get(1)?) {
+                (_, Some(is_same)) => NameState::Sent { is_same },
+                (true, None) => NameState::Awaited,
+                (false, None) => NameState::Closed,
+            })
+        });
+        Ok(found.optional()?.unwrap_or(NameState::Unused))
+    }
+
+    fn unclaimed(&self, run: RunNumber) -> rusqlite::Result<Unclaimed> {
+        let sql =
+            "SELECT count(*), coalesce(sum(octet_length(value)), 0) FROM signals INDEXED BY unclaimed_signals
+                   WHERE run = ? AND state = 'unclaimed'";
+        self.db.prepare_cached(sql)?.query_row([run], |row| {
+            let (signals, bytes): (u32, u32) = row.try_into()?;
+            Ok(Unclaimed { signals: signals as usize, bytes: bytes as usize })
+        })
+    }
+}
