@@ -89,7 +89,7 @@ impl Lowering<'_> {
                 LiteralValue::UInt(int) => Value::Int((*int.inner()).into()),
                 LiteralValue::Double(placeholder) => return self.number(*placeholder.inner()),
                 LiteralValue::String(text) => text.inner().into(),
-                LiteralValue::Bytes(bytes) => Value::Cel(Arc::new(bytes.inner().to_vec().into())),
+                LiteralValue::Bytes(bytes) => Value::bytes(bytes.inner()),
             }),
             ast::Expr::Ident(word) => self.word(self.preprocessed.original(word)),
             ast::Expr::Select(select) => {

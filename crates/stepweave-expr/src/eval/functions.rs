@@ -21,7 +21,7 @@ pub(super) struct EvalState {
 impl Function {
     /// Calls the function. `or` and `orValue` never get here, since they may leave their second argument unevaluated.
     pub(super) fn call(&self, arguments: &mut [Value], state: &mut EvalState) -> Result<Value, EvalError> {
-        use Value::{Bool, Decimal, Int, List, Object, Text};
+        use Value::{Bool, Bytes, Decimal, Int, List, Object, Text};
         let budget = &mut state.budget;
         for argument in arguments.iter_mut().skip(self.integers_from) {
             if let Decimal(_) = argument {
@@ -55,6 +55,7 @@ impl Function {
                 budget.reserve_bytes(value.json_size())?;
                 serde_json::to_string(value).map_err(|_| standard::wrong_types("string", arguments))?.into()
             }
+            ("size", [Bytes(bytes)]) => bytes.len().into(),
             ("type", [value]) => type_name(value).into(),
             ("size", [List(items)]) => items.len().into(),
             ("size", [Object(fields)]) => fields.len().into(),
@@ -74,9 +75,10 @@ impl Function {
                     .ok_or_else(|| standard::wrong_types(self.name, arguments))?
             }
             ("matches", [Text(text), Text(pattern)]) => Bool(state.patterns.matches(text, pattern, budget)?),
-            ("base64.encode", [text @ Text(_)]) => {
-                let bytes = standard::call("bytes", false, std::slice::from_ref(text), budget)?;
-                standard::call(self.name, false, &[bytes], budget)?
+            ("base64.encode", [data @ (Text(_) | Bytes(_))]) => {
+                let bytes = Value::bytes(data.to_bytes());
+                budget.reserve_bytes(bytes.json_size())?;
+                Text(bytes.to_text().into())
             }
             _ => {
                 charge_in_advance(self.name, arguments, budget)?;

@@ -80,6 +80,7 @@ fn canonical_text(value: &Value) -> String {
         Value::Int(int) => int.to_string(),
         Value::Decimal(_) if let Some(int) = value.as_int() => int.to_string(),
         Value::Decimal(_) if let Some(text) = value.with_digits(Digits::canonical_text) => text,
+        Value::Bytes(_) => format!("b{value}"),
         Value::Cel(_) => format!("{value:?}"),
         other => other.to_string(),
     }

@@ -38,8 +38,8 @@ pub trait Lookup {
     /// The limits on each evaluation.
     fn eval_limits(&self) -> EvalLimits;
 
-    /// Whether version 1 stored this run. In version 1, `/` dropped the remainder of two integers, and no text was
-    /// escaped.
+    /// Whether version 1 stored this run. In version 1, `/` dropped the remainder of two integers, no text was
+    /// escaped, and a result's bytes became base64.
     fn is_version_1(&self) -> bool {
         false
     }
@@ -56,12 +56,11 @@ impl Expression {
 pub(crate) fn evaluate(expr: &Expr, scope: &dyn Lookup) -> Result<Value, EvalError> {
     let state = EvalState { budget: Budget::new(scope.eval_limits()), patterns: PatternCache::default() };
     let mut evaluator = Evaluator { scope, state, locals: Vec::new(), may_hold_cel_value: false };
-    let value = evaluator.value(expr)?;
+    let mut value = evaluator.value(expr)?;
     if evaluator.may_hold_cel_value {
-        standard::to_data(value, &mut evaluator.state.budget)
-    } else {
-        Ok(value)
+        value = standard::to_data(value, &mut evaluator.state.budget)?;
     }
+    Ok(if value.has_bytes() && scope.is_version_1() { value.without_bytes() } else { value })
 }
 
 struct Evaluator<'a> {
@@ -69,7 +68,7 @@ struct Evaluator<'a> {
     state: EvalState,
     /// The current values of the enclosing loops' variables, outermost first.
     locals: Vec<Value>,
-    /// Whether a timestamp, a duration or bytes has been computed, which the result must not hold.
+    /// Whether a timestamp or a duration has been computed, which the result must not hold.
     may_hold_cel_value: bool,
 }
 

@@ -44,6 +44,10 @@ impl Operator {
                 budget.reserve_bytes(left.len() + right.len())?;
                 Ok([&**left, right].concat().into())
             }
+            (Value::Bytes(left), Value::Bytes(right)) if self == Self::Add => {
+                budget.reserve_bytes(left.len() + right.len())?;
+                Ok(Value::bytes([&**left, right].concat()))
+            }
             (Value::List(left), Value::List(right)) if self == Self::Add => {
                 budget.reserve_values(left.len() + right.len())?;
                 budget.check(Value::list(left.iter().chain(right.iter()).cloned()))
@@ -61,9 +65,15 @@ impl Operator {
             return numbers::out_of_range();
         }
         let symbol = self.name().trim_matches(['_', '@']);
-        let is_text = |value: &Value| matches!(value, Value::Text(_));
-        let mixes = (is_text(left) && right.is_number()) || (is_text(right) && left.is_number());
-        let help = if mixes { " (convert one with `string`, `int` or `double`)" } else { "" };
+        let help = match (left, right) {
+            (Value::Text(_), Value::Bytes(_)) | (Value::Bytes(_), Value::Text(_)) => {
+                " (convert one with `bytes`, `string`, `hex` or `base64.encode`)"
+            }
+            (Value::Text(_), other) | (other, Value::Text(_)) if other.is_number() => {
+                " (convert one with `string`, `int` or `double`)"
+            }
+            _ => "",
+        };
         EvalError::new(format!("`{symbol}` does not apply to {} and {}{help}", left.kind(), right.kind()))
     }
 }

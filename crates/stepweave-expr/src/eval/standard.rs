@@ -58,19 +58,14 @@ pub(super) fn wrong_types(name: &str, arguments: &[Value]) -> EvalError {
     EvalError::new(format!("`{}` does not apply to {}", name.trim_matches('_'), kinds.join(" and ")))
 }
 
-/// Turns the timestamps, durations and bytes in a value into strings, as CEL writes them in JSON: RFC 3339, seconds,
-/// and base64.
+/// Turns the timestamps and durations in a value into strings, as CEL writes them in JSON: RFC 3339, and seconds.
 pub(super) fn to_data(value: Value, budget: &mut Budget) -> Result<Value, EvalError> {
     if value.is_raw() {
         return Ok(value);
     }
     budget.spend(1)?;
     Ok(match &value {
-        Value::Cel(cel_value) => {
-            let function =
-                if matches!(**cel_value, cel::Value::Bytes(_)) { "base64.encode" } else { "string" };
-            call(function, false, &[value], budget)?
-        }
+        Value::Cel(_) => call("string", false, &[value], budget)?,
         Value::List(items) => Value::list(
             items.iter().map(|item| to_data(item.clone(), budget)).collect::<Result<Vec<_>, _>>()?,
         ),
@@ -88,6 +83,7 @@ fn to_cel(value: &Value) -> Option<cel::Value> {
         Value::Bool(flag) => cel::Value::Bool(*flag),
         Value::Int(int) => cel::Value::Int((*int).try_into().ok()?),
         Value::Text(text) => (**text).into(),
+        Value::Bytes(bytes) => bytes.to_vec().into(),
         Value::Cel(cel_value) => (**cel_value).clone(),
         _ => return None,
     })
@@ -98,6 +94,7 @@ fn from_cel(value: cel::Value) -> Value {
         cel::Value::Bool(flag) => Value::Bool(flag),
         cel::Value::Int(int) => Value::Int(int.into()),
         cel::Value::String(text) => text.as_str().into(),
+        cel::Value::Bytes(bytes) => Value::bytes(&bytes[..]),
         cel::Value::List(items) => Value::list(items.iter().cloned().map(from_cel)),
         // A timestamp is an instant. The `cel` crate would read its fields at the offset that it was written with.
         cel::Value::Timestamp(time) => {

@@ -117,6 +117,11 @@ impl Expression {
         }
     }
 
+    /// Whether the expression is just a call of this function.
+    pub(crate) fn is_call_of(&self, name: &str) -> bool {
+        matches!(&self.root, Expr::Call { function, .. } if function.name == name)
+    }
+
     /// The variable's name, if the expression is just `env.NAME`.
     pub fn as_env(&self) -> Option<&str> {
         if let Expr::Name(Name::Env(name), _) = &self.root { Some(name) } else { None }

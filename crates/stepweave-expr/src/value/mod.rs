@@ -1,5 +1,6 @@
-//! The data that flows handle: JSON that keeps its key order and every digit, and is cheap to clone.
+//! The data that flows handle: JSON that keeps its key order and every digit, and bytes. It is cheap to clone.
 
+mod bytes;
 mod decimal;
 mod digits;
 mod read;
@@ -24,7 +25,7 @@ pub type Fields = IndexMap<Arc<str>, Value>;
 /// Up to this many fields, a linear search costs less than hashing the name.
 const FEW_FIELDS: usize = 8;
 
-/// A JSON value. Cloning one copies a pointer at most.
+/// A JSON value, or bytes. Cloning one copies a pointer at most.
 #[derive(Debug, Clone, Default)]
 pub enum Value {
     /// JSON's `null`.
@@ -38,11 +39,13 @@ pub enum Value {
     Decimal(Decimal),
     /// A string.
     Text(Arc<str>),
+    /// Bytes. In JSON, and wherever else they must be text, they are written as base64.
+    Bytes(Arc<[u8]>),
     /// A list, which dereferences to its items.
     List(Arc<Lazy<Vec<Value>>>),
     /// An object, which dereferences to its [`Fields`].
     Object(Arc<Lazy<Fields>>),
-    /// A timestamp, a duration or bytes. It exists only while an expression is evaluated.
+    /// A timestamp or a duration. It exists only while an expression is evaluated.
     Cel(Arc<cel::Value>),
 }
 
@@ -62,18 +65,20 @@ pub struct Lazy<T> {
 #[derive(Debug)]
 struct Extent {
     json_size: usize,
-    depth: usize,
+    depth: u32,
+    has_bytes: bool,
 }
 
 impl Extent {
     /// The extent of `[]` or `{}`.
-    const EMPTY: Self = Self { json_size: 2, depth: 1 };
+    const EMPTY: Self = Self { json_size: 2, depth: 1, has_bytes: false };
 
     /// Counts one item or field, with its comma. `key_size` is zero for an item.
     #[inline]
     fn add(&mut self, key_size: usize, value: &Value) {
         self.json_size = self.json_size.saturating_add(value.json_size()).saturating_add(key_size + 1);
-        self.depth = self.depth.max(value.depth() + 1);
+        self.depth = self.depth.max(value.depth() as u32 + 1);
+        self.has_bytes |= value.has_bytes();
     }
 }
 
@@ -87,7 +92,7 @@ impl<T> Lazy<T> {
             raw: Some(raw.to_owned()),
             parsed: OnceLock::new(),
             was_searched: AtomicBool::new(false),
-            extent: Extent { json_size: raw.get().len(), depth },
+            extent: Extent { json_size: raw.get().len(), depth: depth as u32, has_bytes: false },
         })
     }
 }
@@ -97,7 +102,7 @@ impl<T: read::Contents> Deref for Lazy<T> {
 
     fn deref(&self) -> &T {
         self.parsed.get_or_init(|| {
-            self.raw.as_deref().map(|raw| T::parse(raw, self.extent.depth)).unwrap_or_default()
+            self.raw.as_deref().map(|raw| T::parse(raw, self.extent.depth as usize)).unwrap_or_default()
         })
     }
 }
@@ -163,7 +168,7 @@ impl Value {
             Self::Decimal(decimal) => decimal.json_size(),
             Self::List(list) => list.extent.json_size,
             Self::Object(object) => object.extent.json_size,
-            Self::Cel(cel_value) if let cel::Value::Bytes(bytes) = &**cel_value => bytes.len(),
+            Self::Bytes(bytes) => bytes.len().div_ceil(3) * 4 + 2,
             _ => 4,
         }
     }
@@ -172,8 +177,8 @@ impl Value {
     #[inline]
     pub(crate) fn depth(&self) -> usize {
         match self {
-            Self::List(list) => list.extent.depth,
-            Self::Object(object) => object.extent.depth,
+            Self::List(list) => list.extent.depth as usize,
+            Self::Object(object) => object.extent.depth as usize,
             _ => 0,
         }
     }
@@ -187,13 +192,11 @@ impl Value {
             Self::Decimal(decimal) if decimal.is_written_as_integer() => "an integer",
             Self::Decimal(_) => "a decimal number",
             Self::Text(_) => "a string",
+            Self::Bytes(_) => "bytes",
             Self::List(_) => "a list",
             Self::Object(_) => "an object",
-            Self::Cel(cel_value) => match **cel_value {
-                cel::Value::Timestamp(_) => "a timestamp",
-                cel::Value::Duration(_) => "a duration",
-                _ => "bytes",
-            },
+            Self::Cel(time) if matches!(**time, cel::Value::Timestamp(_)) => "a timestamp",
+            Self::Cel(_) => "a duration",
         }
     }
 
@@ -204,10 +207,8 @@ impl Value {
             (Self::Int(_) | Self::Decimal(_), _) => self.compare_numbers(other),
             (Self::Text(left), Self::Text(right)) => Some(left.cmp(right)),
             (Self::Bool(left), Self::Bool(right)) => Some(left.cmp(right)),
-            (Self::Cel(left), Self::Cel(right)) => match (&**left, &**right) {
-                (cel::Value::Bytes(left), cel::Value::Bytes(right)) => Some(left.cmp(right)),
-                (left, right) => left.partial_cmp(right),
-            },
+            (Self::Bytes(left), Self::Bytes(right)) => Some(left.cmp(right)),
+            (Self::Cel(left), Self::Cel(right)) => left.partial_cmp(right),
             _ => None,
         }
     }

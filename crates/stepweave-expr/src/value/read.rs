@@ -65,7 +65,7 @@ impl Value {
             let found = serde_json::Deserializer::from_str(raw.get())
                 .deserialize_map(FieldFinder(name))
                 .expect(CHECKED);
-            return found.map(|raw| Self::from_raw(raw, object.extent.depth - 1));
+            return found.map(|raw| Self::from_raw(raw, object.extent.depth as usize - 1));
         }
         self.field(name).cloned()
     }

@@ -3,17 +3,20 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use base64::display::Base64Display;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::ser::{Error, Serialize, Serializer};
 
 use super::Value;
 
 impl Value {
-    /// The value as it appears when it is interpolated into text: a string without its quotes, and anything else as
-    /// JSON.
+    /// The value as it appears when it is interpolated into text: its JSON, without the quotes around a string or
+    /// around the base64 of bytes.
     pub fn to_text(&self) -> Cow<'_, str> {
         match self {
             Self::Text(text) => Cow::Borrowed(text),
             Self::Decimal(decimal) => decimal.to_text(),
+            Self::Bytes(bytes) => Cow::Owned(BASE64_STANDARD.encode(bytes)),
             _ => Cow::Owned(self.to_string()),
         }
     }
@@ -32,6 +35,7 @@ impl Serialize for Value {
             Self::Int(int) => serializer.serialize_i128(*int),
             Self::Decimal(decimal) => decimal.serialize(serializer),
             Self::Text(text) => serializer.serialize_str(text),
+            Self::Bytes(bytes) => serializer.collect_str(&Base64Display::new(bytes, &BASE64_STANDARD)),
             Self::List(list) if let Some(raw) = &list.raw => raw.serialize(serializer),
             Self::Object(object) if let Some(raw) = &object.raw => raw.serialize(serializer),
             Self::List(list) => serializer.collect_seq(list.iter()),

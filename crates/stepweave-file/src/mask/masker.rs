@@ -121,15 +121,18 @@ impl Masker {
         masked
     }
 
-    /// Masks every secret in a value's strings, and every distinct one in its keys and numbers. A short secret is in a
-    /// key or a number by chance, and masking it there would change the value's shape.
+    /// Masks every secret in a value's strings and bytes, and every distinct one in its keys and numbers. A short secret
+    /// is in a key or a number by chance, and masking it there would change the value's shape.
     pub fn mask_value(&self, value: &Value) -> Value {
         let text = value.to_text();
         let masked = match value {
             Value::Int(_) | Value::Decimal(_) if self.has_distinct_secret(&text) => self.mask(&text).into(),
             Value::Text(_) => self.mask(&text).into(),
-            // Without JSON escapes, a secret in any part of a list or object is in the text of the whole.
-            _ if !text.contains('\\') && self.find(&text).is_empty() => return value.clone(),
+            Value::Bytes(bytes) => self.mask_bytes(bytes),
+            // Without JSON escapes or bytes, a secret in any part of a list or object is in the text of the whole.
+            _ if !value.has_bytes() && !text.contains('\\') && self.find(&text).is_empty() => {
+                return value.clone();
+            }
             Value::List(items) => Value::list(items.iter().map(|item| self.mask_value(item))),
             Value::Object(fields) => Value::object(fields.iter().map(|(key, field)| {
                 let key = if self.has_distinct_secret(key) { self.mask(key).into() } else { key.clone() };
@@ -139,6 +142,20 @@ impl Masker {
         };
         // A value that holds no secret keeps the text that it came with.
         if masked == *value { value.clone() } else { masked }
+    }
+
+    fn mask_bytes(&self, bytes: &[u8]) -> Value {
+        let mut masked = Vec::with_capacity(bytes.len());
+        for chunk in bytes.utf8_chunks() {
+            if !chunk.valid().is_empty() {
+                masked.extend(self.mask(chunk.valid()).bytes());
+            }
+            masked.extend(chunk.invalid());
+        }
+        let masked = Value::bytes(masked);
+        // Bytes are shown as base64, which is how a variable may hold a binary key.
+        let shown = masked.to_text();
+        if self.has_distinct_secret(&shown) { self.mask(&shown).into() } else { masked }
     }
 
     fn has_distinct_secret(&self, text: &str) -> bool {
@@ -232,6 +249,19 @@ mod tests {
             masker.mask_value(&Value::parse(body).unwrap()).to_string(),
             r#"{"left":5,"price":[1.10],"pin":"***","***":["bad ***",null]}"#
         );
+    }
+
+    #[test]
+    fn bytes_are_masked_as_text_is() {
+        let mut masker = Masker::default();
+        ["1234", "sesame", "//79/Pv6"].into_iter().for_each(|value| masker.add_env(value));
+        let value = Value::list([
+            Value::bytes(*b"\xffpin 1234\xfe"),
+            Value::bytes(*b"\xff\xfe\xfd\xfc\xfb\xfa"),
+            Value::bytes(*b"\0open%20sesame"),
+        ]);
+        let expected = [Value::bytes(*b"\xffpin ***\xfe"), "***".into(), Value::bytes(*b"\0open%20***")];
+        assert_eq!(masker.mask_value(&value), Value::list(expected));
     }
 
     #[test]

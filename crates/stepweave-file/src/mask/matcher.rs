@@ -21,6 +21,10 @@ impl<T> Matcher<T> {
         self.patterns.entry(pattern).or_insert(data);
     }
 
+    pub fn shortest_pattern(&self) -> Option<usize> {
+        self.patterns.keys().map(String::len).min()
+    }
+
     pub fn longest_pattern(&self) -> usize {
         self.patterns.keys().map(String::len).max().unwrap_or(0)
     }

@@ -10,6 +10,7 @@
 //! This module deals in texts and values only. It is up to each connector to say which of its texts are credentials.
 
 mod credentials;
+mod in_bytes;
 mod masker;
 mod matcher;
 mod spelling;

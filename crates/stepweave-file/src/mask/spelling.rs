@@ -28,9 +28,9 @@ pub(super) enum Spelling {
 
 impl Spelling {
     /// The spellings that get stand-ins in stored JSON. A stand-in holds an index into this list, so the order is a
-    /// stored format.
-    pub const STORED: [Self; 4] =
-        [Self::Json, Self::JsonEscapedSlashes, Self::JsonHtmlSafe, Self::PercentEncoded];
+    /// stored format. `Plain` is for bytes, which are searched as they are.
+    pub const STORED: [Self; 5] =
+        [Self::Json, Self::JsonEscapedSlashes, Self::JsonHtmlSafe, Self::PercentEncoded, Self::Plain];
 
     /// The spellings in which every secret is masked.
     pub const MASKED: [Self; 5] =

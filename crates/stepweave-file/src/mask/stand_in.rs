@@ -8,13 +8,16 @@ use std::cmp::Reverse;
 use std::convert::Infallible;
 use std::ops::Range;
 
+use stepweave_expr::Value;
+
 use super::Secrets;
 use super::credentials::{concealed_parts, is_credential_variable, is_ordinary_word};
+use super::in_bytes;
 use super::masker::MASK;
 use super::matcher::{Match, Matcher};
 use super::spelling::Spelling;
 
-const DELIMITER: char = '\u{1}';
+pub(super) const DELIMITER: char = '\u{1}';
 
 /// What [`Secrets::reveal`] does with a credential whose variable has changed since it was stored.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,9 +42,14 @@ impl Secrets {
         replace(json, self.stand_ins())
     }
 
-    /// Like [`conceal`](Self::conceal), ordinary words included. It is for a value that a file built from `env` alone,
-    /// where such a word cannot occur by chance.
-    pub fn conceal_with_words(&self, json: String) -> String {
+    /// Like [`conceal`](Self::conceal), for JSON in which `value` is written. It also looks inside that value's bytes.
+    pub fn conceal_value(&self, json: String, value: &Value) -> String {
+        replace_in_value(json, value, self.stand_ins())
+    }
+
+    /// Like [`conceal_value`](Self::conceal_value), ordinary words included. It is for a value that a file built from
+    /// `env` alone, where such a word cannot occur by chance.
+    pub fn conceal_with_words(&self, json: String, value: &Value) -> String {
         let stand_ins = self.stand_ins_with_words.get_or_init(|| {
             let mut words = Vec::new();
             for name in &self.word_credentials {
@@ -54,7 +62,7 @@ impl Secrets {
             }
             stand_ins
         });
-        replace(json, stand_ins)
+        replace_in_value(json, value, stand_ins)
     }
 
     fn stand_ins(&self) -> &Matcher<String> {
@@ -121,6 +129,16 @@ fn stand_ins_for(secret: &str, variable: &str, extent: &str) -> Vec<(String, Str
     Spelling::STORED.into_iter().enumerate().map(with_stand_in).collect()
 }
 
+fn replace_in_value(json: String, value: &Value, stand_ins: &Matcher<String>) -> String {
+    let Some(json_with_stand_ins) = in_bytes::conceal(&json, value, stand_ins) else {
+        return replace(json, stand_ins);
+    };
+    let parts = json_with_stand_ins.split(in_bytes::DELIMITER).enumerate();
+    let parts =
+        parts.map(|(index, part)| if index % 2 == 0 { replace(part.into(), stand_ins) } else { part.into() });
+    Vec::from_iter(parts).join(in_bytes::DELIMITER)
+}
+
 fn replace(json: String, stand_ins: &Matcher<String>) -> String {
     let matches = stand_ins.find_disjoint(&json);
     if matches.is_empty() {
@@ -142,14 +160,20 @@ fn replace_stand_ins<E>(
     resolve: impl Fn(StandIn<'_>) -> Result<Option<String>, E>,
 ) -> Result<String, E> {
     let mut revealed = String::with_capacity(stored.len());
-    // Plain text and stand-ins alternate.
-    for (index, piece) in stored.split(DELIMITER).enumerate() {
-        if index % 2 == 0 {
-            revealed.push_str(piece);
-        } else if let Some(secret) = resolve(StandIn::parse(piece))? {
-            revealed.push_str(&secret);
-        } else {
-            revealed.push(DELIMITER);
+    // JSON and concealed bytes alternate, and in each of them plain text and stand-ins do.
+    for (index, part) in stored.split(in_bytes::DELIMITER).enumerate() {
+        if index % 2 == 1 {
+            revealed.push_str(&in_bytes::reveal(part, |stand_in| resolve(StandIn::parse(stand_in)))?);
+            continue;
+        }
+        for (index, piece) in part.split(DELIMITER).enumerate() {
+            if index % 2 == 0 {
+                revealed.push_str(piece);
+            } else if let Some(secret) = resolve(StandIn::parse(piece))? {
+                revealed.push_str(&secret);
+            } else {
+                revealed.push(DELIMITER);
+            }
         }
     }
     Ok(mask_delimiters(revealed))
@@ -291,9 +315,28 @@ mod tests {
             r#"["postgres","|0:whole::cff6:KEY|"]"#
         );
         assert_eq!(
-            secrets.conceal_with_words(json.into()).replace(DELIMITER, "|"),
+            secrets.conceal_with_words(json.into(), &Value::Null).replace(DELIMITER, "|"),
             r#"["|0:whole::74ed:PASS|","|0:whole::cff6:KEY|"]"#
         );
+    }
+
+    #[test]
+    fn a_credential_in_bytes_is_concealed_and_they_stay_base64() {
+        let value = |key: &str| {
+            let bytes = Value::bytes([b"\xff", key.as_bytes(), b"\0\xfe"].concat());
+            Value::list([bytes, Value::bytes(*b"other"), key.into()])
+        };
+        let (old, new) = (r#"a"b/c-1234"#, "a-longer-key-5678");
+        let secrets = credentials(&[("KEY", old)]);
+        let stored = secrets.conceal_value(value(old).to_string(), &value(old));
+        assert_eq!(
+            stored.replace(DELIMITER, "|").replace(in_bytes::DELIMITER, "^").replace(&checksum(old), "SUM"),
+            r#"["^/w==|4:whole::SUM:KEY|AP4=^","b3RoZXI=","|0:whole::SUM:KEY|"]"#
+        );
+        assert_eq!(secrets.reveal(&stored, Rotated::Mask).unwrap(), value(old).to_string());
+        let rotated = credentials(&[("KEY", new)]);
+        assert_eq!(rotated.reveal(&stored, Rotated::Renew).unwrap(), value(new).to_string());
+        assert_eq!(rotated.reveal(&stored, Rotated::Mask).unwrap(), value("***").to_string());
     }
 
     #[test]

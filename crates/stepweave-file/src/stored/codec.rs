@@ -36,14 +36,14 @@ impl<'a> FileCodec<'a> {
     /// Conceals the credentials in `json`, which is the stored form of `value`.
     pub fn conceal(&self, json: String, value: &Json) -> String {
         if value.holds_word_credential {
-            self.secrets.conceal_with_words(json)
+            self.secrets.conceal_with_words(json, &value.value)
         } else {
-            self.secrets.conceal(json)
+            self.secrets.conceal_value(json, &value.value)
         }
     }
 
     pub fn save_failure(&self, failure: &Failure) -> String {
-        self.secrets.conceal(SavedValue::from_failure(failure).to_json())
+        SavedValue::from_failure(failure).conceal(self.secrets)
     }
 
     /// Reveals the run's input or its headers, which came from the caller.
@@ -71,10 +71,15 @@ impl<'a> FileCodec<'a> {
 impl Codec for FileCodec<'_> {
     fn save(&self, value: &dyn Any) -> Result<String, BoxError> {
         let text = if let Some(json) = value.downcast_ref::<Json>() {
-            self.conceal(SavedValue::new(&json.value, json.head.as_deref()).to_json(), json)
+            let saved = SavedValue::new(&json.value, json.head.as_deref());
+            if json.holds_word_credential {
+                saved.conceal_with_words(self.secrets)
+            } else {
+                saved.conceal(self.secrets)
+            }
         } else {
             let value = value.downcast_ref::<Value>().ok_or("it is not JSON")?;
-            self.secrets.conceal(SavedValue::new(value, None).to_json())
+            SavedValue::new(value, None).conceal(self.secrets)
         };
         if text.len() > LARGEST_VALUE {
             return Err(

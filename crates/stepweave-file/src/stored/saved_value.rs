@@ -9,6 +9,7 @@ use stepweave_expr::Value;
 use super::error::RestoreError;
 use crate::failure::Failure;
 use crate::json::{Head, Json};
+use crate::mask::Secrets;
 
 /// A value with any status and headers that came with it, or a [`Failure`] without its message, which the journal
 /// holds itself.
@@ -18,6 +19,9 @@ pub(crate) struct SavedValue {
     value: Json,
     #[serde(rename = "data", default, skip_serializing_if = "Option::is_none")]
     body_for_expressions: Option<Json>,
+    /// Which strings of the two fields above are the base64 of bytes: the [layout](Value::bytes_layout) of `contents`.
+    #[serde(rename = "bytes", default, skip_serializing_if = "Option::is_none")]
+    bytes_layout: Option<Json>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     status: Option<u16>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -47,13 +51,46 @@ impl SavedValue {
         }
     }
 
-    pub(super) fn to_json(&self) -> String {
-        serde_json::to_string(self).expect("a step's value is data")
+    /// The text to store, with stand-ins for its credentials.
+    pub(super) fn conceal(self, secrets: &Secrets) -> String {
+        let (json, contents) = self.into_json();
+        secrets.conceal_value(json, &contents)
+    }
+
+    /// Like [`conceal`](Self::conceal), including the credentials that are ordinary words.
+    pub(super) fn conceal_with_words(self, secrets: &Secrets) -> String {
+        let (json, contents) = self.into_json();
+        secrets.conceal_with_words(json, &contents)
+    }
+
+    /// The JSON, and a value that holds any bytes that are in it.
+    fn into_json(mut self) -> (String, Value) {
+        let has_bytes =
+            self.body_for_expressions.iter().chain([&self.value]).any(|json| json.value.has_bytes());
+        let contents = if has_bytes { self.contents() } else { Value::Null };
+        self.bytes_layout = contents.bytes_layout().map(Json::from);
+        (serde_json::to_string(&self).expect("a step's value is data"), contents)
+    }
+
+    fn contents(&self) -> Value {
+        let data = self.body_for_expressions.as_ref().map(|body| body.value.clone());
+        Value::object([("value", self.value.value.clone()), ("data", data.into())])
     }
 
     /// Parses stored JSON whose stand-ins have been replaced.
     pub fn parse(json: &str) -> Result<Self, RestoreError> {
-        serde_json::from_str(json).map_err(|error| RestoreError::Damaged(error.to_string()))
+        let mut saved: Self =
+            serde_json::from_str(json).map_err(|error| RestoreError::Damaged(error.to_string()))?;
+        if let Some(layout) = saved.bytes_layout.take() {
+            for (name, json) in
+                [("value", Some(&mut saved.value)), ("data", saved.body_for_expressions.as_mut())]
+            {
+                if let (Some(json), Some(layout)) = (json, layout.value.field(name)) {
+                    json.value = json.value.with_bytes_at(layout);
+                }
+            }
+        }
+        Ok(saved)
     }
 
     /// Whether the value came from a backend, and was not made by the file.

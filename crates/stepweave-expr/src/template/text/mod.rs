@@ -46,6 +46,8 @@ pub enum Syntax {
 /// quote the value, which may be a secret.
 #[derive(Debug, thiserror::Error)]
 enum EscapeError {
+    #[error("is bytes that are not UTF-8, which cannot be part of a text")]
+    NotUtf8,
     #[error("follows a backslash, which would change it")]
     AfterBackslash,
     #[error("has a tab or a line break, which tab-separated values cannot hold")]
@@ -102,6 +104,11 @@ impl Syntax {
         if !matches!(self, Self::Markup(Dialect::Html | Dialect::Xhtml)) {
             return Ok(value);
         }
+        if let Value::Bytes(_) = value {
+            return Err(EvalError::new(
+                "the page is bytes, which cannot be escaped; if they can be trusted, write `raw(…)`",
+            ));
+        }
         let mut writer = self.writer();
         writer.data(&value).map_err(|error| error.about("the text"))?;
         Ok(writer.finish().into())
@@ -125,13 +132,27 @@ impl Template {
             Self::List(_) | Self::Object(_) => return syntax.escape_whole(self.render(scope)?),
             Self::Expression(expression) if is_document_reference(expression, is_document) => {
                 let value = expression.evaluate(scope)?;
-                return if matches!(value, Value::Text(_)) { Ok(value) } else { syntax.escape_whole(value) };
+                let is_document = matches!(value, Value::Text(_) | Value::Bytes(_));
+                return if is_document { Ok(value) } else { syntax.escape_whole(value) };
+            }
+            Self::Expression(expression) if expression.is_call_of("raw") => {
+                let value = expression.evaluate(scope)?;
+                return Ok(if let Value::Bytes(_) = value {
+                    value
+                } else {
+                    Value::Text(value.to_text().into())
+                });
             }
             Self::Expression(expression)
                 if !expression.has_structure(&|literal| renderer.writer.is_structure(literal)) =>
             {
                 let value = expression.evaluate(scope)?;
-                if syntax == Syntax::Markup(Dialect::Xml) && matches!(value, Value::Text(_)) {
+                // Bytes can be made of joined text, so they are no safer than a string. Decoded ones are a file.
+                let is_ambiguous = match value {
+                    Value::Bytes(_) => !expression.is_call_of("base64.decode"),
+                    _ => matches!(value, Value::Text(_)),
+                };
+                if syntax == Syntax::Markup(Dialect::Xml) && is_ambiguous {
                     return Err(EvalError::new(format!(
                         "{} {AMBIGUOUS_XML}; if it can be trusted, write `raw(…)`",
                         expression.display_name
@@ -175,6 +196,9 @@ impl TextRenderer {
             let (Fragment::Structure(value) | Fragment::Data(value) | Fragment::XmlEscaped(value)) = fragment;
             budget.reserve_bytes(value.json_size())?;
             let written = match fragment {
+                Fragment::Structure(Value::Bytes(bytes)) => {
+                    str::from_utf8(bytes).map(|text| writer.structure(text)).map_err(|_| EscapeError::NotUtf8)
+                }
                 Fragment::Structure(_) => {
                     writer.structure(&value.to_text());
                     Ok(())
