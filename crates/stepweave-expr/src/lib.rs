@@ -32,7 +32,7 @@
 
 // The layers, from the bottom up. Each module imports only from those before it:
 // 1. `limits`, `span`, `suggest`, `escape` and `error`, which import nothing;
-// 2. `value`: JSON data;
+// 2. `value`: JSON data, and bytes;
 // 3. `tree`: the compiled form of an expression;
 // 4. `eval`: its evaluation;
 // 5. `compile`, which builds a tree from text, and `analysis`, which inspects one;
@@ -46,8 +46,6 @@ mod limits;
 mod span;
 mod suggest;
 mod template;
-#[cfg(test)]
-mod tests;
 mod tree;
 mod value;
 
@@ -55,7 +53,7 @@ pub use crate::analysis::{Assumption, Guard, PathKey, Reference, Use};
 pub use crate::compile::{Declarations, VisibleNames, is_identifier_char};
 pub use crate::error::{CompileError, EvalError};
 pub use crate::escape::{PERCENT_ENCODED, percent_encode};
-pub use crate::eval::{Budget, Lookup, USE_INT_HINT};
+pub use crate::eval::{Budget, Lookup, TimestampError, USE_INT_HINT, parse_duration, parse_timestamp};
 pub use crate::limits::{EvalLimits, MAX_DEPTH, format_size};
 pub use crate::span::Span;
 pub use crate::suggest::{quoted, suggest};

@@ -105,6 +105,38 @@ async fn a_credential_is_never_on_disk_and_yet_a_resumed_run_has_what_was_made_o
 }
 
 #[tokio::test]
+async fn bytes_are_bytes_again_after_a_crash_and_keep_no_credential_on_disk() {
+    let text = r#"
+deadline: 1h
+sequential: true
+steps:
+  made: {value: {file: ["${hex.decode('ff0000') + bytes(env.API_KEY)}"], text: /wAA, bytes: {value: {text: true}}}}
+  each: {for_each: "${[b'x']}", value: "${item}"}
+  create: {post: '${env.SHOP_URL}/orders', retry: 2}
+  kinds: {value: "${[steps.made.file[0], steps.made.text, steps.each[0]].map(x, type(x))}"}
+output: ["${steps.kinds}", "${steps.made.file[0]}"]
+"#;
+    // The base64 of the key's first 15 bytes.
+    const IN_BASE64: &str = "c2stbGl2ZS03ZjNhOWMx";
+    let (place, shop, found) = (Place::new(), Shop::default(), Arc::<AtomicBool>::default());
+    let loader = loader_for(&shop).await.env("API_KEY", API_KEY);
+    let open = async || {
+        let search = Search(place.folder(), &[API_KEY, IN_BASE64], Arc::clone(&found));
+        with_commit_hook(place.builder(), search).loader(&loader).open().await.unwrap()
+    };
+    let store = open().await;
+    shop.hold("create");
+    let id = store.submit_file(&load(&loader, text), &(), Submit::new()).await.unwrap();
+    shop.receives("create", 1).await;
+    crash(&store).await;
+
+    shop.release("create");
+    let expected = json!([["bytes", "string", "bytes"], format!("/wAA{IN_BASE64}ZTVi")]);
+    assert_eq!(ended(&open().await, id).await.output::<Value>(), Ok(expected));
+    assert!(!found.load(Ordering::SeqCst));
+}
+
+#[tokio::test]
 async fn a_rotated_credential_stops_no_run_and_is_not_shown_to_whoever_knew_the_old_one() {
     let text = "
 deadline: 1h

@@ -6,6 +6,6 @@ mod structure;
 mod uses;
 
 pub use self::guard::{Assumption, Guard};
-pub(crate) use self::structure::Fragment;
 pub use self::structure::Reference;
+pub(crate) use self::structure::{Encoding, Fragment};
 pub use self::uses::{PathKey, Use};

@@ -15,6 +15,8 @@ use crate::value::Value;
 const STRUCTURE: &str = "structure";
 const DATA: &str = "data";
 const XML_ESCAPED: &str = "escaped";
+const JSON: &str = "json";
+const URL_ENCODED: &str = "url";
 const ITEMS: &str = "items";
 const SEPARATOR: &str = "separator";
 
@@ -27,6 +29,16 @@ pub(crate) enum Fragment<'a> {
     Data(&'a Value),
     /// The argument of `escapeXml`.
     XmlEscaped(&'a Value),
+    /// The result of a function that has already encoded it.
+    Encoded(Encoding, &'a Value),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    /// By `toJson`.
+    Json,
+    /// By `urlEncode`.
+    Url,
 }
 
 /// A named value: a name, and the fields and items that are read from it.
@@ -46,6 +58,11 @@ impl Expression {
     /// `is_structure` accepts.
     pub fn has_structure(&self, is_structure: &dyn Fn(&str) -> bool) -> bool {
         has_structure(&self.root, is_structure)
+    }
+
+    /// The encoding that the expression's text already has, if the expression is just a call that encodes.
+    pub(crate) fn encoding(&self) -> Option<Encoding> {
+        encoding_of(&self.root)
     }
 
     /// Appends the quoted strings that go into the expression's text, with a `placeholder` for each other value.
@@ -90,13 +107,21 @@ fn as_call(expr: &Expr) -> Option<(&str, &[Expr])> {
     if let Expr::Call { function, arguments } = expr { Some((function.name, arguments)) } else { None }
 }
 
+fn encoding_of(expr: &Expr) -> Option<Encoding> {
+    match as_call(expr)? {
+        ("toJson", _) => Some(Encoding::Json),
+        ("urlEncode", _) => Some(Encoding::Url),
+        _ => None,
+    }
+}
+
 /// The subexpressions whose text goes into that of `expr` unchanged.
 fn operands(expr: &Expr) -> Vec<&Expr> {
     match expr {
         Expr::Binary(Operator::Add, operands) | Expr::OrElse(operands) => operands.iter().collect(),
         Expr::Conditional(parts) => parts[1..].iter().collect(),
         Expr::List(elements) => elements.iter().map(|element| &element.expr).collect(),
-        Expr::Loop { kind: LoopKind::Map, body, .. } => vec![body],
+        Expr::Loop { kind: LoopKind::Map, body, .. } | Expr::Bind { body, .. } => vec![body],
         _ if let Some(("join", arguments)) = as_call(expr) => arguments.iter().collect(),
         _ => Vec::new(),
     }
@@ -134,32 +159,39 @@ fn references_of_all(alternatives: &[Expr]) -> Option<Vec<Reference<'_>>> {
     Some(each.into_iter().flatten().collect())
 }
 
-/// Rewrites an expression that gives text into one that gives its fragments. `loops` is how many loops enclose it.
-fn fragments_of(expr: &Expr, loops: usize) -> Expr {
+/// Rewrites an expression that gives text into one that gives its fragments. `locals` is how many variables it can see.
+fn fragments_of(expr: &Expr, locals: usize) -> Expr {
     match (expr, as_call(expr)) {
         (Expr::Literal(literal @ Value::Text(_)), _) => {
             Expr::Literal(Value::object([(STRUCTURE, literal.clone())]))
         }
         (_, Some(("raw", [text]))) => object([(STRUCTURE, text.clone())]),
         (_, Some(("escapeXml", [text]))) => object([(XML_ESCAPED, text.clone())]),
-        (Expr::Binary(Operator::Add, operands), _) if has_structure(expr, &|_| true) => {
-            Expr::List(operands.iter().map(|operand| element(fragments_of_operand(operand, loops))).collect())
-        }
+        _ if encoding_of(expr) == Some(Encoding::Json) => object([(JSON, expr.clone())]),
+        _ if encoding_of(expr) == Some(Encoding::Url) => object([(URL_ENCODED, expr.clone())]),
+        (Expr::Bind { value, body, optional }, _) => Expr::Bind {
+            value: value.clone(),
+            body: Box::new(fragments_of(body, locals + 1)),
+            optional: *optional,
+        },
+        (Expr::Binary(Operator::Add, operands), _) if has_structure(expr, &|_| true) => Expr::List(
+            operands.iter().map(|operand| element(fragments_of_operand(operand, locals))).collect(),
+        ),
         (Expr::Conditional(parts), _) => Expr::Conditional(Box::new([
             parts[0].clone(),
-            fragments_of(&parts[1], loops),
-            fragments_of(&parts[2], loops),
+            fragments_of(&parts[1], locals),
+            fragments_of(&parts[2], locals),
         ])),
         (Expr::OrElse(alternatives), _) if has_structure(expr, &|_| true) => {
             let [first, second] = &**alternatives;
             let is_null =
                 Expr::Binary(Operator::Equal, Box::new([first.clone(), Expr::Literal(Value::Null)]));
-            Expr::Conditional(Box::new([is_null, fragments_of(second, loops), fragments_of(first, loops)]))
+            Expr::Conditional(Box::new([is_null, fragments_of(second, locals), fragments_of(first, locals)]))
         }
-        (_, Some(("join", [list]))) => fragments_of_items(list, loops),
+        (_, Some(("join", [list]))) => fragments_of_items(list, locals),
         (_, Some(("join", [list, separator]))) => object([
-            (ITEMS, fragments_of_items(list, loops)),
-            (SEPARATOR, fragments_of_operand(separator, loops)),
+            (ITEMS, fragments_of_items(list, locals)),
+            (SEPARATOR, fragments_of_operand(separator, locals)),
         ]),
         _ => object([(DATA, expr.clone())]),
     }
@@ -167,36 +199,39 @@ fn fragments_of(expr: &Expr, loops: usize) -> Expr {
 
 /// Rewrites an operand of `+`. Data is added to an empty string, so that a value that is not a string fails as it would
 /// in the original.
-fn fragments_of_operand(expr: &Expr, loops: usize) -> Expr {
-    if has_structure(expr, &|_| true) {
-        fragments_of(expr, loops)
+fn fragments_of_operand(expr: &Expr, locals: usize) -> Expr {
+    if has_structure(expr, &|_| true) || encoding_of(expr).is_some() {
+        fragments_of(expr, locals)
     } else {
         Expr::Binary(Operator::Add, Box::new([Expr::Literal("".into()), expr.clone()]))
     }
 }
 
 /// Rewrites an expression that gives a list of texts into one that gives the fragments of each.
-fn fragments_of_items(list: &Expr, loops: usize) -> Expr {
-    let each = |range: &Expr, filter, body: &Expr| Expr::Loop {
+fn fragments_of_items(list: &Expr, locals: usize) -> Expr {
+    let each = |has_key, range: &Expr, filter, body: &Expr| Expr::Loop {
         kind: LoopKind::Map,
+        has_key,
         range: Box::new(range.clone()),
         filter,
-        body: Box::new(fragments_of(body, loops + 1)),
+        body: Box::new(fragments_of(body, locals + 1 + usize::from(has_key))),
     };
     match list {
-        Expr::Loop { kind: LoopKind::Map, range, filter, body } => each(range, filter.clone(), body),
+        Expr::Loop { kind: LoopKind::Map, has_key, range, filter, body } => {
+            each(*has_key, range, filter.clone(), body)
+        }
         Expr::List(elements) if elements.iter().all(|element| !element.optional) => {
-            Expr::List(elements.iter().map(|item| element(fragments_of(&item.expr, loops))).collect())
+            Expr::List(elements.iter().map(|item| element(fragments_of(&item.expr, locals))).collect())
         }
         Expr::Binary(Operator::Add, lists) => Expr::Binary(
             Operator::Add,
-            Box::new(lists.each_ref().map(|list| fragments_of_items(list, loops))),
+            Box::new(lists.each_ref().map(|list| fragments_of_items(list, locals))),
         ),
         Expr::Conditional(parts) => {
-            let [yes, no] = [&parts[1], &parts[2]].map(|list| fragments_of_items(list, loops));
+            let [yes, no] = [&parts[1], &parts[2]].map(|list| fragments_of_items(list, locals));
             Expr::Conditional(Box::new([parts[0].clone(), yes, no]))
         }
-        _ => each(list, None, &Expr::Local(loops, "item".into())),
+        _ => each(false, list, None, &Expr::Local(locals, "item".into())),
     }
 }
 
@@ -216,6 +251,10 @@ fn emit(fragments: &Value, sink: &mut Sink<'_>) -> Result<(), EvalError> {
         sink(Fragment::Structure(structure))
     } else if let Some(text) = fragments.field(XML_ESCAPED) {
         sink(Fragment::XmlEscaped(text))
+    } else if let Some(json) = fragments.field(JSON) {
+        sink(Fragment::Encoded(Encoding::Json, json))
+    } else if let Some(text) = fragments.field(URL_ENCODED) {
+        sink(Fragment::Encoded(Encoding::Url, text))
     } else if let (Some(Value::List(items)), Some(separator)) =
         (fragments.field(ITEMS), fragments.field(SEPARATOR))
     {

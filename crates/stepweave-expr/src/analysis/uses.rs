@@ -42,7 +42,7 @@ pub(super) struct Occurrence<'a> {
 #[derive(Default, Clone)]
 pub(super) struct Access<'a> {
     pub required_path: Vec<PathKey>,
-    full_path: Vec<PathKey>,
+    pub full_path: Vec<PathKey>,
     is_tested: bool,
     compared_with: Vec<&'a str>,
 }
@@ -86,8 +86,8 @@ pub(super) fn occurrences(expr: &Expr) -> Vec<Occurrence<'_>> {
 struct Visitor<'a> {
     /// The conditions around the node that is being visited.
     guards: Vec<Guard<'a>>,
-    /// How many loops are around that node.
-    loops: usize,
+    /// How many variables are in scope at that node.
+    locals: usize,
     found: Vec<Occurrence<'a>>,
 }
 
@@ -166,7 +166,10 @@ impl<'a> Visitor<'a> {
                 self.visit(&operands[0], Access::tested(true));
                 self.visit_plain(&operands[1]);
             }
-            Expr::Loop { range, filter, body, .. } => self.visit_loop(range, filter.as_deref(), body),
+            Expr::Loop { has_key, range, filter, body, .. } => {
+                self.visit_loop(*has_key, range, filter.as_deref(), body);
+            }
+            Expr::Bind { value, body, optional } => self.visit_binding(value, body, *optional),
             Expr::Call { function, arguments } if function.name == "@header" => {
                 let full_path =
                     vec![literal_text(&arguments[1]).map(|name| name.to_ascii_lowercase().into())];
@@ -174,7 +177,10 @@ impl<'a> Visitor<'a> {
                 self.visit_plain(&arguments[1]);
             }
             Expr::Call { function, arguments } => {
-                let is_test = matches!(function.name, "@optional" | "hasValue");
+                let is_test = matches!(
+                    function.name,
+                    "@optional" | "hasValue" | "optional.ofNonZeroValue" | "secureEquals"
+                );
                 for argument in arguments {
                     self.visit(argument, Access::tested(is_test));
                 }
@@ -183,13 +189,14 @@ impl<'a> Visitor<'a> {
     }
 
     /// Visits a loop. What its body reads from the variable without a guard counts as read from every item of the list.
-    fn visit_loop(&mut self, range: &'a Expr, filter: Option<&'a Expr>, body: &'a Expr) {
+    fn visit_loop(&mut self, has_key: bool, range: &'a Expr, filter: Option<&'a Expr>, body: &'a Expr) {
         // A filter counts as a test, because it is how a file drops the items of a fan-out that degraded.
         let items = Access { required_path: vec![None], is_tested: filter.is_some(), ..Access::default() };
         self.visit(range, items.clone());
         let first = self.found.len();
-        let depth = self.loops;
-        self.loops += 1;
+        let outer = self.locals;
+        let depth = outer + usize::from(has_key);
+        self.locals = depth + 1;
         match filter {
             Some(filter) => {
                 self.visit_plain(filter);
@@ -197,7 +204,7 @@ impl<'a> Visitor<'a> {
             }
             None => self.visit_plain(body),
         }
-        self.loops -= 1;
+        self.locals = outer;
         if !matches!(range, Expr::Name(..)) {
             return;
         }
@@ -209,6 +216,32 @@ impl<'a> Visitor<'a> {
         let paths: Vec<_> = reads.map(|found| [&[None], &found.access.required_path[..]].concat()).collect();
         for required_path in paths {
             self.visit(range, Access { required_path, ..items.clone() });
+        }
+    }
+
+    /// Visits a binding. If its value is a name, what the body reads from the variable counts as read from that name.
+    fn visit_binding(&mut self, value: &'a Expr, body: &'a Expr, optional: bool) {
+        let first = self.found.len();
+        let depth = self.locals;
+        self.locals += 1;
+        self.visit_plain(body);
+        self.locals -= 1;
+        let is_variable =
+            |found: &&Occurrence<'_>| matches!(found.root, Expr::Local(local, _) if *local == depth);
+        let reads: Vec<_> = self.found[first..]
+            .iter()
+            .filter(is_variable)
+            .map(|found| (found.access.clone(), found.guards.len() > self.guards.len()))
+            .collect();
+        if reads.is_empty() || !matches!(value, Expr::Name(..)) {
+            return self.visit(value, Access::tested(optional));
+        }
+        for (mut access, is_guarded) in reads {
+            // A guard in the body speaks of the variable, so it cannot be matched with the name.
+            if optional || is_guarded {
+                access = Access { required_path: Vec::new(), is_tested: true, ..access };
+            }
+            self.visit(value, access);
         }
     }
 }

@@ -36,8 +36,8 @@ fn string_end(text: &str, start: usize) -> Option<usize> {
     Some(at + quotes.len())
 }
 
-/// An expression's text in which the names that CEL cannot spell, such as `库存` and `check-stock`, are replaced by
-/// placeholders.
+/// An expression's text in which the names that CEL cannot spell, such as `库存`, `check-stock` and a field in
+/// backticks, are replaced by placeholders.
 ///
 /// So are the numbers that the parser would round or refuse. The first becomes `0.0`, the next `1.0`, and so on.
 pub(super) struct Preprocessed {
@@ -67,6 +67,13 @@ impl Preprocessed {
                 string_end(text, at).unwrap_or(text.len())
             } else if rest.starts_with("//") {
                 rest.find('\n').map_or(text.len(), |length| at + length)
+            } else if is_field
+                && let Some((field, _)) = rest.strip_prefix('`').and_then(|quoted| quoted.split_once('`'))
+            {
+                preprocessed.push_word(field, true);
+                at += field.len() + 2;
+                previous = "";
+                continue;
             } else if !is_field
                 && !text[..at].ends_with(is_identifier_char)
                 && let Some(number) = inexact_number(rest)
@@ -158,7 +165,7 @@ pub fn is_identifier_char(character: char) -> bool {
 }
 
 /// The length of the identifier at the start of `text`. A hyphen is a minus sign, unless it is in the name of a step,
-/// an input or a header.
+/// an input, a header or a link's relation.
 fn word_length(text: &str, parent: Option<&str>, declarations: &Declarations) -> usize {
     let plain = text.find(|character| !is_identifier_char(character)).unwrap_or(text.len());
     let is_known = |word: &str| match parent {
@@ -166,7 +173,7 @@ fn word_length(text: &str, parent: Option<&str>, declarations: &Declarations) ->
         Some("input") => declarations.inputs.contains(word),
         _ => false,
     };
-    if !matches!(parent, Some("steps" | "info" | "input" | "headers")) {
+    if !matches!(parent, Some("steps" | "info" | "input" | "headers" | "links")) {
         return plain;
     }
     let hyphenated =

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use cel::common::ast::{self, CallExpr, EntryExpr, IdedExpr, LiteralValue, operators};
 
 use super::VisibleNames;
+use super::function_help::function_help;
 use super::lex::Preprocessed;
+use super::macros::is_macro;
 use crate::error::CompileError;
 use crate::eval::numbers;
 use crate::limits::MAX_EXPRESSION_LENGTH;
 use crate::suggest::suggest;
-use crate::tree::{Element, Expr, Function, LoopKind, Name, Operator};
+use crate::tree::{Element, Expr, Function, Name, Operator};
 use crate::value::Value;
 
 const MAX_NESTING: u16 = 48;
@@ -23,7 +25,9 @@ const PARSER_STACK: usize = 32 << 20;
 /// works.
 const TYPES: &[&str] = &["int", "double", "bool", "string", "bytes", "list", "map", "null_type"];
 
-const LOOPS: &[&str] = &["map", "filter", "all", "exists", "exists_one", "sortBy"];
+/// The words that begin the names of functions, as in `math.abs`.
+const NAMESPACES: &[&str] =
+    &["base64", "base64url", "cel", "hex", "ip", "lists", "math", "optional", "regex", "sets", "strings"];
 
 pub(super) fn compile(text: &str, names: VisibleNames<'_>) -> Result<Expr, Vec<CompileError>> {
     if text.trim().is_empty() {
@@ -71,16 +75,16 @@ fn syntax_error(text: &str, preprocessed: &Preprocessed, errors: &cel::ParseErro
     CompileError { part: String::new(), message, help: help.map(Into::into) }
 }
 
-struct Lowering<'a> {
+pub(super) struct Lowering<'a> {
     names: VisibleNames<'a>,
-    preprocessed: Preprocessed,
-    /// The variables of the enclosing loops, outermost first.
-    locals: Vec<Arc<str>>,
+    pub preprocessed: Preprocessed,
+    /// The variables of the enclosing loops and bindings, outermost first.
+    pub locals: Vec<Arc<str>>,
     errors: Vec<CompileError>,
 }
 
 impl Lowering<'_> {
-    fn expr(&mut self, tree: &IdedExpr) -> Expr {
+    pub fn expr(&mut self, tree: &IdedExpr) -> Expr {
         match &tree.expr {
             ast::Expr::Literal(literal) => Expr::Literal(match literal {
                 LiteralValue::Null => Value::Null,
@@ -145,6 +149,7 @@ impl Lowering<'_> {
         match self.names.word(&word) {
             Ok(name) => Expr::Name(name, word),
             Err(_) if TYPES.contains(&&*word) => Expr::Literal(Value::Text(word)),
+            Err(_) if &*word == "uint" => Expr::Literal("int".into()),
             Err(error) => self.report(error),
         }
     }
@@ -182,7 +187,6 @@ impl Lowering<'_> {
 
     fn index(&self, target: Expr, key: Expr, optional: bool) -> Expr {
         let optional = optional || target.is_optional();
-        // Header names ignore case, and any header may be absent.
         if is_headers(&target) {
             let header = self.builtin("@header", vec![target, key]);
             return if optional { self.builtin("@optional", vec![header]) } else { header };
@@ -232,10 +236,16 @@ impl Lowering<'_> {
                 Expr::Binary(operator, operands)
             }
             ("has", None, arguments) => self.has(arguments),
-            (name, Some(range), arguments) if LOOPS.contains(&name) => self.loop_over(name, range, arguments),
-            (name, Some(space), arguments) if self.global(space).as_deref() == Some("base64") => {
-                self.function(&format!("base64.{name}"), None, arguments)
+            (name, Some(space), arguments)
+                if let Some(space) = self.global(space).filter(|space| NAMESPACES.contains(&&**space)) =>
+            {
+                match (&*format!("{space}.{name}"), arguments) {
+                    ("cel.bind", _) => self.bind(arguments),
+                    ("optional.none", []) => self.builtin("@optional", vec![Expr::Literal(Value::Null)]),
+                    (name, _) => self.function(name, None, arguments),
+                }
             }
+            (name, Some(target), arguments) if is_macro(name) => self.expand(name, target, arguments),
             (name, target, arguments) => self.function(name, target, arguments),
         }
     }
@@ -258,35 +268,6 @@ impl Lowering<'_> {
         }
     }
 
-    fn loop_over(&mut self, name: &str, range: &IdedExpr, arguments: &[IdedExpr]) -> Expr {
-        let range = Box::new(self.expr(range));
-        let [IdedExpr { expr: ast::Expr::Ident(variable), .. }, rest @ ..] = arguments else {
-            return self.report_bad_loop(name);
-        };
-        let variable = self.preprocessed.original(variable);
-        let item = Box::new(Expr::Local(self.locals.len(), Arc::clone(&variable)));
-        self.locals.push(variable);
-        let mut rest: Vec<_> = rest.iter().map(|tree| Box::new(self.expr(tree))).collect();
-        self.locals.pop();
-        let (kind, body, filter) = match (name, rest.pop(), rest.pop(), rest.is_empty()) {
-            ("map", Some(body), filter, true) => (LoopKind::Map, body, filter),
-            ("filter", Some(filter), None, _) => (LoopKind::Map, item, Some(filter)),
-            ("all", Some(body), None, _) => (LoopKind::All, body, None),
-            ("exists", Some(body), None, _) => (LoopKind::Exists, body, None),
-            ("exists_one", Some(body), None, _) => (LoopKind::ExistsOne, body, None),
-            ("sortBy", Some(body), None, _) => (LoopKind::SortBy, body, None),
-            _ => return self.report_bad_loop(name),
-        };
-        Expr::Loop { kind, range, filter, body }
-    }
-
-    fn report_bad_loop(&mut self, name: &str) -> Expr {
-        let message = format!("`{name}` takes a variable and an expression");
-        self.report(
-            CompileError::new(name, message).with_help(format!("as in `list.{name}(x, x.price > 0)`")),
-        )
-    }
-
     fn function(&mut self, name: &str, target: Option<&IdedExpr>, arguments: &[IdedExpr]) -> Expr {
         let Some(function) = Function::named(name) else {
             // A misspelt loop's variable would be reported as an unknown name.
@@ -297,46 +278,46 @@ impl Lowering<'_> {
                 // Lowering an operand reports the errors in it.
                 self.expr(tree);
             }
-            let help = match name {
-                "len" | "length" | "count" => "did you mean `size`?".into(),
-                _ if LOOPS.contains(&name) => format!("write it after the list: `list.{name}(x, …)`"),
-                _ => suggest(name, Function::names().chain(LOOPS.iter().copied())),
-            };
-            return self
-                .report(CompileError::new(name, format!("unknown function `{name}`")).with_help(help));
+            let error = CompileError::new(name, format!("unknown function `{name}`"));
+            return self.report(error.with_help(function_help(name)));
         };
         let arguments: Vec<_> = target.into_iter().chain(arguments).map(|tree| self.expr(tree)).collect();
         if !function.arguments.contains(&arguments.len()) {
             let message = format!("`{name}` is given the wrong number of arguments");
-            return self
-                .report(CompileError::new(name, message).with_help(format!("write `{}`", function.usage)));
+            let usage = if function.usage.is_empty() { &format!("{name}(value)") } else { function.usage };
+            return self.report(CompileError::new(name, message).with_help(format!("write `{usage}`")));
         }
-        if !matches!(name, "or" | "orValue") {
-            return Expr::Call { function, arguments };
+        match (name, &arguments[..]) {
+            ("or" | "orValue", _) => Expr::OrElse(arguments.try_into().expect("they were counted")),
+            ("format", [Expr::Literal(Value::Text(template)), values]) => self.format(template, values),
+            _ => Expr::Call { function, arguments },
         }
-        Expr::OrElse(arguments.try_into().expect("they were counted"))
     }
 
-    fn builtin(&self, name: &str, arguments: Vec<Expr>) -> Expr {
+    pub fn builtin(&self, name: &str, arguments: Vec<Expr>) -> Expr {
         Expr::Call { function: Function::named(name).expect("it is in the table"), arguments }
     }
 
     /// Records an error, and returns a null in place of the expression, so that lowering goes on to find any others.
-    fn report(&mut self, error: CompileError) -> Expr {
+    pub fn report(&mut self, error: CompileError) -> Expr {
         self.errors.push(error);
         Expr::Literal(Value::Null)
     }
 }
 
-/// Whether the expression is the `headers` of the request or of a step's reply.
+/// Whether the expression is the `headers` of the request or of a step's reply, or the `links` of a reply. Their names
+/// ignore case, and any of them may be absent.
 fn is_headers(expr: &Expr) -> bool {
     let Expr::Index { target, key, .. } = expr else { return false };
     let parent = match &**target {
         Expr::Call { function, arguments } if function.name == "@optional" => &arguments[0],
         parent => parent,
     };
-    matches!(parent, Expr::Name(Name::Request | Name::Info(_) | Name::Round, _))
-        && **key == Expr::Literal("headers".into())
+    let (Expr::Name(name, _), Expr::Literal(Value::Text(field))) = (parent, &**key) else { return false };
+    matches!(
+        (name, &**field),
+        (Name::Request, "headers") | (Name::Info(_) | Name::Round, "headers" | "links")
+    )
 }
 
 fn is_not_null(expr: Expr) -> Expr {

@@ -1,7 +1,9 @@
 //! Compilation: from an expression's text to its tree, with every name and function resolved.
 
+mod function_help;
 mod lex;
 mod lower;
+mod macros;
 mod names;
 
 pub(crate) use self::lex::closing_brace;

@@ -2,12 +2,14 @@
 //! read, and loses nanoseconds to floating point.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use chrono::TimeDelta;
 
 use super::scaled::Rounding;
 use super::{Budget, numbers};
 use crate::error::EvalError;
+use crate::limits::EvalLimits;
 use crate::tree::Operator;
 use crate::value::Value;
 
@@ -32,7 +34,20 @@ const PART_COST: usize = 20;
 const MALFORMED: &str = "`duration` failed: write numbers with the units `d`, `h`, `m`, `s`, `ms`, `us` or `ns`, \
     as in `1h30m` or `1.5s`";
 
+/// Reads a duration as the function `duration` does. One that is negative is zero.
+///
+/// # Errors
+///
+/// With a message that says what is wanted.
+pub fn parse_duration(text: &str) -> Result<Duration, EvalError> {
+    Ok(read(text, &mut Budget::new(EvalLimits::default()))?.to_std().unwrap_or_default())
+}
+
 pub(super) fn parse(text: &str, budget: &mut Budget) -> Result<Value, EvalError> {
+    Ok(Value::Cel(Arc::new(cel::Value::Duration(read(text, budget)?))))
+}
+
+fn read(text: &str, budget: &mut Budget) -> Result<TimeDelta, EvalError> {
     budget.scan(text.len())?;
     let text = text.trim();
     let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);
@@ -57,7 +72,7 @@ pub(super) fn parse(text: &str, budget: &mut Budget) -> Result<Value, EvalError>
     let nanos = total.as_int().and_then(|nanos| i64::try_from(sign * nanos).ok());
     let nanos =
         nanos.ok_or_else(|| EvalError::new("`duration` failed: a duration is at most 292 years long"))?;
-    Ok(Value::Cel(Arc::new(cel::Value::Duration(TimeDelta::nanoseconds(nanos)))))
+    Ok(TimeDelta::nanoseconds(nanos))
 }
 
 /// Takes the characters that `belongs` accepts from the start of `rest`, and any blanks after them.

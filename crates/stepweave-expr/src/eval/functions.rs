@@ -6,10 +6,12 @@ use cel::common::ast::operators::{LOGICAL_NOT, NEGATE};
 
 use super::lists::{call_on_list, min_or_max, range};
 use super::pattern::PatternCache;
-use super::{Budget, duration, numbers, standard};
+use super::{
+    Budget, collections, digests, duration, encodings, format, math, network, numbers, standard, timestamp,
+};
 use crate::error::EvalError;
 use crate::escape::escape_markup;
-use crate::tree::{Function, Operator};
+use crate::tree::{Function, Library, Operator};
 use crate::value::{Fields, Value};
 
 /// The state that lasts for one evaluation.
@@ -29,6 +31,9 @@ impl Function {
             }
         }
         let arguments = &*arguments;
+        if self.library != Library::Core {
+            return self.call_library(arguments, budget);
+        }
         if let [number @ (Int(_) | Decimal(_)), rest @ ..] = arguments
             && let Some(result) = numbers::call_on_number(self.name, number, rest, budget)?
         {
@@ -47,6 +52,12 @@ impl Function {
             ("escapeXml", [value]) => escape_xml(value, budget)?,
             ("int" | "uint" | "double", [Text(text)]) => numbers::convert(self.name, text, budget)?,
             ("duration", [Text(text)]) => duration::parse(text, budget)?,
+            ("timestamp", [Text(text)]) => timestamp::parse(text, None, budget)?,
+            ("timestamp", [Text(text), Text(zone)]) => timestamp::parse(text, Some(zone), budget)?,
+            ("string", [Bytes(bytes)]) => {
+                budget.reserve_bytes(bytes.len())?;
+                encodings::utf8("string", bytes)?.into()
+            }
             ("string", [number @ Decimal(_)]) => {
                 budget.reserve_bytes(number.json_size())?;
                 Text(number.to_text().into())
@@ -75,17 +86,26 @@ impl Function {
                     .ok_or_else(|| standard::wrong_types(self.name, arguments))?
             }
             ("matches", [Text(text), Text(pattern)]) => Bool(state.patterns.matches(text, pattern, budget)?),
-            ("base64.encode", [data @ (Text(_) | Bytes(_))]) => {
-                let bytes = Value::bytes(data.to_bytes());
-                budget.reserve_bytes(bytes.json_size())?;
-                Text(bytes.to_text().into())
-            }
             _ => {
                 charge_in_advance(self.name, arguments, budget)?;
                 let is_method = !self.usage.is_empty() && !self.usage.starts_with(&format!("{}(", self.name));
                 standard::call(self.name, is_method, arguments, budget)?
             }
         })
+    }
+
+    #[inline(never)]
+    fn call_library(&self, arguments: &[Value], budget: &mut Budget) -> Result<Value, EvalError> {
+        let result = match self.library {
+            Library::Core => None,
+            Library::Collections => collections::call(self.name, arguments, budget)?,
+            Library::Digests => digests::call(self.name, arguments, budget)?,
+            Library::Encodings => encodings::call(self.name, arguments, budget)?,
+            Library::Format => format::call(arguments, budget)?,
+            Library::Math => math::call(self.name, arguments, budget)?,
+            Library::Network => network::call(self.name, arguments, budget)?,
+        };
+        result.ok_or_else(|| standard::wrong_types(self.name, arguments))
     }
 }
 

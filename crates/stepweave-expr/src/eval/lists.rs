@@ -30,13 +30,11 @@ pub(super) fn call_on_list(
             }
             sum
         }
-        ("flatten", []) => {
-            let parts = items.iter().map(|item| match item {
-                Value::List(inner) => inner.as_slice(),
-                other => std::slice::from_ref(other),
-            });
-            budget.reserve_values(parts.clone().map(<[Value]>::len).sum())?;
-            Value::list(parts.flatten().cloned())
+        ("flatten", []) => flatten(items, 1, budget)?,
+        ("flatten", [Value::Int(depth)]) => {
+            let depth = u128::try_from(*depth)
+                .map_err(|_| EvalError::new("`flatten` needs a depth of at least 0"))?;
+            flatten(items, depth, budget)?
         }
         ("chunk", [size]) => {
             let size = count(size)
@@ -67,8 +65,31 @@ pub(super) fn call_on_list(
     }))
 }
 
+fn flatten(items: &[Value], depth: u128, budget: &mut Budget) -> Result<Value, EvalError> {
+    fn append(
+        flat: &mut Vec<Value>,
+        items: &[Value],
+        depth: u128,
+        budget: &mut Budget,
+    ) -> Result<(), EvalError> {
+        for item in items {
+            match item {
+                Value::List(inner) if depth > 0 => {
+                    budget.reserve_values(inner.len())?;
+                    append(flat, inner, depth - 1, budget)?;
+                }
+                _ => flat.push(item.clone()),
+            }
+        }
+        Ok(())
+    }
+    let mut flat = Vec::new();
+    append(&mut flat, items, depth, budget)?;
+    Ok(Value::list(flat))
+}
+
 /// A text that is the same for equal values.
-fn canonical_text(value: &Value) -> String {
+pub(super) fn canonical_text(value: &Value) -> String {
     match value {
         Value::List(items) => format!("[{}]", items.iter().map(canonical_text).collect::<Vec<_>>().join(",")),
         Value::Object(fields) => {

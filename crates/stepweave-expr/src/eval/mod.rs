@@ -5,27 +5,37 @@
 //! without converting the rest.
 
 mod budget;
+mod collections;
+mod digests;
 mod duration;
+mod encodings;
+pub(crate) mod format;
 mod functions;
 mod keys;
 mod lists;
+mod loops;
+mod math;
+mod network;
 pub(crate) mod numbers;
 mod operators;
 mod pattern;
 mod scaled;
 mod standard;
+mod timestamp;
+mod xml;
 
 use std::sync::Arc;
 
 pub use self::budget::Budget;
+pub use self::duration::parse_duration;
 use self::functions::EvalState;
-use self::lists::sorted_by_key;
 pub use self::numbers::USE_INT_HINT;
 use self::pattern::PatternCache;
+pub use self::timestamp::{TimestampError, parse_timestamp};
 use crate::error::EvalError;
 use crate::limits::EvalLimits;
 use crate::suggest::suggest;
-use crate::tree::{Element, Expr, Expression, LoopKind, Name, Operator};
+use crate::tree::{Element, Expr, Expression, Name, Operator};
 use crate::value::{Fields, Value};
 
 /// Building an error's message costs about this many operations.
@@ -66,7 +76,7 @@ pub(crate) fn evaluate(expr: &Expr, scope: &dyn Lookup) -> Result<Value, EvalErr
 struct Evaluator<'a> {
     scope: &'a dyn Lookup,
     state: EvalState,
-    /// The current values of the enclosing loops' variables, outermost first.
+    /// The current values of the variables in scope, outermost first.
     locals: Vec<Value>,
     /// Whether a timestamp or a duration has been computed, which the result must not hold.
     may_hold_cel_value: bool,
@@ -112,9 +122,10 @@ impl Evaluator<'_> {
                 Value::Null => self.value(&operands[1])?,
                 value => value,
             },
-            Expr::Loop { kind, range, filter, body } => {
-                self.loop_over(*kind, range, filter.as_deref(), body)?
+            Expr::Loop { kind, has_key, range, filter, body } => {
+                self.loop_over(*kind, *has_key, range, filter.as_deref(), body)?
             }
+            Expr::Bind { value, body, optional } => self.bind(value, body, *optional)?,
             Expr::Call { function, arguments } if let [only] = &arguments[..] => {
                 function.call(&mut [self.value(only)?], &mut self.state)?
             }
@@ -209,56 +220,6 @@ impl Evaluator<'_> {
             }
         }
         self.state.budget.check(Value::object(fields))
-    }
-
-    fn loop_over(
-        &mut self,
-        kind: LoopKind,
-        range: &Expr,
-        filter: Option<&Expr>,
-        body: &Expr,
-    ) -> Result<Value, EvalError> {
-        let collection = self.value(range)?;
-        let items: Box<dyn Iterator<Item = Value>> = match &collection {
-            Value::List(items) => Box::new(items.iter().cloned()),
-            Value::Object(fields) => Box::new(fields.keys().cloned().map(Value::Text)),
-            other => {
-                return Err(EvalError::new(format!(
-                    "{} is {}, where a list is needed",
-                    describe(range),
-                    other.kind()
-                )));
-            }
-        };
-        if let LoopKind::All | LoopKind::Exists = kind {
-            let test =
-                |evaluator: &mut Self, item| evaluator.with_local(item, |evaluator| evaluator.boolean(body));
-            return self.short_circuit(kind == LoopKind::Exists, items, test);
-        }
-        let mut results = Vec::new();
-        let mut keyed = Vec::new();
-        for item in items {
-            let result = self.with_local(item.clone(), |evaluator| match (kind, filter) {
-                (LoopKind::ExistsOne, _) => Ok(evaluator.boolean(body)?.then_some(Value::Null)),
-                (_, Some(filter)) if !evaluator.boolean(filter)? => Ok(None),
-                _ => evaluator.value(body).map(Some),
-            })?;
-            let Some(result) = result else { continue };
-            self.state.budget.reserve_values(1)?;
-            if kind == LoopKind::SortBy { keyed.push((result, item)) } else { results.push(result) }
-        }
-        match kind {
-            LoopKind::ExistsOne => Ok(Value::Bool(results.len() == 1)),
-            LoopKind::SortBy => sorted_by_key(keyed, &mut self.state.budget),
-            _ => self.state.budget.check(Value::list(results)),
-        }
-    }
-
-    fn with_local<T>(&mut self, local: Value, inside: impl FnOnce(&mut Self) -> T) -> T {
-        self.locals.push(local);
-        let result = inside(self);
-        self.locals.pop();
-        result
     }
 }
 

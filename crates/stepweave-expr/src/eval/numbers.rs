@@ -90,7 +90,7 @@ fn small(number: &Value) -> Option<Scaled<i128>> {
     number.as_small().filter(|&(units, _)| units != i128::MIN).map(|(units, scale)| Scaled { units, scale })
 }
 
-fn big(number: &Value, budget: &mut Budget) -> Result<Scaled<BigInt>, EvalError> {
+pub(super) fn big(number: &Value, budget: &mut Budget) -> Result<Scaled<BigInt>, EvalError> {
     let read = |digits: &Digits| {
         let units = digits.units()?.parse().ok()?;
         Some((digits.width()?, Scaled { units, scale: digits.places().try_into().ok()? }))
@@ -100,7 +100,7 @@ fn big(number: &Value, budget: &mut Budget) -> Result<Scaled<BigInt>, EvalError>
     Ok(number)
 }
 
-fn from_big(number: Scaled<BigInt>, budget: &mut Budget) -> Result<Value, EvalError> {
+pub(super) fn from_big(number: Scaled<BigInt>, budget: &mut Budget) -> Result<Value, EvalError> {
     let result =
         Digits::from_units(&number.units.to_string(), number.scale).to_value().ok_or_else(out_of_range)?;
     budget.spend(CONVERSION_COST + result.json_size())?;

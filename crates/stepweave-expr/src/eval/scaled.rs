@@ -86,6 +86,7 @@ pub(super) enum Rounding {
     Floor,
     Ceiling,
     HalfAwayFromZero,
+    HalfToEven,
 }
 
 /// The number `units / 10^scale`, written with `scale` places. `units` can be negated without overflow.
@@ -183,6 +184,10 @@ impl<T: Units> Scaled<T> {
             Rounding::Floor => dropped.is_negative(),
             Rounding::Ceiling => dropped.is_positive(),
             Rounding::HalfAwayFromZero => dropped.abs() >= unit - dropped.abs(),
+            Rounding::HalfToEven => {
+                let rest = unit - dropped.abs();
+                dropped.abs() > rest || (dropped.abs() == rest && !truncated.div_rem(&2.into()).1.is_zero())
+            }
         };
         Some(Self {
             units: if moves_away_from_zero { truncated + dropped.signum() } else { truncated },

@@ -6,7 +6,7 @@ mod operator;
 
 use std::sync::Arc;
 
-pub(crate) use self::function::Function;
+pub(crate) use self::function::{Function, Library};
 pub use self::name::{ERROR_KINDS, Name, OUTCOMES};
 pub(crate) use self::operator::Operator;
 use crate::span::Span;
@@ -28,7 +28,7 @@ pub(crate) enum Expr {
     Literal(Value),
     /// A name, with the text that spelt it.
     Name(Name, Arc<str>),
-    /// A loop's variable, identified by how many loops enclose its loop, with its name.
+    /// A variable of a loop or a binding, identified by how many variables are in scope before it, with its name.
     Local(usize, Arc<str>),
     /// `target.key` or `target[key]`. `optional` is set for `target.?key` and for every access that follows it, which
     /// give null for a missing field.
@@ -57,9 +57,17 @@ pub(crate) enum Expr {
     /// A comprehension such as `range.map(x, body)`. CEL's `filter` is a `Map` whose body is its variable.
     Loop {
         kind: LoopKind,
+        /// Whether the loop has two variables: an index or a key, and then the item.
+        has_key: bool,
         range: Box<Expr>,
         filter: Option<Box<Expr>>,
         body: Box<Expr>,
+    },
+    /// `cel.bind(x, value, body)`. With `optional` it is `value.optMap(x, body)`, which is null if the value is.
+    Bind {
+        value: Box<Expr>,
+        body: Box<Expr>,
+        optional: bool,
     },
     Call {
         function: &'static Function,
@@ -82,6 +90,10 @@ pub(crate) enum LoopKind {
     Exists,
     ExistsOne,
     SortBy,
+    /// `transformMap`: the body gives each key's new value.
+    MapValues,
+    /// `transformMapEntry`: the body gives objects, which are joined.
+    MapEntries,
 }
 
 impl Expr {
@@ -89,7 +101,10 @@ impl Expr {
     pub fn is_optional(&self) -> bool {
         match self {
             Self::Index { optional, .. } => *optional,
-            Self::Call { function, .. } => function.name == "@optional",
+            Self::Call { function, .. } => {
+                matches!(function.name, "@optional" | "optional.ofNonZeroValue" | "first" | "last")
+            }
+            Self::Bind { body, optional, .. } => *optional || body.is_optional(),
             Self::OrElse(operands) => operands[1].is_optional(),
             Self::Conditional(parts) => parts[1..].iter().any(Self::is_optional),
             _ => false,
@@ -120,6 +135,11 @@ impl Expression {
     /// Whether the expression is just a call of this function.
     pub(crate) fn is_call_of(&self, name: &str) -> bool {
         matches!(&self.root, Expr::Call { function, .. } if function.name == name)
+    }
+
+    /// Whether the expression is just `urlEncode(…)`, whose text must not be encoded again for a URL.
+    pub fn is_url_encoded(&self) -> bool {
+        self.is_call_of("urlEncode")
     }
 
     /// The variable's name, if the expression is just `env.NAME`.

@@ -106,24 +106,3 @@ impl Value {
         }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::Value;
-
-    #[test]
-    fn only_the_strings_that_were_bytes_become_bytes_again() {
-        let lookalike = Value::parse(r#"{"a": "/wA=", "1": true}"#).unwrap();
-        let file = Value::object([("a", Value::bytes([255, 0])), ("", Value::bytes([]))]);
-        let value = Value::list([lookalike.clone(), file, "/wA=".into()]);
-        let layout = value.bytes_layout().unwrap();
-        assert_eq!(layout.to_string(), r#"{"1":{"a":true,"":true}}"#);
-        assert_eq!(value.to_string(), r#"[{"a":"/wA=","1":true},{"a":"/wA=","":""},"/wA="]"#);
-
-        let parsed = Value::parse(&value.to_string()).unwrap();
-        assert_ne!(parsed, value);
-        assert_eq!(parsed, value.without_bytes());
-        assert_eq!(parsed.with_bytes_at(&layout), value);
-        assert_eq!(lookalike.bytes_layout(), None);
-    }
-}

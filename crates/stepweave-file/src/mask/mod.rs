@@ -4,7 +4,7 @@
 //! is then replaced in one of two ways:
 //!
 //! - In an error, a [`Masker`] writes `***`. That loses the secret, so it can afford to mask too much.
-//! - In stored JSON, [`Secrets::conceal`] writes a stand-in that names the variable, and [`Secrets::reveal`] puts the
+//! - In stored JSON, [`Secrets::conceal_value`] writes a stand-in that names the variable, and [`Secrets::reveal`] puts the
 //!   value back. Stored data must not change when a variable does, so only credentials get stand-ins.
 //!
 //! This module deals in texts and values only. It is up to each connector to say which of its texts are credentials.

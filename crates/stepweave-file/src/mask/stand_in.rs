@@ -37,12 +37,8 @@ pub struct VariableChanged {
 }
 
 impl Secrets {
-    /// Replaces each credential in `json` with a stand-in, apart from those that are ordinary words.
-    pub fn conceal(&self, json: String) -> String {
-        replace(json, self.stand_ins())
-    }
-
-    /// Like [`conceal`](Self::conceal), for JSON in which `value` is written. It also looks inside that value's bytes.
+    /// Replaces each credential in `json` with a stand-in, apart from those that are ordinary words. `value` is what is
+    /// written in `json`, and its bytes are searched too.
     pub fn conceal_value(&self, json: String, value: &Value) -> String {
         replace_in_value(json, value, self.stand_ins())
     }
@@ -288,7 +284,7 @@ mod tests {
     fn each_spelling_has_its_stored_stand_in_and_is_put_back() {
         let secrets = credentials(&[("KEY", "a/b&c-1234\n")]);
         let json = r#"["a/b&c-1234","a\/b&c-1234","a/b\u0026c-1234","?k=a%2Fb%26c-1234"]"#;
-        let stored = secrets.conceal(json.into());
+        let stored = secrets.conceal_value(json.into(), &Value::Null);
         assert_eq!(
             stored.replace(DELIMITER, "|"),
             r#"["|0:whole::7eae:KEY|","|1:whole::7eae:KEY|","|2:whole::7eae:KEY|","?k=|3:whole::7eae:KEY|"]"#
@@ -299,7 +295,7 @@ mod tests {
     #[test]
     fn a_longer_secret_takes_precedence_and_only_a_whole_one_is_renewed() {
         let stored = credentials(&[("AUTH", "Bearer old-token-0001")])
-            .conceal(r#"["Bearer old-token-0001","old-token-0001"]"#.into());
+            .conceal_value(r#"["Bearer old-token-0001","old-token-0001"]"#.into(), &Value::Null);
         assert_eq!(stored.replace(DELIMITER, "|"), r#"["|0:whole::4eae:AUTH|","|0:part::e323:AUTH|"]"#);
         let rotated = credentials(&[("AUTH", "Bearer new-token-0002")]);
         assert_eq!(rotated.reveal(&stored, Rotated::Mask).unwrap(), r#"["***","***"]"#);
@@ -311,7 +307,7 @@ mod tests {
         let secrets = credentials(&[("PASS", "postgres"), ("KEY", "postgres-1234")]);
         let json = r#"["postgres","postgres-1234"]"#;
         assert_eq!(
-            secrets.conceal(json.into()).replace(DELIMITER, "|"),
+            secrets.conceal_value(json.into(), &Value::Null).replace(DELIMITER, "|"),
             r#"["postgres","|0:whole::cff6:KEY|"]"#
         );
         assert_eq!(

@@ -103,7 +103,7 @@ fn parse_parameter(name: &str, kind: &str, texts: Vec<Vec<u8>>) -> Result<Value,
     let [text] = &texts[..] else { return Err(bad_parameter(name, "is given more than once")) };
     let number = || text.parse().ok().map(Value::Int).or_else(|| Value::parse_number(text));
     let (value, expected) = match kind {
-        "string" => return Ok(text.as_str().into()),
+        "string" | "bytes" => return Ok(text.as_str().into()),
         "integer" => (number().and_then(|number| number.as_int()).map(Value::Int), "an integer"),
         "number" => (number(), "a number"),
         "boolean" => (text.to_ascii_lowercase().parse().ok().map(Value::Bool), "`true` or `false`"),

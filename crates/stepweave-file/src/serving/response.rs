@@ -2,6 +2,7 @@
 
 use http::HeaderMap;
 use stepweave::StepError;
+use stepweave_expr::Value;
 
 use crate::failure::Failure;
 use crate::json::{Head, Json};
@@ -14,7 +15,7 @@ pub struct CallerResponse {
     pub status: u16,
     /// The headers to send.
     pub headers: HeaderMap,
-    /// The body of a failure. It is null for a success, whose body is the run's output.
+    /// The body of a failure. A success's body is the run's output.
     pub body: Json,
     /// Whether the caller may see the error's message, as it may a `fail` step's.
     pub has_public_message: bool,
@@ -36,6 +37,16 @@ impl CallerResponse {
     pub fn parse(stored: &str) -> Option<Self> {
         let saved = SavedValue::parse(stored).and_then(|saved| saved.into_failure("")).ok()?;
         Self::new(saved.head.as_deref(), saved.body(), saved.has_public_message)
+    }
+
+    /// The bytes of a run's `output`, if it is bytes.
+    pub fn output_bytes(&self, output: &Json) -> Option<Vec<u8>> {
+        match (&output.value, &self.body.value) {
+            (Value::Bytes(bytes), _) => Some(bytes.to_vec()),
+            // A stored output is plain JSON. Its saved response says whether it was bytes.
+            (Value::Text(text), Value::Bytes(_)) => Some(Value::from_base64(text)?.to_bytes().into_owned()),
+            _ => None,
+        }
     }
 
     fn new(head: Option<&Head>, body: Json, has_public_message: bool) -> Option<Self> {

@@ -131,7 +131,7 @@ impl StoredFile {
         let headers = &submission.headers.0;
         let used = encode_headers(headers, is_used);
         Ok(SavedRequest {
-            input: self.secrets().conceal(filled.to_string()),
+            input: self.save_input(&filled),
             headers: (!used.is_empty()).then(|| serde_json::json!(used).to_string()),
             has_secret_headers: headers.keys().any(|name| is_used(name) && !is_trace_context(name)),
             identity,
@@ -145,7 +145,7 @@ impl StoredFile {
     /// If the input is not what the file declares.
     pub fn save_tick(&self, input: &Json, tick: Tick) -> Result<SavedRequest, InputError> {
         Ok(SavedRequest {
-            input: self.secrets().conceal(self.0.checked(input)?.to_string()),
+            input: self.save_input(&self.0.checked(input)?),
             headers: Some(tick.to_json()),
             has_secret_headers: false,
             identity: None,
@@ -173,6 +173,7 @@ impl StoredFile {
         let codec = self.codec();
         let input = Value::parse(&codec.reveal_request(input)?)
             .map_err(|error| RestoreError::Damaged(format!("its input is damaged: {error}")))?;
+        let input = self.with_declared_bytes(input);
         if let Some(tick) = headers.and_then(Tick::from_json) {
             options = options.value(tick);
         } else if let Some(headers) = headers {
@@ -191,7 +192,9 @@ impl StoredFile {
     /// The text to store for the status and headers of the file's `response`, if it has one.
     pub fn save_response(&self, output: &Json) -> Option<String> {
         let head = output.head.as_deref()?;
-        Some(self.secrets().conceal(SavedValue::new(&Value::Null, Some(head)).to_json()))
+        // The stored output is plain JSON, so empty bytes here say that it is the base64 of bytes.
+        let kind = if let Value::Bytes(_) = output.value { Value::bytes([]) } else { Value::Null };
+        Some(SavedValue::new(&kind, Some(head)).conceal(self.secrets()))
     }
 
     /// The text to store for a run's error, if the file means its caller to see that error.
@@ -203,6 +206,17 @@ impl StoredFile {
     /// changed since then becomes `***`.
     pub fn reveal(loader: &Loader, stored: &str) -> String {
         reveal_or_mask(stored, |name| loader.variable(name).ok())
+    }
+
+    fn save_input(&self, input: &Value) -> String {
+        self.secrets().conceal_value(input.to_string(), input)
+    }
+
+    /// Turns the base64 in a stored input back into the bytes that the file declares.
+    fn with_declared_bytes(&self, input: Value) -> Value {
+        let declared = self.0.loaded.definition().inputs.iter().filter(|(_, field)| field.kind == "bytes");
+        let layout = Vec::from_iter(declared.map(|(name, _)| (Arc::clone(name), Value::Bool(true))));
+        if layout.is_empty() { input } else { input.with_bytes_at(&Value::object(layout)) }
     }
 
     fn secrets(&self) -> &Secrets {

@@ -23,6 +23,8 @@ pub(crate) struct InputField {
 enum FieldError {
     #[error("must be an integer of at most 64 bits")]
     IntegerTooLarge,
+    #[error("must be bytes, which are written as base64 with its padding")]
+    NotBase64,
     #[error("must be {}, but it is {found}", with_article(.expected))]
     WrongType { expected: &'static str, found: &'static str },
 }
@@ -40,7 +42,9 @@ impl InputField {
                 let int = value.as_int().filter(fits).ok_or(FieldError::IntegerTooLarge)?;
                 Ok(Value::Int(int))
             }
+            ("bytes", Value::Text(text)) => Value::from_base64(text).ok_or(FieldError::NotBase64),
             ("string", Value::Text(_))
+            | ("bytes", Value::Bytes(_))
             | ("number", Value::Int(_) | Value::Decimal(_))
             | ("boolean", Value::Bool(_))
             | ("list", Value::List(_))
@@ -51,6 +55,9 @@ impl InputField {
 }
 
 fn with_article(kind: &str) -> String {
+    if kind == "bytes" {
+        return "bytes, as base64".into();
+    }
     format!("{} {kind}", if kind.starts_with(['i', 'o']) { "an" } else { "a" })
 }
 

@@ -3,6 +3,8 @@
 //! Inside quotes, a value becomes part of that string. Elsewhere it is a literal of its own.
 
 use super::{EscapeError, Writer};
+use crate::analysis::Encoding;
+use crate::limits::MAX_DEPTH;
 use crate::value::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,6 +59,24 @@ impl Lexer {
         // A character that opens or closes a comment cannot also begin the next delimiter, as the `*` of `/*/` shows.
         self.previous = if state == self.state { character } else { ' ' };
         self.state = state;
+    }
+
+    /// The value to write for an encoded text. Where a JSON value goes, the text of `toJson` stands for that value.
+    pub fn decoded(&self, encoding: Encoding, text: &Value) -> Value {
+        let takes_json = match self.language {
+            // A string that is a whole line is read as JSON anyway.
+            Language::JsonLines => self.depth > 0,
+            Language::JavaScript => true,
+            Language::GraphQl => false,
+        };
+        if encoding == Encoding::Json
+            && takes_json
+            && self.state == LexerState::Code
+            && let Ok(value) = Value::parse_within(&text.to_text(), 4 * MAX_DEPTH)
+        {
+            return value;
+        }
+        text.clone()
     }
 
     /// The value as it must be written at the current position.
@@ -136,6 +156,10 @@ impl Writer for Code {
     fn data(&mut self, value: &Value) -> Result<(), EscapeError> {
         self.text.push_str(&self.lexer.escape(value)?);
         Ok(())
+    }
+
+    fn encoded(&mut self, encoding: Encoding, text: &Value) -> Result<(), EscapeError> {
+        self.data(&self.lexer.decoded(encoding, text))
     }
 
     fn finish(self: Box<Self>) -> String {

@@ -1,6 +1,7 @@
 //! Writers for text whose values lie between separators: forms, CSV and TSV.
 
 use super::{EscapeError, Writer};
+use crate::analysis::Encoding;
 use crate::escape::percent_encode;
 use crate::value::Value;
 
@@ -18,6 +19,14 @@ impl Writer for Form {
 
     fn data(&mut self, value: &Value) -> Result<(), EscapeError> {
         self.0.extend(percent_encode(&value.to_text()));
+        Ok(())
+    }
+
+    fn encoded(&mut self, encoding: Encoding, text: &Value) -> Result<(), EscapeError> {
+        if encoding != Encoding::Url {
+            return self.data(text);
+        }
+        self.0.push_str(&text.to_text());
         Ok(())
     }
 

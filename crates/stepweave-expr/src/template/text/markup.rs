@@ -5,6 +5,7 @@ use url::Url;
 
 use super::code::{Language, Lexer};
 use super::{EscapeError, Writer};
+use crate::analysis::Encoding;
 use crate::escape::escape_markup_with;
 use crate::value::Value;
 
@@ -289,6 +290,13 @@ impl Writer for Markup {
             }
         }
         Ok(())
+    }
+
+    fn encoded(&mut self, encoding: Encoding, text: &Value) -> Result<(), EscapeError> {
+        match self.position {
+            Position::Script => self.data(&self.script.decoded(encoding, text)),
+            _ => self.data(text),
+        }
     }
 
     fn finish(self: Box<Self>) -> String {

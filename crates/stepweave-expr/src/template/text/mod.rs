@@ -13,7 +13,7 @@ use self::delimited::{Csv, Form, Tsv};
 use self::markup::Markup;
 pub use self::markup::{Dialect, has_tag};
 use super::{Part, Template};
-use crate::analysis::{Fragment, Reference};
+use crate::analysis::{Encoding, Fragment, Reference};
 use crate::error::EvalError;
 use crate::escape::escape_markup;
 use crate::eval::{Budget, Lookup};
@@ -81,6 +81,11 @@ trait Writer {
 
     /// Appends a value, escaped for this position.
     fn data(&mut self, value: &Value) -> Result<(), EscapeError>;
+
+    /// Appends a text that has an encoding. Where that is the encoding of this position, it is not applied twice.
+    fn encoded(&mut self, _: Encoding, text: &Value) -> Result<(), EscapeError> {
+        self.data(text)
+    }
 
     fn finish(self: Box<Self>) -> String;
 }
@@ -190,10 +195,17 @@ impl TextRenderer {
         if !expression.has_structure(&|literal| writer.is_structure(literal)) {
             let value = expression.evaluate(scope)?;
             budget.reserve_bytes(value.json_size())?;
-            return writer.data(&value).map_err(|error| error.about(&expression.display_name));
+            let written = match expression.encoding() {
+                Some(encoding) => writer.encoded(encoding, &value),
+                None => writer.data(&value),
+            };
+            return written.map_err(|error| error.about(&expression.display_name));
         }
         expression.for_each_fragment(scope, &mut |fragment| {
-            let (Fragment::Structure(value) | Fragment::Data(value) | Fragment::XmlEscaped(value)) = fragment;
+            let (Fragment::Structure(value)
+            | Fragment::Data(value)
+            | Fragment::XmlEscaped(value)
+            | Fragment::Encoded(_, value)) = fragment;
             budget.reserve_bytes(value.json_size())?;
             let written = match fragment {
                 Fragment::Structure(Value::Bytes(bytes)) => {
@@ -207,6 +219,7 @@ impl TextRenderer {
                 Fragment::XmlEscaped(_) if !matches!(syntax, Syntax::Markup(_)) => {
                     writer.data(&escape_markup(&value.to_text()).into())
                 }
+                Fragment::Encoded(encoding, _) => writer.encoded(encoding, value),
                 Fragment::Data(_) | Fragment::XmlEscaped(_) => writer.data(value),
             };
             written.map_err(|error| error.about(&format!("a value in {}", expression.display_name)))

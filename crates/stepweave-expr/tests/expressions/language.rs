@@ -1,45 +1,6 @@
-//! Expressions from text to value, through the public API.
+//! The core of the language: numbers, fields, lists, errors and limits.
 
-use super::*;
-
-const ITEM: &str = r#"{"n": 3, "price": 19.90, "big": 18446744073709551615, "name": "Ann", "none": null,
-    "rows": [{"z": 2, "a": 1.50}, {"z": 1, "a": 1e400}], "first-name": "Bo", "名": 1, "in": 2, "cut": "a\ud83d"}"#;
-
-struct Item(EvalLimits);
-
-impl Lookup for Item {
-    fn get(&self, _: &Name) -> Value {
-        Value::parse(ITEM).unwrap()
-    }
-
-    fn eval_limits(&self) -> EvalLimits {
-        self.0
-    }
-}
-
-fn compile(text: &str) -> Result<Expression, Vec<CompileError>> {
-    let declarations = Declarations::default();
-    let names = VisibleNames { item: true, ..VisibleNames::new(&declarations) };
-    Expression::compile(text, names, Span::default(), "test")
-}
-
-fn evaluate_within(text: &str, limits: EvalLimits) -> Result<String, Box<dyn std::error::Error>> {
-    let expression = compile(text).map_err(|mut errors| errors.remove(0))?;
-    Ok(expression.evaluate(&Item(limits))?.to_string())
-}
-
-fn check(cases: &[(&str, &str)]) {
-    for (text, expected) in cases {
-        assert_eq!(evaluate_within(text, EvalLimits::default()).expect(text), *expected, "{text}");
-    }
-}
-
-fn check_errors(limits: EvalLimits, cases: &[(&str, &str)]) {
-    for (text, expected) in cases {
-        let error = evaluate_within(text, limits).expect_err(text).to_string();
-        assert!(error.contains(expected), "{text:.80}: {error}");
-    }
-}
+use crate::*;
 
 #[test]
 fn integers_are_exact_and_mix_with_decimals() {
