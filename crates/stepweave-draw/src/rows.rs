@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use stepweave::{AttemptReport, Outcome, UndoStatus};
+use stepweave::{AttemptReport, Outcome, StepReport, UndoStatus};
 
 use crate::color::StatusColor;
 use crate::limits::{RowLimits, Selection, select};
@@ -157,7 +157,7 @@ impl RowBuilder<'_> {
             color: StatusColor::of_step(step.outcome),
             interval: node.interval(),
             outcome: outcome_label(step.outcome).into(),
-            remarks: remarks(step.attempts as usize, step.queued),
+            remarks: step_remarks(step),
             errors,
             ..Row::default()
         };
@@ -304,6 +304,20 @@ impl RowBuilder<'_> {
 
 fn undo_label(node: &Node<'_>) -> &'static str {
     node.step.undo.map_or("", UndoStatus::as_str)
+}
+
+fn step_remarks(step: &StepReport) -> Vec<String> {
+    let mut remarks = remarks(step.attempts as usize, step.queued);
+    if let Some(rounds) = step.rounds {
+        remarks.push(counted(rounds as usize, "round"));
+    }
+    if step.rounds_dropped > 0 {
+        remarks.push(format!("{} not kept", step.rounds_dropped));
+    }
+    if step.returned {
+        remarks.push("returned".into());
+    }
+    remarks
 }
 
 fn remarks(attempts: usize, queued: Duration) -> Vec<String> {

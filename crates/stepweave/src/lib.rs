@@ -69,7 +69,9 @@ mod value;
 
 pub use crate::context::Context;
 pub use crate::error::{BuildError, ErrorKind, RunError, StepError, TaskError};
-pub use crate::flow::{Always, Derived, Flow, FlowBuilder, Handle, Maybe, Needs, Presence, Settled, Step};
+pub use crate::flow::{
+    Always, Derived, Flow, FlowBuilder, Handle, Loop, Maybe, Needs, Presence, Round, Settled, Step,
+};
 pub use crate::ids::{RunId, TraceId};
 pub use crate::policy::{Breaker, BreakerBuilder, BreakerState, Retry, RetryBudget};
 pub use crate::pool::{Overflow, Pool, PoolBuilder, PoolStats, ThreadPool, ThreadPoolBuilder, WhenFull};

@@ -47,6 +47,11 @@ impl Claims {
         }
     }
 
+    /// Removes all that is known of a step whose round has been dropped.
+    pub fn forget_step(&self, step: &str) {
+        self.lock().remove(step);
+    }
+
     /// Records whether the call of `step` that is about to begin may have been made before.
     pub fn set_repeat(&self, step: &str, repeat: Option<RepeatCause>) {
         if repeat.is_some() || self.lock().contains_key(step) {

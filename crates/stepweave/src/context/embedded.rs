@@ -73,6 +73,11 @@ impl EmbeddedRuns {
         }
     }
 
+    /// Removes the runs of a step whose round has been dropped.
+    pub fn forget_step(&self, step: &str) {
+        self.lock().remove(step);
+    }
+
     pub fn degraded_in(&self, step: &str) -> bool {
         self.lock().get(step).is_some_and(|runs| runs.iter().any(|run| run.status == Status::Degraded))
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use super::branches::{output_of, wrong_return};
 use super::handle::Dependency;
 use super::needs::dependencies_of;
 use super::{Always, Derived, Flow, Handle, Needs, Presence, Step};
@@ -256,20 +257,21 @@ impl<I: Data> FlowBuilder<I> {
     ///
     /// # Errors
     ///
-    /// If a name is used twice, a handle is from another builder or out of place, or settings conflict.
+    /// If a name is used twice, a handle is from another builder or out of place, settings conflict, or a
+    /// [returning](Step::returning) step has the wrong type or runs beside a write.
     pub fn build<N: Needs>(mut self, output: N) -> Result<Flow<I, N::Values>, BuildError> {
         self.resolve("the output", &dependencies_of(&output), UseSite::Step);
-        if let Some(problem) = self.problem {
+        if let Some(problem) = self.problem.take().or_else(|| wrong_return::<N::Values>(&self.steps)) {
             return Err(BuildError::new(format!("flow `{}`: {problem}", self.name)));
         }
-        let output = Box::new(output);
+        let output = output_of(&self.steps, output);
         let Self { steps, handlers, deadline, expires, version, classifier, .. } = self;
         let flow_def = FlowDef { steps, handlers, output, deadline, expires, version, classifier };
         let plan = Plan::new(&self.name, Arc::new(flow_def), self.hooks)?;
         Ok(Flow { info: Arc::new(plan.into_flow_info(self.name)), types: PhantomData })
     }
 
-    fn handle<T: Data, P: Presence>(&self, source: Source) -> Handle<P::Value<T>> {
+    pub(super) fn handle<T: Data, P: Presence>(&self, source: Source) -> Handle<P::Value<T>> {
         Handle::new(self.id, source, |view, source| P::read::<T>(view.value(source)))
     }
 
@@ -281,6 +283,8 @@ impl<I: Data> FlowBuilder<I> {
             Some("another step has this name")
         } else if site != UseSite::Item && (concurrency.is_some() || max_failures.is_some()) {
             Some("`concurrency` and `max_failures` apply only to a step added with `for_each`")
+        } else if site != UseSite::Step && def.returns.is_some() {
+            Some("an item of a fan-out or an on_failure step cannot return")
         } else if concurrency == Some(0) {
             Some("`concurrency` must be at least 1")
         } else if max_failures.is_some_and(|items| items > 0) && !def.optional && def.fallback.is_none() {
@@ -299,14 +303,16 @@ impl<I: Data> FlowBuilder<I> {
         let mut needs = Vec::new();
         for dependency in dependencies {
             let problem = match (dependency.source, site) {
+                (Source::Round(_), _) => Some("it uses a round's handle outside that round's step"),
                 _ if dependency.builder != self.id => Some("it uses a handle from another builder"),
                 (Source::Input, _) | (Source::Failure, UseSite::Handler) => None,
                 (Source::Item(position), UseSite::Item) if position == self.steps.len() => None,
                 (Source::Item(_), _) => Some("it uses an item's handle outside that item's step"),
-                (Source::Step(_), UseSite::Handler) => dependency
+                (Source::Step(_) | Source::Either(_), UseSite::Handler) => dependency
                     .needs_value
                     .then_some("it needs a step that may not have run: use `settled()` on that handle"),
-                (Source::Step(position), _) | (Source::Handler(position), UseSite::Handler) => {
+                (Source::Step(position) | Source::Either(position), _)
+                | (Source::Handler(position), UseSite::Handler) => {
                     needs.push(position);
                     None
                 }
@@ -352,6 +358,7 @@ fn is_journalled(step: &StepDef) -> bool {
     match &step.body {
         Body::Work(_) | Body::Wait(_) => true,
         Body::FanOut(fan_out) => is_journalled(&fan_out.item),
+        Body::Loop(rounds) => is_journalled(&rounds.round),
         Body::Flow { .. } | Body::Handlers => false,
     }
 }

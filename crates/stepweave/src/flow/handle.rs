@@ -51,9 +51,11 @@ impl<T: Data> Handle<T> {
             Some(id) if matches!(record.shape(id), Shape::FanOut { .. }) => record.nodes[id].children(),
             _ => 0..0,
         };
+        let has_value =
+            outcome.lets_dependents_run() && !step.is_some_and(|id| record.is_skipped_by_return(id));
         Settled {
             outcome,
-            value: outcome.lets_dependents_run().then(|| (self.read)(view, self.dependency.source)),
+            value: has_value.then(|| (self.read)(view, self.dependency.source)),
             error: step.and_then(error_of),
             failures: items.enumerate().filter_map(|(index, id)| Some((index, error_of(id)?))).collect(),
         }

@@ -1,9 +1,11 @@
 //! Typed flows: a graph of steps that is built once and run for each request.
 
+mod branches;
 mod builder;
 mod erased;
 mod handle;
 mod needs;
+mod rounds;
 #[cfg(feature = "tower")]
 mod service;
 mod step;
@@ -14,9 +16,11 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use self::branches::with_return;
 pub use self::builder::{FlowBuilder, for_each_with};
 pub use self::handle::{Always, Handle, Maybe, Presence, Settled, items_of};
 pub use self::needs::{Derived, Needs, run_context};
+pub use self::rounds::{Loop, Round, keep_all_as, loop_deciding};
 pub use self::step::{Step, with_journalled_input, with_pure_fallback};
 pub use self::wait::{has_waits, signal_type, wait_step};
 use crate::context::FlowInfo;

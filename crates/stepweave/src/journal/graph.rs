@@ -47,7 +47,7 @@ impl Graph {
         })))
     }
 
-    /// How many actions it takes to do a step and undo it, if the fan-outs inside it are empty.
+    /// How many actions it takes to do a step and undo it, if the fan-outs inside it are empty and its loops have one round.
     pub(super) fn least_actions(&self, id: SpecId) -> usize {
         let spec = &self.specs[id];
         match &spec.shape {
@@ -56,6 +56,7 @@ impl Graph {
                 2 + steps.clone().map(|step| self.least_actions(step)).sum::<usize>()
             }
             Shape::FanOut { .. } => 2,
+            &Shape::Loop { round, .. } => 3 + self.least_actions(round),
         }
     }
 }
@@ -116,6 +117,8 @@ pub fn graph_outline<I: Data, O: Data>(flow: &Flow<I, O>) -> String {
             Shape::Handlers { .. } => "on_failure".to_owned(),
             Shape::FanOut { concurrency, max_failures: usize::MAX, .. } => format!("each({concurrency})"),
             Shape::FanOut { concurrency, max_failures, .. } => format!("each({concurrency},{max_failures})"),
+            Shape::Loop { keeps_last: false, .. } => "loop".to_owned(),
+            Shape::Loop { keeps_last: true, .. } => "loop(last)".to_owned(),
         };
         let marks = [
             (step.def.condition.is_some(), " when"),
@@ -123,6 +126,7 @@ pub fn graph_outline<I: Data, O: Data>(flow: &Flow<I, O>) -> String {
             (step.def.fallback.is_some(), " fallback"),
             (spec.effect == Effect::Undoable, " undo"),
             (spec.effect == Effect::Commit, " commit"),
+            (spec.effect == Effect::Return, " return"),
         ];
         let marks: String = marks.into_iter().filter(|&(is_set, _)| is_set).map(|(_, mark)| mark).collect();
         let needs: String = spec.needs.iter().map(|position| format!(" after:{position}")).collect();

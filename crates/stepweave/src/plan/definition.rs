@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{NodeData, View, Wait, Work};
+use super::{LoopDef, NodeData, Return, View, Wait, Work};
 use crate::access::{Access, Classifier};
 use crate::error::StepError;
 use crate::moment::shorter_limit;
@@ -27,7 +27,7 @@ pub(crate) struct StepDef {
     pub body: Body,
     pub value_type: ValueType,
     /// The type of a container's input, if a journal must store the input because it may come out differently on
-    /// replay.
+    /// replay. For a loop that drops its rounds, this is the type of the value that each round is given.
     pub journalled_input: Option<ValueType>,
     /// The positions of the siblings that the step waits for.
     pub needs: Vec<usize>,
@@ -42,6 +42,8 @@ pub(crate) struct StepDef {
     pub undo_timeout: Option<Duration>,
     pub undo_policy: Policy,
     pub commit: bool,
+    /// The step's success ends its flow.
+    pub returns: Option<Return>,
 }
 
 pub(crate) enum Body {
@@ -55,6 +57,7 @@ pub(crate) enum Body {
     /// The group of a flow's `on_failure` steps.
     Handlers,
     FanOut(FanOut),
+    Loop(LoopDef),
 }
 
 pub(crate) struct FanOut {
@@ -110,6 +113,7 @@ impl StepDef {
                 ..Policy::default()
             },
             commit: false,
+            returns: None,
         }
     }
 
@@ -158,6 +162,10 @@ impl StepDef {
             Some("a name cannot be empty or contain `/`, which separates the parts of a step's path")
         } else if self.commit && self.undo.is_some() {
             Some("a commit is the point of no return, so it cannot have an undo")
+        } else if let Some(problem) = self.returns.and_then(|_| self.problem_of_return()) {
+            Some(problem)
+        } else if let Body::Loop(rounds) = &self.body {
+            self.problem_of_loop(rounds)
         } else if let Body::Wait(wait) = &self.body {
             self.problem_of_wait(wait)
         } else if nested && (self.commit || self.undo.is_some() || self.policy.retry.is_some()) {

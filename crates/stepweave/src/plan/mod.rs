@@ -5,6 +5,8 @@
 
 mod definition;
 mod record;
+mod returns;
+mod rounds;
 mod view;
 mod wait;
 mod work;
@@ -17,6 +19,9 @@ use tokio::sync::watch;
 
 pub(crate) use self::definition::{Body, FIRST_VERSION, FanOut, FlowDef, ItemsReader, Output, StepDef};
 pub(crate) use self::record::{NodeData, NodeDetail, Record};
+pub(crate) use self::returns::Return;
+pub(crate) use self::rounds::{Collect, LoopDef, LoopState, ROUND_NAME};
+pub use self::rounds::{EndedRound, Next};
 pub(crate) use self::view::{Source, View, typed};
 pub use self::wait::Until;
 pub(crate) use self::wait::{BegunWait, SignalNames, Wait};
@@ -49,6 +54,8 @@ pub(crate) struct Plan {
     pub writes_or_outlives_caller: bool,
     /// One of the steps waits for a time or a signal.
     pub has_waits: bool,
+    /// Some job's success is not simply its step's value, so that the fast path tests a single flag.
+    pub has_waits_or_loops: bool,
     /// Each run that was spawned on its own task holds a receiver, so that `Flow::drain` can wait for them.
     pub spawned_runs: watch::Sender<()>,
     pub flow_def: Arc<FlowDef>,
@@ -70,7 +77,10 @@ pub(crate) struct PlannedStep {
     time_allowed: Option<Duration>,
     /// The type of a container's input, if a journal must store that input.
     pub journalled_input: Option<ValueType>,
-    pub in_fan_out: bool,
+    /// The step's path has the number of an item or of a round in it.
+    pub has_numbered_path: bool,
+    /// The step is inside a loop that runs in the background.
+    in_background: bool,
     depth: usize,
     in_handlers: bool,
 }
@@ -97,7 +107,8 @@ impl Plan {
             def: Arc::new(root),
             label: String::new(),
             policy: Policy::default(),
-            in_fan_out: false,
+            has_numbered_path: false,
+            in_background: false,
             depth: 0,
             in_handlers: false,
         };
@@ -109,6 +120,7 @@ impl Plan {
             writes: false,
             writes_or_outlives_caller: false,
             has_waits: false,
+            has_waits_or_loops: false,
             spawned_runs: watch::Sender::new(()),
             flow_def,
         };
@@ -119,7 +131,7 @@ impl Plan {
             plan.specs[next].shape = plan.lay_out_children(next);
             next += 1;
         }
-        if let Some(conflict) = plan.signal_conflict() {
+        if let Some(conflict) = plan.signal_conflict().or_else(|| plan.write_beside_return()) {
             return Err(BuildError::new(format!("flow `{name}`: {conflict}")));
         }
         plan.writes = plan.steps.iter().any(PlannedStep::writes_once);
@@ -151,7 +163,7 @@ impl Plan {
             format!("it has more than {MAX_STEPS} steps, counting those of nested flows")
         } else if step.depth > MAX_DEPTH {
             format!("its flows and fan-outs nest more than {MAX_DEPTH} deep")
-        } else if step.in_handlers && self.specs[id].effect != Effect::None {
+        } else if step.in_handlers && self.specs[id].effect.is_undoable_or_commit() {
             format!("step `{}`: an on_failure step cannot have an undo or be a commit", step.label)
         } else if step.in_handlers && matches!(step.def.body, Body::Wait(_)) {
             format!(
@@ -177,8 +189,14 @@ impl Plan {
             }
             Body::FanOut(fan_out) => {
                 let item = self.child_of(id, Arc::clone(&fan_out.item));
-                let item = self.push(PlannedStep { in_fan_out: true, ..item });
+                let item = self.push(PlannedStep { has_numbered_path: true, ..item });
                 Shape::FanOut { item, concurrency: fan_out.concurrency, max_failures: fan_out.max_failures }
+            }
+            &Body::Loop(LoopDef { ref round, keeps_last, is_background, .. }) => {
+                let mut round = self.child_of(id, Arc::clone(round));
+                round.has_numbered_path = true;
+                round.in_background |= is_background;
+                Shape::Loop { round: self.push(round), keeps_last, is_background }
             }
         }
     }
@@ -238,10 +256,13 @@ impl Plan {
         let effect = match (&def.undo, def.commit) {
             (Some(_), _) => Effect::Undoable,
             (None, true) => Effect::Commit,
+            (None, false) if def.returns.is_some() => Effect::Return,
+            (None, false) if step.in_background && def.access().is_write() => Effect::Uninterruptible,
             (None, false) => Effect::None,
         };
-        self.outlives_caller |= effect != Effect::None;
+        self.outlives_caller |= !matches!(effect, Effect::None | Effect::Return);
         self.has_waits |= matches!(def.body, Body::Wait(_));
+        self.has_waits_or_loops |= matches!(def.body, Body::Wait(_) | Body::Loop(_));
         self.specs.push(Spec {
             shape: Shape::Leaf,
             needs: def.needs.clone(),

@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use tracing::Span;
 
-use super::{BegunWait, Plan, StepDef};
+use super::{BegunWait, LoopState, Plan, StepDef};
 use crate::context::{Context, RunInfo, StepPath};
 use crate::error::{ErrorKind, RunError, StepError};
 use crate::moment::Moment;
 use crate::policy::{AttemptSummary, Progress};
 use crate::report::AttemptReport;
-use crate::schedule::{Node, NodeId, ROOT, Shape, ancestors};
+use crate::schedule::{Node, NodeId, ROOT, Shape, ancestors, position};
 use crate::status::{Outcome, Status};
 use crate::value::AnyValue;
 
@@ -62,6 +62,9 @@ pub(crate) struct NodeDetail {
     pub earlier_undo_attempts: Vec<AttemptReport>,
     /// What a wait that has begun in memory is for.
     pub wait: Option<Box<BegunWait>>,
+    /// The value of the round before this one, in a loop that may have dropped that round.
+    pub previous: Option<AnyValue>,
+    pub loop_state: Option<Box<LoopState>>,
     /// The group of this flow's `on_failure` steps, if they ran.
     pub handlers: Option<NodeId>,
 }
@@ -128,15 +131,15 @@ impl<'a> Record<'a> {
         (attempts, thread.filter(|_| attempts > 0))
     }
 
-    /// The node's position among its siblings. For a fan-out's item, that is its index.
+    /// The node's position among its siblings. For a fan-out's item, that is its index, and for a round its number.
     pub fn position(self, id: NodeId) -> usize {
-        id - self.nodes[self.nodes[id].parent()].children().start
+        position(self.nodes, id)
     }
 
     /// The node's path within this run, with item numbers.
     pub fn path(self, id: NodeId) -> String {
         let step = &self.plan.steps[self.nodes[id].spec()];
-        if step.in_fan_out { self.path_from(ROOT, id) } else { step.label.clone() }
+        if step.has_numbered_path { self.path_from(ROOT, id) } else { step.label.clone() }
     }
 
     fn path_from(self, top: NodeId, id: NodeId) -> String {
@@ -145,8 +148,8 @@ impl<'a> Record<'a> {
         }
         let parent = self.nodes[id].parent();
         let mut path = self.path_from(top, parent);
-        let is_item = matches!(self.shape(parent), Shape::FanOut { .. });
-        let name = if is_item { &self.position(id).to_string() } else { &self.def(id).name };
+        let is_numbered = matches!(self.shape(parent), Shape::FanOut { .. } | Shape::Loop { .. });
+        let name = if is_numbered { &self.position(id).to_string() } else { &self.def(id).name };
         if !path.is_empty() && !name.is_empty() {
             path.push('/');
         }
@@ -156,7 +159,7 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn context(self, id: NodeId) -> Context {
         let spec = self.nodes[id].spec();
-        let has_own_path = self.plan.steps[spec].in_fan_out || self.run.embedding.is_some();
+        let has_own_path = self.plan.steps[spec].has_numbered_path || self.run.embedding.is_some();
         let path = has_own_path.then(|| StepPath::new(self.full_path(id)));
         Context { path, ..Context::new(self.run, spec, self.nodes[id].data.limit) }
     }
@@ -187,7 +190,7 @@ impl<'a> Record<'a> {
         let child = match node.cause() {
             Some(child) => child,
             None if node.outcome == Outcome::Degraded => {
-                node.children().find(|&child| self.nodes[child].outcome == Outcome::Degraded)?
+                self.all_children(id).find(|&child| self.nodes[child].outcome == Outcome::Degraded)?
             }
             None => return None,
         };

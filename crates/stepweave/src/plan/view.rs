@@ -6,6 +6,7 @@ use std::any::Any;
 use super::Record;
 use crate::error::StepError;
 use crate::schedule::{NodeId, ROOT, Shape};
+use crate::status::Outcome;
 use crate::value::{Data, peek};
 
 /// Where a handle's value comes from. Steps are named by their position in their flow.
@@ -13,10 +14,14 @@ use crate::value::{Data, peek};
 pub(crate) enum Source {
     Input,
     Step(usize),
+    /// The step at this position if the one before it was skipped, and otherwise that one.
+    Either(usize),
     /// An `on_failure` step.
     Handler(usize),
     /// An element of the list that the step at this position fans out over.
     Item(usize),
+    /// A round of the loop that has this id.
+    Round(usize),
     /// The error that `on_failure` steps see.
     Failure,
 }
@@ -44,7 +49,7 @@ impl<'a> View<'a> {
             match record.shape(flow) {
                 Shape::Flow { .. } => break,
                 Shape::Handlers { .. } => handlers = flow,
-                Shape::FanOut { .. } | Shape::Leaf => {}
+                Shape::FanOut { .. } | Shape::Loop { .. } | Shape::Leaf => {}
             }
             flow = record.nodes[flow].parent();
         }
@@ -72,8 +77,15 @@ impl<'a> View<'a> {
         match source {
             Source::Step(position) => Some(self.record.nodes[self.flow].children().start + position),
             Source::Handler(position) => Some(self.record.nodes[self.handlers].children().start + position),
-            Source::Input | Source::Item(_) | Source::Failure => None,
+            Source::Either(position) => Some(self.branch_taken(position)),
+            Source::Input | Source::Item(_) | Source::Round(_) | Source::Failure => None,
         }
+    }
+
+    #[cold]
+    fn branch_taken(&self, position: usize) -> NodeId {
+        let second = self.record.nodes[self.flow].children().start + position;
+        if self.record.nodes[second - 1].outcome == Outcome::Skipped { second } else { second - 1 }
     }
 
     /// The value of `source`, if it has one. For a fan-out's item, this is the whole list.
@@ -83,14 +95,32 @@ impl<'a> View<'a> {
         peek(match source {
             Source::Input if self.flow == ROOT => return Some(self.record.input),
             Source::Input => nodes[self.flow].data.input(),
-            Source::Item(_) => nodes[nodes[self.node].parent()].data.input(),
+            Source::Item(_) => nodes[nodes[self.item_node()].parent()].data.input(),
             Source::Failure => nodes[self.handlers].data.input(),
-            Source::Step(_) | Source::Handler(_) => &nodes[self.step(source)?].data.value,
+            Source::Round(_) => return None,
+            Source::Step(_) | Source::Either(_) | Source::Handler(_) => &nodes[self.step(source)?].data.value,
         })
     }
 
     pub(crate) fn item<E: Data>(&self, source: Source) -> E {
-        typed::<Vec<E>>(self.value(source))[self.record.position(self.node)].clone()
+        typed::<Vec<E>>(self.value(source))[self.record.position(self.item_node())].clone()
+    }
+
+    /// The item of a fan-out that is reading: the step itself, or the loop that it is a round of.
+    fn item_node(&self) -> NodeId {
+        let is_item = |&id: &NodeId| self.record.nodes[id].round_number().is_none();
+        self.record.ancestors(self.node).find(is_item).unwrap_or(self.node)
+    }
+
+    /// The node and the number of the round that `source` stands for.
+    pub(crate) fn round(&self, source: Source) -> (NodeId, u32) {
+        let record = self.record;
+        let of_source = |id: NodeId| {
+            let number = record.nodes[id].round_number()?;
+            let rounds = record.def(record.nodes[id].parent()).as_loop()?;
+            (Source::Round(rounds.id) == source).then_some((id, number))
+        };
+        record.ancestors(self.node).find_map(of_source).expect("a round's handle is used only in that round")
     }
 }
 

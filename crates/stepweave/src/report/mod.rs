@@ -53,7 +53,7 @@ pub struct Report {
     pub critical_path: Vec<String>,
     /// Why the run has no result.
     pub error: Option<ErrorReport>,
-    /// The steps in the order that they were declared, each followed by its items or nested steps.
+    /// The steps in the order that they were declared, each followed by its items, rounds or nested steps.
     pub steps: Vec<StepReport>,
 }
 
@@ -64,7 +64,7 @@ impl Report {
     }
 }
 
-/// What happened to one step, or to one item of a fan-out.
+/// What happened to one step, to one item of a fan-out, or to one round of a loop.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct StepReport {
@@ -90,6 +90,15 @@ pub struct StepReport {
     /// first 99 and the last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempt_log: Vec<AttemptReport>,
+    /// How many rounds began, if the step is a loop.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rounds: Option<u32>,
+    /// How many of those rounds are not in the report, because the loop [keeps only its last](crate::Loop::keep_last).
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub rounds_dropped: u32,
+    /// Whether this step [ended its flow early](crate::Step::returning).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub returned: bool,
     /// The thread on which the step's work began.
     pub thread: Option<String>,
     /// Why the step failed or degraded.
@@ -125,6 +134,10 @@ pub struct StepReport {
     pub on_failure: bool,
 }
 
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
 /// One attempt at a step's work, or at its undo.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -152,7 +165,7 @@ pub struct AttemptReport {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ErrorReport {
-    /// The step in which the error arose, if this is the error of a run, a nested flow or a fan-out.
+    /// The step in which the error arose, if this is the error of a run, a nested flow, a fan-out or a loop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<String>,
     /// What kind of failure it was.

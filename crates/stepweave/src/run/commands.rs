@@ -19,6 +19,7 @@ impl<'p> Driver<'p> {
     #[inline(never)]
     pub fn execute_command(&mut self, command: Command, cx: &mut task::Context<'_>) {
         let (node, role, job) = match command {
+            Command::Close(id) if self.def(id).as_loop().is_some() => return self.continue_loop(id, cx),
             Command::Close(id) => return self.close(id),
             Command::Announce(id) => return self.announce(id),
             Command::Withdraw(id) if !self.record().progress(id).is_some_and(Progress::withdraw) => return,
@@ -79,7 +80,8 @@ impl<'p> Driver<'p> {
             }
             Body::Flow { flow_def, .. } => flow_def.output.value(&view).map(Some),
             Body::FanOut(fan_out) => Ok(Some((fan_out.collect)(&nodes[nodes[id].children()]))),
-            Body::Work(_) | Body::Wait(_) | Body::Handlers => unreachable!("only flows and fan-outs close"),
+            Body::Loop(_) => Ok(Some(self.loop_value(id))),
+            Body::Work(_) | Body::Wait(_) | Body::Handlers => unreachable!("these have no value to work out"),
         }
     }
 
@@ -100,7 +102,7 @@ impl<'p> Driver<'p> {
         self.clock = None;
         match ended {
             JobResult { node, role: Role::Work, result: Ok(value) }
-                if self.run.embedded_runs().is_none() && !self.plan.has_waits =>
+                if self.run.embedded_runs().is_none() && !self.plan.has_waits_or_loops =>
             {
                 self.succeed(node, Some(value))
             }
@@ -114,6 +116,7 @@ impl<'p> Driver<'p> {
             self.restart_deadlines(id);
         }
         match (role, result) {
+            (Role::Work, Ok(_)) if self.def(id).as_loop().is_some() => self.open_next_round(id),
             (Role::Work, Ok(value)) if self.embedded_run_degraded(id) => self.succeed_degraded(id, value),
             (Role::Work, Ok(value)) => self.succeed(id, Some(value)),
             (Role::Work, Err(error)) => {

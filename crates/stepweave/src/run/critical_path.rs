@@ -1,7 +1,7 @@
 //! Finds the chain of steps that a run waited for: making any other step faster would not have helped.
 
 use crate::plan::Record;
-use crate::schedule::{NodeId, ROOT};
+use crate::schedule::{NodeId, ROOT, Shape};
 use crate::status::Outcome;
 
 pub(super) fn critical_path(record: Record<'_>) -> Vec<String> {
@@ -13,14 +13,15 @@ pub(super) fn critical_path(record: Record<'_>) -> Vec<String> {
     path
 }
 
-/// Pushes the critical steps inside `container`, last first. It begins at the child that failed or ended last, and
-/// follows the dependency that ended last.
+/// Pushes the critical steps inside `container`, last first. It begins at the child that failed, returned or ended
+/// last, and follows the dependency that ended last. A loop stands for all its rounds.
 fn trace_back(record: Record<'_>, container: NodeId, path: &mut Vec<String>) {
     let siblings = record.nodes[container].children();
-    let mut next = record.nodes[container].cause().or_else(|| last_to_end(record, siblings.clone()));
+    let decisive = record.nodes[container].cause().or(record.nodes[container].returned_by());
+    let mut next = decisive.or_else(|| last_to_end(record, siblings.clone()));
     while let Some(id) = next {
         let node = &record.nodes[id];
-        if !node.children().is_empty() {
+        if !node.children().is_empty() && !matches!(record.shape(id), Shape::Loop { .. }) {
             trace_back(record, id, path);
         } else if node.outcome != Outcome::Skipped {
             path.push(record.path(id));
@@ -31,5 +32,5 @@ fn trace_back(record: Record<'_>, container: NodeId, path: &mut Vec<String>) {
 }
 
 fn last_to_end(record: Record<'_>, ids: impl Iterator<Item = NodeId>) -> Option<NodeId> {
-    ids.filter(|&id| record.nodes[id].outcome != Outcome::NotStarted).max_by_key(|&id| record.ended(id))
+    ids.filter(|&id| record.nodes[id].has_ended()).max_by_key(|&id| record.ended(id))
 }

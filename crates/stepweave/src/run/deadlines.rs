@@ -34,6 +34,9 @@ impl Driver<'_> {
         let around: Vec<_> = self.schedule.ancestors(wait).skip(1).collect();
         for &id in around.iter().rev() {
             self.restart_deadline(id);
+            if self.def(id).as_loop().is_some() {
+                self.loop_state_mut(id).waited_at = Some(self.now());
+            }
         }
     }
 
@@ -69,7 +72,7 @@ impl Driver<'_> {
         self.schedule.data_mut(id).limit = limit;
     }
 
-    fn timeout_at(&self, id: NodeId) -> Moment {
+    pub(super) fn timeout_at(&self, id: NodeId) -> Moment {
         let started = self.schedule.nodes()[id].data.started;
         started.max(self.restarted_at).max(self.retried_at).after(self.def(id).timeout)
     }

@@ -10,6 +10,7 @@ mod limits;
 mod options;
 mod recovery;
 mod report;
+mod rounds;
 mod start;
 mod telemetry;
 mod wait;

@@ -64,7 +64,7 @@ struct Assembler<'a> {
 impl Assembler<'_> {
     fn list_steps(self, parent: NodeId, on_failure: bool, steps: &mut Vec<StepReport>) {
         let Record { nodes, run, .. } = self.record;
-        for id in nodes[parent].children() {
+        for id in self.record.all_children(parent) {
             let step = steps.push_mut(self.describe(id, on_failure));
             if let Some(embedded_runs) = run.embedded_runs() {
                 let inner = embedded_runs.steps_of(&step.name);
@@ -111,11 +111,14 @@ impl Assembler<'_> {
             name: record.full_path(id),
             needs: needs.iter().map(|position| record.full_path(first_sibling + position)).collect(),
             outcome: node.outcome,
-            started: (node.outcome != Outcome::NotStarted).then(|| self.at(data.started)),
+            started: node.has_ended().then(|| self.at(data.started)),
             queued: whole_micros(queued_here + queued_earlier),
             elapsed: between(data.started, record.ended(id)),
             attempts: attempts + earlier_threads().count() as u32,
             attempt_log,
+            rounds: record.rounds_begun(id),
+            rounds_dropped: record.rounds_dropped(id),
+            returned: record.nodes[node.parent()].returned_by() == Some(id),
             thread: thread.map(thread_name).or_else(|| earlier_threads().next_back().cloned()),
             error: root_cause.map(|(failed_step, error)| {
                 ErrorReport::new((failed_step != id).then(|| record.full_path(failed_step)), error)
@@ -164,7 +167,7 @@ impl Assembler<'_> {
         let error = detail.and_then(NodeDetail::error_of_work);
         let outcome = match node.outcome {
             _ if error.is_some() => Outcome::Failed,
-            Outcome::Cancelled => Outcome::Cancelled,
+            Outcome::Cancelled | Outcome::Skipped => Outcome::Cancelled,
             _ => Outcome::Succeeded,
         };
         let requested = node.data.started;

@@ -78,7 +78,11 @@ impl<'p> Driver<'p> {
         match &self.def(id).body {
             Body::Flow { input: Some(input), .. } => self.read(id, input).map(Some),
             Body::FanOut(fan_out) => self.read(id, &fan_out.list).map(Some),
-            Body::Work(_) | Body::Wait(_) | Body::Flow { input: None, .. } | Body::Handlers => Ok(None),
+            Body::Work(_)
+            | Body::Wait(_)
+            | Body::Flow { input: None, .. }
+            | Body::Loop(_)
+            | Body::Handlers => Ok(None),
         }
     }
 
@@ -110,7 +114,10 @@ impl<'p> Driver<'p> {
             data.limit = detail.limit_once_sent.take().unwrap_or(data.limit);
         }
         match &step.def.body {
-            Body::Work(work) if data.started < data.limit => self.work_job(id, step, &**work),
+            // A step that returns only works out the flow's output, which no time limit applies to.
+            Body::Work(work) if data.started < data.limit || step.def.returns.is_some() => {
+                self.work_job(id, step, &**work)
+            }
             _ => Err(StepError::of_kind(ErrorKind::Timeout, self.record().timeout_message(id, id))),
         }
     }

@@ -4,7 +4,7 @@ use super::Run;
 use super::driver::Driver;
 use crate::access::Access;
 use crate::error::StepError;
-use crate::plan::{Body, NodeDetail, Record};
+use crate::plan::{Body, NodeDetail, PlannedStep, Record};
 use crate::policy::Progress;
 use crate::schedule::{NodeId, ROOT, Shape};
 use crate::status::{Outcome, Status, UndoStatus};
@@ -27,7 +27,9 @@ pub fn writes_of<O>(run: &Run<O>) -> Writes {
     let is_handler = |id| record.ancestors(id).any(|id| matches!(record.shape(id), Shape::Handlers { .. }));
     let steps = (0..record.nodes.len()).filter(|&id| !is_handler(id));
     steps
-        .map(|id| record.writes(id).max(record.writes_of_fallback(id)))
+        .map(|id| {
+            record.writes(id).max(record.writes_of_fallback(id)).max(record.writes_of_dropped_rounds(id))
+        })
         .max()
         .unwrap_or(Writes::MayHaveApplied)
 }
@@ -38,6 +40,9 @@ pub(super) fn left_no_writes<O>(run: &Run<O>) -> bool {
     let has_lasting_write = |id: NodeId| {
         let node = &record.nodes[id];
         let of_work = record.writes(id) == Writes::MayHaveApplied && node.undo != Some(UndoStatus::Done);
+        if record.rounds_dropped(id) > 0 {
+            return record.plan.subtree(node.spec()).any(PlannedStep::writes_once);
+        }
         record.plan.steps[node.spec()].writes_once()
             && (of_work || record.writes_of_fallback(id) == Writes::MayHaveApplied)
     };
@@ -77,7 +82,9 @@ impl Record<'_> {
         let has_begun = began_here || began_earlier;
         match detail.and_then(NodeDetail::error_of_work) {
             Some(error) if error.is_outcome_unknown() => Writes::MayHaveApplied,
-            _ if !has_begun || node.outcome == Outcome::Skipped => Writes::NoneSent,
+            _ if !has_begun || (node.outcome == Outcome::Skipped && !self.is_skipped_by_return(id)) => {
+                Writes::NoneSent
+            }
             Some(error) if error.sent_nothing() => Writes::NoneSent,
             Some(error) if error.is_permanent() || def.access().is_write() => Writes::Refused,
             Some(_) => Writes::MayHaveApplied,
@@ -93,6 +100,22 @@ impl Record<'_> {
         let has_run = self.is_recovered(id)
             || self.nodes[id].data.detail.as_ref().is_some_and(|detail| detail.original_error.is_some());
         if has_run && self.def(id).fallback_may_write() { Writes::MayHaveApplied } else { Writes::NoneSent }
+    }
+
+    /// Nothing is known of the rounds that a loop has dropped, so each step in them that can write may have.
+    fn writes_of_dropped_rounds(self, id: NodeId) -> Writes {
+        let can_write = |step: &PlannedStep| {
+            (matches!(step.def.body, Body::Work(_)) && step.def.access() != Access::Read)
+                || step.def.fallback_may_write()
+        };
+        match self.shape(id) {
+            &Shape::Loop { round, .. }
+                if self.rounds_dropped(id) > 0 && self.plan.subtree(round).any(can_write) =>
+            {
+                Writes::MayHaveApplied
+            }
+            _ => Writes::NoneSent,
+        }
     }
 
     /// Whether the run is past its point of no return.

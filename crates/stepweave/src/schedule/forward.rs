@@ -1,40 +1,41 @@
-//! Forward progress: releases steps as their dependencies end, and halts what a failure makes pointless.
+//! Forward progress: releases steps as their dependencies end, and halts what a failure or a return makes pointless.
 
-use super::node::Phase;
-use super::{Command, Effect, Ending, Index32, Node, NodeId, ROOT, Schedule, Shape, Spec, WorkItem};
+use super::node::{Halt, Phase};
+use super::{Command, Effect, Ending, Index32, NodeId, ROOT, Schedule, Shape, Spec, WorkItem};
 use crate::status::Outcome;
 
 impl<S: Default> Schedule<'_, S> {
     /// Reports that a container has started, and creates its children. `items` is the length of a fan-out's list.
     pub fn opened(&mut self, id: NodeId, items: usize) {
-        let first = self.nodes.len();
-        match &self.spec(id).shape {
+        let children = match &self.spec(id).shape {
             Shape::Flow { steps, .. } | Shape::Handlers { steps } => {
                 self.nodes[id].released = steps.len() as Index32;
-                let specs = &self.specs[steps.clone()];
-                self.nodes.extend(steps.clone().zip(specs).map(|(index, spec)| Node::new(index, spec, id)));
-                for (child, spec) in (first..).zip(specs) {
+                let first = self.add_nodes(id, steps.clone());
+                for (child, spec) in (first..).zip(&self.specs[steps.clone()]) {
                     if spec.needs.is_empty() {
                         self.release(child, id);
                     }
                 }
+                first..first + steps.len()
             }
             &Shape::FanOut { item, concurrency, .. } => {
-                self.nodes.resize_with(first + items, || Node::new(item, &self.specs[item], id));
+                let first = self.add_nodes(id, std::iter::repeat_n(item, items));
                 let released = items.min(concurrency);
                 self.nodes[id].released = released as Index32;
                 for child in first..first + released {
                     self.release(child, id);
                 }
+                first..first + items
             }
+            // Each round, the first too, answers a `Close`.
+            Shape::Loop { .. } => 0..0,
             Shape::Leaf => unreachable!("only containers open"),
-        }
-        let end = self.nodes.len();
-        let parent_halted = self.is_parent_halted(id);
+        };
+        let inherited = self.inherited_halt(id);
         let node = &mut self.nodes[id];
-        node.set_children(first..end);
+        node.set_children(children);
         node.phase = Phase::Open;
-        node.halted |= parent_halted;
+        node.halt = node.halt.or(inherited);
         if node.active == 0 {
             self.queue.push(WorkItem::ChildrenEnded, id);
         }
@@ -70,16 +71,21 @@ impl<S: Default> Schedule<'_, S> {
     fn ended_slow(&mut self, id: NodeId, ending: Ending) {
         let phase = self.nodes[id].phase;
         let effect = if phase == Phase::Running { self.spec(id).effect } else { Effect::None };
-        if effect != Effect::None
+        if effect.is_undoable_or_commit()
             && matches!(
                 ending,
                 Ending::Succeeded | Ending::SucceededDegraded | Ending::Failed { outcome_unknown: true }
             )
         {
-            self.committed |= effect == Effect::Commit;
+            if effect == Effect::Commit && !self.commit_succeeded {
+                self.committed = true;
+                self.commit_succeeded = !matches!(ending, Ending::Failed { .. });
+                self.pin(id);
+            }
             self.record_effect(id);
         }
         match ending {
+            Ending::Succeeded if effect == Effect::Return => self.return_from_flow(id),
             Ending::Succeeded if phase == Phase::Recovering => self.degrade(id),
             Ending::Succeeded if self.nodes[id].degraded => self.finish(id, Outcome::Degraded),
             Ending::Succeeded => self.finish(id, Outcome::Succeeded),
@@ -94,6 +100,17 @@ impl<S: Default> Schedule<'_, S> {
                 self.cancel(false);
             }
         }
+    }
+
+    /// Halts the flow of a returning step that has succeeded, unless something else has halted it first.
+    fn return_from_flow(&mut self, id: NodeId) {
+        if self.is_parent_halted(id) {
+            return self.finish(id, Outcome::Cancelled);
+        }
+        let flow = self.nodes[id].parent();
+        self.nodes[flow].set_cause(id);
+        self.halt(flow, Halt::Return);
+        self.finish(id, Outcome::Succeeded);
     }
 
     #[inline(always)]
@@ -115,7 +132,7 @@ impl<S: Default> Schedule<'_, S> {
         }
         if self.cancel_pending {
             self.nodes[id].phase = Phase::Held;
-            self.held.push(id);
+            self.rare.get_or_insert_default().held.push(id);
             return false;
         }
         true
@@ -131,19 +148,31 @@ impl<S: Default> Schedule<'_, S> {
 
     /// Decides what becomes of a container once none of its children is active.
     pub(super) fn children_ended(&mut self, id: NodeId) -> Option<Command> {
+        if self.nodes[id].is_halted_by_return() {
+            self.skip_unstarted_children(id);
+        }
         let node = &self.nodes[id];
         if self.is_handlers(id) {
             self.nodes[id].phase = Phase::Ended;
             self.outstanding -= 1;
         } else if node.cause().is_some() {
             self.fail(id);
-        } else if node.halted {
+        } else if node.halt.is_some() && node.returned_by().is_none() {
             self.finish(id, Outcome::Cancelled);
         } else {
             self.nodes[id].phase = Phase::Closing;
             return Some(Command::Close(id));
         }
         None
+    }
+
+    #[cold]
+    fn skip_unstarted_children(&mut self, id: NodeId) {
+        for child in self.nodes[id].children() {
+            if !self.nodes[child].has_ended() {
+                self.nodes[child].outcome = Outcome::Skipped;
+            }
+        }
     }
 
     pub(super) fn recover(&mut self, id: NodeId) -> Option<Command> {
@@ -157,26 +186,27 @@ impl<S: Default> Schedule<'_, S> {
     pub(super) fn stop(&self, id: NodeId) -> Option<Command> {
         let spec = self.spec(id);
         match (self.nodes[id].phase, &spec.shape, spec.effect) {
-            (Phase::Recovering, ..) | (Phase::Running, Shape::Leaf, Effect::None) => {
-                Some(Command::Cancel(id))
-            }
+            (Phase::Recovering, ..)
+            | (Phase::Running, Shape::Leaf, Effect::None | Effect::Return)
+            | (Phase::Closing, Shape::Loop { .. }, _) => Some(Command::Cancel(id)),
             (Phase::Running, Shape::Leaf, _) => Some(Command::Withdraw(id)),
             _ => None,
         }
     }
 
     /// Keeps a container's remaining children from starting, and stops those that are running, at every depth.
-    pub(super) fn halt(&mut self, id: NodeId) {
+    pub(super) fn halt(&mut self, id: NodeId, reason: Halt) {
         self.is_interrupted = true;
-        if std::mem::replace(&mut self.nodes[id].halted, true) {
+        if self.nodes[id].halt.is_some() {
             return;
         }
+        self.nodes[id].halt = Some(reason);
         for child in self.nodes[id].children() {
             match self.nodes[child].phase {
-                Phase::Open => self.halt(child),
+                Phase::Open => self.halt(child, reason),
                 Phase::Held => self.requeue_held(child),
-                Phase::Running | Phase::Recovering => self.queue.push(WorkItem::Stop, child),
-                Phase::Waiting | Phase::Closing | Phase::Ended => {}
+                Phase::Running | Phase::Recovering | Phase::Closing => self.queue.push(WorkItem::Stop, child),
+                Phase::Waiting | Phase::Ended => {}
             }
         }
     }
@@ -189,7 +219,9 @@ impl<S: Default> Schedule<'_, S> {
         }
         let parent_halted = self.is_parent_halted(id);
         if !parent_halted && phase != Phase::Recovering && self.can_recover(id) {
-            self.nodes[parent].recovered_children += 1;
+            if matches!(self.shape(parent), Shape::FanOut { .. }) {
+                self.nodes[parent].recovered_children += 1;
+            }
             self.nodes[id].phase = Phase::Recovering;
             self.queue.push(WorkItem::Recover, id);
             return;
@@ -240,12 +272,14 @@ impl<S: Default> Schedule<'_, S> {
             }
         }
         if top != failed {
-            self.halt(top);
+            self.halt(top, Halt::Failure);
         }
     }
 
     /// Gives a node its final outcome, and queues whatever follows from that.
     fn finish(&mut self, id: NodeId, outcome: Outcome) {
+        let is_cut_short = outcome == Outcome::Cancelled && self.inherited_halt(id) == Some(Halt::Return);
+        let outcome = if is_cut_short { Outcome::Skipped } else { outcome };
         let node = &mut self.nodes[id];
         let is_recovered = node.phase == Phase::Recovering && outcome == Outcome::Degraded;
         node.phase = Phase::Ended;
@@ -262,8 +296,13 @@ impl<S: Default> Schedule<'_, S> {
         self.queue.push(WorkItem::Announce, id);
         if is_recovered && self.nodes[id].took_effect && !self.committed {
             self.queue.push(WorkItem::RollBack, id);
+            self.pin(id);
         }
-        self.nodes[parent].degraded |= outcome == Outcome::Degraded;
+        if outcome == Outcome::Degraded && !matches!(self.shape(id), Shape::Loop { is_background: true, .. })
+        {
+            let is_first = !std::mem::replace(&mut self.nodes[parent].degraded, true);
+            self.nodes[id].is_pinned |= is_first;
+        }
         if went_well {
             self.release_dependents(self.spec(id), parent);
         }
@@ -274,7 +313,7 @@ impl<S: Default> Schedule<'_, S> {
     #[inline(always)]
     fn release_dependents(&mut self, ended: &Spec, parent: NodeId) {
         let group = &mut self.nodes[parent];
-        if group.halted {
+        if group.halt.is_some() {
             return;
         }
         let first = group.children().start;
@@ -293,7 +332,7 @@ impl<S: Default> Schedule<'_, S> {
     }
 
     #[inline(always)]
-    fn release(&mut self, id: NodeId, parent: NodeId) {
+    pub(super) fn release(&mut self, id: NodeId, parent: NodeId) {
         self.nodes[parent].active += 1;
         self.queue.push(WorkItem::Start, id);
     }
@@ -309,15 +348,22 @@ impl<S: Default> Schedule<'_, S> {
     /// Sets `took_effect` on the node and on all its ancestors.
     fn record_effect(&mut self, mut id: NodeId) {
         while !std::mem::replace(&mut self.nodes[id].took_effect, true) {
-            id = self.nodes[id].parent();
+            let parent = self.nodes[id].parent();
+            let is_first = !self.nodes[parent].took_effect;
+            self.nodes[id].is_pinned |= is_first;
+            id = parent;
         }
     }
 
-    /// Whether the node's parent has failed or been cancelled. That does not stop `on_failure` steps, which run because
-    /// of it.
+    /// Why the node's parent has been halted, if it has. That does not stop `on_failure` steps, which run because of it.
+    #[inline(always)]
+    pub(super) fn inherited_halt(&self, id: NodeId) -> Option<Halt> {
+        self.nodes[self.nodes[id].parent()].halt.filter(|_| id != ROOT && !self.is_handlers(id))
+    }
+
     #[inline(always)]
     fn is_parent_halted(&self, id: NodeId) -> bool {
-        id != ROOT && self.nodes[self.nodes[id].parent()].halted && !self.is_handlers(id)
+        self.inherited_halt(id).is_some()
     }
 
     fn is_handlers(&self, id: NodeId) -> bool {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-/// An index into a flow's specs. One spec may run many times, once for each item of a fan-out.
+/// An index into a flow's specs. One spec may run many times, once for each item of a fan-out or round of a loop.
 pub(crate) type SpecId = usize;
 
 /// One step as it was declared. Spec 0 is the flow itself.
@@ -32,15 +32,35 @@ pub(crate) enum Shape {
     Handlers { steps: Range<SpecId> },
     /// A step that runs `item` once for each element of a list.
     FanOut { item: SpecId, concurrency: usize, max_failures: usize },
+    /// A step that runs `round` again and again, one round at a time.
+    Loop {
+        round: SpecId,
+        /// An ended round that is not needed for anything is dropped when the next one opens.
+        keeps_last: bool,
+        /// The loop runs beside its flow's real work until that returns, so its degrading does not degrade the flow.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        is_background: bool,
+    },
 }
 
-/// What a step leaves behind when it succeeds. This is a stored format.
+/// What follows from a step's work, apart from its value. This is a stored format.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Effect {
     None,
     Undoable,
     Commit,
+    /// A write that is left to end once it is in flight, though it has no undo.
+    Uninterruptible,
+    /// The step's success ends its flow.
+    Return,
+}
+
+impl Effect {
+    /// Whether the step's success bears on a rollback.
+    pub fn is_undoable_or_commit(self) -> bool {
+        matches!(self, Self::Undoable | Self::Commit)
+    }
 }
 
 /// Fills in `dependents` for one parent's children.

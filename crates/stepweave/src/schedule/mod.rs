@@ -1,22 +1,24 @@
 //! Decides what starts, what stops, what is undone and how a run ends.
 //!
 //! This is a state machine with no clock, no I/O and no async, so that every driver orders and undoes steps in the same
-//! way. A *node* is one instance of a step, and a *container* is a node with children: a flow, a fan-out, or a flow's
-//! group of `on_failure` steps.
+//! way. A *node* is one instance of a step, and a *container* is a node with children: a flow, a fan-out, a loop, or a
+//! flow's group of `on_failure` steps.
 //!
 //! A driver takes commands from [`Schedule::next`] and answers each, at once or later:
 //!
 //! | Command | Answer |
 //! |---|---|
 //! | `Start` | `ended`; for a container, `opened` unless it is skipped or cannot open |
-//! | `Close`, `Recover`, `Cancel`, `Withdraw` | `ended` |
+//! | `Close` | `ended`; for a loop that goes on, `open_round` |
+//! | `Fallback`, `Cancel`, `Withdraw` | `ended` |
 //! | `Undo` | `undone` |
 //! | `Announce` | none |
 //!
 //! Invariants:
 //! 1. A container's `active` counts the children that were released and have not ended. The container ends only at
 //!    zero, so nothing but undos runs inside a container that has ended.
-//! 2. Halting takes effect at once in every open descendant, so no step starts after a failure that halts it.
+//! 2. Halting takes effect at once in every open descendant, so no step starts after a failure or a return
+//!    that halts it.
 //! 3. Only a node that has ended is rolled back. With 1, an undo never overlaps the work that it undoes.
 //! 4. No rollback begins once `committed` is set.
 
@@ -25,13 +27,15 @@ mod graph;
 mod node;
 mod queue;
 mod rollback;
+mod rounds;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use self::graph::{Effect, Shape, Spec, SpecId, link_dependents};
-use self::node::Phase;
-pub(crate) use self::node::{Index32, Node, NodeId, ROOT, ancestors};
+use self::node::{Halt, Phase};
+pub(crate) use self::node::{Index32, Node, NodeId, ROOT, all_children, ancestors, position};
 use self::queue::{WorkItem, WorkQueue};
+use self::rounds::FreeBlocks;
 use crate::status::{Outcome, Status};
 
 /// What the schedule tells its driver to do.
@@ -40,10 +44,12 @@ pub(crate) enum Command {
     /// Check the node's condition, and then begin its work or open it.
     Start(NodeId),
     /// Compute a container's value. All its children have ended without failing it.
+    ///
+    /// A loop gets this before each round too, and may take its time to answer.
     Close(NodeId),
     /// Try the node's fallback.
     Fallback(NodeId),
-    /// Stop the node's work or fallback.
+    /// Stop the node's work or fallback, or a loop that is between rounds.
     Cancel(NodeId),
     /// Stop a write, but only if no attempt is in flight or may have taken effect.
     Withdraw(NodeId),
@@ -83,13 +89,22 @@ pub(crate) struct Schedule<'g, S> {
     commits_running: usize,
     /// A commit has succeeded or has an unknown outcome, so the run is past its point of no return.
     committed: bool,
+    /// A commit has succeeded. Unlike an unknown outcome, that stands even if an operator retries the run.
+    commit_succeeded: bool,
     /// A cancellation is waiting for a running commit to end.
     cancel_pending: bool,
-    /// Steps that became ready while a cancellation was pending.
-    held: Vec<NodeId>,
+    rare: Option<Box<RareState>>,
     undo_failed: bool,
     root_failure_recorded: bool,
     announces_every_end: bool,
+}
+
+/// What few runs need, boxed to keep the others small.
+#[derive(Debug, Default)]
+struct RareState {
+    /// Steps that became ready while a cancellation was pending.
+    held: Vec<NodeId>,
+    free: FreeBlocks,
 }
 
 impl<'g, S: Default> Schedule<'g, S> {
@@ -108,8 +123,9 @@ impl<'g, S: Default> Schedule<'g, S> {
             is_interrupted: false,
             commits_running: 0,
             committed: false,
+            commit_succeeded: false,
             cancel_pending: false,
-            held: Vec::new(),
+            rare: None,
             undo_failed: false,
             root_failure_recorded: false,
             announces_every_end: false,
@@ -170,10 +186,12 @@ impl<'g, S: Default> Schedule<'g, S> {
         let must_wait = self.commits_running > 0 && !commits_are_idle;
         self.cancel_pending = must_wait && !self.committed;
         if !must_wait && !self.committed && self.nodes[ROOT].phase != Phase::Ended {
-            self.halt(ROOT);
+            self.halt(ROOT, Halt::Cancellation);
         }
-        if !self.cancel_pending {
-            for id in std::mem::take(&mut self.held) {
+        if !self.cancel_pending
+            && let Some(rare) = &mut self.rare
+        {
+            for id in std::mem::take(&mut rare.held) {
                 self.requeue_held(id);
             }
         }
@@ -189,7 +207,7 @@ impl<'g, S: Default> Schedule<'g, S> {
 
     /// Whether the run starts no further step, but for undos and `on_failure` steps.
     pub fn is_ending(&self) -> bool {
-        self.nodes[ROOT].halted || self.nodes[ROOT].phase == Phase::Ended
+        self.nodes[ROOT].halt.is_some() || self.nodes[ROOT].phase == Phase::Ended
     }
 
     pub fn is_committed(&self) -> bool {
@@ -221,6 +239,7 @@ impl<'g, S: Default> Schedule<'g, S> {
         let already_recorded = id == ROOT && std::mem::replace(&mut self.root_failure_recorded, true);
         if !already_recorded && matches!(self.spec(id).shape, Shape::Flow { handlers: Some(_), .. }) {
             self.failed_flows.push(id);
+            self.pin(id);
         }
     }
 

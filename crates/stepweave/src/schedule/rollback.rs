@@ -3,6 +3,8 @@
 //! A rollback visits every child of a container, whether or not it ran, because the order passes through steps that
 //! have nothing to undo. A node that degrades is rolled back alone, and may be visited again by its parent's rollback.
 //! The parent then takes the first result, by way of `parent_waits`.
+//!
+//! A loop's rounds are rolled back one at a time, last first.
 
 use super::node::Rollback;
 use super::{Command, Index32, NodeId, Schedule, Shape, WorkItem};
@@ -35,6 +37,10 @@ impl<S: Default> Schedule<'_, S> {
                 self.outstanding += 1;
                 return Some(Command::Undo(id));
             }
+            (_, Shape::Loop { .. }) => {
+                node.rollback = Rollback::InProgress;
+                self.roll_back_round(id, self.latest_round(id));
+            }
             _ => self.roll_back_children(id),
         }
         None
@@ -61,13 +67,21 @@ impl<S: Default> Schedule<'_, S> {
         }
     }
 
+    /// Goes on with a loop's rollback at this round. With no round left, the loop is rolled back.
+    fn roll_back_round(&mut self, id: NodeId, round: Option<NodeId>) {
+        let Some(round) = round else { return self.rolled_back(id) };
+        let blocked = self.nodes[id].blocked;
+        self.nodes[round].blocked |= blocked;
+        self.queue_rollback(round);
+    }
+
     fn queue_rollback(&mut self, id: NodeId) {
         self.nodes[id].parent_waits = true;
         self.queue.push(WorkItem::RollBack, id);
     }
 
     /// Marks a node as rolled back. If its parent's rollback waits for it, that moves on to the node's dependencies and
-    /// to the next item of a fan-out.
+    /// to the next item of a fan-out, or to the round before it.
     fn rolled_back(&mut self, id: NodeId) {
         let node = &mut self.nodes[id];
         node.rollback = Rollback::Done;
@@ -76,6 +90,11 @@ impl<S: Default> Schedule<'_, S> {
         }
         let parent = node.parent();
         let blocked = node.blocked;
+        if node.round_number().is_some() {
+            let earlier = node.earlier_round();
+            self.nodes[parent].blocked |= blocked;
+            return self.roll_back_round(parent, earlier);
+        }
         let siblings = self.nodes[parent].children();
         for position in &self.spec(id).needs {
             let earlier = siblings.start + position;

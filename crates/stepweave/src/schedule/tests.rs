@@ -234,3 +234,39 @@ proptest! {
         simulation.check_end(status);
     }
 }
+
+/// A flow whose one step is a loop that keeps its last round. A round is a flow whose one step is a fan-out.
+fn loop_of_fan_outs() -> Vec<Spec> {
+    let shapes = [
+        Shape::Flow { steps: 1..2, handlers: None },
+        Shape::Loop { round: 2, keeps_last: true, is_background: false },
+        Shape::Flow { steps: 3..4, handlers: None },
+        Shape::FanOut { item: 4, concurrency: 4, max_failures: 0 },
+        Shape::Leaf,
+    ];
+    shapes.map(|shape| Spec { shape, ..plain_spec() }).into()
+}
+
+#[test]
+fn a_loop_that_keeps_its_last_round_reuses_its_nodes_whatever_the_lengths_of_its_fan_outs() {
+    let specs = loop_of_fan_outs();
+    let mut schedule = Schedule::<()>::new(&specs);
+    let mut rounds = 0;
+    while let Some(command) = schedule.next() {
+        match command {
+            Command::Start(id) if matches!(schedule.shape(id), Shape::Leaf) => {
+                schedule.ended(id, Ending::Succeeded)
+            }
+            Command::Start(id) => schedule.opened(id, rounds as usize % 33),
+            Command::Close(id) if matches!(schedule.shape(id), Shape::Loop { .. }) && rounds < 10_000 => {
+                schedule.open_round(id, rounds);
+                rounds += 1;
+            }
+            Command::Close(id) => schedule.ended(id, Ending::Succeeded),
+            Command::Finish(_) => break,
+            _ => {}
+        }
+    }
+    assert_eq!((schedule.status(), rounds), (Status::Succeeded, 10_000));
+    assert_eq!(schedule.nodes().len(), 4 + (1 + 2 + 4 + 8 + 16 + 32));
+}

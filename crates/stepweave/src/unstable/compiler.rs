@@ -3,15 +3,17 @@
 //! Such a compiler uses the public builder, and these items where that is not enough:
 //! - To build steps: [`for_each_with`], [`items_of`], [`run_context`], [`with_journalled_input`] and
 //!   [`with_pure_fallback`].
+//! - To loop: [`loop_deciding`] and [`keep_all_as`]. To end early: [`with_return`].
 //! - To wait: [`wait_step`], and [`starting_at`] for tests of it.
-//! - To run a flow as the work of one step, as in a loop: [`embedded_in`], and then [`writes_of`] to learn whether
+//! - To run a flow as the work of one step: [`embedded_in`], and then [`writes_of`] to learn whether
 //!   the flow wrote.
 //! - To replace a step's error without changing how the policies treat it: [`with_marks_of`] and [`retryable`].
 
 pub use crate::error::{retryable, with_marks_of};
 pub use crate::flow::{
-    for_each_with, items_of, run_context, wait_step, with_journalled_input, with_pure_fallback,
+    for_each_with, items_of, keep_all_as, loop_deciding, run_context, wait_step, with_journalled_input,
+    with_pure_fallback, with_return,
 };
-pub use crate::plan::Until;
+pub use crate::plan::{EndedRound, Next, Until};
 pub use crate::run::{Writes, embedded_in, starting_at, writes_of};
 pub use crate::signal::{MAX_SIGNAL_NAME, MAX_UNCLAIMED_SIGNALS};

@@ -1,5 +1,6 @@
 //! What a flow promises, checked on the paused clock.
 
+mod branches;
 mod building;
 mod busy;
 mod commit;
@@ -8,6 +9,7 @@ mod errors;
 mod failure;
 mod fan_out;
 mod graph;
+mod loops;
 mod nesting;
 mod report;
 mod support;

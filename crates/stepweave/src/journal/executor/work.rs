@@ -54,6 +54,7 @@ impl<'p> Executor<'p> {
                 return Ok(Event::Began);
             }
             Body::Wait(_) => return Err(StepError::from("a stored run cannot wait").permanent()),
+            Body::Loop(_) => return Err(StepError::from("a stored run cannot loop").permanent()),
             Body::FanOut(_) => "list",
             Body::Flow { .. } | Body::Handlers => "input",
         };

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use super::Machine;
-use crate::schedule::{NodeId, ROOT, Schedule, Shape};
+use crate::schedule::{NodeId, ROOT, Schedule, Shape, position};
 
 impl Machine<'_> {
     /// The node that has this path, if the run has come to it.
@@ -14,7 +14,7 @@ impl Machine<'_> {
         if path.is_empty() { Some(ROOT) } else { self.by_path.get(path).copied() }
     }
 
-    /// A node's path is its parent's, followed by an item's index or by what its label adds to its parent's.
+    /// A node's path is its parent's, followed by an item's or a round's number, or by what its label adds to its parent's.
     pub fn path<S: Default>(&self, schedule: &Schedule<'_, S>, id: NodeId) -> String {
         if id == ROOT {
             return String::new();
@@ -22,8 +22,8 @@ impl Machine<'_> {
         let nodes = schedule.nodes();
         let parent = nodes[id].parent();
         let mut path = self.path(schedule, parent);
-        if matches!(schedule.shape(parent), Shape::FanOut { .. }) {
-            write!(path, "/{}", id - nodes[parent].children().start).expect("a string takes any text");
+        if matches!(schedule.shape(parent), Shape::FanOut { .. } | Shape::Loop { .. }) {
+            write!(path, "/{}", position(nodes, id)).expect("a string takes any text");
         } else {
             let parent_label = self.steps.label(nodes[parent].spec());
             path.push_str(&self.steps.label(nodes[id].spec())[parent_label.len()..]);
