@@ -38,7 +38,8 @@ impl<'a> Finder<'a> {
                 if transformed(function, arguments).iter().any(|argument| self.holds_secret(argument))
                     && let Ok(value) = eval::evaluate(&self.with_bindings(expr), self.scope)
                 {
-                    self.add(&value);
+                    // The text that `bytes` is given has no new spelling. Only its base64 is one.
+                    if function.name == "bytes" { self.derived.push(value) } else { self.add(&value) }
                 }
                 self.visit_all(arguments);
             }
