@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use stepweave_expr::Value;
 
 use super::masker::MASK;
-use super::matcher::{Match, Matcher};
+use super::matcher::{Match, Matcher, searchable};
 use super::stand_in;
 
 pub(super) const DELIMITER: &str = "\u{2}";
@@ -30,19 +30,15 @@ pub(super) fn conceal(json: &str, value: &Value, stand_ins: &Matcher<String>) ->
 }
 
 fn with_stand_ins(bytes: &[u8], stand_ins: &Matcher<String>) -> Option<String> {
-    let shortest = stand_ins.shortest_pattern()?;
+    if stand_ins.is_empty() {
+        return None;
+    }
     let mut concealed = String::from(DELIMITER);
     let mut copied = 0;
-    let mut chunk_start = 0;
-    for chunk in bytes.utf8_chunks() {
-        if chunk.valid().len() >= shortest {
-            for Match { range, data: stand_in } in stand_ins.find_disjoint(chunk.valid()) {
-                concealed.push_str(&base64(&bytes[copied..chunk_start + range.start]));
-                concealed.push_str(stand_in);
-                copied = chunk_start + range.end;
-            }
-        }
-        chunk_start += chunk.valid().len() + chunk.invalid().len();
+    for Match { range, data: stand_in } in stand_ins.find_disjoint(&searchable(bytes)) {
+        concealed.push_str(&base64(&bytes[copied..range.start]));
+        concealed.push_str(stand_in);
+        copied = range.end;
     }
     (copied > 0).then(|| concealed + &base64(&bytes[copied..]) + DELIMITER)
 }

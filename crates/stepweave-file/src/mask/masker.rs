@@ -7,7 +7,7 @@ use stepweave_expr::Value;
 use url::{Position, Url};
 
 use super::credentials::passwords_in;
-use super::matcher::Matcher;
+use super::matcher::{Matcher, searchable};
 use super::spelling::{BASE64_DIGITS, Spelling};
 use super::unescape::{LONGEST_ESCAPE, Unescaped};
 
@@ -145,13 +145,18 @@ impl Masker {
     }
 
     fn mask_bytes(&self, bytes: &[u8]) -> Value {
+        let mut found = self.find(&searchable(bytes));
+        found.sort_by_key(|range| range.start);
         let mut masked = Vec::with_capacity(bytes.len());
-        for chunk in bytes.utf8_chunks() {
-            if !chunk.valid().is_empty() {
-                masked.extend(self.mask(chunk.valid()).bytes());
+        let mut copied = 0;
+        for range in found {
+            if range.start >= copied {
+                masked.extend_from_slice(&bytes[copied..range.start]);
+                masked.extend_from_slice(MASK.as_bytes());
             }
-            masked.extend(chunk.invalid());
+            copied = copied.max(range.end);
         }
+        masked.extend_from_slice(&bytes[copied..]);
         let masked = Value::bytes(masked);
         // Bytes are shown as base64, which is how a variable may hold a binary key.
         let shown = masked.to_text();

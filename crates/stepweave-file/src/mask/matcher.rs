@@ -21,8 +21,8 @@ impl<T> Matcher<T> {
         self.patterns.entry(pattern).or_insert(data);
     }
 
-    pub fn shortest_pattern(&self) -> Option<usize> {
-        self.patterns.keys().map(String::len).min()
+    pub fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
     }
 
     pub fn longest_pattern(&self) -> usize {
@@ -62,4 +62,14 @@ fn occurrences<'a>(
 ) -> impl Iterator<Item = Range<usize>> + 'a {
     let offset = within.start;
     text[within].match_indices(pattern).map(move |(at, _)| offset + at..offset + at + pattern.len())
+}
+
+/// Bytes as a text to search, with the same offsets: each byte that is not UTF-8 becomes a NUL, which no secret has.
+pub(super) fn searchable(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        text.extend(chunk.invalid().iter().map(|_| '\0'));
+    }
+    text
 }
