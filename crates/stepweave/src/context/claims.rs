@@ -40,7 +40,7 @@ pub(super) struct KeyClaim {
 impl Claims {
     /// Clears a step's claims when its work, fallback or undo begins, or begins afresh as when a Temporal activity is
     /// dispatched again.
-    pub(super) fn forget_attempts(&self, step: &str) {
+    pub fn forget_attempts(&self, step: &str) {
         if let Some(claims) = self.lock().get_mut(step) {
             claims.keys.clear();
             claims.inner_runs.clear();

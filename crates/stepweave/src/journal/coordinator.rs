@@ -4,6 +4,8 @@
 //! [`Assignment`], and a [remote executor](super::remote) answers with entries. Those count only once the
 //! coordinator has accepted them into the journal.
 //!
+//! Between its dispatches, an action that waits or pauses sleeps here, and needs no executor.
+//!
 //! Stored Temporal histories are replayed through this code. So in every release, the same calls must give the same
 //! dispatches in the same order, and entries of the same bytes.
 
@@ -16,11 +18,12 @@ use super::entry::{Entry, Event, SavedError};
 use super::error::IllegalEntry;
 use super::graph::Graph;
 use super::machine::{
-    Action, ActionKind, ActionState, Declarations, JournalCommand, Machine, Origin, Sent, Topology,
-    Transition, entries_after_retry,
+    Action, ActionKind, ActionState, Declarations, JournalCommand, Machine, MachineState, Origin, Sent,
+    SignalChange, Stage, Topology, Transition, entries_after_retry,
 };
 use crate::error::ErrorKind;
 use crate::moment::Moment;
+use crate::policy::LONGEST_PAUSE_IN_TASK;
 use crate::schedule::{Effect, NodeId, ROOT, Schedule, Shape};
 
 /// Names an action until it has been answered.
@@ -69,6 +72,8 @@ pub struct Coordinator<'g> {
     queue: BTreeSet<NodeId>,
     /// The nodes whose actions have been withdrawn, until that is dealt with.
     withdrawn: BTreeSet<NodeId>,
+    /// The waits that are over, until an executor has given their results.
+    woken: BTreeSet<NodeId>,
     failed_dispatches: HashMap<NodeId, u32>,
     may_need_undo: HashSet<NodeId>,
     /// The node of each entry in the journal.
@@ -87,6 +92,7 @@ impl<'g> Coordinator<'g> {
             schedule: Schedule::new(&graph.specs),
             queue: BTreeSet::new(),
             withdrawn: BTreeSet::new(),
+            woken: BTreeSet::new(),
             failed_dispatches: HashMap::new(),
             may_need_undo: HashSet::new(),
             entry_nodes: Vec::new(),
@@ -117,13 +123,15 @@ impl<'g> Coordinator<'g> {
         while let Some(id) = self.withdrawn.pop_first() {
             let action = self.action(id);
             // Only an executor can say whether a lost write's condition held, and so whether it may have been sent.
-            let needs_executor = action.kind == ActionKind::Start
-                && action.sent != Sent::No
-                && self.effect(id) != Effect::None;
+            let needs_executor =
+                action.kind == ActionKind::Start && action.is_in_doubt() && self.effect(id) != Effect::None;
             if action.state == ActionState::Claimed {
                 dispatched.push(ActionId(id));
             } else if !needs_executor {
                 self.record(id, Event::Withdrawn);
+            } else {
+                self.machine.set_state(id, ActionState::Queued);
+                self.queue.insert(id);
             }
         }
         dispatched
@@ -131,8 +139,13 @@ impl<'g> Coordinator<'g> {
 
     /// Gives the same action until that has been [dispatched](Self::dispatched) or [failed](Self::fail).
     pub fn next_dispatch(&self) -> Option<Dispatch<'g>> {
-        // The run is concluded only when nothing else is left.
-        let &id = self.queue.iter().find(|&&id| id != ROOT || self.machine.unanswered().len() == 1)?;
+        let &id = if self.woken.is_empty() {
+            // The run is concluded only when nothing else is left.
+            self.queue.iter().find(|&&id| id != ROOT || self.machine.unanswered().len() == 1)?
+        } else {
+            // The end of a wait may stop other steps, such as its reminders, so those are held back until it is known.
+            self.woken.iter().find(|id| self.queue.contains(id))?
+        };
         let kind = if id == ROOT { ActionKind::Conclude } else { self.action(id).kind };
         Some(Dispatch {
             id: ActionId(id),
@@ -158,7 +171,8 @@ impl<'g> Coordinator<'g> {
 
     /// The size of the fan-out that this answer would open, if it opens one.
     pub fn fan_out_size(&self, ActionId(id): ActionId, answer: &[Entry]) -> Option<FanOutSize> {
-        match (&answer.first()?.event, self.schedule.shape(id)) {
+        let first = answer.iter().find(|entry| !matches!(entry.event, Event::Resumed))?;
+        match (&first.event, self.schedule.shape(id)) {
             (&Event::Opened { items, .. }, &Shape::FanOut { item, .. }) => {
                 Some(FanOutSize { items, actions_per_item: self.graph.least_actions(item) })
             }
@@ -177,7 +191,7 @@ impl<'g> Coordinator<'g> {
     pub fn answered(&mut self, action: ActionId, answer: Vec<Entry>) {
         self.requeue(action);
         for entry in answer {
-            self.append(action.0, entry);
+            self.append(if matches!(entry.event, Event::Resumed) { ROOT } else { action.0 }, entry);
         }
     }
 
@@ -222,14 +236,73 @@ impl<'g> Coordinator<'g> {
         let action = self.action(id);
         let event = match action.kind {
             ActionKind::Fallback => Event::FallbackFailed { error: Some(error) },
-            _ => Event::Failed { error, outcome_unknown: action.sent != Sent::No },
+            _ => Event::Failed { error, outcome_unknown: action.is_in_doubt() },
         };
         self.record(id, event);
     }
 
-    /// Cancels the run. A commit that has been asked for is left to end.
+    /// Cancels the run. A commit that has been asked for is left to end, unless it pauses and has taken no effect.
+    ///
+    /// Past the point of no return, this fails the steps that wait or pause at that moment, and the run is stuck.
     pub fn cancel(&mut self) {
-        self.record(ROOT, Event::Cancelled { commits_were_idle: false });
+        let is_idle = |id| {
+            self.machine
+                .action(id)
+                .is_some_and(|action| action.state == ActionState::Asleep && !action.is_in_doubt())
+        };
+        let commits = Vec::from_iter(self.schedule.running_commits());
+        let commits_were_idle = !commits.is_empty() && commits.into_iter().all(is_idle);
+        self.record(ROOT, Event::Cancelled { commits_were_idle });
+        for id in self.machine.sleepers_to_abort(&self.schedule) {
+            if let Some(aborted) = self.machine.abort(id) {
+                self.record_in_this_version(id, aborted);
+            }
+        }
+    }
+
+    /// When to call [`handle_timeouts`](Self::handle_timeouts) next, counted from when the run began.
+    pub fn next_due(&self) -> Option<Duration> {
+        self.machine.next_wake().map(|due| due.since(Moment::START))
+    }
+
+    /// Wakes every action that is due by the [run's age](Self::set_age). Deliver any signals first.
+    pub fn handle_timeouts(&mut self) {
+        while let Some(id) = self.machine.take_due(self.now) {
+            self.queue.insert(id);
+            if self.action(id).stage == Stage::Waiting {
+                self.record_in_this_version(id, Event::Woke { value: None });
+            }
+        }
+    }
+
+    /// Gives a signal's value, as the run's codec loads it, to every step that waits for it. Says whether any did.
+    pub fn signal(&mut self, name: &str, value: &str) -> bool {
+        let waits = Vec::from_iter(self.machine.waits_for(name));
+        for &id in &waits {
+            self.record_in_this_version(id, Event::Woke { value: Some(value.to_owned()) });
+        }
+        !waits.is_empty()
+    }
+
+    /// The changes in which signals the run accepts, since this was last called. A name that opens and has a value
+    /// already is to be given to [`signal`](Self::signal).
+    pub fn take_signal_changes(&mut self) -> Vec<SignalChange> {
+        self.machine.take_signal_changes(&self.schedule)
+    }
+
+    /// The names that steps wait for, in order.
+    pub fn awaited_signals(&self) -> Vec<String> {
+        self.machine.awaited_signals()
+    }
+
+    /// Whether some action waits or pauses, so that the run goes on although nothing may be in flight.
+    pub fn is_asleep(&self) -> bool {
+        self.machine.has_sleepers()
+    }
+
+    /// Whether every action waits or pauses, the first for more than [`LONGEST_PAUSE_IN_TASK`].
+    pub fn is_parked(&self) -> bool {
+        matches!(self.machine.state(), MachineState::Asleep(due) if due.since(self.now) > LONGEST_PAUSE_IN_TASK)
     }
 
     /// The journal from which a stuck run goes on, given its whole journal so far.
@@ -245,6 +318,11 @@ impl<'g> Coordinator<'g> {
         self.append(id, Entry { version: 1, ..entry });
     }
 
+    /// Adds an entry of a kind that version 1 does not have.
+    fn record_in_this_version(&mut self, id: NodeId, event: Event) {
+        self.append(id, Entry::new(self.now, self.machine.path(&self.schedule, id), event));
+    }
+
     /// Adds an entry to the journal, unless it is illegal. For example, `lost` offers a `Began` for any step, which
     /// the machine refuses for a container.
     fn append(&mut self, id: NodeId, entry: Entry) {
@@ -256,7 +334,19 @@ impl<'g> Coordinator<'g> {
     fn apply(&mut self, id: NodeId, entry: &Entry) -> Result<(), IllegalEntry> {
         let transition = self.machine.apply(&mut self.schedule, id, entry, Origin::Elsewhere)?;
         match transition {
-            Transition::Begin => self.note_possible_undo(id),
+            Transition::Begin => {
+                // In a journal that is being replayed, this entry may be what ends a pause.
+                self.queue.insert(id);
+                self.note_possible_undo(id);
+            }
+            Transition::Sleep { .. } => {
+                self.queue.remove(&id);
+                self.failed_dispatches.remove(&id);
+            }
+            Transition::Wake { .. } => {
+                self.queue.insert(id);
+                self.woken.insert(id);
+            }
             Transition::EndUndo { .. } => {
                 self.may_need_undo.remove(&id);
             }
@@ -265,6 +355,7 @@ impl<'g> Coordinator<'g> {
         if transition.completes_action() {
             self.queue.remove(&id);
             self.withdrawn.remove(&id);
+            self.woken.remove(&id);
             self.failed_dispatches.remove(&id);
         }
         self.entry_nodes.push(id);

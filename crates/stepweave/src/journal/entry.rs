@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::context::Role;
 use crate::error::{ErrorKind, Marks};
 use crate::moment::Moment;
+use crate::policy::ATTEMPTS_LOGGED;
 use crate::report::AttemptReport;
 
-/// Version 1 has no `FallbackBegan`, `UndoBegan` or `SentOnFailure`, no marks of errors and no containers' inputs.
+/// Version 1 has no `FallbackBegan`, `UndoBegan` or `SentOnFailure`, no marks of errors, no containers' inputs, and no
+/// waits, pauses or restarts.
 const VERSION: u8 = 2;
 
 /// One event of a run, as its journal records it.
@@ -99,6 +101,61 @@ pub(super) enum Event {
     },
     /// The run was stuck, and is to go on.
     Retried,
+    /// A wait has begun.
+    Waiting {
+        /// Its due time, if it has one.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        until_us: Option<u64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        signal: Option<String>,
+        /// The wait fails at its due time.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        times_out: bool,
+    },
+    /// A wait's signal or its due time has come. This entry decides which was first.
+    Woke {
+        /// The signal's value.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        value: Option<String>,
+    },
+    /// A wait has succeeded, with the value of its signal or its timer.
+    WaitEnded,
+    /// An attempt of the step's work has failed, and none is in flight until the next `Began`.
+    Paused(Pause),
+    /// Like `Paused`, for the step's undo.
+    UndoPaused(Pause),
+    /// A container's `Close` action is put off until this time.
+    Delayed {
+        until_us: u64,
+    },
+    /// The run was cancelled past its point of no return, while this step waited or paused. The step has failed, and no
+    /// fallback runs from here on.
+    Aborted {
+        error: SavedError,
+        outcome_unknown: bool,
+    },
+    /// The run has lost time to a restart or an outage of ours, so its time limits begin afresh.
+    Resumed,
+}
+
+/// A long pause between two attempts, with all that the next attempt must know of the earlier ones.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Pause {
+    pub until_us: u64,
+    /// The number of the attempt that failed.
+    pub attempt: u32,
+    /// How much of its own timeout the action will have used when the pause ends.
+    pub used_us: u64,
+    pub error: SavedError,
+    /// One of the attempts so far may have taken effect.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outcome_unknown: bool,
+    /// One of them had an unknown outcome, even if a later one has settled it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_unknown_outcome: bool,
+    /// One of them was in flight when its process stopped.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_cut_off: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -119,6 +176,8 @@ pub(super) struct SavedError {
 pub(super) struct Contents<'a> {
     /// The value with which the step ends.
     pub value: Option<&'a mut String>,
+    /// The value of a signal, which is read only when its wait ends.
+    pub signal: Option<&'a mut String>,
     /// The input with which a container opens.
     pub input: Option<&'a mut String>,
     pub error: Option<&'a mut SavedError>,
@@ -131,6 +190,8 @@ pub(super) enum AttemptInfo {
     Begun(Role),
     /// The entry lists all the attempts so far.
     Listed(Role),
+    /// The entry lists the attempts since the last entry that listed any.
+    Added(Role),
     /// The entry lists the work's attempts, unless a coordinator wrote it, which does not know them.
     ListedIfKnown,
     /// The work was never attempted, whatever an earlier `Began` said.
@@ -146,9 +207,12 @@ impl Event {
             Self::Succeeded { value, in_part: _ } => Contents { value: Some(value), ..empty },
             Self::Degraded { value } => Contents { value: value.as_mut(), ..empty },
             Self::Opened { input, items: _ } => Contents { input: input.as_mut(), ..empty },
-            Self::Failed { error, outcome_unknown: _ } | Self::UndoFailed { error } => {
-                Contents { error: Some(error), ..empty }
-            }
+            Self::Woke { value } => Contents { signal: value.as_mut(), ..empty },
+            Self::Failed { error, outcome_unknown: _ }
+            | Self::Aborted { error, outcome_unknown: _ }
+            | Self::UndoFailed { error }
+            | Self::Paused(Pause { error, .. })
+            | Self::UndoPaused(Pause { error, .. }) => Contents { error: Some(error), ..empty },
             Self::FallbackFailed { error } => Contents { error: error.as_mut(), ..empty },
             Self::Began
             | Self::Skipped
@@ -159,7 +223,11 @@ impl Event {
             | Self::Undone
             | Self::SentOnFailure
             | Self::Cancelled { commits_were_idle: _ }
-            | Self::Retried => empty,
+            | Self::Retried
+            | Self::Waiting { until_us: _, signal: _, times_out: _ }
+            | Self::WaitEnded
+            | Self::Delayed { until_us: _ }
+            | Self::Resumed => empty,
         }
     }
 
@@ -170,7 +238,9 @@ impl Event {
             Self::Succeeded { .. } => AttemptInfo::Listed(Role::Work),
             Self::Undone | Self::UndoFailed { .. } => AttemptInfo::Listed(Role::Undo),
             Self::Failed { .. } | Self::Withdrawn => AttemptInfo::ListedIfKnown,
-            Self::Skipped => AttemptInfo::NeverMade,
+            Self::Paused(_) => AttemptInfo::Added(Role::Work),
+            Self::UndoPaused(_) => AttemptInfo::Added(Role::Undo),
+            Self::Skipped | Self::Waiting { .. } => AttemptInfo::NeverMade,
             Self::Opened { .. }
             | Self::Closed
             | Self::FallbackBegan
@@ -178,7 +248,12 @@ impl Event {
             | Self::FallbackFailed { .. }
             | Self::SentOnFailure
             | Self::Cancelled { .. }
-            | Self::Retried => AttemptInfo::Nothing,
+            | Self::Retried
+            | Self::Woke { .. }
+            | Self::WaitEnded
+            | Self::Delayed { .. }
+            | Self::Aborted { .. }
+            | Self::Resumed => AttemptInfo::Nothing,
         }
     }
 }
@@ -210,10 +285,10 @@ impl Entry {
 
     /// Every text that may hold the user's data, so that a store can encrypt them.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let Contents { value, input, error } = self.event.contents_mut();
+        let Contents { value, signal, input, error } = self.event.contents_mut();
         let of_event = match error {
-            Some(error) => [value, input, Some(&mut error.message), error.detail.as_mut()],
-            None => [value, input, None, None],
+            Some(error) => [value, signal, input, Some(&mut error.message), error.detail.as_mut()],
+            None => [value, signal, input, None, None],
         };
         let attempt_errors = self.attempts.iter_mut().filter_map(|attempt| attempt.error.as_mut());
         of_event.into_iter().flatten().chain(attempt_errors.map(|error| &mut error.message))
@@ -249,7 +324,27 @@ impl Entry {
     }
 
     pub(super) fn at(&self) -> Moment {
-        Moment::START.after(Some(Duration::from_micros(self.at_us)))
+        moment_of(self.at_us)
+    }
+}
+
+pub(super) fn moment_of(micros: u64) -> Moment {
+    Moment::START.after(Some(Duration::from_micros(micros)))
+}
+
+/// A due time as an entry holds it. It is rounded up, so that nothing wakes early.
+pub(super) fn due_micros(due: Moment) -> u64 {
+    u64::try_from(due.since(Moment::START).as_nanos().div_ceil(1000)).unwrap_or(u64::MAX)
+}
+
+/// Puts `added` after `attempts`, in place of any that have the same numbers. Of very many, the first ones and the last
+/// are kept.
+pub(super) fn add_attempts(attempts: &mut Vec<AttemptReport>, added: Vec<AttemptReport>) {
+    let Some(first) = added.first().map(|first| first.number) else { return };
+    attempts.retain(|attempt| attempt.number < first);
+    attempts.extend(added);
+    if attempts.len() > ATTEMPTS_LOGGED {
+        attempts.drain(ATTEMPTS_LOGGED - 1..attempts.len() - 1);
     }
 }
 

@@ -12,11 +12,15 @@
 //! | [`local`] | drives a machine and an executor in one task, and writes to a [`Journal`] |
 //! | [`coordinator`] | drives a machine alone, and hands its actions out to other processes |
 //! | [`remote`] | drives an executor for a coordinator |
+//! | [`shorten`] | removes the pauses and restarts that later entries stand for |
 //!
 //! Write-ahead: no work, fallback or undo begins until every entry before it is saved.
 //!
 //! A write that has begun and not ended may therefore have been sent. It is sent again only if its policy allows
 //! repeats, or an operator retries the run.
+//!
+//! Time is data. A wait or a long retry pause is an entry with a due time, and no future stands for it. So a run that
+//! does nothing but wait needs no process.
 
 mod codec;
 mod coordinator;
@@ -28,14 +32,16 @@ mod local;
 mod machine;
 mod remote;
 mod resume;
+mod shorten;
 
 pub use self::codec::{Codec, LARGEST_VALUE, value_types};
 pub use self::coordinator::{ActionId, Assignment, Coordinator, Dispatch, FanOutSize};
 pub use self::entry::{Entry, clip};
 pub use self::error::{IllegalEntry, Mismatch, ReplayError};
-pub use self::executor::Exit;
+pub use self::executor::{Exit, Suspension};
 pub use self::graph::{Graph, graph_outline};
-pub use self::local::Journal;
-pub use self::machine::ActionKind;
+pub use self::local::{Journal, Signal};
+pub use self::machine::{ActionKind, SignalChange};
 pub use self::remote::{ExecutorInbox, ExecutorRequest};
 pub use self::resume::{Mode, SavedRun, run_journalled};
+pub use self::shorten::shorten_journal;

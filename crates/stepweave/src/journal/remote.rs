@@ -22,8 +22,9 @@ use super::coordinator::Assignment;
 use super::entry::{Entry, Event};
 use super::error::ReplayError;
 use super::executor::{Executor, Exit, LiveEvent};
-use super::machine::{ActionKind, ActionState, MachineState, Sent, Transition};
+use super::machine::{ActionKind, ActionState, MachineState, Sent, Stage, Transition};
 use crate::error::{StepError, catch_panic};
+use crate::policy::DEFAULT_UNDO_TIMEOUT;
 use crate::run::ITERATIONS_PER_POLL;
 use crate::schedule::{Effect, Ending, NodeId, ROOT, Shape};
 use crate::status::{Outcome, Status};
@@ -132,7 +133,7 @@ impl RemoteLoop<'_, '_> {
                 }
             } else if let Poll::Ready(event) = self.executor.poll_running(cx) {
                 self.add_to_answer(event, cx);
-            } else if self.executor.poll_timer(cx, timer.as_mut()).is_pending() {
+            } else if self.executor.poll_timer(cx, timer.as_mut(), None).is_pending() {
                 self.executor.driver.jobs.rotate();
                 return Poll::Pending;
             }
@@ -172,7 +173,7 @@ impl RemoteLoop<'_, '_> {
         let work = InProgress {
             assigned: *kind,
             running: *kind,
-            entries: Vec::new(),
+            entries: Vec::from_iter(self.restart_if_held_up(id)),
             withdrawn: (signal == Err(TryRecvError::Empty)).then_some(withdrawn),
             is_withdrawn: signal.is_ok(),
             answer,
@@ -189,6 +190,19 @@ impl RemoteLoop<'_, '_> {
         }
     }
 
+    /// Begins the run's time limits afresh if an action was lost with its process, or has reached this one late. Gives
+    /// the entry that tells the other executors.
+    fn restart_if_held_up(&mut self, id: NodeId) -> Option<Entry> {
+        let executor = &mut *self.executor;
+        let action = executor.machine.action(id)?;
+        let is_held_up = action.sent == Sent::Maybe || executor.is_late(action.ready_at);
+        if !is_held_up || !executor.has_limits_to_restart() {
+            return None;
+        }
+        executor.restart_limits();
+        Some(executor.entry(ROOT, Event::Resumed, None))
+    }
+
     /// The run has a span in this process for as long as some part of it is in progress here.
     fn start_telemetry(&mut self) {
         if self.in_progress.is_empty() {
@@ -201,14 +215,19 @@ impl RemoteLoop<'_, '_> {
         if self.executor.driver.traced && self.is_leaf(id) {
             self.executor.driver.open_span(id);
         }
-        // The condition is evaluated even after a `Began`, since an executor that was lost may not have got that far.
-        let first_started = self.executor.driver.schedule.data_mut(id).started;
-        let event = self.executor.start(id);
-        if action.sent != Sent::No {
-            self.executor.driver.schedule.data_mut(id).started = first_started;
+        if action.stage == Stage::Woken {
+            return Some(self.executor.end_wait(id));
         }
-        if !matches!(event.event, Event::Began) {
-            return Some(event);
+        // The condition is evaluated even after a `Began`, since an executor that was lost may not have got that far.
+        if action.stage == Stage::New {
+            let first_started = self.executor.driver.schedule.data_mut(id).started;
+            let event = self.executor.start(id);
+            if action.sent != Sent::No {
+                self.executor.driver.schedule.data_mut(id).started = first_started;
+            }
+            if !matches!(event.event, Event::Began) {
+                return Some(event);
+            }
         }
         let work = self.in_progress.get(&id)?;
         if action.is_withdrawn || work.is_withdrawn {
@@ -230,8 +249,8 @@ impl RemoteLoop<'_, '_> {
         Some(LiveEvent::new(id, Event::Withdrawn))
     }
 
-    /// Adds an event to its assignment's answer. If the event completes the action, this goes on to the step's
-    /// fallback, or sends the answer.
+    /// Adds an event to its assignment's answer. If the event completes the action or puts it to sleep, this goes on to
+    /// the step's fallback, or sends the answer.
     fn add_to_answer(
         &mut self,
         LiveEvent { node: id, event, error, .. }: LiveEvent,
@@ -243,8 +262,10 @@ impl RemoteLoop<'_, '_> {
         let transition =
             executor.machine.transition(&executor.driver.schedule, id, Some(work.running), &event);
         work.entries.push(executor.entry(id, event, error.as_ref()));
-        if transition.is_some_and(|transition| !transition.completes_action()) {
-            return;
+        match transition {
+            Some(Transition::Sleep { .. }) => return self.send_answer(id),
+            Some(transition) if !transition.completes_action() => return,
+            _ => {}
         }
         match (work.assigned, work.running, error) {
             (ActionKind::Undo, _, error) => executor.record_undo(id, error),
@@ -265,6 +286,7 @@ impl RemoteLoop<'_, '_> {
                 && !work.is_withdrawn
                 && !executor.driver.def(id).fallback_writes()
                 && executor.driver.schedule.may_recover(id)
+                && executor.machine.allows_fallback(&executor.driver.schedule, id)
             {
                 work.running = ActionKind::Fallback;
                 if let Some(event) = executor.launch(id, ActionKind::Fallback, cx) {
@@ -294,7 +316,8 @@ impl RemoteLoop<'_, '_> {
     fn send_answer(&mut self, id: NodeId) {
         let record = self.executor.driver.record();
         let def = record.def(id);
-        let undo_timeout = self.executor.driver.undo_timeout(id);
+        // The run's failure waits for this answer, so the hour of a stored undo would be too long.
+        let undo_timeout = def.undo_timeout.unwrap_or(DEFAULT_UNDO_TIMEOUT);
         let overrun = if def.undo.is_some() { record.overrun(id) } else { None };
         let Some(InProgress { mut entries, answer, .. }) = self.drop_assignment(id) else { return };
         let Some(overrun) = overrun else {

@@ -11,6 +11,7 @@ use super::executor::{Executor, Exit};
 use super::local::{self, Journal};
 use super::machine::{Topology, entries_after_retry};
 use super::remote::{self, ExecutorInbox};
+use super::shorten::{is_worth_shortening, shorten_journal};
 use crate::context::RunInfo;
 use crate::flow::Flow;
 use crate::ids::RunId;
@@ -49,24 +50,30 @@ pub async fn run_journalled<I: Data, O: Data>(
     options: RunOptions,
     saved: SavedRun,
     codec: &dyn Codec,
-    mode: Mode<'_>,
+    mut mode: Mode<'_>,
 ) -> Result<Exit<Run<O>>, ReplayError> {
     let RunSettings { trace_id, cancel, values, .. } = options.into_settings();
-    let SavedRun { run_id, started_at, age, entries } = saved;
+    let SavedRun { run_id, started_at, age, mut entries } = saved;
+    if let Mode::Local(journal) = &mut mode
+        && is_worth_shortening(&entries)
+    {
+        entries = shorten_journal(entries);
+        journal.rewrite(entries.clone());
+    }
     let run = RunInfo::resume(Arc::clone(flow.info()), trace_id, values, run_id, started_at, age);
-    let (entries, retried_at) = apply_retries::<O>(&run, &input, codec, entries)?;
+    let (entries, retries) = apply_retries::<O>(&run, &input, codec, entries)?;
     let mut output = None::<O>;
     let exit = match mode {
         Mode::Local(journal) => {
             let driver = Driver::new(&run, &input, &mut output);
-            let mut executor = Executor::new(driver, codec, Topology::Local, retried_at);
+            let mut executor = Executor::new(driver, codec, Topology::Local, retries);
             let exit = local::run(&mut executor, entries, journal, cancel).await?;
             exit.map(|status| executor.driver.take_final_state(status))
         }
         Mode::Remote(ExecutorInbox { requests, check_size }) => {
             let codec = SizeLimited { codec, check_size };
             let driver = Driver::new(&run, &input, &mut output);
-            let mut executor = Executor::new(driver, &codec, Topology::Distributed, retried_at);
+            let mut executor = Executor::new(driver, &codec, Topology::Distributed, retries);
             let exit = remote::run::<O>(&mut executor, entries, requests).await?;
             exit.map(|status| executor.driver.take_final_state(status))
         }
@@ -74,7 +81,7 @@ pub async fn run_journalled<I: Data, O: Data>(
     Ok(exit.map(|final_state| Run::new(FinishedRun::conclude(run, final_state), output)))
 }
 
-/// Gives the entries that still count after every `Retried` among them, and the time of the last retry.
+/// Gives the entries that still count after every `Retried` among them, and the time of each retry.
 ///
 /// What a retry removes depends on how the run was stuck, so the entries before each are replayed first.
 fn apply_retries<O: Data>(
@@ -82,21 +89,21 @@ fn apply_retries<O: Data>(
     input: &(dyn Any + Send + Sync),
     codec: &dyn Codec,
     entries: Vec<Entry>,
-) -> Result<(Vec<Entry>, Moment), ReplayError> {
+) -> Result<(Vec<Entry>, Vec<Moment>), ReplayError> {
     let mut current = Vec::with_capacity(entries.len());
-    let mut retried_at = Moment::START;
+    let mut retries = Vec::new();
     for entry in entries {
         if matches!(entry.event, Event::Retried) {
             let mut output = None::<O>;
             let driver = Driver::new(run, input, &mut output);
-            let mut stuck = Executor::new(driver, codec, Topology::Local, retried_at);
+            let mut stuck = Executor::new(driver, codec, Topology::Local, retries.clone());
             let nodes = stuck.replay(current.clone())?;
             let resends = !entry.without_resending;
             current = entries_after_retry(&stuck.driver.schedule, current, &nodes, resends);
-            retried_at = entry.at();
+            retries.push(entry.at());
         } else {
             current.push(entry);
         }
     }
-    Ok((current, retried_at))
+    Ok((current, retries))
 }

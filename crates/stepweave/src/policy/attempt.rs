@@ -133,7 +133,7 @@ impl<'a> Attempt<'a> {
     }
 
     pub fn timeout(&self) -> Option<Duration> {
-        self.policy.retry.as_ref().and_then(|retry| retry.attempt_timeout)
+        self.policy.retry.as_ref()?.attempt_timeout.or_else(|| self.progress.stored()?.attempt_timeout)
     }
 }
 

@@ -11,6 +11,7 @@ mod hedge;
 mod progress;
 mod retry;
 mod stop_reason;
+mod stored;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,17 +21,16 @@ use futures_util::future::BoxFuture;
 use self::attempt::Attempt;
 pub use self::breaker::{Breaker, BreakerBuilder, BreakerState};
 pub use self::budget::RetryBudget;
-pub(crate) use self::progress::{AttemptRecord, AttemptSummary, Progress};
+pub(crate) use self::progress::{ATTEMPTS_LOGGED, AttemptRecord, AttemptSummary, Progress};
 pub use self::retry::Retry;
 pub(crate) use self::stop_reason::StopReason;
+pub use self::stored::LONGEST_PAUSE_IN_TASK;
+pub(crate) use self::stored::{DEFAULT_UNDO_TIMEOUT, LongPause, STORED_UNDO_TIMEOUT, StoredRetry};
 use crate::access::{Access, Classifier};
 use crate::context::{Context, left_writes_of_a_run};
 use crate::error::{ErrorKind, StepError};
 use crate::pool::{Pool, ThreadPool};
 use crate::telemetry::logs;
-
-pub(crate) const DEFAULT_UNDO_TIMEOUT: Duration = Duration::from_secs(30);
-pub(crate) const STORED_UNDO_TIMEOUT: Duration = DEFAULT_UNDO_TIMEOUT;
 
 /// Work that can be tried any number of times.
 pub(crate) trait Operation<T>: Send + Sync {
@@ -129,6 +129,10 @@ impl Policy {
         progress: &Arc<Progress>,
         work: &impl Operation<T>,
     ) -> Result<T, StepError> {
+        if let Some(stored) = progress.stored() {
+            cx.attempt += stored.earlier_attempts;
+            cx.follows_unknown_outcome |= stored.follows_unknown_outcome;
+        }
         loop {
             let error = match Attempt::new(self, cx.clone(), progress).run(work).await {
                 Ok(value) => return Ok(value),
@@ -152,7 +156,8 @@ impl Policy {
             if error.kind() == ErrorKind::BreakerOpen && !is_write_in_doubt && !retry.has_condition() {
                 return Err(error);
             }
-            let Some(pause) = retry.pause_after(cx.attempt, &error, progress.time_left_to_begin(&cx))? else {
+            let left = progress.time_left_to_begin(&cx);
+            let Some(pause) = retry.pause_after(cx.attempt, &error, left, progress.outage(&cx))? else {
                 return Err(error);
             };
             let granted = retry.budget.as_ref().is_none_or(RetryBudget::spend);
@@ -160,7 +165,7 @@ impl Policy {
             if let Some(meters) = meters {
                 meters.retry_requested(granted);
             }
-            if !granted {
+            if !granted || leave_pause_to_journal(&cx, progress, pause) {
                 return Err(error);
             }
             if pause.is_zero() {
@@ -175,6 +180,19 @@ impl Policy {
             cx.attempt += 1;
         }
     }
+}
+
+/// Asks a stored run's journal to take over a long pause. Gives false if the pause must be slept through.
+///
+/// That is so while an attempt has left something that only this process knows of: work on a thread, which an undo
+/// must wait for, or a flow's writes, which forbid another attempt.
+fn leave_pause_to_journal(cx: &Context, progress: &Progress, length: Duration) -> bool {
+    let Some(stored) = progress.stored().filter(|_| length > LONGEST_PAUSE_IN_TASK) else { return false };
+    let started = cx.run.existing_claims().and_then(|claims| claims.unfinished(cx.step()));
+    let has_overrun = [progress.on_threads(), started].into_iter().flatten().any(|work| !work.is_closed());
+    let pause =
+        LongPause { attempt: cx.attempt, length, follows_unknown_outcome: cx.follows_unknown_outcome };
+    !has_overrun && !left_writes_of_a_run(cx) && stored.pause.set(pause).is_ok()
 }
 
 /// Whether the attempt of `cx` ran a flow whose writes may stand, so that no retry or hedge may follow. That is logged.

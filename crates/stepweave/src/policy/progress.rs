@@ -1,7 +1,7 @@
 //! The record of a policy's attempts. It lives outside the policy's future, so a timeout that drops the future loses
 //! nothing.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::StoredRetry;
 use crate::context::{Context, Interrupt, ThreadStart};
 use crate::error::StepError;
 use crate::meters::StepMeters;
@@ -17,7 +18,7 @@ use crate::status::Outcome;
 use crate::sync::Mutex;
 
 /// If there are more attempts than this, the log keeps the first ones and the last.
-const ATTEMPTS_LOGGED: usize = 100;
+pub(crate) const ATTEMPTS_LOGGED: usize = 100;
 
 #[derive(Default)]
 pub(crate) struct Progress {
@@ -27,6 +28,7 @@ pub(crate) struct Progress {
     pub task_meters: Option<Arc<StepMeters>>,
     /// After this moment, an attempt may begin only to resolve an unknown outcome.
     begin_by: Option<Moment>,
+    stored: OnceLock<Box<StoredRetry>>,
 }
 
 /// An attempt that has ended.
@@ -109,6 +111,26 @@ impl Progress {
         Self { summary: Mutex::new(summary), begin_by, ..Self::default() }
     }
 
+    /// Has long pauses left to a journal. `last_error` is that of the attempt before the last such pause. Call this
+    /// before the policy's future is first polled.
+    pub fn store(&self, stored: StoredRetry, last_error: Option<StepError>) {
+        self.stored.get_or_init(|| Box::new(stored));
+        if let Some(error) = last_error {
+            let mut summary = self.summary.lock();
+            summary.has_sent = !error.sent_nothing();
+            summary.last_error = Some(error);
+        }
+    }
+
+    pub fn stored(&self) -> Option<&StoredRetry> {
+        self.stored.get().map(|stored| &**stored)
+    }
+
+    /// For how long an undo that [slows down](StoredRetry::slows_down) has been failing.
+    pub(super) fn outage(&self, cx: &Context) -> Option<Duration> {
+        self.stored().filter(|stored| stored.slows_down).map(|stored| cx.run.now().since(stored.since))
+    }
+
     /// The time within which another attempt must begin.
     pub(super) fn time_left_to_begin(&self, cx: &Context) -> Option<Duration> {
         match self.begin_by {
@@ -132,7 +154,9 @@ impl Progress {
         self.log.lock().clone()
     }
 
-    pub(super) fn log_attempt(&self, attempt: AttemptRecord) {
+    /// The log numbers its attempts from 1. A report puts them after those that the journal has.
+    pub(super) fn log_attempt(&self, mut attempt: AttemptRecord) {
+        attempt.number -= self.stored().map_or(0, |stored| stored.earlier_attempts);
         let mut log = self.log.lock();
         let replaced = (log.len() == ATTEMPTS_LOGGED).then(|| log.pop());
         log.push(attempt);

@@ -4,12 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::RetryBudget;
+use super::{LONGEST_PAUSE_IN_TASK, RetryBudget};
 use crate::error::{ErrorKind, StepError, catch_panic};
 
 const DEFAULT_BACKOFF: Duration = Duration::from_millis(100);
 const DEFAULT_MAX_BACKOFF: Duration = Duration::from_secs(10);
 const UNLIMITED_MAX_BACKOFF: Duration = Duration::from_secs(2);
+/// The bounds of the longest pause of a stored undo in an outage. Half of the lower one still parks the run.
+const MIN_OUTAGE_BACKOFF: Duration = Duration::from_secs(12);
+const MAX_OUTAGE_BACKOFF: Duration = Duration::from_secs(60);
 /// With less time than this left, the pauses of [`Retry::until_timeout`] are no longer shortened to fit.
 const MIN_TIME_TO_SHORTEN_PAUSE: Duration = Duration::from_millis(100);
 
@@ -51,6 +54,8 @@ impl Retry {
     }
 
     /// Makes as many calls as the time limit allows, at most 2 s apart. The last pauses are shortened to fit.
+    ///
+    /// A stored run's undo that has failed for 5 s slows down, to pauses of 6 s to a minute.
     pub fn until_timeout() -> Self {
         Self::attempts(u32::MAX)
     }
@@ -117,16 +122,26 @@ impl Retry {
     }
 
     /// The pause before the next attempt, or `None` if there should be no other in the time that is `left`.
+    ///
+    /// `outage` is for how long a stored undo has been failing. Its pauses are at most a third of that, so that it
+    /// is done soon after a short outage.
     pub(super) fn pause_after(
         &self,
         attempt: u32,
         error: &StepError,
         left: Option<Duration>,
+        outage: Option<Duration>,
     ) -> Result<Option<Duration>, StepError> {
         if !self.should_retry(attempt, error)? {
             return Ok(None);
         }
-        let longest = self.longest_pause(attempt);
+        let mut longest = self.longest_pause(attempt);
+        if let Some(outage) = outage.filter(|&outage| outage >= LONGEST_PAUSE_IN_TASK)
+            && self.is_unlimited()
+            && self.max_backoff.is_none()
+        {
+            longest = longest.max((outage / 3).clamp(MIN_OUTAGE_BACKOFF, MAX_OUTAGE_BACKOFF));
+        }
         let mut pause = rand::random_range(longest / 2..=longest);
         if let Some(left) = left.filter(|&left| self.is_unlimited() && left >= MIN_TIME_TO_SHORTEN_PAUSE) {
             pause = pause.min(left / 2);
@@ -163,7 +178,7 @@ mod tests {
     use super::*;
 
     fn pause(retry: &Retry, attempt: u32) -> Duration {
-        retry.pause_after(attempt, &"down".into(), None).unwrap().unwrap()
+        retry.pause_after(attempt, &"down".into(), None, None).unwrap().unwrap()
     }
 
     #[test]

@@ -94,6 +94,27 @@ impl Completion<'_> {
     }
 }
 
+/// Logs a long retry pause of a stored run. An undo's is a warning, since the run's caller no longer waits to be told.
+pub(crate) fn paused(cx: &Context, attempts: u32, pause: Duration, error: &StepError) {
+    let (level, message) = if cx.is_undo() {
+        (Level::WARN, "an undo failed, and will be tried again")
+    } else {
+        (Level::INFO, "a step failed, and will be tried again")
+    };
+    event!(
+        "stepweave::step",
+        [INFO, WARN],
+        level,
+        Span::current(),
+        cx,
+        attempts,
+        pause_ms = millis(pause),
+        kind = error.kind().as_str(),
+        error = error.to_string(),
+        "{message}"
+    );
+}
+
 pub(crate) fn run_ended(
     cx: &Context,
     span: &Span,

@@ -12,7 +12,8 @@ pub use crate::flow::{has_waits, signal_type};
 pub use crate::journal::{
     ActionId, ActionKind, Assignment, Codec, Coordinator, Dispatch, Entry, ExecutorInbox, ExecutorRequest,
     Exit, FanOutSize, Graph, IllegalEntry, Journal, LARGEST_VALUE, Mismatch, Mode, ReplayError, SavedRun,
-    clip, graph_outline, run_journalled, value_types,
+    Signal, SignalChange, Suspension, clip, graph_outline, run_journalled, shorten_journal, value_types,
 };
+pub use crate::policy::LONGEST_PAUSE_IN_TASK;
 pub use crate::signal::{MAX_SIGNAL_NAME, MAX_UNCLAIMED_SIGNALS};
 pub use crate::value::ValueType;

@@ -4,7 +4,9 @@ use std::sync::{Arc, Mutex};
 use std::task;
 use std::time::Duration;
 
-use stepweave::unstable::journal::{Entry, Exit, Journal, Mismatch, Mode, ReplayError, run_journalled};
+use stepweave::unstable::journal::{
+    Entry, Exit, Journal, Mismatch, Mode, ReplayError, Suspension, run_journalled,
+};
 use stepweave::{Flow, Needs, Run, RunOptions, Status, Step};
 use tokio::time::sleep;
 
@@ -47,11 +49,10 @@ async fn a_run_whose_write_is_refused_saves_its_reads_and_is_suspended() {
     let (mut flow, _) = Flow::builder::<u64>("order");
     flow.add(step("read"));
     let write = flow.add(step("write").writes());
-    let deadline = Duration::from_secs(5);
-    let stored = stored(flow.deadline(deadline).build(write).unwrap());
+    let stored = stored(flow.build(write).unwrap());
 
     let exit = run_while_closing(&stored, RunOptions::new()).await.unwrap();
-    assert_eq!(exit.map(drop), Exit::Suspended { wake_at: Some(deadline) });
+    assert_eq!(exit.map(drop), Exit::Suspended(Suspension::Closing));
     assert_eq!(*calls.lock().unwrap(), ["read"]);
     assert_eq!(stored.go_on().await.status(), Status::Succeeded);
     assert_eq!(*calls.lock().unwrap(), ["read", "write"]);
@@ -63,7 +64,7 @@ async fn a_suspended_run_can_be_cancelled_while_writes_are_still_refused() {
     let write = flow.add(Step::new("write", (), async |_, ()| Ok(1u64)).writes());
     let stored = stored(flow.build(write).unwrap());
     let exit = run_while_closing(&stored, RunOptions::new()).await.unwrap();
-    assert_eq!(exit.map(drop), Exit::Suspended { wake_at: None });
+    assert_eq!(exit.map(drop), Exit::Suspended(Suspension::Closing));
     let exit = run_while_closing(&stored, RunOptions::new().cancel_on(async {})).await.unwrap();
     assert_eq!(exit.map(|run| run.status()), Exit::Ended(Status::Cancelled));
 }

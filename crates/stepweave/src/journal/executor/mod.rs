@@ -1,11 +1,15 @@
 //! The half of a journalled run that has the user's code and values.
 //!
 //! The [`Machine`] decides what is to be done. The executor does it with the in-memory [`Driver`]'s own methods
-//! ([`work`]), and keeps each node's values in step with the entries ([`values`]).
+//! ([`work`]), and keeps each node's values in step with the entries ([`values`]). [`waits`] and [`pauses`] have what
+//! it needs to go on with an action that has slept.
 
+mod pauses;
 mod values;
+mod waits;
 mod work;
 
+use std::collections::HashMap;
 use std::pin::Pin;
 use std::task::{self, Poll};
 use std::time::Duration;
@@ -13,6 +17,8 @@ use std::time::Duration;
 use tokio::task::coop::unconstrained;
 use tokio::time::Sleep;
 
+use self::pauses::LastPause;
+use self::waits::LiveWait;
 use super::codec::Codec;
 use super::entry::Event;
 use super::machine::{Action, JournalCommand, Machine, Topology};
@@ -29,13 +35,26 @@ pub enum Exit<T> {
     /// The run has ended, or is stuck.
     Ended(T),
     /// A local run can do nothing more in this process. Its entries are saved, and any process can resume it.
-    Suspended {
-        /// When the run's first time limit passes, counted from when the run began. Resumed after that, the run has
-        /// a timeout to deal with.
-        wake_at: Option<Duration>,
-    },
+    Suspended(Suspension),
     /// A remote executor has stopped, and the run goes on under its coordinator.
     Detached,
+}
+
+/// Why a local run has left its task.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Suspension {
+    /// The store has refused to let a write or a wait begin, as when it is closing. The run is to be queued again.
+    Closing,
+    /// Every live action waits or pauses, the first for more than [`LONGEST_PAUSE_IN_TASK`]. The run is to be resumed
+    /// when it is due, is sent one of the signals, or is cancelled. Resuming it at any other time is harmless.
+    ///
+    /// [`LONGEST_PAUSE_IN_TASK`]: crate::policy::LONGEST_PAUSE_IN_TASK
+    Parked {
+        /// When the first action is due, counted from when the run began.
+        wake_at: Option<Duration>,
+        /// The names that its steps wait for.
+        signals: Vec<String>,
+    },
 }
 
 impl<T> Exit<T> {
@@ -43,7 +62,7 @@ impl<T> Exit<T> {
     pub fn map<U>(self, convert: impl FnOnce(T) -> U) -> Exit<U> {
         match self {
             Self::Ended(result) => Exit::Ended(convert(result)),
-            Self::Suspended { wake_at } => Exit::Suspended { wake_at },
+            Self::Suspended(reason) => Exit::Suspended(reason),
             Self::Detached => Exit::Detached,
         }
     }
@@ -52,7 +71,7 @@ impl<T> Exit<T> {
     pub fn try_map<U, E>(self, convert: impl FnOnce(T) -> Result<U, E>) -> Result<Exit<U>, E> {
         match self {
             Self::Ended(result) => convert(result).map(Exit::Ended),
-            Self::Suspended { wake_at } => Ok(Exit::Suspended { wake_at }),
+            Self::Suspended(reason) => Ok(Exit::Suspended(reason)),
             Self::Detached => Ok(Exit::Detached),
         }
     }
@@ -77,18 +96,38 @@ pub(super) struct Executor<'p> {
     /// Owns the schedule, whose nodes hold the values. The machine borrows the schedule for each call.
     pub driver: Driver<'p>,
     pub codec: &'p dyn Codec,
-    /// When the run was last retried. The time limits of flows that opened earlier count from here.
-    retried_at: Moment,
+    /// When an operator retried the run, each time. The time limits of flows that opened earlier count from the last.
+    retries: Vec<Moment>,
+    /// The latest time of any entry so far, and of any `Resumed`.
+    latest_entry_at: Moment,
+    resumed_at: Moment,
+    waits: HashMap<NodeId, LiveWait>,
+    pauses: HashMap<NodeId, LastPause>,
 }
 
 impl<'p> Executor<'p> {
-    pub fn new(mut driver: Driver<'p>, codec: &'p dyn Codec, topology: Topology, retried_at: Moment) -> Self {
+    pub fn new(
+        mut driver: Driver<'p>,
+        codec: &'p dyn Codec,
+        topology: Topology,
+        retries: Vec<Moment>,
+    ) -> Self {
+        driver.retried_at = retries.last().copied().unwrap_or(Moment::START);
         driver.is_journalled = true;
         driver.tracks_attempts = true;
         // Dropping a journalled run must not cancel it, since another process goes on with it.
         driver.finished = true;
         driver.schedule.data_mut(ROOT).limit = Moment::NEVER;
-        Self { machine: Machine::new(driver.plan, topology), driver, codec, retried_at }
+        Self {
+            machine: Machine::new(driver.plan, topology),
+            driver,
+            codec,
+            retries,
+            latest_entry_at: Moment::START,
+            resumed_at: Moment::START,
+            waits: HashMap::new(),
+            pauses: HashMap::new(),
+        }
     }
 
     /// Opens the run's span and turns on its metrics, if anything collects them.
@@ -107,7 +146,7 @@ impl<'p> Executor<'p> {
                 self.prepare_container(id, None).expect("these containers read nothing of the user's");
             }
             JournalCommand::CloseNow(id) => {
-                let closed = self.close(id);
+                let closed = self.close_as_at_the_time(id);
                 self.apply_unrecorded(closed);
             }
             JournalCommand::CancelNow(id) => {
@@ -119,6 +158,20 @@ impl<'p> Executor<'p> {
             JournalCommand::Announce(_) | JournalCommand::NewAction(_) | JournalCommand::Withdraw(_) => {}
         }
         Some(command)
+    }
+
+    /// A local run's closings are worked out again in each replay. A flow that had expired when it closed must close
+    /// in the same way after a later retry, whatever time that retry gives the flows that are still open.
+    fn close_as_at_the_time(&mut self, id: NodeId) -> LiveEvent {
+        let last_retry = self.driver.retried_at;
+        if self.driver.is_replaying {
+            let now = self.driver.now();
+            self.driver.retried_at =
+                self.retries.iter().copied().rfind(|&at| at <= now).unwrap_or(Moment::START);
+        }
+        let closed = self.close(id);
+        self.driver.retried_at = last_retry;
+        closed
     }
 
     /// Takes all of the machine's commands, for a caller that finds the unanswered actions in the machine afterwards.
@@ -143,9 +196,15 @@ impl<'p> Executor<'p> {
         self.driver.jobs.poll_next(cx).map(|ended| self.event_of(ended))
     }
 
-    /// Sleeps until the machine's next due time.
-    pub fn poll_timer(&self, cx: &mut task::Context<'_>, mut timer: Pin<&mut Option<Sleep>>) -> Poll<()> {
-        let due = self.machine.next_due().and_then(|due| due.instant(self.driver.run.origin));
+    /// Sleeps until the machine's next time limit, or until `wake_at` if that is earlier.
+    pub fn poll_timer(
+        &self,
+        cx: &mut task::Context<'_>,
+        mut timer: Pin<&mut Option<Sleep>>,
+        wake_at: Option<Moment>,
+    ) -> Poll<()> {
+        let due = self.machine.next_due().into_iter().chain(wake_at).min();
+        let due = due.and_then(|due| due.instant(self.driver.run.origin));
         if timer.as_ref().as_pin_ref().map(|timer| timer.deadline()) != due {
             timer.set(due.map(tokio::time::sleep_until));
         }
@@ -154,6 +213,13 @@ impl<'p> Executor<'p> {
             Some(timer) => Pin::new(&mut unconstrained(timer)).poll(cx),
             None => Poll::Pending,
         }
+    }
+
+    fn with_clock_at<T>(&mut self, moment: Moment, call: impl FnOnce(&mut Driver<'p>) -> T) -> T {
+        let now = self.driver.clock.replace(moment);
+        let result = call(&mut self.driver);
+        self.driver.clock = now;
+        result
     }
 
     /// Gives a start time to a step whose first event is about to be applied.
@@ -166,7 +232,7 @@ impl<'p> Executor<'p> {
     /// Gives a container its time limit and its input. Returns the length of a fan-out's list.
     fn prepare_container(&mut self, id: NodeId, input: Option<AnyValue>) -> Result<usize, StepError> {
         let now = self.driver.now();
-        self.driver.clock = Some(now.max(self.retried_at));
+        self.driver.clock = Some(now.max(self.driver.retried_at));
         self.driver.start_clock(id);
         self.driver.clock = Some(now);
         self.driver.schedule.data_mut(id).started = now;

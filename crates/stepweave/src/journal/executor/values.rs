@@ -31,6 +31,11 @@ impl Executor<'_> {
         entry.attempts = match entry.event.attempts() {
             AttemptInfo::Listed(role) => attempt_reports(record, id, role == Role::Undo, error),
             AttemptInfo::ListedIfKnown => attempt_reports(record, id, false, error),
+            AttemptInfo::Added(role) => {
+                let mut attempts = attempt_reports(record, id, role == Role::Undo, error);
+                self.keep_unlisted(id, &mut attempts);
+                attempts
+            }
             AttemptInfo::Nothing | AttemptInfo::Begun(_) | AttemptInfo::NeverMade => Vec::new(),
         };
         entry
@@ -65,6 +70,7 @@ impl Executor<'_> {
             self.drain_commands();
             nodes.push(id);
         }
+        self.machine.forget_signal_changes();
         self.driver.clock = None;
         self.driver.is_replaying = false;
         Ok(nodes)
@@ -80,8 +86,16 @@ impl Executor<'_> {
         error: Option<StepError>,
     ) -> Result<(), IllegalEntry> {
         let is_fallback = self.machine.kind(id) == Some(ActionKind::Fallback);
-        match self.machine.apply(&mut self.driver.schedule, id, entry, origin)? {
+        self.latest_entry_at = self.latest_entry_at.max(entry.at());
+        let transition = self.machine.apply(&mut self.driver.schedule, id, entry, origin)?;
+        if transition.completes_action() {
+            self.pauses.remove(&id);
+        }
+        match transition {
             Transition::End(ending) => {
+                if self.waits.remove(&id).is_some() && ending != Ending::Cancelled {
+                    self.restart_deadlines(id);
+                }
                 match (error, ending) {
                     (Some(error), _) if is_fallback => self.driver.record_fallback_failure(id, error),
                     (Some(error), Ending::Failed { outcome_unknown }) => {
@@ -98,6 +112,19 @@ impl Executor<'_> {
                 }
             }
             Transition::EndUndo { .. } => self.record_undo(id, error),
+            Transition::Sleep { .. } | Transition::Wake { .. } => match (&entry.event, error) {
+                (Event::Paused(pause), Some(error)) => {
+                    self.note_pause(id, Role::Work, pause, &entry.attempts, error);
+                }
+                (Event::UndoPaused(pause), Some(error)) => {
+                    self.note_pause(id, Role::Undo, pause, &entry.attempts, error);
+                }
+                (event, _) => self.note_wait(id, event),
+            },
+            Transition::Restart => {
+                self.resumed_at = self.resumed_at.max(entry.at());
+                self.restart_limits();
+            }
             Transition::Begin
             | Transition::Open { .. }
             | Transition::Cancel { .. }
@@ -117,13 +144,16 @@ impl Executor<'_> {
         }
     }
 
-    /// Moves an entry's attempts to its node, for the report.
+    /// Moves an entry's attempts to its node, for the report. Those of a pause are added when it is applied.
     fn restore_attempts(&mut self, id: NodeId, entry: &mut Entry) {
+        if matches!(entry.event.attempts(), AttemptInfo::Added(_)) {
+            return;
+        }
         let at = entry.at();
         let attempts = std::mem::take(&mut entry.attempts);
         let data = self.driver.schedule.data_mut(id);
         match entry.event.attempts() {
-            AttemptInfo::Nothing => {}
+            AttemptInfo::Nothing | AttemptInfo::Added(_) => {}
             AttemptInfo::Begun(Role::Undo) => {
                 push_interrupted(&mut data.detail_mut().earlier_undo_attempts, at)
             }
@@ -149,6 +179,11 @@ impl Executor<'_> {
         } else if let Event::Closed = event {
             let value = catch_panic(|| self.driver.compute_value(id)).flatten();
             return value.map_err(|error| mismatch(step, Mismatch::CannotClose(error)));
+        } else if let Event::WaitEnded = event {
+            let value = self.result_of_wait(id);
+            return value.map(Some).map_err(|error| unreadable(step, "value", error.to_string().into()));
+        } else if matches!(event, Event::Waiting { .. }) && !self.is_wait(id) {
+            return Err(mismatch(step, Mismatch::NotReached));
         }
         let Some(text) = event.contents_mut().value else { return Ok(None) };
         let value = load_value(self.codec, self.driver.def(id).value_type, text);
@@ -191,7 +226,7 @@ fn unreadable(step: &str, what: &'static str, reason: Box<dyn Error + Send + Syn
 /// Adds an attempt that stands for whatever a process did before it stopped.
 fn push_interrupted(attempts: &mut Vec<AttemptReport>, at: Moment) {
     attempts.push(AttemptReport {
-        number: attempts.len() as u32 + 1,
+        number: attempts.last().map_or(1, |last| last.number.saturating_add(1)),
         outcome: Outcome::Cancelled,
         started: at.since(Moment::START),
         queued: Duration::ZERO,

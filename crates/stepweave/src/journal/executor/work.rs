@@ -6,9 +6,9 @@ use super::{Executor, LiveEvent};
 use crate::access::Access;
 use crate::context::{RepeatCause, Role};
 use crate::error::{ErrorKind, StepError, catch_panic};
-use crate::journal::codec::{save_error, save_value};
+use crate::journal::codec::{load_error, save_error, save_value};
 use crate::journal::entry::Event;
-use crate::journal::machine::{Action, ActionKind, ActionState, Sent};
+use crate::journal::machine::{ActionKind, ActionState, Sent, Stage};
 use crate::plan::Body;
 use crate::policy::{Policy, Progress};
 use crate::run::{JobResult, STILL_RUNNING};
@@ -31,7 +31,8 @@ impl<'p> Executor<'p> {
         }
     }
 
-    /// Evaluates a step's condition, and opens it if it is a container. `Began` means that its work is to be launched.
+    /// Evaluates a step's condition, and opens it if it is a container or begins it if it is a wait. `Began` means that
+    /// its work is to be launched.
     pub fn start(&mut self, id: NodeId) -> LiveEvent {
         self.driver.start_clock(id);
         match self.try_start(id) {
@@ -53,7 +54,7 @@ impl<'p> Executor<'p> {
                 }
                 return Ok(Event::Began);
             }
-            Body::Wait(_) => return Err(StepError::from("a stored run cannot wait").permanent()),
+            Body::Wait(_) => return self.begin_wait(id),
             Body::Loop(_) => return Err(StepError::from("a stored run cannot loop").permanent()),
             Body::FanOut(_) => "list",
             Body::Flow { .. } | Body::Handlers => "input",
@@ -64,17 +65,6 @@ impl<'p> Executor<'p> {
             _ => None,
         };
         Ok(Event::Opened { items: self.prepare_container(id, input)?, input: text })
-    }
-
-    /// Leaves an action to the process that resumes the run. It is due by the deadline of the flows around it.
-    pub fn defer(&mut self, id: NodeId, action: Action) {
-        self.machine.set_state(id, ActionState::Deferred);
-        // No deadline bounds an undo, a commit that has been sent, or what follows a commit.
-        let is_sent_commit = action.sent != Sent::No && self.driver.def(id).commit;
-        if action.kind != ActionKind::Undo && !is_sent_commit && !self.driver.schedule.is_committed() {
-            let nodes = self.driver.schedule.nodes();
-            self.machine.set_due(id, nodes[nodes[id].parent()].data.limit);
-        }
     }
 
     /// Works out a container's value.
@@ -95,7 +85,9 @@ impl<'p> Executor<'p> {
             ActionKind::Undo => Role::Undo,
             ActionKind::Close | ActionKind::Conclude => unreachable!("these actions have no future to poll"),
         };
-        let sent = self.machine.action(id)?.sent;
+        let action = self.machine.action(id)?;
+        let sent = action.sent;
+        let paused_in_doubt = action.stage == Stage::Paused { outcome_unknown: true };
         self.machine.set_state(id, ActionState::Running);
         let policy = self.policy(id, kind);
         if let Some(policy) = policy {
@@ -107,23 +99,25 @@ impl<'p> Executor<'p> {
                 return Some(self.event_of(JobResult { node: id, role, result: Err(cut_off()) }));
             }
             self.driver.schedule.data_mut(id).detail_mut().follows_unknown_outcome =
-                sent != Sent::No && policy.access != Access::Read;
+                paused_in_doubt || (sent != Sent::No && policy.access != Access::Read);
         }
         let repeat = match policy {
             None => Some(RepeatCause::Unrecorded),
-            Some(_) => (sent == Sent::Maybe).then_some(RepeatCause::AfterCrash),
+            Some(_) => self.was_cut_off(id).then_some(RepeatCause::AfterCrash),
         };
         self.note_repeat(id, repeat);
+        let now = self.driver.now();
+        let since = self.own_clock_start(id);
         let job = match role {
             Role::Work => {
-                // The wait for the journal, and any downtime, do not use up the step's timeout.
                 let started = self.driver.schedule.data_mut(id).started;
-                self.driver.start_clock(id);
+                self.with_clock_at(since, |driver| driver.start_clock(id));
+                self.driver.schedule.data_mut(id).started = now;
                 let job = self.driver.work_job_unless_expired(id);
                 self.driver.schedule.data_mut(id).started = started;
                 match job {
                     Ok(job) => Ok(job),
-                    Err(error) => return Some(self.failure(id, error, false)),
+                    Err(error) => return Some(self.failure(id, error, paused_in_doubt)),
                 }
             }
             Role::Fallback => match self.driver.fallback_job(id) {
@@ -133,12 +127,15 @@ impl<'p> Executor<'p> {
             Role::Undo if self.machine.is_still_running(id) => {
                 Err(StepError::of_kind(ErrorKind::Timeout, STILL_RUNNING))
             }
-            Role::Undo => self.driver.undo_job(id),
+            Role::Undo => self.with_clock_at(since, |driver| driver.undo_job(id)),
         };
         let job = match job {
             Ok(job) => job,
             Err(error) => return Some(self.event_of(JobResult { node: id, role, result: Err(error) })),
         };
+        if policy.is_some_and(|policy| policy.retry.is_some()) {
+            self.link_retry(id, role, since);
+        }
         let limit = job.limit;
         match self.driver.jobs.launch(job, cx) {
             Poll::Ready(ended) => Some(self.event_of(ended)),
@@ -154,12 +151,17 @@ impl<'p> Executor<'p> {
     fn note_repeat(&self, id: NodeId, repeat: Option<RepeatCause>) {
         let run = self.driver.run;
         if repeat.is_some() || run.existing_claims().is_some() {
-            run.claims().set_repeat(&self.driver.record().path(id), repeat);
+            let path = self.driver.record().path(id);
+            run.claims().set_repeat(&path, repeat);
+            // A first attempt does this itself, and one that follows a long pause does not know to.
+            if self.pauses.contains_key(&id) {
+                run.claims().forget_attempts(&path);
+            }
         }
     }
 
     /// Stops an action that the run no longer needs. Gives `None` if an attempt is in flight or in doubt, since the
-    /// action must then be left to end.
+    /// action must then be left to end. A write that is in doubt at a long pause fails there, and is undone.
     pub fn withdraw(&mut self, id: NodeId) -> Option<LiveEvent> {
         let action = self.machine.action(id)?;
         if action.state == ActionState::Running
@@ -169,11 +171,21 @@ impl<'p> Executor<'p> {
         }
         self.start_clock_if_unstarted(id);
         self.driver.jobs.stop(id);
-        if action.kind == ActionKind::Start && action.sent != Sent::No {
-            let error = StepError::of_kind(ErrorKind::Cancelled, "it was cut off when its process stopped");
-            return Some(self.failure(id, error, true));
+        if action.kind != ActionKind::Start || !action.is_in_doubt() {
+            return Some(LiveEvent::new(id, Event::Withdrawn));
         }
-        Some(LiveEvent::new(id, Event::Withdrawn))
+        let error = match self.pauses.get(&id) {
+            Some(last) if action.sent == Sent::No => last.error.clone(),
+            _ => StepError::of_kind(ErrorKind::Cancelled, "it was cut off when its process stopped"),
+        };
+        Some(self.failure(id, error, true))
+    }
+
+    /// Ends a sleeping step of a run that is cancelled past its point of no return, unless it has ended already.
+    pub fn abort(&self, id: NodeId) -> Option<LiveEvent> {
+        let mut event = self.machine.abort(id)?;
+        let error = event.contents_mut().error.and_then(|saved| load_error(self.codec, saved).ok());
+        Some(LiveEvent { error, ..LiveEvent::new(id, event) })
     }
 
     /// The event that records how a job ended. A value that cannot be saved turns its success into a failure.
@@ -181,7 +193,11 @@ impl<'p> Executor<'p> {
         self.driver.clock = None;
         let value = match result {
             Ok(value) => value,
-            Err(error) => return self.event_of_error(id, role, error),
+            Err(error) => {
+                return self
+                    .pause_event(id, role, &error)
+                    .unwrap_or_else(|| self.event_of_error(id, role, error));
+            }
         };
         let event = match role {
             Role::Work => match save_value(self.codec, &value, "value") {

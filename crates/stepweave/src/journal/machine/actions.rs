@@ -23,7 +23,8 @@ pub enum ActionKind {
     Conclude,
 }
 
-/// How far the machine's caller has got with an action. A journal does not record this, so after a replay each is `Queued`.
+/// How far the machine's caller has got with an action. A journal does not record this, so after a replay each is
+/// `Queued` or `Asleep`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(in crate::journal) enum ActionState {
     Queued,
@@ -33,6 +34,23 @@ pub(in crate::journal) enum ActionState {
     Claimed,
     /// The action's future is being polled in this process.
     Running,
+    /// The action waits for its due time or for a signal, and nothing is being done for it.
+    Asleep,
+}
+
+/// What the journal says of an action's sleep. An action that has woken from a pause keeps its stage.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::journal) enum Stage {
+    /// The action has never slept.
+    New,
+    /// A wait that has begun.
+    Waiting,
+    /// A wait whose signal or due time has come, and whose result remains to be worked out.
+    Woken,
+    Paused {
+        outcome_unknown: bool,
+    },
+    Delayed,
 }
 
 /// Whether an action may have been sent before the present try at it.
@@ -53,6 +71,9 @@ pub(in crate::journal) struct Action {
     pub sent: Sent,
     /// The run is failing or cancelled, so the action is not to be sent.
     pub is_withdrawn: bool,
+    pub stage: Stage,
+    /// From when the action could be carried out: the time of the entry that released it, or the end of its sleep.
+    pub ready_at: Moment,
     due: Moment,
 }
 
@@ -61,14 +82,31 @@ impl Action {
     pub fn is_unstarted(self) -> bool {
         self.kind == ActionKind::Start
             && matches!(self.state, ActionState::Queued | ActionState::Deferred)
-            && self.sent == Sent::No
+            && !self.has_begun()
+    }
+
+    /// Whether the journal has an entry about the action.
+    pub fn has_begun(self) -> bool {
+        self.sent != Sent::No || self.stage != Stage::New
+    }
+
+    /// Whether an attempt that is over, or whose process has gone, may have taken effect.
+    pub fn is_in_doubt(self) -> bool {
+        self.sent != Sent::No || self.stage == Stage::Paused { outcome_unknown: true }
     }
 }
 
 impl Machine<'_> {
     pub(super) fn add_action(&mut self, id: NodeId, kind: ActionKind, sent: Sent) {
-        let action =
-            Action { kind, state: ActionState::Queued, sent, is_withdrawn: false, due: Moment::NEVER };
+        let action = Action {
+            kind,
+            state: ActionState::Queued,
+            sent,
+            is_withdrawn: false,
+            stage: Stage::New,
+            ready_at: self.last_entry_at,
+            due: Moment::NEVER,
+        };
         self.actions.insert(id, action);
     }
 
@@ -76,6 +114,10 @@ impl Machine<'_> {
         if let Some(action) = self.actions.remove(&id) {
             self.timers.remove(&(action.due, id));
             self.deferred -= usize::from(action.state == ActionState::Deferred);
+            if action.stage != Stage::New {
+                self.sleepers.remove(&(action.ready_at, id));
+                self.stop_listening(id, true);
+            }
         }
     }
 
@@ -97,6 +139,11 @@ impl Machine<'_> {
         let Some(action) = self.actions.get_mut(&id) else { return };
         self.deferred -= usize::from(action.state == ActionState::Deferred);
         self.deferred += usize::from(state == ActionState::Deferred);
+        if state == ActionState::Asleep {
+            self.sleepers.insert((action.ready_at, id));
+        } else if action.state == ActionState::Asleep {
+            self.sleepers.remove(&(action.ready_at, id));
+        }
         action.state = state;
         let due = if state == ActionState::Queued { Moment::NEVER } else { action.due };
         self.set_due(id, due);
@@ -104,19 +151,13 @@ impl Machine<'_> {
 
     /// Sets when an action's time runs out, in place of any earlier due time. For a running action that is the earliest
     /// of the step's timeout and the deadlines of the flows around it.
-    ///
-    /// A deferred action does not time out in this process. Its due time says when to wake the suspended run.
     pub fn set_due(&mut self, id: NodeId, due: Moment) {
         let Some(action) = self.actions.get_mut(&id) else { return };
         self.timers.remove(&(action.due, id));
         action.due = due;
-        if due != Moment::NEVER && action.state != ActionState::Deferred {
+        if due != Moment::NEVER {
             self.timers.insert((due, id));
         }
-    }
-
-    pub(super) fn wake_at(&self) -> Option<Moment> {
-        self.actions.values().map(|action| action.due).filter(|&due| due != Moment::NEVER).min()
     }
 
     /// When [`handle_timeout`](Self::handle_timeout) must next be called.

@@ -7,8 +7,8 @@
 //! 2. It takes commands from [`Machine::next_command`] until there is none, and has them carried out.
 //! 3. It sleeps until [`Machine::next_due`], and then passes the time to [`Machine::handle_timeout`].
 //!
-//! [`table`] has the transitions, [`actions`] what is unanswered and when it is due, [`paths`] the names of nodes, and
-//! [`retry`] what an operator's retry does to a journal.
+//! [`table`] has the transitions, [`actions`] what is unanswered and when it is due, [`sleep`] the waits and long
+//! pauses, [`paths`] the names of nodes, and [`retry`] what an operator's retry does to a journal.
 //!
 //! The schedule is lent to each call, because an executor keeps its values in the schedule's nodes. In a journalled
 //! run, nothing but the machine may take commands from the schedule or answer them.
@@ -16,6 +16,7 @@
 mod actions;
 mod paths;
 mod retry;
+mod sleep;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -23,11 +24,13 @@ mod tests;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 pub use self::actions::ActionKind;
-pub(super) use self::actions::{Action, ActionState, Sent};
+pub(super) use self::actions::{Action, ActionState, Sent, Stage};
 pub(super) use self::retry::entries_after_retry;
+pub use self::sleep::SignalChange;
+use self::sleep::SignalWaits;
 pub(super) use self::table::{Origin, Transition};
 use crate::moment::Moment;
-use crate::schedule::{Command, NodeId, ROOT, Schedule, Shape, SpecId};
+use crate::schedule::{Command, Ending, NodeId, ROOT, Schedule, Shape, SpecId};
 use crate::status::Status;
 
 /// What the machine needs to know of a flow's steps, beyond what the schedule does.
@@ -77,11 +80,10 @@ pub(super) enum JournalCommand {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum MachineState {
     Active,
-    /// Every action is [deferred](ActionState::Deferred). The journal is all that another process needs to go on.
-    Suspended {
-        /// The earliest due time of those actions.
-        wake_at: Option<Moment>,
-    },
+    /// Some action is [deferred](ActionState::Deferred), and any that is not is asleep.
+    Deferred,
+    /// Every action is asleep, and the first is due at this time.
+    Asleep(Moment),
     Ended(Status),
 }
 
@@ -92,8 +94,16 @@ pub(super) struct Machine<'g> {
     actions: HashMap<NodeId, Action>,
     /// How many of the actions are deferred.
     deferred: usize,
-    /// The due times of the actions that have one and are not deferred.
+    /// The time limits of the running actions that have one.
     timers: BTreeSet<(Moment, NodeId)>,
+    /// The due times of the actions that are asleep.
+    sleepers: BTreeSet<(Moment, NodeId)>,
+    signals: SignalWaits,
+    /// The time of the entry that was last applied.
+    last_entry_at: Moment,
+    was_cancelled: bool,
+    /// A step has been aborted, so no failure is absorbed.
+    is_aborted: bool,
     by_path: HashMap<String, NodeId>,
     /// Started nodes get into `by_path` only when a path is looked up, which a run that is never replayed does not do.
     unindexed: Vec<NodeId>,
@@ -116,6 +126,11 @@ impl<'g> Machine<'g> {
             actions: HashMap::new(),
             deferred: 0,
             timers: BTreeSet::new(),
+            sleepers: BTreeSet::new(),
+            signals: SignalWaits::default(),
+            last_entry_at: Moment::START,
+            was_cancelled: false,
+            is_aborted: false,
             by_path: HashMap::new(),
             unindexed: Vec::new(),
             undone_early: HashSet::new(),
@@ -137,6 +152,10 @@ impl<'g> Machine<'g> {
                 Command::Start(id) => {
                     self.unindexed.push(id);
                     self.new_action(id, ActionKind::Start, Sent::No)
+                }
+                Command::Fallback(id) if !self.allows_fallback(schedule, id) => {
+                    schedule.ended(id, Ending::Failed { outcome_unknown: false });
+                    continue;
                 }
                 Command::Fallback(id) => self.new_action(id, ActionKind::Fallback, Sent::No),
                 Command::Undo(id) if self.undone_early.remove(&id) => {
@@ -176,13 +195,22 @@ impl<'g> Machine<'g> {
 
     /// Whether the run goes on. The answer is final only once [`next_command`](Self::next_command) has given `None`.
     pub fn state(&self) -> MachineState {
-        match self.status {
-            Some(status) => MachineState::Ended(status),
-            None if self.deferred > 0 && self.deferred == self.actions.len() => {
-                MachineState::Suspended { wake_at: self.wake_at() }
-            }
-            None => MachineState::Active,
+        match (self.status, self.sleepers.first()) {
+            (Some(status), _) => MachineState::Ended(status),
+            _ if self.deferred + self.sleepers.len() < self.actions.len() => MachineState::Active,
+            _ if self.deferred > 0 => MachineState::Deferred,
+            (None, Some(&(due, _))) => MachineState::Asleep(due),
+            (None, None) => MachineState::Active,
         }
+    }
+
+    pub fn was_cancelled(&self) -> bool {
+        self.was_cancelled
+    }
+
+    /// Whether the node's failure may be absorbed, if it is optional or has a fallback.
+    pub fn allows_fallback<S: Default>(&self, schedule: &Schedule<'_, S>, id: NodeId) -> bool {
+        !self.is_aborted || schedule.is_in_handlers(id)
     }
 
     /// Whether the node is an `on_failure` step that was sent before the run was retried.

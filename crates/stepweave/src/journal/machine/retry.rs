@@ -21,7 +21,9 @@ pub(in crate::journal) fn entries_after_retry<S: Default>(
     let mut failed_undos = HashSet::new();
     for (entry, &id) in entries.iter().zip(nodes) {
         match entry.event {
-            Event::Withdrawn | Event::Failed { outcome_unknown: false, .. } => without_effect.insert(id),
+            Event::Withdrawn
+            | Event::Failed { outcome_unknown: false, .. }
+            | Event::Aborted { outcome_unknown: false, .. } => without_effect.insert(id),
             Event::UndoFailed { .. } => failed_undos.insert(id),
             _ => continue,
         };

@@ -3,10 +3,11 @@
 //! A second table says what becomes of each entry when a stuck run is retried.
 
 use super::ActionKind::{self, Close, Fallback, Start, Undo};
-use super::{Machine, Sent};
+use super::{ActionState, Machine, Sent, Stage};
 use crate::error::ErrorKind;
-use crate::journal::entry::{Entry, Event, SavedError};
+use crate::journal::entry::{Entry, Event, Pause, SavedError, moment_of};
 use crate::journal::error::IllegalEntry;
+use crate::moment::Moment;
 use crate::report::AttemptReport;
 use crate::schedule::{Ending, NodeId, ROOT, Schedule, Shape};
 
@@ -15,6 +16,7 @@ use crate::schedule::{Ending, NodeId, ROOT, Schedule, Shape};
 pub(super) struct NodeState {
     /// The action that the node waits to have answered.
     pub action: Option<ActionKind>,
+    pub stage: Stage,
     /// The node has work of its own, and is not a nested flow or a fan-out.
     pub is_leaf: bool,
     pub is_optional: bool,
@@ -37,6 +39,17 @@ pub(in crate::journal) enum Transition {
     Open {
         items: usize,
     },
+    /// The node's action stays unanswered, and nothing is done for it until this time or its signal.
+    Sleep {
+        stage: Stage,
+        until: Moment,
+    },
+    /// The node's wait is over, and its action is to give the result.
+    Wake {
+        is_signalled: bool,
+    },
+    /// The run's time limits begin afresh.
+    Restart,
     /// The node's work, fallback or closing has ended.
     End(Ending),
     EndUndo {
@@ -60,20 +73,40 @@ impl Transition {
 
 /// Gives `None` if the event is illegal for a node in this state.
 pub(super) fn transition(node: NodeState, event: &Event) -> Option<Transition> {
-    use Transition::{Begin, End, EndUndo};
-    let NodeState { action, is_leaf, is_optional } = node;
+    use Transition::{Begin, End, EndUndo, Sleep};
+    let NodeState { action, stage, is_leaf, is_optional } = node;
+    let is_work = is_leaf && !matches!(stage, Stage::Waiting | Stage::Woken);
+    let paused = |&Pause { outcome_unknown, until_us, .. }: &Pause| Sleep {
+        stage: Stage::Paused { outcome_unknown },
+        until: moment_of(until_us),
+    };
     Some(match (action, event) {
         (Some(Start), Event::Skipped) => End(Ending::Skipped),
-        (Some(Start), Event::Began) if is_leaf => Begin,
-        (Some(Start), Event::Succeeded { in_part: false, .. }) if is_leaf => End(Ending::Succeeded),
-        (Some(Start), Event::Succeeded { in_part: true, .. }) if is_leaf => End(Ending::SucceededDegraded),
+        (Some(Start), Event::Began) if is_work => Begin,
+        (Some(Start), Event::Succeeded { in_part: false, .. }) if is_work => End(Ending::Succeeded),
+        (Some(Start), Event::Succeeded { in_part: true, .. }) if is_work => End(Ending::SucceededDegraded),
         (Some(Start), Event::Withdrawn) if is_leaf => End(Ending::Cancelled),
         (Some(Start), &Event::Opened { items, .. }) if !is_leaf => Transition::Open { items },
         (Some(Start | Close), &Event::Failed { outcome_unknown, .. }) => {
             End(Ending::Failed { outcome_unknown })
         }
 
+        (Some(Start), Event::Paused(pause)) if is_work => paused(pause),
+        (Some(Start), Event::Waiting { until_us, .. }) if is_leaf && stage == Stage::New => {
+            Sleep { stage: Stage::Waiting, until: until_us.map_or(Moment::NEVER, moment_of) }
+        }
+        (Some(Start), Event::Woke { value }) if stage == Stage::Waiting => {
+            Transition::Wake { is_signalled: value.is_some() }
+        }
+        (Some(Start), Event::WaitEnded) if stage == Stage::Woken => End(Ending::Succeeded),
+        (Some(Start | Close), &Event::Aborted { outcome_unknown, .. }) if stage != Stage::New => {
+            End(Ending::Failed { outcome_unknown })
+        }
+
         (Some(Close), Event::Closed) => End(Ending::Succeeded),
+        (Some(Close), &Event::Delayed { until_us }) => {
+            Sleep { stage: Stage::Delayed, until: moment_of(until_us) }
+        }
 
         (Some(Fallback), Event::FallbackBegan) => Begin,
         (Some(Fallback), Event::Degraded { .. }) => End(Ending::Succeeded),
@@ -82,6 +115,7 @@ pub(super) fn transition(node: NodeState, event: &Event) -> Option<Transition> {
         (Some(Fallback), Event::Withdrawn) => End(Ending::Cancelled),
 
         (Some(Undo), Event::UndoBegan) => Begin,
+        (Some(Undo), Event::UndoPaused(pause)) => paused(pause),
         (Some(Undo), Event::Undone) => EndUndo { succeeded: true },
         (Some(Undo), Event::UndoFailed { .. }) => EndUndo { succeeded: false },
 
@@ -89,6 +123,7 @@ pub(super) fn transition(node: NodeState, event: &Event) -> Option<Transition> {
         (None, Event::Undone) if is_leaf => Transition::RememberUndone,
         (_, Event::SentOnFailure) => Transition::RememberSentOnFailure,
         (_, &Event::Cancelled { commits_were_idle }) => Transition::Cancel { commits_were_idle },
+        (_, Event::Resumed) => Transition::Restart,
 
         // This includes `Retried`, which is no transition: it rewrites the entries before it, for a new machine.
         _ => return None,
@@ -123,6 +158,14 @@ pub(super) fn after_retry(node: StuckNode, entry: Entry, resends: bool) -> Optio
             Some(Entry { event: Event::UndoBegan, attempts: Vec::new(), before_retry: resends, ..entry })
         }
         Event::UndoFailed { .. } => None,
+        // The retried run may come to the undo later than the journal does, when there is no action to put to sleep.
+        Event::UndoPaused(pause) => (pause.outcome_unknown && !node.has_failed_undo).then(|| Entry {
+            event: Event::UndoBegan,
+            attempts: Vec::new(),
+            ..entry
+        }),
+        // Time limits count from the retry.
+        Event::Resumed => None,
         _ if !node.is_redone => Some(Entry { still_running: false, ..entry }),
         // The rest are entries of a node that is run again. A new kind of event must be given a row here.
         Event::Began => (!node.took_no_effect).then_some(Entry { before_retry: resends, ..entry }),
@@ -137,7 +180,13 @@ pub(super) fn after_retry(node: StuckNode, entry: Entry, resends: bool) -> Optio
         | Event::FallbackFailed { .. }
         | Event::Undone
         | Event::Cancelled { .. }
-        | Event::Retried => None,
+        | Event::Retried
+        | Event::Waiting { .. }
+        | Event::Woke { .. }
+        | Event::WaitEnded
+        | Event::Paused(_)
+        | Event::Delayed { .. }
+        | Event::Aborted { .. } => None,
     }
 }
 
@@ -178,18 +227,34 @@ impl Machine<'_> {
             return Err(IllegalEntry { step: entry.step.clone() });
         };
         let sent = if entry.before_retry { Sent::BeforeRetry } else { Sent::Maybe };
+        self.last_entry_at = entry.at();
+        self.is_aborted |= matches!(entry.event, Event::Aborted { .. });
         match transition {
             Transition::Begin => {
                 if origin == Origin::Elsewhere
                     && let Some(action) = self.actions.get_mut(&id)
                 {
                     action.sent = sent;
+                    if action.state == ActionState::Asleep {
+                        self.set_state(id, ActionState::Queued);
+                    }
                 }
             }
+            Transition::Sleep { stage, until } => {
+                self.sleep(id, stage, until);
+                if let Event::Waiting { signal: Some(name), .. } = &entry.event {
+                    self.listen(id, name);
+                }
+            }
+            Transition::Wake { is_signalled } => self.wake(id, is_signalled.then(|| entry.at())),
+            Transition::Restart => {}
             Transition::Open { items } => schedule.opened(id, items),
             Transition::End(ending) => schedule.ended(id, ending),
             Transition::EndUndo { succeeded } => schedule.undone(id, succeeded),
-            Transition::Cancel { commits_were_idle } => schedule.cancel(commits_were_idle),
+            Transition::Cancel { commits_were_idle } => {
+                self.was_cancelled = true;
+                schedule.cancel(commits_were_idle);
+            }
             Transition::RememberUndoSent => {
                 self.undos_sent_early.insert(id, sent);
             }
@@ -219,6 +284,7 @@ impl Machine<'_> {
     ) -> Option<Transition> {
         let node = NodeState {
             action,
+            stage: self.action(id).map_or(Stage::New, |action| action.stage),
             is_leaf: matches!(schedule.shape(id), Shape::Leaf),
             is_optional: self.steps.is_optional(schedule.nodes()[id].spec()),
         };

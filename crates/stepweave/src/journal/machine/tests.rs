@@ -32,9 +32,13 @@ fn event(name: &str) -> Event {
     let fields = match name {
         "opened" => json!({"items": 2}),
         "succeeded" | "degraded" => json!({"value": "1"}),
-        "failed" => json!({"error": error, "outcome_unknown": true}),
+        "failed" | "aborted" => json!({"error": error, "outcome_unknown": true}),
         "fallback_failed" | "undo_failed" => json!({"error": error}),
         "cancelled" => json!({"commits_were_idle": true}),
+        "waiting" => json!({"until_us": 20_000, "signal": "go"}),
+        "woke" => json!({}),
+        "paused" | "undo_paused" => json!({"until_us": 30_000, "attempt": 1, "used_us": 0, "error": error}),
+        "delayed" => json!({"until_us": 40_000}),
         _ => Value::Null,
     };
     serde_json::from_value(json!({name: fields})).unwrap()
@@ -86,27 +90,57 @@ impl<'g> Harness<'g> {
 #[test]
 fn each_state_accepts_its_own_events_and_refuses_every_other() {
     let fallback = &["withdrawn", "fallback_began", "degraded", "fallback_failed"][..];
-    let undo = &["undo_began", "undone", "undo_failed"][..];
-    // Each row has the action, what a leaf accepts, and what a container does.
-    let rows: [(_, &[&str], &[&str]); 6] = [
-        (None, &["undo_began", "undone"], &[]),
+    let undo = &["undo_began", "undo_paused", "undone", "undo_failed"][..];
+    let closing = &["closed", "failed", "delayed"][..];
+    let opening = &["skipped", "opened", "failed"][..];
+    let paused = Stage::Paused { outcome_unknown: false };
+    // Each row has the action, its stage, what a leaf accepts, and what a container does.
+    let rows: [(_, _, &[&str], &[&str]); 11] = [
+        (None, Stage::New, &["undo_began", "undone"], &[]),
         (
             Some(Start),
-            &["began", "skipped", "succeeded", "failed", "withdrawn"],
-            &["skipped", "opened", "failed"],
+            Stage::New,
+            &["began", "skipped", "succeeded", "failed", "withdrawn", "paused", "waiting"],
+            opening,
         ),
-        (Some(Close), &["closed", "failed"], &["closed", "failed"]),
-        (Some(Fallback), fallback, fallback),
-        (Some(Undo), undo, undo),
-        (Some(Conclude), &[], &[]),
+        (
+            Some(Start),
+            paused,
+            &["began", "skipped", "succeeded", "failed", "withdrawn", "paused", "aborted"],
+            &["skipped", "opened", "failed", "aborted"],
+        ),
+        (
+            Some(Start),
+            Stage::Waiting,
+            &["skipped", "failed", "withdrawn", "woke", "aborted"],
+            &["skipped", "opened", "failed", "woke", "aborted"],
+        ),
+        (
+            Some(Start),
+            Stage::Woken,
+            &["skipped", "failed", "withdrawn", "wait_ended", "aborted"],
+            &["skipped", "opened", "failed", "wait_ended", "aborted"],
+        ),
+        (Some(Close), Stage::New, closing, closing),
+        (
+            Some(Close),
+            Stage::Delayed,
+            &["closed", "failed", "delayed", "aborted"],
+            &["closed", "failed", "delayed", "aborted"],
+        ),
+        (Some(Fallback), Stage::New, fallback, fallback),
+        (Some(Undo), Stage::New, undo, undo),
+        (Some(Undo), paused, undo, undo),
+        (Some(Conclude), Stage::New, &[], &[]),
     ];
-    assert_eq!(event_names().len(), 16);
-    for (action, of_leaf, of_container) in rows {
+    assert_eq!(event_names().len(), 24);
+    for (action, stage, of_leaf, of_container) in rows {
         for (is_leaf, accepted) in [(true, of_leaf), (false, of_container)] {
             for name in event_names() {
-                let is_legal = accepted.contains(&&*name) || name == "cancelled" || name == "sent_on_failure";
+                let is_legal = accepted.contains(&&*name)
+                    || ["cancelled", "sent_on_failure", "resumed"].contains(&&*name);
                 for is_optional in [false, true] {
-                    let node = NodeState { action, is_leaf, is_optional };
+                    let node = NodeState { action, stage, is_leaf, is_optional };
                     assert_eq!(
                         table::transition(node, &event(&name)).is_some(),
                         is_legal,
@@ -123,7 +157,7 @@ fn a_failed_fallback_fails_its_step_unless_that_is_optional() {
     for (is_optional, ending) in
         [(false, Ending::Failed { outcome_unknown: false }), (true, Ending::Succeeded)]
     {
-        let node = NodeState { action: Some(Fallback), is_leaf: true, is_optional };
+        let node = NodeState { action: Some(Fallback), stage: Stage::New, is_leaf: true, is_optional };
         assert_eq!(table::transition(node, &event("fallback_failed")), Some(Transition::End(ending)));
     }
 }
@@ -211,16 +245,32 @@ fn a_due_time_goes_when_it_is_replaced_or_its_action_is_answered_or_taken_back()
 }
 
 #[test]
-fn a_run_is_suspended_while_every_action_is_deferred_and_keeps_their_due_times() {
+fn a_run_is_deferred_once_it_has_no_other_action() {
     let graph = graph();
     let mut run = Harness::new(&graph, Topology::Local);
-    run.machine.set_due(WRITE, at(20));
     run.machine.set_state(WRITE, ActionState::Deferred);
-    assert_eq!((run.machine.next_due(), run.machine.handle_timeout(at(30))), (None, None));
     assert_eq!(run.machine.state(), MachineState::Active);
     run.step("read", "succeeded");
-    assert_eq!(run.machine.state(), MachineState::Suspended { wake_at: Some(at(20)) });
+    assert_eq!(run.machine.state(), MachineState::Deferred);
     assert_eq!(run.step("", "cancelled"), [Withdraw(WRITE)]);
     run.step("write", "withdrawn");
     assert_eq!(run.machine.state(), MachineState::Ended(Status::Cancelled));
+}
+
+#[test]
+fn a_run_is_asleep_while_every_action_is_and_they_wake_in_the_order_of_their_due_times() {
+    let graph = graph();
+    let mut run = Harness::new(&graph, Topology::Distributed);
+    run.step("write", "began");
+    run.step("write", "paused");
+    assert_eq!(run.machine.action(WRITE).unwrap().sent, Sent::No, "a write that paused was not cut off");
+    assert_eq!(run.machine.state(), MachineState::Active);
+    run.step("read", "waiting");
+    assert_eq!(run.machine.state(), MachineState::Asleep(at(20)));
+    assert_eq!(run.machine.take_due(at(19)), None);
+    assert_eq!([(); 3].map(|()| run.machine.take_due(at(30))), [Some(READ), Some(WRITE), None]);
+    run.step("read", "woke");
+    let changes = run.machine.take_signal_changes(&run.schedule);
+    assert_eq!(changes, [SignalChange::Open("go".into()), SignalChange::Close("go".into())]);
+    assert!(run.apply("read", "woke").is_err(), "only the first of signal and timer counts");
 }

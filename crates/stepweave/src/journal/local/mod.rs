@@ -1,5 +1,8 @@
 //! Drives a whole run in one task, and writes its entries ahead of the work that they record.
 
+mod store;
+mod waking;
+
 use std::collections::{HashSet, VecDeque};
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -7,33 +10,15 @@ use std::task::{self, Poll};
 
 use tokio::time::Sleep;
 
+pub use self::store::{Journal, Signal};
 use super::entry::{Entry, Event};
 use super::error::ReplayError;
 use super::executor::{Executor, Exit, LiveEvent};
-use super::machine::{ActionKind, ActionState, JournalCommand, MachineState, Sent};
+use super::machine::{ActionKind, ActionState, JournalCommand, MachineState, Sent, Stage};
 use crate::moment::Moment;
 use crate::run::{CancelSignal, ITERATIONS_PER_POLL, has_fired};
 use crate::schedule::{NodeId, ROOT};
 use crate::status::Status;
-
-/// Where a local run's entries go.
-pub trait Journal: Send {
-    /// Adds an entry after all the others.
-    fn append(&mut self, entry: Entry);
-
-    /// Starts saving whatever has been appended, and gives how many of the appended entries are saved so far. The
-    /// task is woken when that number grows.
-    fn poll_saved(&mut self, cx: &mut task::Context<'_>) -> usize;
-
-    /// Asks to begin a write or an undo. A store that is closing refuses, and waits for the writes that it has
-    /// allowed. A run that has nothing left but refused writes is [suspended](Exit::Suspended).
-    fn begin_write(&mut self) -> bool {
-        true
-    }
-
-    /// Says that every write which was allowed has ended, and that its entry has been appended.
-    fn writes_ended(&mut self) {}
-}
 
 /// Replays `entries`, and then carries the run on until it ends or is suspended.
 pub(super) async fn run(
@@ -43,23 +28,26 @@ pub(super) async fn run(
     cancel: Option<CancelSignal>,
 ) -> Result<Exit<Status>, ReplayError> {
     let ends_in_version_1 = entries.last().is_some_and(|last| last.version == 1);
+    let has_run_before = !entries.is_empty();
     executor.replay(entries)?;
     if ends_in_version_1 {
         executor.machine.assume_undos_were_sent();
     }
     executor.start_telemetry();
-    let mut queue = Vec::from_iter(executor.machine.unanswered());
-    queue.sort_unstable();
     let mut run = LocalLoop {
         executor,
         journal,
         cancel,
-        queue: queue.into(),
+        queue: VecDeque::new(),
+        due: VecDeque::new(),
+        awaits_inbox: false,
+        unwritten_restart: None,
         awaiting_save: VecDeque::new(),
         writing: HashSet::new(),
         appended: 0,
         saved: 0,
     };
+    run.take_up(has_run_before);
     let mut timer = pin!(None);
     Ok(poll_fn(|cx| run.poll(cx, timer.as_mut())).await)
 }
@@ -70,6 +58,12 @@ struct LocalLoop<'a, 'p> {
     cancel: Option<CancelSignal>,
     /// The nodes whose actions are to be begun or withdrawn.
     queue: VecDeque<NodeId>,
+    /// The nodes whose sleep is over, in the order of their due times, until they are woken.
+    due: VecDeque<NodeId>,
+    /// The store has yet to confirm a change to the run's signals.
+    awaits_inbox: bool,
+    /// A `Resumed` entry that has been applied and not appended.
+    unwritten_restart: Option<Entry>,
     awaiting_save: VecDeque<AwaitingSave>,
     /// The nodes whose writes or undos the journal has allowed, until those end.
     writing: HashSet<NodeId>,
@@ -84,6 +78,7 @@ struct AwaitingSave {
     node: NodeId,
     kind: ActionKind,
     entries: usize,
+    since: Moment,
 }
 
 impl LocalLoop<'_, '_> {
@@ -91,27 +86,26 @@ impl LocalLoop<'_, '_> {
         self.executor.driver.jobs.mark_all_unpolled();
         for _ in 0..ITERATIONS_PER_POLL {
             self.executor.driver.clock = None;
-            let state = self.executor.machine.state();
-            if let MachineState::Ended(status) = state {
+            if let MachineState::Ended(status) = self.executor.machine.state() {
                 return Poll::Ready(Exit::Ended(status));
             }
             if self.cancel.take_if(|signal| has_fired(signal, cx)).is_some() {
-                let commits_were_idle = self.commits_are_idle();
-                self.record(LiveEvent::new(ROOT, Event::Cancelled { commits_were_idle }));
-            } else if let Some(id) = self.queue.pop_front() {
+                self.cancel();
+            } else if self.wake_next(cx) {
+                continue;
+            } else if let Some(id) = self.queue.pop_front_if(|_| self.due.is_empty()) {
                 self.begin(id);
             } else if let Poll::Ready(event) = self.executor.poll_running(cx) {
                 self.record(event);
-            } else if let Some(AwaitingSave { node, kind, .. }) = self.next_saved(cx) {
-                if let Some(event) = self.executor.launch(node, kind, cx) {
-                    self.record(event);
-                }
-            } else if let MachineState::Suspended { wake_at } = state
-                && self.saved == self.appended
+            } else if let Some(saved) = self.next_saved(cx) {
+                self.launch(&saved, cx);
+            } else if let Some(suspension) = self.suspension() {
+                return Poll::Ready(Exit::Suspended(suspension));
+            } else if self
+                .executor
+                .poll_timer(cx, timer.as_mut(), self.executor.machine.next_wake())
+                .is_pending()
             {
-                let wake_at = wake_at.map(|due| due.since(Moment::START));
-                return Poll::Ready(Exit::Suspended { wake_at });
-            } else if self.executor.poll_timer(cx, timer.as_mut()).is_pending() {
                 self.executor.driver.jobs.rotate();
                 return Poll::Pending;
             }
@@ -125,8 +119,13 @@ impl LocalLoop<'_, '_> {
     fn record(&mut self, event: LiveEvent) {
         let id = event.node;
         let entry = self.executor.apply(event);
-        if self.executor.machine.action(id).is_none() {
+        let action = self.executor.machine.action(id);
+        if action.is_none_or(|action| action.state == ActionState::Asleep) {
             self.writing.remove(&id);
+            // A write in doubt was left to go on when it was withdrawn, but not for the length of a long pause.
+            if action.is_some_and(|action| action.is_withdrawn) {
+                self.queue.push_back(id);
+            }
         }
         while let Some(command) = self.executor.next_command() {
             match command {
@@ -137,8 +136,25 @@ impl LocalLoop<'_, '_> {
                 JournalCommand::CloseNow(_) | JournalCommand::Opened(_) | JournalCommand::Announce(_) => {}
             }
         }
-        self.journal.append(entry);
-        self.appended += 1;
+        for entry in self.unwritten_restart.take().into_iter().chain([entry]) {
+            self.journal.append(entry);
+            self.appended += 1;
+        }
+        self.pass_on_signal_changes();
+    }
+
+    fn cancel(&mut self) {
+        let is_repeat = self.executor.machine.was_cancelled() && self.executor.driver.schedule.is_ending();
+        if !is_repeat {
+            let commits_were_idle = self.commits_are_idle();
+            self.record(LiveEvent::new(ROOT, Event::Cancelled { commits_were_idle }));
+            for id in self.executor.machine.sleepers_to_abort(&self.executor.driver.schedule) {
+                if let Some(aborted) = self.executor.abort(id) {
+                    self.record(aborted);
+                }
+            }
+        }
+        self.journal.cancel_handled();
     }
 
     /// Answers an action that needs no work. For any other, it records the beginning and waits for that to be saved.
@@ -153,23 +169,35 @@ impl LocalLoop<'_, '_> {
         if action.state != ActionState::Queued {
             return;
         }
-        if self.executor.policy(id, action.kind).is_some_and(|policy| policy.access.is_write()) {
+        let is_wait = action.kind == ActionKind::Start && self.executor.is_wait(id);
+        if is_wait && action.stage == Stage::New && !self.journal.begin_wait() {
+            return self.executor.machine.set_state(id, ActionState::Deferred);
+        }
+        if !is_wait && self.executor.policy(id, action.kind).is_some_and(|policy| policy.access.is_write()) {
             if !self.journal.begin_write() {
-                return self.executor.defer(id, action);
+                return self.executor.machine.set_state(id, ActionState::Deferred);
             }
             self.writing.insert(id);
         }
         if action.kind == ActionKind::Start && self.executor.driver.traced {
             self.executor.driver.open_span(id);
         }
+        if is_wait {
+            let event = if action.stage == Stage::Woken {
+                self.executor.end_wait(id)
+            } else {
+                self.executor.start(id)
+            };
+            return self.record(event);
+        }
         let began = match (action.kind, action.sent) {
             // The journal says already that the action has begun.
             (_, Sent::Maybe) => None,
-            (ActionKind::Start, Sent::No) => match self.executor.start(id) {
+            (ActionKind::Start, Sent::No) if action.stage == Stage::New => match self.executor.start(id) {
                 LiveEvent { event: Event::Began, .. } => Some(Event::Began),
                 answer => return self.record(answer),
             },
-            (ActionKind::Start, Sent::BeforeRetry) => Some(Event::Began),
+            (ActionKind::Start, _) => Some(Event::Began),
             (ActionKind::Fallback, Sent::No) if self.executor.driver.def(id).fallback_writes() => {
                 Some(Event::FallbackBegan)
             }
@@ -183,7 +211,22 @@ impl LocalLoop<'_, '_> {
         if let Some(began) = began {
             self.record(LiveEvent::new(id, began));
         }
-        self.awaiting_save.push_back(AwaitingSave { node: id, kind: action.kind, entries: self.appended });
+        let since = self.executor.driver.now();
+        self.awaiting_save.push_back(AwaitingSave {
+            node: id,
+            kind: action.kind,
+            entries: self.appended,
+            since,
+        });
+    }
+
+    fn launch(&mut self, &AwaitingSave { node, kind, since, .. }: &AwaitingSave, cx: &mut task::Context<'_>) {
+        if self.journal.take_unwritable() || self.executor.is_late(since) {
+            self.restart_limits();
+        }
+        if let Some(event) = self.executor.launch(node, kind, cx) {
+            self.record(event);
+        }
     }
 
     /// The next action whose entries are saved, and that has not been answered in the meantime.
@@ -192,6 +235,9 @@ impl LocalLoop<'_, '_> {
             self.journal.writes_ended();
         }
         self.saved = self.journal.poll_saved(cx);
+        if self.awaits_inbox {
+            return None;
+        }
         loop {
             let next = self.awaiting_save.pop_front_if(|next| next.entries <= self.saved)?;
             if self.executor.machine.kind(next.node) == Some(next.kind) {
@@ -205,7 +251,7 @@ impl LocalLoop<'_, '_> {
         let mut running = Vec::new();
         for id in self.executor.driver.schedule.running_commits() {
             match self.executor.machine.action(id) {
-                Some(action) if action.sent != Sent::No => return false,
+                Some(action) if action.is_in_doubt() => return false,
                 Some(action) if action.state == ActionState::Running => running.push(id),
                 _ => {}
             }

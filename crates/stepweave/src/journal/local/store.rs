@@ -1,0 +1,65 @@
+//! What a local run needs of its store.
+
+use std::task::{self, Poll};
+
+use crate::journal::entry::Entry;
+use crate::journal::machine::SignalChange;
+
+/// A signal that a store has accepted for a run.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Signal {
+    /// The name that waits ask for.
+    pub name: String,
+    /// The text that the run's codec loads as their value.
+    pub value: String,
+}
+
+/// Where a local run's entries go.
+pub trait Journal: Send {
+    /// Adds an entry after all the others.
+    fn append(&mut self, entry: Entry);
+
+    /// Starts saving whatever has been appended, and gives how many of the appended entries are saved so far. The
+    /// task is woken when that number grows.
+    fn poll_saved(&mut self, cx: &mut task::Context<'_>) -> usize;
+
+    /// Asks to begin a write or an undo. A store that is closing refuses, and waits for the writes that it has
+    /// allowed. A run that has nothing left but refused writes is [suspended](crate::journal::Suspension::Closing).
+    fn begin_write(&mut self) -> bool {
+        true
+    }
+
+    /// Says that every write which was allowed has ended, and that its entry has been appended.
+    fn writes_ended(&mut self) {}
+
+    /// Asks to begin a wait. A store refuses if the run's clock lags its own, as after the machine has slept, since the
+    /// wait would then end too soon. The run is suspended as for a refused write, and resumed with its true age.
+    fn begin_wait(&mut self) -> bool {
+        true
+    }
+
+    /// Changes which signals the run accepts. Changes take effect in order, among themselves and with the entries.
+    fn change_signals(&mut self, _change: SignalChange) {}
+
+    /// Gives the next signal: the value of a name that has been opened or closed, or one that was sent just now.
+    ///
+    /// `Ready(None)` says that every change so far has taken effect, and that every signal which was accepted before
+    /// then has been given. So a wait that times out after that contradicts no sender. With `Ready(None)` as with
+    /// `Pending`, the task is woken when there is more to tell.
+    fn poll_signal(&mut self, _cx: &mut task::Context<'_>) -> Poll<Option<Signal>> {
+        Poll::Ready(None)
+    }
+
+    /// Says that the run has appended all that follows from its cancellation. Once that is saved, the same request must
+    /// not cancel the run again: one that came too late for a rollback would end a later wait.
+    fn cancel_handled(&mut self) {}
+
+    /// Whether a save has failed since this was last called. The run's time limits then begin afresh.
+    fn take_unwritable(&mut self) -> bool {
+        false
+    }
+
+    /// Replaces the whole journal, with all that has been appended so far, by fewer entries that mean the same. This
+    /// must be atomic, and does not count in [`poll_saved`](Self::poll_saved).
+    fn rewrite(&mut self, _entries: Vec<Entry>) {}
+}

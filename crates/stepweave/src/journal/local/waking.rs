@@ -1,0 +1,142 @@
+//! Wakes a local run's sleeping actions, and begins its time limits afresh when it has been held up.
+//!
+//! Invariants:
+//! 1. A wait for a signal times out only once the store has closed its name and has no value for it.
+//! 2. No action begins while any that is due has yet to be woken, and none is launched while the store may have a signal
+//!    that the run has not seen. So nothing is sent that the end of a wait would have stopped.
+
+use std::task::{self, Poll};
+
+use super::{LocalLoop, Signal};
+use crate::journal::entry::Event;
+use crate::journal::executor::{LiveEvent, Suspension};
+use crate::journal::machine::{ActionState, MachineState, SignalChange, Stage};
+use crate::moment::Moment;
+use crate::policy::LONGEST_PAUSE_IN_TASK;
+use crate::schedule::{NodeId, ROOT};
+
+impl LocalLoop<'_, '_> {
+    /// Takes up the actions that a replay has left unanswered. `has_run_before` says that the journal was not empty.
+    pub(super) fn take_up(&mut self, has_run_before: bool) {
+        let machine = &self.executor.machine;
+        let actions = machine.unanswered().filter_map(|id| Some((id, machine.action(id)?)));
+        let mut awake = Vec::from_iter(
+            actions.filter(|(_, action)| action.state != ActionState::Asleep || action.is_withdrawn),
+        );
+        awake.sort_unstable_by_key(|&(id, action)| (action.stage != Stage::Woken, id));
+        self.queue.extend(awake.into_iter().map(|(id, _)| id));
+        // Whether a run that was asleep is late is judged when each action wakes.
+        if !self.queue.is_empty() && (has_run_before || self.executor.is_late(Moment::START)) {
+            self.restart_limits();
+        }
+        for name in self.executor.machine.awaited_signals() {
+            self.change_signals(SignalChange::Open(name));
+        }
+        self.pass_on_signal_changes();
+    }
+
+    /// Takes one signal, or wakes one action that is due. Gives false if there is none, or the store has yet to answer.
+    pub(super) fn wake_next(&mut self, cx: &mut task::Context<'_>) -> bool {
+        if self.executor.machine.has_sleepers() {
+            self.collect_due();
+        }
+        if self.awaits_inbox || self.executor.machine.awaits_signals() {
+            match self.journal.poll_signal(cx) {
+                Poll::Ready(Some(signal)) => {
+                    self.deliver(&signal);
+                    return true;
+                }
+                Poll::Ready(None) => self.awaits_inbox = false,
+                Poll::Pending => {
+                    self.awaits_inbox = true;
+                    return false;
+                }
+            }
+        }
+        let Some(id) = self.due.pop_front() else { return false };
+        match self.executor.machine.action(id) {
+            Some(action) if action.stage == Stage::Waiting => self.end_wait(id, None),
+            Some(action) => {
+                self.restart_if_late(action.ready_at);
+                self.queue.push_back(id);
+            }
+            None => {}
+        }
+        true
+    }
+
+    fn collect_due(&mut self) {
+        let now = self.executor.driver.now();
+        while let Some(id) = self.executor.machine.take_due(now) {
+            self.due.push_back(id);
+            let machine = &self.executor.machine;
+            let is_asleep =
+                |other| machine.action(other).is_some_and(|other| other.state == ActionState::Asleep);
+            if let Some(name) = machine.signal_of(id).filter(|name| !machine.waits_for(name).any(is_asleep)) {
+                self.change_signals(SignalChange::Close(name.to_owned()));
+            }
+        }
+    }
+
+    fn deliver(&mut self, Signal { name, value }: &Signal) {
+        // The end of one wait may stop the next.
+        loop {
+            let Some(id) = self.executor.machine.waits_for(name).next() else { return };
+            self.end_wait(id, Some(value.clone()));
+        }
+    }
+
+    fn end_wait(&mut self, id: NodeId, value: Option<String>) {
+        if let Some(action) = self.executor.machine.action(id) {
+            self.restart_if_late(action.ready_at);
+        }
+        self.record(LiveEvent::new(id, Event::Woke { value }));
+        let ended = self.executor.end_wait(id);
+        self.record(ended);
+    }
+
+    pub(super) fn pass_on_signal_changes(&mut self) {
+        let executor = &mut *self.executor;
+        if executor.driver.plan.has_waits && !matches!(executor.machine.state(), MachineState::Ended(_)) {
+            for change in executor.machine.take_signal_changes(&executor.driver.schedule) {
+                self.change_signals(change);
+            }
+        }
+    }
+
+    fn change_signals(&mut self, change: SignalChange) {
+        self.journal.change_signals(change);
+        self.awaits_inbox = true;
+    }
+
+    pub(super) fn restart_if_late(&mut self, ready_at: Moment) {
+        if self.executor.is_late(ready_at) {
+            self.restart_limits();
+        }
+    }
+
+    /// The entry is appended with the next one, so a run that is restarted again and again without getting any further
+    /// adds nothing to its journal.
+    pub(super) fn restart_limits(&mut self) {
+        if self.executor.has_limits_to_restart() {
+            self.unwritten_restart = Some(self.executor.apply(LiveEvent::new(ROOT, Event::Resumed)));
+        }
+    }
+
+    /// Why the run can leave its task, if it can.
+    pub(super) fn suspension(&mut self) -> Option<Suspension> {
+        if self.saved < self.appended || self.awaits_inbox {
+            return None;
+        }
+        match self.executor.machine.state() {
+            MachineState::Deferred => Some(Suspension::Closing),
+            MachineState::Asleep(due) if due.since(self.executor.driver.now()) > LONGEST_PAUSE_IN_TASK => {
+                Some(Suspension::Parked {
+                    wake_at: (due != Moment::NEVER).then(|| due.since(Moment::START)),
+                    signals: self.executor.machine.awaited_signals(),
+                })
+            }
+            _ => None,
+        }
+    }
+}
