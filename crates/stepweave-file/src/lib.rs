@@ -30,7 +30,7 @@
 //! The manual describes the files themselves.
 
 // The layers, from the bottom up. A module imports only from the layers below its own.
-//  1. `limits`, `json`, `headers`
+//  1. `limits`, `json`, `headers`, `key_text`, `signals`
 //  2. `source`, `failure`, `mask`, `schedule`
 //  3. `problem`, and `scope`: what expressions see in a run
 //  4. `yaml`: text to a tree with spans
@@ -50,6 +50,7 @@ mod failure;
 mod file;
 mod headers;
 mod json;
+mod key_text;
 mod limits;
 mod loader;
 mod mask;
@@ -61,6 +62,7 @@ mod schedule;
 mod schema;
 mod scope;
 mod serving;
+mod signals;
 mod source;
 mod stored;
 mod syntax;

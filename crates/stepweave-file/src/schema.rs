@@ -39,6 +39,13 @@ fn table(keys: &[KeySpec]) -> Keywords {
     ]
 }
 
+/// Only a step can wait or return.
+fn table_without_control(keys: &[KeySpec]) -> Keywords {
+    let allowed: Vec<_> =
+        keys.iter().filter(|key| !["wait", "return"].contains(&key.name)).copied().collect();
+    table(&allowed)
+}
+
 fn keywords(shape: &Shape) -> Keywords {
     let of = |shape| Value::object(keywords(shape));
     let typed = |name: &str| ("type", name.into());
@@ -57,7 +64,8 @@ fn keywords(shape: &Shape) -> Keywords {
         Shape::Named(item) => vec![typed("object"), ("additionalProperties", of(item))],
         Shape::Table(keys) => table(keys),
         Shape::Either(shapes) => vec![("anyOf", Value::list(shapes.iter().map(of)))],
-        Shape::Undo => table(&keys::UNDO),
+        Shape::Undo => table_without_control(&keys::UNDO),
+        Shape::Remind => table_without_control(&keys::REMIND),
         Shape::Step => vec![("$ref", "#/definitions/step".into())],
     }
 }

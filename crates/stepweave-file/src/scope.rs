@@ -76,9 +76,10 @@ pub(crate) struct Scope {
     extras: Option<Arc<Extras>>,
 }
 
-/// The names that exist only in some parts of a step: its `repeat`, `fallback`, `undo` and `fail_when`.
+/// The names that exist only in some parts of a step: its `repeat`, `remind`, `fallback`, `undo` and `fail_when`.
 #[derive(Clone, Default)]
 pub(crate) struct Extras {
+    pub iteration: usize,
     pub previous: Value,
     /// `None` until a round has ended. Then it has the status and headers that came with `previous`, if there were any.
     pub round: Option<Option<Arc<Head>>>,
@@ -142,6 +143,11 @@ impl Scope {
         StepError::from(self.masked_failure(&error.to_string())).no_effect().permanent()
     }
 
+    /// The outcome of the step with this index, if the scope sees that step.
+    pub fn outcome_of(&self, index: usize) -> Option<Outcome> {
+        self.ended_step(index).map(|step| step.outcome)
+    }
+
     fn ended_step(&self, index: usize) -> Option<&EndedStep> {
         let steps = &self.snapshot.steps;
         steps.binary_search_by_key(&index, |step| step.index).ok().map(|position| &steps[position])
@@ -174,6 +180,7 @@ impl Lookup for Scope {
             Name::Run => run_value(cx),
             Name::Item => self.item.clone(),
             Name::Index => self.index.into(),
+            Name::Iteration => self.extras.as_ref().map_or(0, |extras| extras.iteration).into(),
             Name::Previous => self.extra(|extras| &extras.previous),
             Name::Round => match self.extras.as_ref().and_then(|extras| extras.round.as_ref()) {
                 Some(head) => info(Outcome::Succeeded, Value::Null, head.as_deref(), None),

@@ -24,8 +24,10 @@ pub struct VisibleNames<'a> {
     pub declarations: &'a Declarations,
     /// Whether `item` and `index` are visible, as they are in a step with `for_each`.
     pub item: bool,
-    /// The name of the step, inside the action and the `while` of a step with `repeat`.
+    /// The name of the step, inside the action, the `while` and the `undo` of a step with `repeat`.
     pub repeating: Option<&'a str>,
+    /// Whether `iteration` is visible, as it is in those places and in a reminder.
+    pub iteration: bool,
     /// Whether `error` is visible.
     pub error: bool,
     /// Whether `result` and `key` are visible, as they are in an `undo`.
@@ -46,6 +48,7 @@ impl<'a> VisibleNames<'a> {
             declarations,
             item: false,
             repeating: None,
+            iteration: false,
             error: false,
             undo: false,
             reply: false,
@@ -64,10 +67,15 @@ impl<'a> VisibleNames<'a> {
             "index" => {
                 (Name::Index, self.item || self.repeating.is_some(), "in a step with `for_each` or `repeat`")
             }
+            "iteration" => (
+                Name::Iteration,
+                self.iteration,
+                "in the action, `while` and `undo` of a step with `repeat`, and in `remind`",
+            ),
             "previous" => (
                 Name::Previous,
                 self.repeating.is_some(),
-                "in the action and `while` of a step with `repeat`",
+                "in the action, `while` and `undo` of a step with `repeat`",
             ),
             "error" => (Name::Error, self.error, "in a `fallback`, a retry's `when` and `on_failure` steps"),
             "result" => (Name::Result, self.undo, "in an `undo`"),
@@ -156,6 +164,7 @@ impl<'a> VisibleNames<'a> {
                 ("request", true),
                 ("run", true),
                 ("item", self.item),
+                ("iteration", self.iteration),
                 ("previous", self.repeating.is_some()),
                 ("error", self.error),
                 ("result", self.undo),

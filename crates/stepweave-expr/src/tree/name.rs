@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-const INFO_FIELDS: &[&str] = &["outcome", "error", "status", "headers", "failures"];
+const INFO_FIELDS: &[&str] = &["outcome", "error", "status", "headers", "links", "failures"];
 const ERROR_FIELDS: &[&str] = &["step", "kind", "message", "status", "body"];
 /// The values of `info.STEP.outcome`.
 pub const OUTCOMES: &[&str] = &["succeeded", "degraded", "failed", "skipped", "cancelled", "not_started"];
@@ -30,6 +30,8 @@ pub enum Name {
     Item,
     /// `index`: the number of the current item or round.
     Index,
+    /// `iteration`: the number of the current round or reminder.
+    Iteration,
     /// `previous`: the value of a repeating step's last round.
     Previous,
     /// A repeating step's own `info`, which describes its last round.

@@ -13,6 +13,7 @@ use stepweave_expr::{Template, USE_INT_HINT, Value, suggest};
 
 use super::policies::wants_retry;
 use super::sent_writes::{SentWrites, WriteKind, mark_follows_write};
+use super::signal::send_signal;
 use super::{Compiler, StepRef};
 use crate::connector::{Call, LinkError, LinkOptions, LinkedCall, MockTarget, Mocks, Role, TransportError};
 use crate::failure::Failure;
@@ -43,6 +44,8 @@ enum Callee {
     Flow(CompiledFlow),
     Function(Function),
     MockFunction(Mocks),
+    /// The run's store, or a flow test's mocks.
+    Signal(Option<Mocks>),
 }
 
 impl Compiler<'_> {
@@ -52,7 +55,8 @@ impl Compiler<'_> {
             Action::Connector(call) => self.connector(call, &step.file, role)?,
             Action::Function { name, .. } => self.function(name, &step.file)?,
             action @ Action::Flow(_) => Callee::Flow(self.nested_flow(action)?),
-            Action::Value(_) | Action::Fail { .. } => Callee::None,
+            Action::Signal(_) => Callee::Signal(self.options.mocks.cloned()),
+            Action::Value(_) | Action::Fail { .. } | Action::Wait(_) | Action::Return(_) => Callee::None,
         };
         let write_kind = match role {
             Role::Work => WriteKind::of(&step.file, step.index),
@@ -143,6 +147,10 @@ impl ActionExecutor {
             (Action::Function { with, .. }, Callee::MockFunction(mocks)) => {
                 let target = MockTarget { path: cx.step().into(), role: self.role };
                 Box::pin(call_mock_function(mocks, target, render(with)?)).await
+            }
+            (Action::Signal(signal), Callee::Signal(mocks)) => {
+                let result = Box::pin(send_signal(signal, mocks.as_ref(), self.role, &cx, &scope)).await;
+                result.map_err(|error| retryable_if_wanted(error, retry, &cx, &scope))
             }
             (Action::Flow(nested), Callee::Flow(flow)) => {
                 let allows_repeats = retry.is_some_and(RetrySettings::allows_repeats);

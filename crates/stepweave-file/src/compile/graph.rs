@@ -1,18 +1,22 @@
 //! Wires a file's steps into a flow.
 
 use std::collections::BTreeSet;
+use std::future::ready;
 use std::sync::Arc;
 
-use stepweave::unstable::compiler::{for_each_with, items_of, run_context, with_journalled_input};
+use stepweave::unstable::compiler::{
+    for_each_with, items_of, run_context, with_journalled_input, with_return,
+};
 use stepweave::{
     BuildError, Data, Derived, Flow, FlowBuilder, Handle, Maybe, Needs, Settled, Step, StepError,
 };
 use stepweave_expr::{Expression, Name, Span, Use, Value};
 
-use super::executor::nested_input;
-use super::output::render_output;
-use super::policies::{with_effect, with_step_policies};
+use super::executor::{ActionExecutor, nested_input};
+use super::output::render_result;
+use super::policies::{with_commit, with_effect, with_step_policies};
 use super::repeat::repeat;
+use super::repeat_v1::repeat_v1;
 use super::{Compiler, StepRef};
 use crate::connector::Role;
 use crate::failure::error_value;
@@ -20,7 +24,10 @@ use crate::file::CompiledFlow;
 use crate::json::Json;
 use crate::problem::Problem;
 use crate::scope::{EndedStep, FileConfig, Scope, Snapshot};
-use crate::syntax::{Action, Definition};
+use crate::syntax::{Action, Definition, StepDefinition};
+
+/// What later steps see of a step that has been added.
+type Added = Result<Derived<EndedStep>, BuildError>;
 
 /// The flow of one file, while it is being built.
 struct Graph {
@@ -38,23 +45,27 @@ impl Compiler<'_> {
         let mut graph =
             Graph { builder, input, config: Arc::clone(&self.config), added: vec![None; file.steps.len()] };
         for &index in &file.order {
-            graph.added[index] = self.step(&mut graph, &StepRef { file: Arc::clone(file), index });
+            graph.added[index] = self.step(&mut graph, &StepRef::new(file, index));
         }
         let mut output_steps = named_steps(file.output_uses());
-        if file.output.is_none() {
+        if file.has_default_output() {
             output_steps.extend(0..file.main_steps().len());
+        }
+        for (index, output) in file.returns() {
+            output_steps.insert(index);
+            output_steps.extend(named_steps(output.uses()));
         }
         let output = graph.scope(output_steps, false).try_map({
             let file = Arc::clone(file);
-            move |scope| {
-                render_output(&file, &scope)
-                    .map_err(|error| scope.permanent_error(format!("the output failed: {error}")))
-            }
+            move |scope| render_result(&file, &scope)
         });
         let mut builder = graph.builder;
         // A nested flow with no deadline of its own keeps to its parent's.
         if is_outermost || file.deadline.is_some() {
             builder = builder.deadline(file.deadline_or_default());
+        }
+        if let Some(expires) = file.expires {
+            builder = builder.expires(expires.value);
         }
         if is_outermost && let Some(observer) = self.options.observer.cloned() {
             builder = builder.on_end(move |report| observer(report));
@@ -63,53 +74,76 @@ impl Compiler<'_> {
     }
 
     fn step(&mut self, graph: &mut Graph, step: &StepRef) -> Option<Derived<EndedStep>> {
-        if matches!(step.action, Action::Flow(_)) && !step.runs_flow_whole() {
-            return self.inlined_flow_step(graph, step);
-        }
-        let name = &*step.name;
-        // Both are linked before either is given up on, so that the problems of both are reported.
-        let work = self.executor(step, Role::Work);
-        let undo = if step.undo.is_some() { self.executor(step, Role::Undo) } else { None };
-        let work = work?;
-        let single_call = |name: &str, scope| {
-            let built = Step::new(name, scope, move |cx, scope| work.execute(cx, scope));
-            self.with_call_policies(with_effect(built, step.effect()), step)
-        };
-        let added = if step.repeat.is_some() {
-            let (mut round, scope) = Flow::builder::<Scope>(format!("{}/{name}", step.file.name));
-            let reply = round.add(single_call("round", scope.map(|scope| scope)));
-            let round = self.ok_or_report(&step.file, step.span, round.build(reply))?;
-            graph.add(step, |scope| {
-                let owned = step.clone();
-                let rounds = Step::new(name, scope, move |cx, scope| repeat(owned, round, cx, scope));
-                with_effect(rounds, step.effect_with_retry())
-            })
-        } else {
-            graph.add(step, |scope| match undo {
-                Some(undo) => self.with_undo(single_call(name, scope), step, undo),
-                None => single_call(name, scope),
-            })
+        let added = match &step.action {
+            _ if self.options.is_version_1 && step.repeat.is_some() => self.loop_of_version_1(graph, step)?,
+            // The flow's output renders what it returns, so that `response` applies to that too.
+            Action::Return(_) => graph.add(step, |scope| {
+                with_return(Step::new(&*step.name, scope, |_, _| ready(Ok(Json::default()))).read_only())
+            }),
+            Action::Wait(_) => {
+                let reminder = match step.reminder() {
+                    Some(reminder) => Some(self.executor(&reminder, Role::Work)?),
+                    None => None,
+                };
+                graph.add_rounds(step, |scope| self.wait(step, reminder, scope))
+            }
+            Action::Flow(_) if !step.runs_flow_whole() => {
+                let flow = self.nested_flow(&step.action)?;
+                graph.add_rounds(step, |scope| self.inlined_flow(step, &flow, scope))
+            }
+            _ => {
+                // Both are linked before either is given up on, so that the problems of both are reported.
+                let work = self.executor(step, Role::Work);
+                let undo = if step.undo.is_some() { self.executor(step, Role::Undo) } else { None };
+                let work = work?;
+                graph.add_rounds(step, |scope| {
+                    let call = with_commit(self.single_call(&step.name, step, work, scope), step);
+                    match undo {
+                        Some(undo) => self.with_undo(call, step, undo),
+                        None => call,
+                    }
+                })
+            }
         };
         self.ok_or_report(&step.file, step.span, added)
     }
 
-    /// Adds a nested flow whose steps become nodes of this run, so that undo reaches inside it.
-    fn inlined_flow_step(&mut self, graph: &mut Graph, step: &StepRef) -> Option<Derived<EndedStep>> {
-        let flow = self.nested_flow(&step.action)?;
+    /// The step that makes one call, in as many attempts as it needs.
+    pub(super) fn single_call(
+        &self,
+        name: &str,
+        step: &StepRef,
+        work: Arc<ActionExecutor>,
+        scope: Derived<Scope>,
+    ) -> Step<Scope, Json> {
+        let built = Step::new(name, scope, move |cx, scope| work.execute(cx, scope));
+        self.with_call_policies(with_effect(built, step.effect()), step)
+    }
+
+    /// A nested flow whose steps become nodes of this run, so that undo reaches inside it.
+    fn inlined_flow(&self, step: &StepRef, flow: &CompiledFlow, scope: Derived<Scope>) -> Step<Value, Json> {
         let owned = step.clone();
         let input = move |scope: Scope| match &owned.action {
             Action::Flow(nested) => nested_input(nested, &scope),
             _ => Ok(Value::Null),
         };
-        let journals_input = can_change_on_restart(
-            &step.file,
-            step.action.expressions().into_iter().flat_map(Expression::uses),
-        );
-        let added = graph.add(step, |scope| {
-            let nested = Step::nested(&*step.name, scope.try_map(input), &flow);
-            self.with_call_policies(if journals_input { with_journalled_input(nested) } else { nested }, step)
-        });
-        self.ok_or_report(&step.file, step.span, added)
+        let journals_input =
+            can_change_on_restart(step, step.action.expressions().into_iter().flat_map(Expression::uses));
+        let nested = Step::nested(&*step.name, scope.try_map(input), flow);
+        self.with_call_policies(if journals_input { with_journalled_input(nested) } else { nested }, step)
+    }
+
+    /// Adds a `repeat` as one piece of work, which is how version 1 journalled it.
+    fn loop_of_version_1(&mut self, graph: &mut Graph, step: &StepRef) -> Option<Added> {
+        let work = self.executor(step, Role::Work)?;
+        let (mut round, scope) = Flow::builder::<Scope>(format!("{}/{}", step.file.name, step.name));
+        let reply = round.add(self.single_call("round", step, work, scope.map(|scope| scope)));
+        let round = self.ok_or_report(&step.file, step.span, round.build(reply))?;
+        Some(graph.add(step, |scope| {
+            let owned = step.clone();
+            let rounds = Step::new(&*step.name, scope, move |cx, scope| repeat_v1(owned, round, cx, scope));
+            with_commit(with_effect(rounds, step.effect_with_retry()), step)
+        }))
     }
 
     fn ok_or_report<T>(&mut self, file: &Definition, span: Span, result: Result<T, BuildError>) -> Option<T> {
@@ -142,12 +176,20 @@ impl Graph {
         })
     }
 
-    /// Adds a step, or a fan-out of it. `body` makes the step that runs once, or once for each item.
-    fn add<V: Data>(
+    /// Like [`add`](Self::add), but `round` makes the step that a `repeat`, if there is one, runs in each round.
+    fn add_rounds<V: Data>(
         &mut self,
         step: &StepRef,
-        body: impl FnOnce(Derived<Scope>) -> Step<V, Json>,
-    ) -> Result<Derived<EndedStep>, BuildError> {
+        round: impl FnOnce(Derived<Scope>) -> Step<V, Json>,
+    ) -> Added {
+        match step.repeat {
+            Some(_) => self.add(step, |scope| repeat(step, scope, round)),
+            None => self.add(step, round),
+        }
+    }
+
+    /// Adds a step, or a fan-out of it. `body` makes the step that runs once, or once for each item.
+    fn add<V: Data>(&mut self, step: &StepRef, body: impl FnOnce(Derived<Scope>) -> Step<V, Json>) -> Added {
         let scope = self.scope(named_steps(step.uses()), step.on_failure);
         let after: Vec<_> = step.needs.iter().filter_map(|need| self.added[need.value].clone()).collect();
         let with_policies = |scope: Derived<Scope>| with_step_policies(body(scope.clone()), step, scope);
@@ -174,7 +216,7 @@ impl Graph {
             }
             built
         };
-        let journals_list = can_change_on_restart(&step.file, for_each.list.uses());
+        let journals_list = can_change_on_restart(step, for_each.list.uses());
         if step.on_failure {
             // The engine's on_failure steps do not fan out, but a flow nested in one does.
             let (mut inner, given) = Flow::builder::<(Value, Scope)>(&*step.name);
@@ -221,15 +263,19 @@ fn list_of(replies: Vec<Option<Json>>) -> Json {
 /// Whether a value with these uses can come out differently after a restart, and so must be journalled.
 ///
 /// The values of steps are in the journal. `env` is not, and neither is the output of an inlined flow.
-fn can_change_on_restart<'a>(file: &Definition, mut uses: impl Iterator<Item = Use<'a>>) -> bool {
-    let reads_env =
-        |inner: &Arc<Definition>| inner.output_uses().any(|found| matches!(found.name, Name::Env(_)));
+fn can_change_on_restart<'a>(user: &StepRef, mut uses: impl Iterator<Item = Use<'a>>) -> bool {
+    let reads_env = |inner: &Arc<Definition>| {
+        let mut uses = inner.output_uses().chain(inner.returns().flat_map(|(_, output)| output.uses()));
+        uses.any(|found| matches!(found.name, Name::Env(_)))
+    };
     let runs_flow = |inner: &Arc<Definition>| inner.actions().any(|action| action.nested().is_some());
+    let can_change = |step: &StepDefinition| {
+        step.action.nested().is_some_and(|inner| reads_env(inner) || runs_flow(inner))
+    };
     uses.any(|found| match found.name {
         Name::Env(_) => true,
-        Name::Step(index) => {
-            file.steps[*index].action.nested().is_some_and(|inner| reads_env(inner) || runs_flow(inner))
-        }
+        Name::Step(index) => can_change(&user.file.steps[*index]),
+        Name::Previous => can_change(user),
         _ => false,
     })
 }

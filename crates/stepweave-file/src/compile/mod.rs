@@ -4,10 +4,14 @@ mod config;
 mod executor;
 mod graph;
 mod output;
+mod paging;
 mod policies;
 mod repeat;
+mod repeat_v1;
 mod sent_writes;
 mod shared;
+mod signal;
+mod wait;
 
 use std::collections::HashMap;
 use std::env::VarError;
@@ -17,6 +21,7 @@ use stepweave::Report;
 
 pub(crate) use self::executor::Function;
 pub(crate) use self::shared::SharedResources;
+pub(crate) use self::signal::SIGNAL_FIELDS;
 use crate::connector::{Mocks, Role};
 use crate::file::{CompiledFlow, FlowFile, Loaded};
 use crate::limits::Limits;
@@ -82,17 +87,31 @@ pub(crate) fn compile(
 struct StepRef {
     file: Arc<Definition>,
     index: usize,
+    /// Whether this stands for the step's reminder, and not for the step.
+    is_reminder: bool,
 }
 
 impl std::ops::Deref for StepRef {
     type Target = StepDefinition;
 
     fn deref(&self) -> &StepDefinition {
-        &self.file.steps[self.index]
+        let step = &self.file.steps[self.index];
+        match &step.remind {
+            Some(reminder) if self.is_reminder => &reminder.step,
+            _ => step,
+        }
     }
 }
 
 impl StepRef {
+    fn new(file: &Arc<Definition>, index: usize) -> Self {
+        Self { file: Arc::clone(file), index, is_reminder: false }
+    }
+
+    fn reminder(&self) -> Option<Self> {
+        self.remind.as_ref().map(|_| Self { is_reminder: true, ..self.clone() })
+    }
+
     fn action_and_retry(&self, role: Role) -> (&Action, Option<&RetrySettings>) {
         match &self.undo {
             Some(undo) if role == Role::Undo => (&undo.action, undo.retry.as_ref()),

@@ -1,9 +1,10 @@
-//! Renders a file's `output` and `response`.
+//! Renders a file's `output` or a `return`, with its `response`.
 
 use std::sync::Arc;
 
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
+use stepweave::{Outcome, StepError};
 use stepweave_expr::{Dialect, EvalError, Lookup, Name, Reference, Syntax, Template, Value};
 
 use crate::headers::{Format, render_headers};
@@ -11,26 +12,74 @@ use crate::json::{Head, Json};
 use crate::scope::Scope;
 use crate::syntax::{Action, Definition};
 
-pub(super) fn render_output(file: &Definition, scope: &Scope) -> Result<Json, EvalError> {
-    let holds_word_credential =
-        file.output.as_ref().is_some_and(|output| scope.snapshot.config.holds_word_credential(output));
-    let Some(response) = &file.response else {
-        return Ok(Json { value: render_value(file, None, scope)?, head: None, holds_word_credential });
-    };
+/// The output of a flow that has succeeded: that of the `return` which ended it, or else its `output`.
+pub(super) fn render_result(file: &Definition, scope: &Scope) -> Result<Json, StepError> {
+    match file.returns().find(|&(index, _)| scope.outcome_of(index) == Some(Outcome::Succeeded)) {
+        Some((index, output)) => render_return(file, output, scope).map_err(|error| {
+            scope.permanent_error(format!("the `return` of `{}` failed: {error}", file.steps[index].name))
+        }),
+        None => render_output(file, scope)
+            .map_err(|error| scope.permanent_error(format!("the output failed: {error}"))),
+    }
+}
+
+fn render_output(file: &Definition, scope: &Scope) -> Result<Json, EvalError> {
     let mut headers = HeaderMap::new();
-    render_headers(&response.headers, scope, &mut headers)?;
+    if let Some(response) = &file.response {
+        render_headers(&response.headers, scope, &mut headers)?;
+    }
+    render_with_headers(file, file.output.as_ref(), headers, scope)
+}
+
+/// Like [`render_output`], but leaves out a header that fails for want of a step that was skipped.
+fn render_return(file: &Definition, output: &Template, scope: &Scope) -> Result<Json, EvalError> {
+    let is_skipped = |index| scope.outcome_of(index) == Some(Outcome::Skipped);
+    let mut headers = HeaderMap::new();
+    for header in file.response.iter().flat_map(|response| &response.headers) {
+        let (name, template) = header;
+        // Without its type, a page's values would not be escaped.
+        let can_be_left_out =
+            || name != CONTENT_TYPE && template.uses().filter_map(|found| found.name.step()).any(is_skipped);
+        match render_headers(std::slice::from_ref(header), scope, &mut headers) {
+            Err(_) if can_be_left_out() => {}
+            result => result?,
+        }
+    }
+    render_with_headers(file, Some(output), headers, scope)
+}
+
+fn render_with_headers(
+    file: &Definition,
+    output: Option<&Template>,
+    headers: HeaderMap,
+    scope: &Scope,
+) -> Result<Json, EvalError> {
+    let holds_word_credential =
+        output.is_some_and(|output| scope.snapshot.config.holds_word_credential(output));
+    let Some(response) = &file.response else {
+        return Ok(Json {
+            value: render_value(file, output, None, scope)?,
+            head: None,
+            holds_word_credential,
+        });
+    };
     let content_type = headers.get(CONTENT_TYPE).map(|header| String::from_utf8_lossy(header.as_bytes()));
     let syntax = match content_type.as_deref().map(Format::of) {
         Some(Format::Structured(syntax)) if !scope.is_version_1() => Some(syntax),
         _ => None,
     };
-    let value = render_value(file, syntax, scope)?;
+    let value = render_value(file, output, syntax, scope)?;
     Ok(Json { value, head: Some(Arc::new(Head { status: response.status, headers })), holds_word_credential })
 }
 
 /// `syntax` is that of the response's `Content-Type`, if values must be escaped in it.
-fn render_value(file: &Definition, syntax: Option<Syntax>, scope: &Scope) -> Result<Value, EvalError> {
-    let Some(output) = &file.output else {
+fn render_value(
+    file: &Definition,
+    output: Option<&Template>,
+    syntax: Option<Syntax>,
+    scope: &Scope,
+) -> Result<Value, EvalError> {
+    let Some(output) = output else {
         let steps = scope.snapshot.steps.iter().map(|step| (Arc::clone(&step.name), step.value.clone()));
         let steps = Value::object(steps);
         return match syntax {

@@ -139,17 +139,20 @@ pub(super) fn with_effect<V: Data>(built: Step<V, Json>, effect: Effect) -> Step
     }
 }
 
+pub(super) fn with_commit<V: Data>(built: Step<V, Json>, step: &StepRef) -> Step<V, Json> {
+    if step.commit { built.commit() } else { built }
+}
+
 /// Adds the policies that apply to the step as a whole, or to each item of a `for_each`.
 pub(super) fn with_step_policies<V: Data>(
     mut built: Step<V, Json>,
     step: &StepRef,
     scope: Derived<Scope>,
 ) -> Step<V, Json, Maybe> {
-    if let Some(timeout) = step.timeout {
+    // A wait has its timeout already, but that does not bound a loop of waits.
+    let has_timeout = matches!(step.action, Action::Wait(_)) && step.repeat.is_none();
+    if let Some(timeout) = step.timeout.filter(|_| !has_timeout) {
         built = built.timeout(timeout.value);
-    }
-    if step.commit {
-        built = built.commit();
     }
     if step.fallback.is_some() {
         let step = step.clone();

@@ -1,74 +1,119 @@
-//! Runs a step that has `repeat`, for paging and polling.
-//!
-//! Each round is a small run of its own, so that retries start from the page that failed, and so that a pause
-//! between rounds holds no pool slot.
+//! Builds the loop of a step that has `repeat`, for paging and polling.
 
-use stepweave::unstable::compiler::embedded_in;
-use stepweave::{Context, Flow, StepError};
+use serde::{Deserialize, Serialize};
+use stepweave::unstable::compiler::{EndedRound, Next, keep_all_as, loop_deciding};
+use stepweave::{Data, Derived, Handle, Needs, Round, Step, StepError};
 use stepweave_expr::{Value, format_size};
 
 use super::StepRef;
+use super::paging::{History, PagingCheck};
+use crate::headers::retry_after;
 use crate::json::Json;
 use crate::scope::Scope;
-use crate::syntax::{Effect, Repeat};
+use crate::syntax::Repeat;
 
-pub(super) async fn repeat(
-    step: StepRef,
-    round: Flow<Scope, Json>,
-    cx: Context,
-    scope: Scope,
-) -> Result<Json, StepError> {
-    let mut has_written = false;
-    let result = rounds(&step, round, cx, scope, &mut has_written).await;
-    // Once a round has written, the step may not count as having had no effect, or a commit that is half done would
-    // be rolled back.
-    result.map_err(|error| if has_written { error.outcome_unknown() } else { error })
+/// What a loop carries from round to round. It is journalled, so it is a stored format.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Memo {
+    /// The size of the replies that are kept.
+    size: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    paging: Option<History>,
 }
 
-async fn rounds(
+/// `round` makes the step of one round, from the scope that the round sees.
+pub(super) fn repeat<V: Data>(
     step: &StepRef,
-    round: Flow<Scope, Json>,
-    cx: Context,
-    mut scope: Scope,
-    has_written: &mut bool,
-) -> Result<Json, StepError> {
-    let Some(Repeat { condition, max, every }) = &step.repeat else {
-        unreachable!("only a repeat has rounds")
+    scope: Derived<Scope>,
+    round: impl FnOnce(Derived<Scope>) -> Step<V, Json>,
+) -> Step<(), Json> {
+    let owned = step.clone();
+    let paging = PagingCheck::of(step, settings(step));
+    let rounds =
+        loop_deciding(scope.clone(), move |scope, ended| decide(&owned, paging.as_ref(), &scope, &ended));
+    let owned = step.clone();
+    let round = |handle: Handle<Round<Json>>| {
+        round(
+            (scope, handle)
+                .map(move |(scope, round)| in_round(&owned, scope, round.number, round.previous.as_ref())),
+        )
     };
-    let mut replies = Vec::new();
-    let mut bytes_left = scope.limits().value_size;
-    loop {
-        if step.for_each.is_none() {
-            scope.index = replies.len();
-        }
-        let options = embedded_in(&cx, Some(replies.len()));
-        let Json { value, head, .. } = round
-            .run_with(scope.clone(), options)
-            .await
-            .into_result()
-            .map_err(|error| error.cause().clone())?;
-        *has_written = step.effect() != Effect::Read;
-        bytes_left = bytes_left.checked_sub(value.json_size().max(size_of::<Value>())).ok_or_else(|| {
-            scope.permanent_error(format!(
-                "its replies add up to more than the value-size limit of {}",
-                format_size(scope.limits().value_size)
-            ))
-        })?;
-        replies.push(value.clone());
-        scope = scope.with(|extras| {
-            extras.previous = value;
-            extras.round = Some(head.clone());
-        });
-        if !condition.is_true(&scope).map_err(|error| scope.permanent_error(error))? {
-            return Ok(Json { head, ..Value::list(replies).into() });
-        } else if replies.len() >= *max as usize {
-            return Err(scope.permanent_error(format!(
-                "it reached its `max` of {max} rounds, and `while` is still true"
-            )));
-        } else if every.is_zero() {
-            tokio::task::yield_now().await;
-        } else {
-            tokio::time::sleep(*every).await;
-        }
+    if settings(step).keeps_last { rounds.keep_last(round) } else { keep_all_as(rounds, all_replies, round) }
+}
+
+fn settings(step: &StepRef) -> &Repeat {
+    step.repeat.as_ref().expect("only a `repeat` has rounds")
+}
+
+/// The scope of the round with this number.
+fn in_round(step: &StepRef, mut scope: Scope, number: u32, previous: Option<&Json>) -> Scope {
+    if step.for_each.is_none() {
+        scope.index = number as usize;
     }
+    scope.with(|extras| {
+        extras.iteration = number as usize;
+        extras.previous = previous.map(|reply| reply.value.clone()).unwrap_or_default();
+        extras.round = previous.map(|reply| reply.head.clone());
+    })
+}
+
+/// Decides whether another round follows, and when.
+fn decide(
+    step: &StepRef,
+    paging: Option<&PagingCheck>,
+    scope: &Scope,
+    ended: &EndedRound<'_, Json>,
+) -> Result<Next, StepError> {
+    let Repeat { condition, max, has_default_max, every, keeps_last, .. } = settings(step);
+    let mut memo: Memo = serde_json::from_str(ended.memo).unwrap_or_default();
+    if !keeps_last {
+        memo.size = add_to_size(memo.size, &ended.value.value, scope)?;
+    }
+    // `while` sees the round that has just ended, with its reply as `previous`.
+    let latest = in_round(step, scope.clone(), ended.number, Some(ended.value));
+    if !condition.is_true(&latest).map_err(|error| scope.permanent_error(error))? {
+        return Ok(Next::Done);
+    }
+    let next = ended.number.saturating_add(1);
+    let head = ended.value.head.as_deref();
+    let asked_pause = head.and_then(|head| retry_after(&head.headers));
+    // A backend that says "not yet" wants the same request again.
+    let is_pending = head.is_some_and(|head| head.status == 202) || asked_pause.is_some();
+    if let Some(paging) = paging.filter(|_| !is_pending) {
+        let history = memo.paging.get_or_insert_default();
+        if ended.number == 0 {
+            paging.check(history, 0, &in_round(step, scope.clone(), 0, None), None)?;
+        }
+        let next_round = in_round(step, scope.clone(), next, Some(ended.value));
+        paging.check(history, next, &next_round, Some(&ended.value.value))?;
+    }
+    if let Some(max) = max.filter(|&max| next >= max) {
+        let advice =
+            if *has_default_max { "; set a larger `max` in `repeat`, or `max: unlimited`" } else { "" };
+        let message = format!("it reached its `max` of {max} rounds, and `while` is still true{advice}");
+        return Err(scope.permanent_error(message));
+    }
+    let memo = serde_json::to_string(&memo).expect("a memo is numbers");
+    Ok(Next::Again { pause: asked_pause.unwrap_or_default().max(*every), memo })
+}
+
+/// The list of the replies, with the status and headers of the last.
+fn all_replies(replies: Vec<Json>) -> Json {
+    let head = replies.last().and_then(|last| last.head.clone());
+    Json { head, ..Value::list(replies.into_iter().map(|reply| reply.value)).into() }
+}
+
+/// Adds a reply to the size of those that are kept, unless that would pass the limit.
+pub(super) fn add_to_size(size: usize, reply: &Value, scope: &Scope) -> Result<usize, StepError> {
+    let size = size.saturating_add(reply.json_size().max(size_of::<Value>()));
+    let limit = scope.limits().value_size;
+    if size <= limit {
+        return Ok(size);
+    }
+    Err(scope.permanent_error(format!(
+        "its replies add up to more than the value-size limit of {}; \
+         handle each page in a nested flow, and repeat that with `keep: last`",
+        format_size(limit)
+    )))
 }

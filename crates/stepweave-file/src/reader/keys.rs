@@ -25,9 +25,10 @@ pub(crate) enum Shape {
     Named(&'static Shape),
     Table(&'static [KeySpec]),
     Either(&'static [Shape]),
-    /// The keys of a step and of an undo depend on the connectors, so no constant can list them.
+    /// The keys of a step, an undo and a reminder depend on the connectors, so no constant can list them.
     Step,
     Undo,
+    Remind,
 }
 
 pub(crate) const NAMES: Shape = Shape::Several(&Shape::Text);

@@ -3,8 +3,10 @@
 mod literals;
 mod nullability;
 mod outline;
+mod returns;
 mod time;
 mod values;
+mod waits;
 mod writes;
 
 use std::collections::HashMap;
@@ -66,17 +68,19 @@ pub fn review(paths: &[PathBuf], limits: &Limits) -> Review {
         let mut reviewer = Reviewer {
             file,
             worst_cases: &worst_cases,
-            earlier: earlier_steps(file),
+            earlier: file.earlier_steps(),
             problems: &mut problems,
         };
         let worst_case = reviewer.review_time(is_nested);
         reviewer.review_values();
         reviewer.review_literals();
         reviewer.review_writes();
+        reviewer.review_returns();
+        reviewer.review_waits(&files.flows);
         if let Some(&is_whole) = stored.get(&Arc::as_ptr(file)) {
             reviewer.review_crashes(is_whole);
         }
-        if (file.route.is_some() || file.background) && file.output.is_none() {
+        if (file.route.is_some() || file.background) && file.has_default_output() {
             let message =
                 "`serve` refuses a file with no `output`, which would give every step's value".into();
             reviewer.warn("no-output", Span::default(), message, "add what callers may see, or `output: {}`");
@@ -89,19 +93,6 @@ pub fn review(paths: &[PathBuf], limits: &Limits) -> Review {
         Some(Outline { worst_case: worst_cases.get(&Arc::as_ptr(&file)).copied()?, file })
     };
     Review { problems, outlines: wanted.into_iter().filter_map(outline).collect() }
-}
-
-fn earlier_steps(file: &Definition) -> Vec<FixedBitSet> {
-    let mut earlier = vec![FixedBitSet::new(); file.steps.len()];
-    for &index in &file.order {
-        let mut before = FixedBitSet::with_capacity(file.steps.len());
-        for need in &file.steps[index].needs {
-            before.insert(need.value);
-            before.union_with(&earlier[need.value]);
-        }
-        earlier[index] = before;
-    }
-    earlier
 }
 
 /// Whether the file accepts a warning with `# accept CODE: reason`, on its line or in the comment lines just above.

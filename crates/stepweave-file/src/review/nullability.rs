@@ -12,6 +12,8 @@ pub(super) enum Cause {
     Skipped(usize),
     /// The step with this index failed, and has its fallback as its value.
     FellBack(usize),
+    /// The nested flow of the step with this index ended at the `return` that has this index in its own file.
+    Returned { step: usize, at: usize },
     /// The flow failed before the step with this index had run.
     NotRun(usize),
     /// An optional input was left out.
@@ -38,7 +40,15 @@ impl<'a> NullCase<'a> {
             {
                 vec![Cause::NotRun(index)]
             }
-            &Name::Step(index) => causes_in(file, resolve_alias(file, index)),
+            &Name::Step(index) => {
+                let step = resolve_alias(file, index);
+                let inner = file.steps[step].action.nested().filter(|_| file.steps[step].list_levels() == 0);
+                let returns = inner.into_iter().flat_map(|inner| inner.returns());
+                causes_in(file, step)
+                    .into_iter()
+                    .chain(returns.map(|(at, _)| Cause::Returned { step, at }))
+                    .collect()
+            }
             Name::Item => match user.and_then(|user| user.for_each.as_ref()?.list.as_expression()?.as_name())
             {
                 Some(&Name::Step(list)) if file.steps[resolve_alias(file, list)].for_each.is_some() => {
@@ -68,6 +78,7 @@ impl<'a> NullCase<'a> {
     fn index(&self) -> Option<usize> {
         match self.cause {
             Cause::Skipped(index) | Cause::FellBack(index) | Cause::NotRun(index) => Some(index),
+            Cause::Returned { step, .. } => Some(step),
             _ => None,
         }
     }
@@ -82,8 +93,17 @@ impl<'a> NullCase<'a> {
         !matches!(self.cause, Cause::NotRun(_)) && self.source().is_some_and(|step| step.for_each.is_some())
     }
 
-    /// What the name holds in this case: a fallback, or null.
+    /// The `return` of the source's nested flow that causes this case, if one does.
+    pub fn returning_step(&self) -> Option<&'a StepDefinition> {
+        let Cause::Returned { at, .. } = self.cause else { return None };
+        Some(&self.source()?.action.nested()?.steps[at])
+    }
+
+    /// What the name holds in this case: a fallback, the output of a `return`, or null.
     pub fn substitute(&self) -> &'a Template {
+        if let Some(StepDefinition { action: Action::Return(output), .. }) = self.returning_step() {
+            return output;
+        }
         let fell_back = self.source().filter(|_| matches!(self.cause, Cause::FellBack(_)));
         fell_back.and_then(|step| step.fallback.as_ref()).unwrap_or(&NULL)
     }
@@ -116,9 +136,8 @@ impl<'a> NullCase<'a> {
                 outcome("skipped")
             }
             (&Name::Info(step), Cause::FellBack(index)) if step == index => outcome("degraded"),
-            (Name::Index | Name::Round, Cause::FirstRound) | (Name::Input, Cause::NotGiven) => {
-                Assumption::Unknown
-            }
+            (Name::Index | Name::Iteration | Name::Round, Cause::FirstRound)
+            | (Name::Input, Cause::NotGiven) => Assumption::Unknown,
             _ if self.is_subject(name) || self.is_derived_from_subject(name) => Assumption::Unknown,
             _ => Assumption::Unrelated,
         }

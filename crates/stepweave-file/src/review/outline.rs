@@ -8,7 +8,7 @@ use humantime::format_duration;
 use stepweave_expr::{Template, Value};
 
 use crate::connector::{Call, CallEffect, FailWhen};
-use crate::syntax::{Action, Definition, StepDefinition};
+use crate::syntax::{Action, Definition, StepDefinition, Wait, describe_name};
 
 /// Describes a file that has no errors.
 pub struct Outline {
@@ -29,6 +29,12 @@ impl Outline {
         }
         let deadline = format_duration(file.deadline_or_default());
         heading += &format!(": deadline {deadline}, longest path {}", format_duration(self.worst_case));
+        if file.waits() {
+            heading += " between waits";
+        }
+        if let Some(expires) = file.expires {
+            heading += &format!(", expires after {}", format_duration(expires.value));
+        }
         if let Some(description) = &file.description {
             heading += &format!("\n{}", description.trim_end());
         }
@@ -49,6 +55,8 @@ impl Outline {
             let needs = step.needs.iter().map(|need| self.file.steps[need.value].name.to_string());
             let required = match (step.on_failure, step.fallback.is_some(), step.when.is_some()) {
                 (true, ..) => "on_failure",
+                (_, _, true) if matches!(step.action, Action::Return(_)) => "may return",
+                _ if matches!(step.action, Action::Return(_)) => "returns",
                 (_, true, _) => "no",
                 (_, _, true) => "unless skipped",
                 _ => "yes",
@@ -77,6 +85,7 @@ impl Outline {
                 step.for_each.as_ref().map(|_| "for each".into()),
                 step.repeat.as_ref().map(|_| "repeat".into()),
                 step.timeout.map(|timeout| format_duration(timeout.value).to_string()),
+                step.remind.as_ref().map(|_| "remind".into()),
                 fail_when(step).map(|_| "fail_when".into()),
                 step.undo.as_ref().map(|_| "undo".into()),
                 step.commit.then(|| "commit".into()),
@@ -120,6 +129,12 @@ fn action_label(action: &Action) -> String {
         Action::Fail { status, .. } => format!("fail {status}"),
         Action::Flow(nested) => format!("flow {}", nested.path.value),
         Action::Function { name, .. } => format!("call {}", name.value),
+        Action::Wait(Wait::Time(time)) => format!("wait {}", format_duration(*time)),
+        Action::Wait(Wait::ComputedTime(_)) => "wait".into(),
+        Action::Wait(Wait::Until(_)) => "wait until".into(),
+        Action::Wait(Wait::Signal(name)) => format!("wait for {}", describe_name(name)),
+        Action::Signal(signal) => format!("signal {} to {}", describe_name(&signal.name), signal.flow.value),
+        Action::Return(_) => "return".into(),
     }
 }
 
@@ -128,6 +143,7 @@ pub(crate) fn describe_limits(step: &StepDefinition) -> Vec<String> {
     let each = if step.for_each.is_some() { " an item" } else { "" };
     let attempt = step.retry.as_ref().and_then(|retry| retry.attempt_timeout);
     let limits = [
+        matches!(step.action, Action::Wait(_)).then(|| action_label(&step.action)),
         step.timeout.map(|timeout| format!("{}{each}", format_duration(timeout.value))),
         step.round_timeout.map(|timeout| format!("{} a round", format_duration(timeout))),
         attempt.map(|attempt| format!("{} an attempt", format_duration(attempt))),
@@ -135,7 +151,14 @@ pub(crate) fn describe_limits(step: &StepDefinition) -> Vec<String> {
             .as_ref()
             .and_then(|for_each| for_each.concurrency)
             .map(|items| format!("{items} at once")),
-        step.repeat.as_ref().map(|repeat| format!("{} rounds", repeat.max)),
+        step.repeat
+            .as_ref()
+            .map(|repeat| repeat.max.map_or("unlimited rounds".into(), |max| format!("{max} rounds"))),
+        step.repeat.as_ref().filter(|repeat| repeat.keeps_last).map(|_| "keeps the last".into()),
+        step.remind.as_ref().map(|reminder| {
+            let times = reminder.max.map(|max| format!(" up to {max} times")).unwrap_or_default();
+            format!("remind every {}{times}", format_duration(reminder.every.value))
+        }),
         step.pool.as_ref().map(|pool| format!("pool {}", pool.value)),
         step.breaker.as_ref().map(|breaker| format!("breaker {}", breaker.value)),
     ];

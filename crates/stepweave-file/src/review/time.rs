@@ -34,9 +34,13 @@ fn shorter(first: Option<Duration>, second: Option<Duration>) -> Option<Duration
     }
 }
 
+fn runs_waiting_flow(step: &StepDefinition) -> bool {
+    step.action.nested().is_some_and(|inner| inner.waits())
+}
+
 impl Reviewer<'_> {
-    /// Gives the longest that the flow can take, leaving out calls that have no limit, and counting a fan-out
-    /// as one item unless the file lists its items.
+    /// Gives the longest that the flow can work without a wait, leaving out calls that have no limit, and counting a
+    /// fan-out as one item unless the file lists its items.
     pub(super) fn review_time(&mut self, is_nested: bool) -> Duration {
         let file = self.file;
         let deadline = (!is_nested || file.deadline.is_some()).then(|| file.deadline_or_default());
@@ -44,7 +48,11 @@ impl Reviewer<'_> {
         for &index in &file.order {
             let step = &file.steps[index];
             self.review_limits(step, deadline.filter(|_| !step.on_failure));
-            let previous = step.needs.iter().map(|need| need.value).max_by_key(|&need| latest[need].time);
+            // The deadline begins afresh when a wait ends, so a path begins again at a step that always waits.
+            let always_waits = |step: &StepDefinition| step.longest_wait().is_some() && step.when.is_none();
+            let needs =
+                step.needs.iter().map(|need| need.value).filter(|&need| !always_waits(&file.steps[need]));
+            let previous = needs.max_by_key(|&need| latest[need].time).filter(|_| !runs_waiting_flow(step));
             let start = previous.map_or(Duration::ZERO, |previous| latest[previous].time);
             let time = start.saturating_add(self.worst_case(step).unwrap_or_default());
             latest[index] = LatestEnd { time, previous };
@@ -79,7 +87,13 @@ impl Reviewer<'_> {
     /// The longest that a step can take, or `None` if nothing but the deadline limits it.
     fn worst_case(&self, step: &StepDefinition) -> Option<Duration> {
         let call = match step.action {
-            Action::Value(_) | Action::Fail { .. } => Some(Duration::ZERO),
+            Action::Wait(_) => return Some(Duration::ZERO),
+            // Its timeout, its items and its rounds span waits, so they say nothing of one stretch of work.
+            Action::Flow(_) if runs_waiting_flow(step) => return Some(self.nested_worst_case(&step.action)),
+            // A signal goes to the store, which answers at once.
+            Action::Value(_) | Action::Fail { .. } | Action::Return(_) | Action::Signal(_) => {
+                Some(Duration::ZERO)
+            }
             Action::Flow(_) => Some(self.nested_worst_case(&step.action)),
             Action::Connector(_) | Action::Function { .. } => None,
         };
@@ -91,9 +105,14 @@ impl Reviewer<'_> {
         };
         let round = shorter(step.round_timeout, round);
         let rounds = step.repeat.as_ref().map_or(round, |repeat| {
-            round.map(|round| {
-                round.saturating_mul(repeat.max).saturating_add(repeat.every.saturating_mul(repeat.max - 1))
-            })
+            // A loop with no `max` is meant to take as long as it needs, so only its first pause is counted.
+            let most = match repeat.max {
+                Some(max) => max,
+                None if step.timeout.is_some() => return None,
+                None => return round.map(|round| round.saturating_add(repeat.every)),
+            };
+            round
+                .map(|round| round.saturating_mul(most).saturating_add(repeat.every.saturating_mul(most - 1)))
         });
         let item = shorter(step.timeout.map(|timeout| timeout.value), rounds)?;
         // The items run in batches of `concurrency`.
@@ -115,6 +134,16 @@ impl Reviewer<'_> {
                 "if it hangs, it uses up the whole deadline; give it a `timeout`",
             );
         }
+        if let Some(deadline) = deadline.filter(|_| self.file.deadline.is_none())
+            && step.repeat.as_ref().is_some_and(|repeat| repeat.max.is_none())
+            && step.timeout.is_none()
+            && step.longest_wait().is_none()
+        {
+            let deadline = format_duration(deadline);
+            let message =
+                format!("all the rounds of `{name}` must fit in the default deadline of {deadline}");
+            self.warn("default-deadline", step.span, message, "give the file a `deadline`, such as `6h`");
+        }
         let limit = match (step.timeout, deadline) {
             (Some(timeout), _) if deadline.is_none_or(|deadline| timeout.value <= deadline) => {
                 Some(TimeLimit { time: timeout.value, key: "timeout" })
@@ -123,6 +152,11 @@ impl Reviewer<'_> {
         };
         if let (Some(retry), Some(limit)) = (&step.retry, limit) {
             self.review_retry(retry, limit);
+        }
+        if let Some(reminder) = &step.remind
+            && let (Some(retry), Some(timeout)) = (&reminder.step.retry, reminder.step.timeout)
+        {
+            self.review_retry(retry, TimeLimit { time: timeout.value, key: "timeout" });
         }
         if let Some(undo) = &step.undo
             && let (Some(retry), Some(timeout)) = (&undo.retry, undo.timeout)

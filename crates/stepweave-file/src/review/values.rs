@@ -13,7 +13,7 @@ use crate::syntax::{Action, StepDefinition};
 struct Conditions<'a> {
     /// `None` for the output.
     step: Option<&'a StepDefinition>,
-    /// The conditions of the `fail` steps that the run has got past.
+    /// The conditions of the `fail` and `return` steps that the run has got past.
     fail_guards: Vec<Guard<'a>>,
 }
 
@@ -45,10 +45,10 @@ struct UnguardedInput<'a> {
 impl<'a> Reviewer<'a> {
     pub(super) fn review_values(&mut self) {
         let file = self.file;
-        // A step that comes after a `fail` step runs only if that step's `when` was false.
+        // A step that comes after a `fail` or a `return` runs only if that step's `when` was false.
         let mut fail_guards = Vec::new();
         for (index, step) in file.steps.iter().enumerate() {
-            if matches!(step.action, Action::Fail { .. })
+            if matches!(step.action, Action::Fail { .. } | Action::Return(_))
                 && step.fallback.is_none()
                 && let Some(when) = condition(step)
             {
@@ -156,6 +156,14 @@ fn non_null_expressions(step: &StepDefinition) -> Vec<&Expression> {
     if let Some(list) = step.for_each.as_ref().and_then(|for_each| for_each.list.as_expression()) {
         non_null.push(list);
     }
+    match &step.action {
+        Action::Wait(_) => non_null.extend(step.action.expressions()),
+        Action::Signal(signal) => {
+            let parts = [&signal.key, &signal.name].into_iter().chain(&signal.caller);
+            non_null.extend(parts.flat_map(Template::expressions));
+        }
+        _ => {}
+    }
     non_null
 }
 
@@ -164,7 +172,9 @@ fn is_harmless(found: &Use<'_>, step: &StepDefinition) -> bool {
     let is_in_action = || step.action.expressions().into_iter().any(|own| ptr::eq(own, found.expression));
     match found.name {
         // A `while` always has a reply to look at.
-        Name::Previous => !is_in_action(),
+        Name::Previous => step.repeat.as_ref().is_some_and(|repeat| {
+            repeat.condition.as_expression().is_some_and(|condition| ptr::eq(condition, found.expression))
+        }),
         Name::Step(_) if !found.required_path.is_empty() => false,
         // A step that is allowed to fail may well be meant to, when it has nothing to ask about.
         _ => step.fallback.is_some() && is_in_action(),
@@ -203,6 +213,13 @@ fn reason(found: &Use<'_>, case: &NullCase<'_>, missing: &[PathKey]) -> String {
         (Cause::Skipped(_), _) => format!("{subject} is null when it is skipped"),
         (Cause::FellBack(_), Template::Constant(Value::Null)) => format!("{subject} is null when it fails"),
         (Cause::FellBack(_), _) => format!("the fallback of `{name}` has no `{}`", dotted(missing)),
+        (Cause::Returned { .. }, _) => {
+            let exit = case.returning_step().map_or("", |step| &step.name);
+            match missing {
+                [] => format!("{subject} is null when its step `{exit}` returns"),
+                _ => format!("{subject} has no `{}` when its step `{exit}` returns", dotted(missing)),
+            }
+        }
         (Cause::NotGiven, _) => format!("{subject} is null when it is not given"),
         (Cause::FirstRound, _) => format!("{subject} is null in the first round"),
         (Cause::OutcomeUnknown, _) => format!("{subject} is null when the step's outcome is unknown"),
@@ -215,6 +232,7 @@ fn advice(found: &Use<'_>, case: &NullCase<'_>, missing: &[PathKey]) -> String {
         (Cause::OutcomeUnknown, _) => {
             "after a timeout or a 5xx there is no reply: find the write by `key`".into()
         }
+        (Cause::Returned { .. }, Some(_)) => "add it to that `return`, or read it with `.?`".into(),
         _ if case.affects_items() && *found.name == Name::Item => {
             "leave such items out of the list with `.filter(x, x != null)`, or test `item` in `when`".into()
         }

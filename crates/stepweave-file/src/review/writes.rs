@@ -19,8 +19,8 @@ pub(super) fn stored_without_retry(files: &[Arc<Definition>]) -> HashMap<*const 
     let mut stored = HashMap::new();
     for file in files.iter().rev() {
         let own = Arc::as_ptr(file);
-        if !(file.background || file.key.is_some() || file.has_undo_or_commit() || stored.contains_key(&own))
-        {
+        let is_stored = file.background || file.key.is_some() || file.has_undo_or_commit() || file.waits();
+        if !(is_stored || stored.contains_key(&own)) {
             continue;
         }
         let is_in_whole = *stored.entry(own).or_default();
@@ -83,8 +83,8 @@ impl Reviewer<'_> {
             format!("otherwise write `# accept {CODE}: it takes no keys`, and check such runs by hand");
         for step in &self.file.steps {
             let name = &step.name;
-            // The journal does not say how far a loop or a whole flow had come, so no condition is evaluated there.
-            let evaluates_condition = !is_whole && step.repeat.is_none();
+            // The journal does not say how far a whole flow had come, so no condition is evaluated there.
+            let evaluates_condition = !is_whole;
             let retry = step.retry.as_ref().filter(|retry| retry.attempts > 1);
             let is_covered = retry.is_some_and(|retry| {
                 retry.allows_repeats() || (evaluates_condition && covers_crash(retry, name))
@@ -129,9 +129,11 @@ impl Reviewer<'_> {
 
     pub(super) fn review_writes(&mut self) {
         let steps = self.file.main_steps();
+        for step in steps {
+            self.review_key(step);
+        }
         let writes: Vec<_> = steps.iter().enumerate().filter(|(_, step)| step.writes()).collect();
         for &(index, step) in &writes {
-            self.review_key(step);
             // A step that is listed above this write, and is ordered neither before nor after it.
             let overtaken = self.earlier[index].zeroes().take_while(|&above| above < index).find(|&above| {
                 !matches!(steps[above].action, Action::Value(_)) && !self.earlier[above].contains(index)
@@ -151,16 +153,22 @@ impl Reviewer<'_> {
     }
 
     fn review_key(&mut self, step: &StepDefinition) {
-        let Some(key) = step.action.connector_call().and_then(Call::idempotency_key) else {
+        let call = step.remind.as_ref().map_or(step, |reminder| &reminder.step);
+        let key = call.action.connector_call().and_then(Call::idempotency_key);
+        let Some(key) = key.filter(|_| call.writes()) else { return };
+        let reads = |names: &[Name]| key.uses().any(|found| names.contains(found.name));
+        let has_both = step.for_each.is_some() && step.repeat.is_some();
+        let missing = if step.for_each.is_some() && !reads(&[Name::Item, Name::Index]) {
+            if has_both { "item" } else { "index" }
+        } else if step.remind.is_some() && !reads(&[Name::Iteration])
+            || step.repeat.is_some() && !reads(&[Name::Iteration, Name::Index, Name::Previous, Name::Round])
+        {
+            "iteration"
+        } else {
             return;
         };
-        let varies = key.uses().any(|found| matches!(found.name, Name::Item | Name::Index | Name::Previous));
-        if (step.for_each.is_some() || step.repeat.is_some()) && !varies {
-            let message = format!(
-                "every call of `{}` has the same idempotency key, so a backend applies only one",
-                step.name
-            );
-            self.warn("shared-key", step.span, message, "put `${index}` in the key");
-        }
+        let message =
+            format!("calls of `{}` share an idempotency key, so a backend applies only one", step.name);
+        self.warn("shared-key", step.span, message, format!("put `${{{missing}}}` in the key"));
     }
 }

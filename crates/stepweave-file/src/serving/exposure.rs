@@ -13,7 +13,7 @@ use crate::syntax::{Definition, StepDefinition};
 /// the files that it runs.
 pub(super) fn missing_outputs(files: &[Arc<Definition>]) -> Vec<Problem> {
     let mut problems = Vec::new();
-    if let Some(served) = files.last().filter(|file| file.output.is_none()) {
+    if let Some(served) = files.last().filter(|file| file.has_default_output()) {
         let span = served.main_steps().last().map_or_else(Span::default, |step| step.span);
         let message = "a served file must have an `output`, or its callers would get the value of every step";
         let help = format!(
@@ -38,10 +38,8 @@ pub(super) fn missing_outputs(files: &[Arc<Definition>]) -> Vec<Problem> {
 
 /// The nested file with no `output` whose whole value is read when these `fields` of `step` are, if there is one.
 fn exposed_file<'a>(step: &'a StepDefinition, fields: &[PathKey]) -> Option<&'a Definition> {
-    let nested = step.action.nested().filter(|nested| nested.output.is_none())?;
-    // `for_each` and `repeat` each wrap the value in a list.
-    let list_levels = usize::from(step.for_each.is_some()) + usize::from(step.repeat.is_some());
-    match fields.get(list_levels..) {
+    let nested = step.action.nested().filter(|nested| nested.has_default_output())?;
+    match fields.get(step.list_levels()..) {
         Some([Some(name), rest @ ..]) => {
             exposed_file(nested.steps.iter().find(|step| step.name == *name)?, rest)
         }

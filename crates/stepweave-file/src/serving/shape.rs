@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
+use indexmap::IndexMap;
 use stepweave_expr::Template;
 
 use crate::file::FlowFile;
@@ -30,6 +31,12 @@ pub struct ServedFile {
     pub is_background: bool,
     /// Whether the file, or one that it runs, has an undo or a commit.
     pub has_undo_or_commit: bool,
+    /// Whether the file, or one that it runs, has a `wait`.
+    pub waits: bool,
+    /// Whether the file, or one that it runs, has a `signal` action.
+    pub sends_signals: bool,
+    /// The file's `expires`.
+    pub expires: Option<Duration>,
     /// Whether a run can do more than read.
     pub can_write: bool,
     /// Whether the file has a `key`, which takes the place of the `Idempotency-Key` header.
@@ -46,8 +53,10 @@ pub struct ServedFile {
     pub sets_content_type: bool,
     /// The fields of the input.
     pub inputs: Vec<InputShape>,
-    /// The output's keys, if it is always an object with the same ones.
+    /// The keys that every output has, if the `output` and each `return` are objects whose keys the file lists.
     pub outputs: Option<Vec<String>>,
+    /// The keys that only some of those have.
+    pub optional_outputs: Vec<String>,
     /// The steps, each after those that it needs, with `on_failure` steps last.
     pub steps: Vec<StepShape>,
     /// The names of the pools that steps use, in this file or one that it runs.
@@ -84,14 +93,14 @@ impl ServedFile {
     pub(super) fn new(flow: FlowFile) -> Self {
         let files = &flow.loaded.files;
         let file = flow.loaded.definition();
-        let steps = || files.iter().flat_map(|file| &file.steps);
+        let steps = || files.iter().flat_map(|file| &file.steps).flat_map(StepDefinition::and_reminder);
         let inputs = file.inputs.iter().map(|(name, field)| InputShape {
             name: name.to_string(),
             kind: field.kind,
             is_required: field.is_required(),
             default: field.default.clone().map(Json::from),
         });
-        let outputs = file.output.as_ref().and_then(Template::keys);
+        let (outputs, optional_outputs) = output_keys(file).unzip();
         let identifying = headers_in(file.key.iter().chain(&file.caller).flat_map(Template::uses));
         Self {
             path: file.source.path.clone(),
@@ -100,6 +109,9 @@ impl ServedFile {
             route: file.route.clone(),
             is_background: file.background,
             has_undo_or_commit: file.has_undo_or_commit(),
+            waits: file.waits(),
+            sends_signals: StoredFile(flow.clone()).sends_signals(),
+            expires: file.expires.map(|expires| expires.value),
             can_write: StoredFile(flow.clone()).can_write(),
             has_key: file.key.is_some(),
             has_caller: file.caller.is_some(),
@@ -111,13 +123,29 @@ impl ServedFile {
                 .as_ref()
                 .is_some_and(|response| response.headers.iter().any(|(name, _)| name == CONTENT_TYPE)),
             inputs: inputs.collect(),
-            outputs: outputs.map(|names| names.into_iter().map(str::to_owned).collect()),
+            outputs,
+            optional_outputs: optional_outputs.unwrap_or_default(),
             steps: step_shapes(file),
             pools: steps().filter_map(|step| Some(step.pool.as_ref()?.value.to_string())).collect(),
             breakers: steps().filter_map(|step| Some(step.breaker.as_ref()?.value.to_string())).collect(),
             flow: flow.clone(),
         }
     }
+}
+
+/// The keys that all of a file's outputs have, and then the other keys that some have.
+fn output_keys(file: &Definition) -> Option<(Vec<String>, Vec<String>)> {
+    if file.has_default_output() {
+        return None;
+    }
+    let mut counts = IndexMap::<_, usize>::new();
+    for output in file.outputs() {
+        for key in output.keys()? {
+            *counts.entry(key).or_default() += 1;
+        }
+    }
+    let outputs = file.outputs().count();
+    Some(counts.keys().map(|key| (*key).to_owned()).partition(|key| counts[key.as_str()] == outputs))
 }
 
 fn step_shapes(file: &Definition) -> Vec<StepShape> {

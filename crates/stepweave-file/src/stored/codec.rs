@@ -23,7 +23,7 @@ type BoxError = Box<dyn Error + Send + Sync>;
 /// The codec of one run. It must read the run's values in the order of the journal.
 pub(super) struct FileCodec<'a> {
     secrets: &'a Secrets,
-    /// Whether the run's input, its headers or a reply has held a credential. Any later value may have copied it from
+    /// Whether the run's input, its headers, a reply or a signal has held a credential. Any later value may have copied it from
     /// there, so none is renewed.
     has_foreign_credential: AtomicBool,
 }
@@ -57,7 +57,7 @@ impl<'a> FileCodec<'a> {
         if !has_stand_ins(stored) {
             return Ok(masked);
         }
-        if masked.is_reply() {
+        if masked.is_foreign() {
             self.has_foreign_credential.store(true, Ordering::Relaxed);
         }
         if self.has_foreign_credential.load(Ordering::Relaxed) {

@@ -3,12 +3,13 @@
 use stepweave::StepReport;
 
 use super::StoredFile;
-use crate::syntax::{Definition, Effect};
+use crate::syntax::{Definition, Effect, StepDefinition};
 
 impl StoredFile {
-    /// Whether a run can do more than read. `on_failure` steps count.
+    /// Whether a run can do more than read. `on_failure` steps and reminders count.
     pub fn can_write(&self) -> bool {
-        self.0.loaded.definition().steps.iter().any(|step| step.effect() != Effect::Read)
+        let mut steps = self.files().flat_map(|file| &file.steps).flat_map(StepDefinition::and_reminder);
+        steps.any(|step| step.effect() != Effect::Read)
     }
 
     /// Whether cancelling a run could leave anything to undo.
@@ -31,6 +32,7 @@ fn is_write(file: &Definition, path: &[&str]) -> bool {
     let Some(step) = file.steps.iter().find(|step| *step.name == **name) else { return false };
     let item_numbers = rest.iter().take_while(|part| part.parse::<usize>().is_ok()).count();
     match (&rest[item_numbers..], step.action.nested()) {
+        (["remind", ..], _) if let Some(reminder) = &step.remind => reminder.step.effect() != Effect::Read,
         ([], _) => step.effect() != Effect::Read,
         // A step with its own undo or commit is the write, and the steps inside it do not count.
         (inner_path, Some(nested)) if !step.has_undo_or_commit() => is_write(nested, inner_path),

@@ -1,8 +1,9 @@
 //! Evaluates a file's `key` and `caller` for a request, before there is a run.
 
-use stepweave_expr::{EvalLimits, Expression, Lookup, Name, Part, Template, Value};
+use stepweave_expr::{EvalLimits, Lookup, Name, Template, Value};
 
 use crate::headers::{RequestHeaders, headers_value};
+use crate::key_text::render_key;
 use crate::scope::FileConfig;
 use crate::syntax::InputError;
 
@@ -17,47 +18,11 @@ pub(super) struct KeyScope<'a> {
 
 impl KeyScope<'_> {
     /// Renders the template of `field`, which is `key` or `caller`.
-    ///
-    /// Each expression in it must have a value. Otherwise all the requests that lack one would share a key or a caller.
     pub fn render(&self, field: &str, template: &Template) -> Result<String, InputError> {
-        let Template::Interpolated(parts) = template else {
-            return template
-                .expressions()
-                .into_iter()
-                .map(|expression| self.evaluate(field, expression))
-                .collect();
-        };
-        let texts = parts.iter().map(|part| match part {
-            Part::Text(text) => Ok(text.clone()),
-            Part::Expression(expression) => self.evaluate(field, expression),
-        });
-        texts.collect()
-    }
-
-    fn evaluate(&self, field: &str, expression: &Expression) -> Result<String, InputError> {
-        let reason = match expression.evaluate(self) {
-            Ok(value) => match why_unusable(&value) {
-                Some(reason) => format!("{} {reason}", expression.display_name),
-                None => return Ok(value.with_shortest_numbers().to_text().into_owned()),
-            },
-            Err(error) => error.to_string(),
-        };
-        let reason = self.config.secrets.masker.mask_and_truncate(&reason, MAX_REASON_BYTES);
-        Err(InputError(format!("the flow's `{field}` has no value for this request: {reason}")))
-    }
-}
-
-/// Why a value cannot be part of a key or a caller, if it cannot.
-fn why_unusable(value: &Value) -> Option<String> {
-    match value {
-        Value::Null => Some("is null".into()),
-        Value::Text(text) if text.trim().is_empty() => Some("is empty".into()),
-        Value::List(items) if items.is_empty() => Some("is empty".into()),
-        Value::List(items) => {
-            items.iter().find_map(why_unusable).map(|reason| format!("has an item that {reason}"))
-        }
-        Value::Bool(_) | Value::Object(_) => Some(format!("is {}, and not text or a number", value.kind())),
-        _ => None,
+        render_key(template, self).map_err(|error| {
+            let reason = self.config.secrets.masker.mask_and_truncate(&error.to_string(), MAX_REASON_BYTES);
+            InputError(format!("the flow's `{field}` has no value for this request: {reason}"))
+        })
     }
 }
 

@@ -9,6 +9,7 @@ mod error;
 mod identity;
 mod key_scope;
 mod saved_value;
+mod signals;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -30,6 +30,8 @@ pub(crate) struct SavedValue {
     meant_for_caller: bool,
     #[serde(rename = "in_own_words", default, skip_serializing_if = "std::ops::Not::not")]
     has_public_message: bool,
+    #[serde(rename = "signal", default, skip_serializing_if = "std::ops::Not::not")]
+    is_signal: bool,
 }
 
 impl SavedValue {
@@ -40,6 +42,10 @@ impl SavedValue {
             saved.headers = encode_headers(&head.headers, |_| true);
         }
         saved
+    }
+
+    pub(super) fn from_signal(value: &Value) -> Self {
+        Self { is_signal: true, ..Self::new(value, None) }
     }
 
     pub(super) fn from_failure(failure: &Failure) -> Self {
@@ -93,9 +99,9 @@ impl SavedValue {
         Ok(saved)
     }
 
-    /// Whether the value came from a backend, and was not made by the file.
-    pub(super) fn is_reply(&self) -> bool {
-        self.status.is_some()
+    /// Whether the value came from a backend or a signal, and was not made by the file.
+    pub(super) fn is_foreign(&self) -> bool {
+        self.status.is_some() || self.is_signal
     }
 
     pub(super) fn into_value(self) -> Result<Json, RestoreError> {

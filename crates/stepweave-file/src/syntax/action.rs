@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use stepweave_expr::{Expression, Span, Template, Value, VisibleNames, quoted};
 
-use super::{Definition, Effect, keys};
+use super::{Definition, Effect, SendSignal, Wait, keys};
 use crate::connector::{Call, DEFAULT_FAIL_STATUS};
 use crate::protocols::CONNECTORS;
 
@@ -27,6 +27,10 @@ pub(crate) enum Action {
         with: Template,
         effect: Effect,
     },
+    Wait(Wait),
+    Signal(Box<SendSignal>),
+    /// Ends the flow with this output.
+    Return(Template),
 }
 
 #[derive(Debug)]
@@ -53,9 +57,12 @@ impl Action {
         match self {
             Self::Connector(call) => call.expressions(),
             Self::Value(template)
+            | Self::Return(template)
             | Self::Fail { message: template, .. }
             | Self::Function { with: template, .. } => template.expressions(),
             Self::Flow(nested) => nested.with.value.expressions(),
+            Self::Wait(wait) => wait.template().map(Template::expressions).unwrap_or_default(),
+            Self::Signal(signal) => signal.expressions(),
         }
     }
 
@@ -64,6 +71,7 @@ impl Action {
             Self::Connector(call) => call.definition().accepts_read_only(),
             Self::Function { .. } => true,
             Self::Value(_) | Self::Fail { .. } | Self::Flow(_) => false,
+            Self::Wait(_) | Self::Signal(_) | Self::Return(_) => false,
         }
     }
 }
@@ -89,6 +97,12 @@ impl Reader<'_> {
             (None, "fail") => (self.fail(entry, names), &[]),
             (None, "flow") => (Action::Flow(self.nested_flow(entry, table.get("with"), names)), keys::WITH),
             (None, "call") => (self.function(entry, table.get("with"), read_only, names), keys::WITH),
+            (None, "wait") => (Action::Wait(self.wait(entry, names)), &[]),
+            (None, "signal") => match self.send_signal(entry, table.get("with"), names) {
+                Some(signal) => (Action::Signal(Box::new(signal)), keys::WITH),
+                None => (Action::Value(Template::Constant(Value::Null)), keys::WITH),
+            },
+            (None, "return") => (Action::Return(self.template(&entry.node, names)), &[]),
             (None, other) => unreachable!("`{other}` is listed as an action, but nothing reads it"),
         };
         for option in table.0.iter().filter(|option| has_key(&keys::ACTION_OPTIONS, &option.key)) {
@@ -103,6 +117,18 @@ impl Reader<'_> {
                 .help("it is for `post` and `call`, and for a `get` that writes");
         }
         action
+    }
+
+    /// Reports a `wait` or a `return` as the action of `what`, which is not one of the flow's main steps.
+    pub(super) fn refuse_control(&mut self, action: &Action, table: Table<'_>, what: &str) {
+        let (key, help) = match action {
+            Action::Wait(_) => ("wait", "to try again later, give it a `retry` and a long `timeout`"),
+            Action::Return(_) => ("return", "only a step under `steps` can end the flow"),
+            _ => return,
+        };
+        if let Some(entry) = table.get(key) {
+            self.error(entry.key_span, format!("{what} cannot {key}")).help(help);
+        }
     }
 
     /// Finds the entry that names the action, and reports if there is none or more than one.
@@ -125,7 +151,7 @@ impl Reader<'_> {
     }
 
     /// Reads text that holds no expression. It is empty if the entry is wrong.
-    fn plain_text(&mut self, entry: &Entry) -> Spanned<String> {
+    pub(super) fn plain_text(&mut self, entry: &Entry) -> Spanned<String> {
         let read = |node: &Node| node.text().filter(|text| !text.contains("${")).map(str::to_owned);
         self.setting(Some(entry), "plain text", read)
             .unwrap_or(Spanned { value: String::new(), span: entry.key_span })

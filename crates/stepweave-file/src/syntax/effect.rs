@@ -54,7 +54,10 @@ impl Action {
         match self {
             Self::Connector(call) => call.effect().into(),
             Self::Function { effect, .. } => *effect,
-            Self::Value(_) | Self::Fail { .. } => Effect::Read,
+            Self::Value(_) | Self::Fail { .. } | Self::Return(_) => Effect::Read,
+            // A reminder is never undone and may be left out, so it has no bearing on order or on repeats.
+            Self::Wait(_) => Effect::Read,
+            Self::Signal(_) => Effect::IdempotentWrite,
             Self::Flow(nested) => *nested.effect.get_or_init(|| {
                 let Some(file) = nested.file.get() else { return Effect::Read };
                 file.steps.iter().map(StepDefinition::effect_with_retry).max().unwrap_or(Effect::Read)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use stepweave_expr::{Span, suggest};
 
-use super::{Action, Definition, NestedFlow, StepDefinition, Undo};
+use super::{Action, Definition, NestedFlow, StepDefinition};
 use crate::limits::{Limits, MAX_FILE_NESTING};
 use crate::problem::Problem;
 use crate::reader::Reader;
@@ -18,7 +18,7 @@ pub(crate) struct FileSet<'a> {
     pub(super) limits: &'a Limits,
     /// If this is set, files are read from it by their paths, and not from the disk.
     pub archive: Option<&'a BTreeMap<String, String>>,
-    /// Whether version 1 stored these files. That version escaped no text, so they are not checked for unescaped text.
+    /// Whether version 1 stored these files. Their runs must finish, so the checks that it lacked are left out.
     pub is_version_1: bool,
     pub problems: Vec<Problem>,
     /// The files that have been read, each after those that it runs.
@@ -81,14 +81,19 @@ impl<'a> FileSet<'a> {
             {
                 self.check_runs_whole(&source, nested, &inner, step.hedge.map(|hedge| hedge.span));
             }
-            if let Some(Undo { action: Action::Flow(nested), .. }) = &step.undo
-                && let Some(inner) = self.link(&source, nested)
-            {
-                self.check_runs_whole(&source, nested, &inner, None);
+            // This is the action of an undo or of a reminder.
+            for action in step.actions().skip(1) {
+                if let Action::Flow(nested) = action
+                    && let Some(inner) = self.link(&source, nested)
+                {
+                    self.check_runs_whole(&source, nested, &inner, None);
+                }
             }
         }
         if self.problems.is_empty() && !self.is_version_1 {
-            Reader::new(&source, &mut self.problems).check_markup(&flow);
+            let mut reader = Reader::new(&source, &mut self.problems);
+            reader.check_markup(&flow);
+            reader.check_control(&flow);
         }
         self.flows.push(Arc::clone(&flow));
         Some(flow)
@@ -172,12 +177,11 @@ impl<'a> FileSet<'a> {
     ) {
         let path = &nested.path;
         let mut reader = Reader::new(source, &mut self.problems);
-        if inner.has_undo_or_commit() {
-            let message =
-                format!("`{}` has an undo or a commit of its own, which cannot be honoured here", path.value);
-            reader.error(path.span, message).help(
-                "such a flow cannot be an undo or an on_failure step, or be run with `retry`, `hedge`, `breaker`, \
-                 `repeat`, `undo` or `commit`: put those on the steps inside it",
+        if inner.has_undo_or_commit() || inner.waits() {
+            let what = if inner.has_undo_or_commit() { "an undo or a commit of its own" } else { "a `wait`" };
+            reader.error(path.span, format!("`{}` has {what}, which cannot be honoured here", path.value)).help(
+                "such a flow cannot be an undo, a reminder or an on_failure step, or be run with `retry`, `hedge`, \
+                 `breaker`, `undo` or `commit`: put those on the steps inside it",
             );
         } else if let Some(hedge) = hedge
             && inner.steps.iter().any(StepDefinition::writes)

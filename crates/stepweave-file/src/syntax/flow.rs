@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use indexmap::IndexMap;
 use stepweave_expr::{Declarations, Name, Span, Template, VisibleNames, suggest};
 
-use super::{Definition, InputField, Response, keys};
+use super::{Definition, InputField, Response, StepDefinition, keys};
 use crate::limits::Limits;
 use crate::reader::{Reader, Spanned, Table, key_names};
 use crate::yaml::{Entry, Node, NodeKind};
@@ -56,6 +56,7 @@ impl Reader<'_> {
             key: table.get("key").map(|key| self.key_or_caller(key, names)),
             caller: table.get("caller").map(|caller| self.key_or_caller(caller, names)),
             deadline: self.duration(table.get("deadline")),
+            expires: self.duration(table.get("expires")),
             sequential: self.flag(table.get("sequential")),
             pools: self.named(table.get("pools"), Self::pool),
             breakers: self.named(table.get("breakers"), Self::breaker),
@@ -66,9 +67,10 @@ impl Reader<'_> {
             order: Vec::new(),
             output: table.get("output").map(|output| self.template(&output.node, names)),
             has_undo_or_commit: OnceLock::new(),
+            wait_summary: OnceLock::new(),
         };
         self.declare_pools_of_services(&mut flow);
-        for step in &flow.steps {
+        for step in flow.steps.iter().flat_map(StepDefinition::and_reminder) {
             self.refuse_undeclared(step.pool.as_ref(), &flow.pools, "pool");
             self.refuse_undeclared(step.breaker.as_ref(), &flow.breakers, "breaker");
         }

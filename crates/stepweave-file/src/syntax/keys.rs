@@ -8,8 +8,9 @@ use crate::reader::{CONDITION, KeySpec, NAMES, Shape, has_key, key};
 
 const RATE: Shape = Shape::Either(&[Shape::Text, Shape::Count]);
 
-pub(crate) const TYPES: &[&str] = &["string", "integer", "number", "boolean", "list", "object"];
+pub(crate) const TYPES: &[&str] = &["string", "integer", "number", "boolean", "list", "object", "bytes"];
 pub(crate) const WHEN_FULL: &[&str] = &["reject", "wait", "drop_oldest"];
+pub(crate) const KEEP: &[&str] = &["all", "last"];
 
 const UNLIMITED: Shape = Shape::Word(&["unlimited"]);
 const ATTEMPTS_OR_RETRY: Shape = Shape::Either(&[Shape::Count, UNLIMITED, Shape::Table(RETRY)]);
@@ -25,7 +26,16 @@ pub(crate) const FLOW: &[KeySpec] = &[
     ),
     key("key", Shape::Text, "The run's key, in place of the request's Idempotency-Key header."),
     key("caller", Shape::Text, "Whose key it is. Without it, a key is one run, whoever sends it."),
-    key("deadline", Shape::Duration, "The time limit for the whole run. The default is 30s."),
+    key(
+        "deadline",
+        Shape::Duration,
+        "The time limit for a stretch of work. A `wait` does not count. The default is 30s.",
+    ),
+    key(
+        "expires",
+        Shape::Duration,
+        "The time limit for the run's whole life, with its waits. By default, none.",
+    ),
     key("sequential", Shape::Flag, "Each step also waits for the one listed above it."),
     key(
         "pools",
@@ -119,9 +129,34 @@ const BUILT_IN_ACTIONS: &[KeySpec] = &[
     key("fail", Shape::Either(&[Shape::Text, Shape::Table(FAIL)]), "Fails the run, for a business reason."),
     key("flow", Shape::Text, "Runs another flow file. The path starts from this file."),
     key("call", Shape::Text, "Calls the Rust function that is registered under this name."),
+    key(
+        "wait",
+        Shape::Either(&[Shape::Text, Shape::Table(WAIT)]),
+        "Waits for a time, as in `15m`, until a time, or for a signal.",
+    ),
+    key("signal", Shape::Table(SIGNAL), "Sends a signal to the stored run that has this key."),
+    key("return", Shape::Any, "Ends the flow in success, with this output. The remaining steps are skipped."),
 ];
 
-pub(crate) const WITH: &[KeySpec] = &[key("with", Shape::Any, "The input of the `flow` or `call`.")];
+pub(crate) const WAIT: &[KeySpec] = &[
+    key("until", Shape::Text, "The time at which the wait ends: `2026-03-01T09:00:00Z`."),
+    key("signal", Shape::Text, "The name of a signal, whose value becomes the step's. It needs a `timeout`."),
+];
+
+pub(crate) const SIGNAL: &[KeySpec] = &[
+    key("flow", Shape::Text, "The name of the flow that waits."),
+    key("key", Shape::Any, "The key of its run."),
+    key("caller", Shape::Any, "Whose key it is, if that flow has a `caller`."),
+    key("name", Shape::Text, "The name that its `wait` gives the signal."),
+];
+
+const REMIND_ONLY: &[KeySpec] = &[
+    key("every", Shape::Duration, "The time before the first reminder, and between reminders."),
+    key("max", Shape::Count, "How many reminders there are at most. By default, as many as fit."),
+];
+
+pub(crate) const WITH: &[KeySpec] =
+    &[key("with", Shape::Any, "The input of the `flow` or `call`, or the value of the `signal`.")];
 
 pub(crate) const FAIL: &[KeySpec] =
     &[key("message", Shape::Text, "Why the run fails."), key("status", Shape::Count, "The default is 422.")];
@@ -157,6 +192,7 @@ const STEP_ONLY: &[KeySpec] = &[
     key("concurrency", Shape::Count, "How many items run at once. The default is 16."),
     key("max_failures", Shape::Count, "How many items may degrade before the step fails."),
     key("repeat", Shape::Table(REPEAT), "Runs the action again and again, for paging and polling."),
+    key("remind", Shape::Remind, "An action that runs at intervals while the step waits."),
     key(
         "read_only",
         Shape::Flag,
@@ -185,8 +221,18 @@ pub(crate) const REPEAT: &[KeySpec] = &[
         CONDITION,
         "Checked after each reply, which is `previous`; `info.STEP` has its status and headers.",
     ),
-    key("max", Shape::Count, "The step fails if it would take more rounds than this. The default is 1000."),
-    key("every", Shape::Duration, "The pause between rounds."),
+    key(
+        "max",
+        Shape::Either(&[Shape::Count, UNLIMITED]),
+        "The step fails if it would take more rounds than this. The default is 1000, or `unlimited` with `keep: last`.",
+    ),
+    key("every", Shape::Duration, "The pause between rounds. A reply's `Retry-After` can lengthen it."),
+    key(
+        "keep",
+        Shape::Word(KEEP),
+        "With `last`, the value is the last round's alone, and memory stays flat.",
+    ),
+    key("poll", Shape::Flag, "The step sends the same request again on purpose, so that is no error."),
 ];
 
 /// The keys that name an action. A step or an undo has exactly one.
@@ -201,6 +247,11 @@ pub(crate) static UNDO: LazyLock<Vec<KeySpec>> =
     LazyLock::new(|| merged([&ACTIONS[..], &ACTION_OPTIONS[..], TIMEOUT_AND_RETRY]));
 
 pub(crate) static STEP: LazyLock<Vec<KeySpec>> = LazyLock::new(|| merged([&UNDO[..], STEP_ONLY]));
+
+pub(crate) static REMIND: LazyLock<Vec<KeySpec>> = LazyLock::new(|| {
+    let of_step = STEP_ONLY.iter().filter(|key| ["pool", "breaker", "read_only"].contains(&key.name));
+    merged([REMIND_ONLY, &UNDO[..], &of_step.copied().collect::<Vec<_>>()[..]])
+});
 
 /// Joins tables. A key that several connectors have is listed once, as the first describes it.
 fn merged<'a>(tables: impl IntoIterator<Item = &'a [KeySpec]>) -> Vec<KeySpec> {

@@ -54,14 +54,14 @@ impl<'a> StructuredText<'a> {
                 }
             }
         }
-        if let (Some(output), Some(response)) = (&file.output, &file.response) {
-            let site = Site { file, step: None };
-            match Format::declared(&response.headers) {
-                Some(Format::Structured(syntax)) => texts.push(Self::of_document(output, Some(syntax), site)),
-                Some(Format::Json | Format::Other) => {}
-                None => texts.push(Self::of_document(output, None, site)),
-            }
-        }
+        let syntax = match file.response.as_ref().map(|response| Format::declared(&response.headers)) {
+            Some(Some(Format::Structured(syntax))) => Some(syntax),
+            Some(None) => None,
+            Some(Some(_)) | None => return texts,
+        };
+        texts.extend(
+            file.outputs().map(|output| Self::of_document(output, syntax, Site { file, step: None })),
+        );
         texts
     }
 
@@ -226,9 +226,7 @@ impl Tracer {
         // This entry ends the search if steps refer to each other in a cycle.
         self.cache.insert(key.clone(), Markup::None);
         let site = Site { file, step: Some(step) };
-        // Items and rounds each add a level of list.
-        let lists = usize::from(step.for_each.is_some()) + usize::from(step.repeat.is_some());
-        let path = path.get(lists..).unwrap_or_default();
+        let path = path.get(step.list_levels()..).unwrap_or_default();
         let own = match &step.action {
             Action::Value(value) => self.of_template(value, path, site),
             action => action.nested().map_or(Markup::None, |inner| self.of_flow(inner, path)),
@@ -241,14 +239,14 @@ impl Tracer {
 
     fn of_flow(&mut self, file: &Definition, path: &[PathKey]) -> Markup {
         let format = file.response.as_ref().and_then(|response| Format::declared(&response.headers));
-        match (&file.output, format) {
-            (_, Some(Format::Structured(Syntax::Markup(_)))) => Markup::Safe,
-            (Some(output), _) => self.of_template(output, path, Site { file, step: None }),
-            (None, _) => {
-                let steps = file.main_steps().iter().filter(|step| can_read(path, &step.name));
-                steps.map(|step| self.of_step(step, rest(path), file)).max().unwrap_or_default()
-            }
+        if matches!(format, Some(Format::Structured(Syntax::Markup(_)))) {
+            return Markup::Safe;
         }
+        let site = Site { file, step: None };
+        let written = file.outputs().map(|output| self.of_template(output, path, site)).max();
+        let steps = if file.has_default_output() { file.main_steps() } else { &[] };
+        let steps = steps.iter().filter(|step| can_read(path, &step.name));
+        steps.map(|step| self.of_step(step, rest(path), file)).max().max(written).unwrap_or_default()
     }
 
     fn of_template(&mut self, template: &Template, path: &[PathKey], site: Site<'_>) -> Markup {

@@ -1,6 +1,7 @@
 //! Reads a flow file into a [`Definition`], and checks all that can be checked without its environment.
 
 mod action;
+mod control;
 mod effect;
 mod files;
 mod flow;
@@ -10,9 +11,13 @@ mod login;
 mod markup;
 mod order;
 mod policies;
+mod repeat;
 mod services;
+mod signal;
 mod step;
+mod wait;
 
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -21,12 +26,16 @@ use indexmap::IndexMap;
 use stepweave_expr::{Template, Use};
 
 pub(crate) use self::action::{Action, NestedFlow};
+use self::control::WaitSummary;
 pub(crate) use self::effect::Effect;
 pub(crate) use self::files::FileSet;
 pub use self::input::InputError;
 pub(crate) use self::input::{InputField, check_input};
 pub(crate) use self::policies::{BreakerSettings, PoolSettings, RetrySettings};
-pub(crate) use self::step::{Repeat, StepDefinition, Undo};
+pub(crate) use self::repeat::Repeat;
+pub(crate) use self::signal::SendSignal;
+pub(crate) use self::step::{StepDefinition, Undo};
+pub(crate) use self::wait::{Reminder, TIME_FORMAT, Wait, can_be_named, describe_name, parse_time};
 use crate::connector::{Call, RequestPart};
 use crate::reader::{Services, Spanned};
 use crate::source::Source;
@@ -46,6 +55,7 @@ pub(crate) struct Definition {
     pub key: Option<Template>,
     pub caller: Option<Template>,
     pub deadline: Option<Spanned<Duration>>,
+    pub expires: Option<Spanned<Duration>>,
     pub sequential: Option<bool>,
     pub pools: IndexMap<Arc<str>, Spanned<PoolSettings>>,
     pub breakers: IndexMap<Arc<str>, Spanned<BreakerSettings>>,
@@ -58,6 +68,7 @@ pub(crate) struct Definition {
     pub order: Vec<usize>,
     pub output: Option<Template>,
     has_undo_or_commit: OnceLock<bool>,
+    wait_summary: OnceLock<WaitSummary>,
 }
 
 #[derive(Debug)]
@@ -96,7 +107,7 @@ impl Definition {
         &self.steps[..self.steps.partition_point(|step| !step.on_failure)]
     }
 
-    /// The names that the output and the response use.
+    /// The names that `output` and `response` use. Those of a `return` count as its step's.
     pub fn output_uses(&self) -> impl Iterator<Item = Use<'_>> {
         let headers = self.response.iter().flat_map(|response| &response.headers).map(|(_, value)| value);
         self.output.iter().chain(headers).flat_map(Template::uses)
@@ -114,6 +125,19 @@ impl Definition {
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
         self.steps.iter().flat_map(StepDefinition::actions)
+    }
+
+    /// The file and those that it runs, at any depth, each once.
+    pub fn and_nested(&self) -> Vec<&Self> {
+        let mut files = vec![self];
+        let mut seen = HashSet::new();
+        let mut next = 0;
+        while let Some(&file) = files.get(next) {
+            let nested = file.actions().filter_map(Action::nested);
+            files.extend(nested.filter(|inner| seen.insert(Arc::as_ptr(inner))).map(|inner| &**inner));
+            next += 1;
+        }
+        files
     }
 
     fn calls(&self) -> impl Iterator<Item = &Call> {

@@ -1,5 +1,7 @@
 //! Puts steps in an order in which each follows what it needs, or shows why there is none.
 
+use fixedbitset::FixedBitSet;
+
 use super::Definition;
 use crate::reader::{Reader, Spanned};
 
@@ -21,6 +23,22 @@ struct Frame {
 
 /// Showing every cycle of a tangled file would take quadratic time, and help nobody.
 const MAX_CYCLES: usize = 10;
+
+impl Definition {
+    /// For each step, all the steps that have ended before it starts.
+    pub fn earlier_steps(&self) -> Vec<FixedBitSet> {
+        let mut earlier = vec![FixedBitSet::new(); self.steps.len()];
+        for &index in &self.order {
+            let mut before = FixedBitSet::with_capacity(self.steps.len());
+            for need in &self.steps[index].needs {
+                before.insert(need.value);
+                before.union_with(&earlier[need.value]);
+            }
+            earlier[index] = before;
+        }
+        earlier
+    }
+}
 
 impl Reader<'_> {
     /// Completes each step's `needs`, and fills in the flow's `order`.

@@ -5,12 +5,10 @@ use std::time::Duration;
 
 use stepweave_expr::{Expression, Span, Template, Use, Value, VisibleNames, is_identifier_char};
 
-use super::{Action, Effect, RetrySettings, keys};
+use super::{Action, Effect, Reminder, Repeat, RetrySettings, keys};
 use crate::connector::{Call, RequestPart};
 use crate::reader::{Reader, Spanned, Table, key_names};
 use crate::yaml::{Entry, NodeKind};
-
-const DEFAULT_MAX_ROUNDS: u32 = 1000;
 
 #[derive(Debug)]
 pub(crate) struct StepDefinition {
@@ -32,6 +30,7 @@ pub(crate) struct StepDefinition {
     pub breaker: Option<Spanned<Arc<str>>>,
     pub for_each: Option<ForEach>,
     pub repeat: Option<Repeat>,
+    pub remind: Option<Box<Reminder>>,
     pub commit: bool,
     pub undo: Option<Undo>,
 }
@@ -55,13 +54,6 @@ impl ForEach {
 }
 
 #[derive(Debug)]
-pub(crate) struct Repeat {
-    pub condition: Template,
-    pub max: u32,
-    pub every: Duration,
-}
-
-#[derive(Debug)]
 pub(crate) struct Undo {
     pub action: Action,
     pub timeout: Option<Spanned<Duration>>,
@@ -79,21 +71,37 @@ const CONFLICTS: &[(&str, &str, &str)] = &[
     ("commit", "hedge", "only reads can be hedged"),
     ("undo", "read_only", "what changes nothing has nothing to undo"),
     ("commit", "read_only", "what changes nothing cannot be the point of no return"),
-    ("repeat", "undo", "use `for_each`, whose items are undone one by one"),
+    ("repeat", "remind", "put the wait and its reminder in a nested flow, and repeat that"),
 ];
 
+/// The keys that a `wait` cannot have, since it calls nothing.
+const NOT_FOR_WAIT: &[&str] = &["retry", "hedge", "pool", "breaker", "undo", "commit"];
+/// The further keys that a `return` cannot have, since it happens once and takes no time.
+const NOT_FOR_RETURN: &[&str] = &["for_each", "repeat", "timeout", "fallback", "optional"];
+
 impl StepDefinition {
-    /// The step's action, and then its undo's.
+    /// The step's action, and then its undo's or its reminder's.
     pub fn actions(&self) -> impl Iterator<Item = &Action> {
-        std::iter::once(&self.action).chain(self.undo.as_ref().map(|undo| &undo.action))
+        self.and_reminder().map(|step| &step.action).chain(self.undo.as_ref().map(|undo| &undo.action))
     }
 
-    /// The parts of the step's request, and of its undo's.
+    /// The step, and then its reminder.
+    pub fn and_reminder(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(self.remind.as_ref().map(|reminder| &reminder.step))
+    }
+
+    /// How many lists are around the value of the step's action: one for its items, and one for its rounds.
+    pub fn list_levels(&self) -> usize {
+        let keeps_rounds = self.repeat.as_ref().is_some_and(|repeat| !repeat.keeps_last);
+        usize::from(self.for_each.is_some()) + usize::from(keeps_rounds)
+    }
+
+    /// The parts of the step's request, and of its undo's or its reminder's.
     pub fn request_parts(&self) -> impl Iterator<Item = RequestPart<'_>> {
         self.actions().filter_map(Action::connector_call).flat_map(Call::request_parts)
     }
 
-    /// The names that the step's expressions use, with those of its undo.
+    /// The names that the step's expressions use, with those of its undo or its reminder.
     pub fn uses(&self) -> impl Iterator<Item = Use<'_>> {
         let templates = [
             self.for_each.as_ref().map(|for_each| &for_each.list),
@@ -102,6 +110,7 @@ impl StepDefinition {
             self.fallback.as_ref(),
             self.retry.as_ref().and_then(|retry| retry.when.as_ref()),
             self.undo.as_ref().and_then(|undo| undo.retry.as_ref()?.when.as_ref()),
+            self.remind.as_ref().and_then(|reminder| reminder.step.retry.as_ref()?.when.as_ref()),
         ];
         let of_actions = self.actions().flat_map(Action::expressions).flat_map(Expression::uses);
         of_actions.chain(templates.into_iter().flatten().flat_map(Template::uses))
@@ -114,11 +123,7 @@ impl StepDefinition {
     /// Whether the step has a policy that must treat a nested flow as one piece of work. Without one, the flow's
     /// steps become nodes of the outer run.
     pub fn runs_flow_whole(&self) -> bool {
-        self.has_undo_or_commit()
-            || self.retry.is_some()
-            || self.hedge.is_some()
-            || self.breaker.is_some()
-            || self.repeat.is_some()
+        self.has_undo_or_commit() || self.retry.is_some() || self.hedge.is_some() || self.breaker.is_some()
     }
 }
 
@@ -131,8 +136,21 @@ impl Reader<'_> {
                 .help("use letters of any script, digits, `_` and `-`");
         }
         let table = self.table(entry, key_names(&keys::STEP));
-        let item_names = VisibleNames { item: table.get("for_each").is_some(), ..names };
-        let round_names = VisibleNames { repeating: table.get("repeat").map(|_| &*entry.key), ..item_names };
+        self.step_from(entry, table, names)
+    }
+
+    /// Reads a step or a reminder, whose keys have been checked.
+    pub(super) fn step_from(
+        &mut self,
+        entry: &Entry,
+        table: Table<'_>,
+        names: VisibleNames<'_>,
+    ) -> StepDefinition {
+        let item_names = VisibleNames { item: names.item || table.get("for_each").is_some(), ..names };
+        let round_names = match table.get("repeat") {
+            Some(_) => VisibleNames { repeating: Some(&entry.key), iteration: true, ..item_names },
+            None => item_names,
+        };
         let optional = self.flag(table.get("optional")).unwrap_or(false);
         let fallback = table
             .get("fallback")
@@ -160,8 +178,9 @@ impl Reader<'_> {
                 .setting(table.get("breaker"), "a breaker's name", |node| node.text().map(Arc::from)),
             for_each: self.for_each(table, names),
             repeat: table.get("repeat").and_then(|repeat| self.repeat(repeat, round_names)),
+            remind: table.get("remind").and_then(|remind| self.reminder(remind, item_names)),
             commit,
-            undo: table.get("undo").map(|undo| self.undo(undo, VisibleNames { undo: true, ..item_names })),
+            undo: table.get("undo").map(|undo| self.undo(undo, VisibleNames { undo: true, ..round_names })),
         };
         self.apply_service_policies(&mut step, names);
         if step.for_each.as_ref().is_some_and(|for_each| for_each.max_failures > Some(0)) {
@@ -175,6 +194,7 @@ impl Reader<'_> {
         });
         step.needs.extend(named.collect::<Vec<_>>());
         self.refuse_conflicts(&step, table);
+        self.check_wait_or_return(&step, table);
         step
     }
 
@@ -202,21 +222,12 @@ impl Reader<'_> {
         Some(ForEach { list, concurrency, max_failures: self.count(table.get("max_failures"), 0) })
     }
 
-    fn repeat(&mut self, entry: &Entry, names: VisibleNames<'_>) -> Option<Repeat> {
-        let table = self.table(entry, key_names(keys::REPEAT));
-        if table.get("while").is_none() {
-            self.error(entry.key_span, "`repeat` needs a `while`")
-                .help("as in `while: ${previous.next != null}`");
-        }
-        let max = self.count(table.get("max"), 1).unwrap_or(DEFAULT_MAX_ROUNDS);
-        let every = self.duration_or_zero(table.get("every")).map_or(Duration::ZERO, |every| every.value);
-        Some(Repeat { condition: self.condition(table.get("while"), names)?, max, every })
-    }
-
     fn undo(&mut self, entry: &Entry, names: VisibleNames<'_>) -> Undo {
         let table = self.table(entry, key_names(&keys::UNDO));
+        let action = self.action(entry, table, Some(false), names);
+        self.refuse_control(&action, table, "an undo");
         Undo {
-            action: self.action(entry, table, Some(false), names),
+            action,
             timeout: self.duration(table.get("timeout")),
             retry: self.retry(table.get("retry"), names),
             attempt_timeout: None,
@@ -224,12 +235,7 @@ impl Reader<'_> {
     }
 
     fn refuse_conflicts(&mut self, step: &StepDefinition, table: Table<'_>) {
-        // `key: false` counts as absent, except that `false` is a value for `fallback`.
-        let enabled = |key| {
-            table
-                .get(key)
-                .filter(|entry| key == "fallback" || entry.node.scalar() != Some(&Value::Bool(false)))
-        };
+        let enabled = |key| enabled(table, key);
         for &(first, second, reason) in CONFLICTS {
             if let (Some(_), Some(entry)) = (enabled(first), enabled(second)) {
                 self.error(entry.key_span, format!("`{second}` does not go with `{first}`")).help(reason);
@@ -249,6 +255,9 @@ impl Reader<'_> {
                     )
                     .help("if it changes nothing, write `read_only: true`");
                 }
+                Action::Signal(_) => {
+                    self.error(hedge.key_span, "only reads can be hedged, and this sends a signal");
+                }
                 // A flow is checked once its file has been read.
                 _ => {}
             }
@@ -263,4 +272,31 @@ impl Reader<'_> {
             self.error(effect.key_span, format!("an on_failure step cannot have `{}`", effect.key));
         }
     }
+
+    fn check_wait_or_return(&mut self, step: &StepDefinition, table: Table<'_>) {
+        let (action, refused) = match step.action {
+            Action::Wait(_) => ("wait", NOT_FOR_WAIT.to_vec()),
+            Action::Return(_) => ("return", [NOT_FOR_WAIT, NOT_FOR_RETURN].concat()),
+            _ => ("", Vec::new()),
+        };
+        for entry in refused.into_iter().filter_map(|key| enabled(table, key)) {
+            self.error(entry.key_span, format!("`{}` does not go with `{action}`", entry.key));
+        }
+        if let Some(remind) = table.get("remind").filter(|_| action != "wait") {
+            self.error(remind.key_span, "`remind` applies only with `wait`");
+        }
+        if step.on_failure {
+            self.refuse_control(&step.action, table, "an on_failure step");
+        } else if step.awaited_signal().is_some() && table.get("timeout").is_none() {
+            self.error(step.span, format!("`{}` waits for a signal, so it needs a `timeout`", step.name))
+                .help(
+                    "say when to give up, as in `timeout: 3d`; add a `fallback` to go on without the signal",
+                );
+        }
+    }
+}
+
+/// `key: false` counts as absent, except that `false` is a value for `fallback`.
+fn enabled<'n>(table: Table<'n>, key: &str) -> Option<&'n Entry> {
+    table.get(key).filter(|entry| key == "fallback" || entry.node.scalar() != Some(&Value::Bool(false)))
 }

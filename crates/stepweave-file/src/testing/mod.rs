@@ -2,16 +2,20 @@
 
 mod expect;
 mod read;
+mod signals;
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use http::HeaderMap;
-use stepweave::RunOptions;
+use stepweave::unstable::compiler::starting_at;
+use stepweave::{RunOptions, Signals};
 use stepweave_expr::{Span, Value};
 
 use self::expect::Expectation;
+use self::signals::{TimedSignal, with_signals};
 use crate::compile::{CompileOptions, SharedResources, compile};
 use crate::connector::{MockScript, MockTarget, Mocks};
 use crate::headers::RequestHeaders;
@@ -42,6 +46,8 @@ pub struct Case {
     env: HashMap<Arc<str>, String>,
     input: Value,
     headers: HeaderMap,
+    started_at: SystemTime,
+    signals: Vec<TimedSignal>,
     script: MockScript,
     /// The test's own mocks of single items or rounds. If one is never called, the test does not test what it says.
     item_mocks: Vec<Spanned<MockTarget>>,
@@ -108,7 +114,9 @@ impl Suite {
             }
         };
         let options = RunOptions::new().value(RequestHeaders(case.headers.clone()));
-        let run = flow.run_with(input, options).await;
+        let inbox = Signals::new();
+        let options = starting_at(options.signals(&inbox), case.started_at);
+        let run = with_signals(flow.run_with(input, options), &case.signals, &inbox).await;
         let calls = mocks.calls();
         let mut mismatches = case.expectation.mismatches(case.span, &run, &calls);
         let unused = case.item_mocks.iter().filter(|mock| {

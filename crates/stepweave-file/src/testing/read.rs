@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use http::{HeaderMap, HeaderValue};
 use indexmap::IndexSet;
@@ -9,19 +10,23 @@ use stepweave_expr::{ERROR_KINDS, OUTCOMES, Span, Value, suggest};
 
 use super::expect::{Expectation, ExpectedCalls, INVALID};
 use super::{Case, Suite};
+use crate::compile::SIGNAL_FIELDS;
 use crate::connector::{MockAnswer, MockReply, MockTarget, Role};
 use crate::limits::Limits;
 use crate::problem::Problem;
 use crate::protocols::CONNECTORS;
 use crate::reader::{Reader, Spanned, Table};
 use crate::source::Source;
-use crate::syntax::{Action, Definition, FileSet, StepDefinition};
+use crate::syntax::{Action, Definition, FileSet, StepDefinition, TIME_FORMAT, parse_time};
 use crate::yaml::{self, Entry, NodeKind};
 
 /// A `HeaderMap` panics if it grows without bound.
 const MAX_HEADERS: usize = 1000;
 
-const SETUP: [&str; 4] = ["env", "input", "headers", "mocks"];
+/// A test starts at 2026-01-01T00:00:00Z unless it says otherwise, so that it means the same on every day.
+const DEFAULT_START: Duration = Duration::from_secs(1_767_225_600);
+
+const SETUP: [&str; 6] = ["env", "input", "headers", "mocks", "signals", "started_at"];
 const ANSWER: [&str; 7] = ["reply", "status", "headers", "delay", "error", "lost", "hang"];
 const EXPECT: [&str; 7] = ["status", "output", "error", "outcomes", "calls", "elapsed", "within"];
 const ERROR: [&str; 5] = ["step", "kind", "message", "status", "body"];
@@ -53,10 +58,10 @@ pub(super) fn suite(path: &Path, limits: &Limits, problems: &mut Vec<Problem>) -
     Some(Suite { source, flows: files.flows, limits: *limits, cases })
 }
 
-/// What a test can expect of a call: the fields of any connector's request, and a function's `with`.
+/// What a test can expect of a call: the fields of any connector's request, a signal's, and a function's `with`.
 fn call_fields() -> Vec<&'static str> {
     let of_connectors = CONNECTORS.iter().flat_map(|connector| connector.mock_fields).copied();
-    let fields: IndexSet<_> = of_connectors.chain(["with"]).collect();
+    let fields: IndexSet<_> = of_connectors.chain(SIGNAL_FIELDS).collect();
     fields.into_iter().collect()
 }
 
@@ -81,7 +86,7 @@ fn numbering(step: &StepDefinition) -> Vec<Numbering> {
         levels.push(Numbering { unit: "item", count: for_each.count() });
     }
     if let Some(repeat) = &step.repeat {
-        levels.push(Numbering { unit: "round", count: Some(repeat.max as usize) });
+        levels.push(Numbering { unit: "round", count: repeat.max.map(|max| max as usize) });
     }
     levels
 }
@@ -95,6 +100,9 @@ impl Reader<'_> {
         let input = both("input");
         let headers = both("headers");
         let mocks = both("mocks");
+        let signals = both("signals");
+        let started_at = own.get("started_at").or(shared.get("started_at"));
+        let started_at = self.setting(started_at, TIME_FORMAT, |node| parse_time(node.text()?));
         let problems_before = self.problems.len();
         let expectation = own.get("expect").map(|expect| self.expectation(expect, flow)).unwrap_or_default();
         if expectation.is_empty() && self.problems.len() == problems_before {
@@ -117,6 +125,8 @@ impl Reader<'_> {
                 .collect(),
             input: Value::object(input.iter().map(|entry| (Arc::clone(&entry.key), entry.node.to_value()))),
             headers: self.constant_headers(&headers),
+            started_at: started_at.map_or(SystemTime::UNIX_EPOCH + DEFAULT_START, |time| time.value),
+            signals: self.timed_signals(&signals, flow),
             script: mocks.iter().map(|mock| (self.call_target(mock, flow), self.answers(mock))).collect(),
             item_mocks,
             expectation,
@@ -143,18 +153,26 @@ impl Reader<'_> {
     /// Reads the key of a mock or of an expected count, which must name a step that makes a call.
     fn call_target(&mut self, entry: &Entry, flow: &Definition) -> MockTarget {
         let (target, action) = self.step_target(entry, flow);
-        if let Some(Action::Value(_) | Action::Fail { .. } | Action::Flow(_)) = action {
-            self.error(entry.key_span, format!("`{target}` makes no call of its own"))
-                .help("a step in a nested flow is named `outer/inner`");
-        }
+        let help = match action {
+            Some(Action::Wait(_)) => "send its signal under `signals`; its reminders are named `remind STEP`",
+            Some(Action::Value(_) | Action::Fail { .. } | Action::Flow(_) | Action::Return(_)) => {
+                "a step in a nested flow is named `outer/inner`"
+            }
+            _ => return target,
+        };
+        self.error(entry.key_span, format!("`{target}` makes no call of its own")).help(help);
         target
     }
 
-    /// Reads a key that names a step or its undo, and finds that action.
+    /// Reads a key that names a step, its undo or its reminder, and finds that action.
     ///
     /// The name is checked because a misspelt one would mock nothing, and `calls: {typo: 0}` would always pass.
     fn step_target<'f>(&mut self, entry: &Entry, flow: &'f Definition) -> (MockTarget, Option<&'f Action>) {
         let path = entry.key.strip_prefix("undo ").unwrap_or(&entry.key).trim();
+        let path = match path.strip_prefix("remind ") {
+            Some(wait) => &format!("{}/remind", wait.trim()),
+            None => path,
+        };
         let role = if entry.key.starts_with("undo ") { Role::Undo } else { Role::Work };
         let target = MockTarget { path: path.into(), role };
         let mut file = Some(flow);
@@ -175,6 +193,16 @@ impl Reader<'_> {
                 {
                     file = undo.action.nested().map(|inner| &**inner)
                 }
+                (None, Some(step)) if part == "remind" => {
+                    let Some(reminder) = &step.remind else {
+                        self.error(entry.key_span, format!("`{}` has no `remind`", step.name));
+                        return (target, None);
+                    };
+                    file = reminder.step.action.nested().map(|inner| &**inner);
+                    found = Some(&reminder.step);
+                    let count = reminder.max.map(|max| max as usize);
+                    numbered = vec![Numbering { unit: "reminder", count }].into_iter();
+                }
                 (None, Some(step))
                     if let Ok(number) = part.parse::<usize>()
                         && let Some(Numbering { unit, count }) = numbered.next() =>
@@ -191,7 +219,10 @@ impl Reader<'_> {
                 }
             }
         }
-        let action = found.and_then(|step| step.actions().nth(usize::from(role == Role::Undo)));
+        let action = found.and_then(|step| match role {
+            Role::Work => Some(&step.action),
+            Role::Undo => step.undo.as_ref().map(|undo| &undo.action),
+        });
         if action.is_none() {
             self.error(entry.key_span, format!("`{path}` has no undo"));
         }

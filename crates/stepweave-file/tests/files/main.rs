@@ -3,18 +3,23 @@
 mod backend;
 mod connections;
 mod expressions;
+mod flow_tests;
 mod keys;
 mod limits;
+mod loops;
 mod markup;
 mod mistakes;
 mod numbers;
 mod replies;
 mod requests;
+mod returns;
 mod review;
 mod saved_files;
 mod secrets;
 mod services;
+mod signals;
 mod undo;
+mod waits;
 mod writes;
 
 use std::time::Duration;

@@ -11,7 +11,7 @@ fn warnings(flow: &str) -> String {
 }
 
 /// `GET` and `POST` stand for calls that have a timeout of 1 s.
-fn check(cases: &[(&str, &[&str])]) {
+pub fn check(cases: &[(&str, &[&str])]) {
     for (flow, expected) in cases {
         let flow = flow
             .replace("GET", "get: 'http://a.test', timeout: 1s")
@@ -304,7 +304,7 @@ fn a_stored_write_that_a_crash_would_leave_unfinished_is_named() {
         ),
         ("steps: {a: {POST, commit: true, retry: {when: '${error.status != 402}'}}}", &[]),
         ("steps: {a: {flow: inner.yaml, commit: true, retry: {when: '${error.status != 402}'}}}", once),
-        ("steps: {a: {POST, commit: true, repeat: {while: false, max: 2}, retry: {when: true}}}", once),
+        ("steps: {a: {POST, commit: true, repeat: {while: false, max: 2}, retry: {when: true}}}", &[]),
         ("steps: {a: {POST, retry: 2, undo: {POST, retry: {when: '${error.status == 429}'}}}}", once),
         ("steps: {a: {POST, retry: 2, undo: {POST, retry: {when: '${error.status != 400}'}}}}", &[]),
         ("steps: {a: {POST, retry: 2, undo: {delete: 'http://a.test', retry: 1}}}", once),

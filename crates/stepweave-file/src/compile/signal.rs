@@ -1,0 +1,86 @@
+//! Makes one attempt at a `signal` action.
+
+use std::sync::Arc;
+
+use http::HeaderMap;
+use stepweave::{Context, StepError};
+use stepweave_expr::{Template, Value};
+
+use crate::connector::{MockTarget, Mocks, Role, TransportError};
+use crate::failure::Failure;
+use crate::json::{Head, Json};
+use crate::key_text::render_key;
+use crate::scope::Scope;
+use crate::signals::{OutgoingSignal, SendError, Signals};
+use crate::syntax::SendSignal;
+
+/// What a flow test can expect of a signal.
+pub(crate) const SIGNAL_FIELDS: [&str; 5] = ["flow", "key", "caller", "name", "with"];
+
+/// In a flow test, `mocks` answer in place of the store.
+pub(super) async fn send_signal(
+    action: &SendSignal,
+    mocks: Option<&Mocks>,
+    role: Role,
+    cx: &Context,
+    scope: &Scope,
+) -> Result<Json, StepError> {
+    let text = |part: &str, template: &Template| {
+        render_key(template, scope)
+            .map_err(|error| scope.permanent_error(format!("the signal's `{part}` has no value: {error}")))
+    };
+    let value = action.with.render(scope).map_err(|error| scope.permanent_error(error))?;
+    let signal = OutgoingSignal {
+        flow: action.flow.value.clone(),
+        key: text("key", &action.key)?,
+        caller: action.caller.as_ref().map(|caller| text("caller", caller)).transpose()?,
+        name: text("name", &action.name)?,
+        value: value.to_string(),
+    };
+    let result = match (mocks, cx.value::<Signals>()) {
+        (Some(mocks), _) => {
+            let target = MockTarget { path: cx.step().into(), role };
+            match mocks.answer(target, mock_request(signal, value)).await {
+                Ok(reply) => mock_result(reply.status, &reply.body),
+                Err(TransportError::Unreachable(cause)) => return Err(StepError::from(cause).no_effect()),
+                Err(error) => Err(SendError::Unavailable(error.to_string())),
+            }
+        }
+        (None, Some(Signals(sender))) => sender.send(signal).await,
+        (None, None) => {
+            return Err(scope.permanent_error("a `signal` step needs a store, and this run has none"));
+        }
+    };
+    result.map(|()| Json::default()).map_err(|error| step_error(&error, scope))
+}
+
+fn step_error(error: &SendError, scope: &Scope) -> StepError {
+    let is_refusal = !matches!(error, SendError::Unavailable(_));
+    let failure = StepError::from(Failure {
+        head: Some(Arc::new(Head { status: error.status(), headers: HeaderMap::new() })),
+        meant_for_caller: is_refusal,
+        has_public_message: is_refusal,
+        ..scope.masked_failure(&error.to_string())
+    });
+    if is_refusal { failure.permanent() } else { failure.outcome_unknown() }
+}
+
+fn mock_request(signal: OutgoingSignal, value: Value) -> Value {
+    let OutgoingSignal { flow, key, caller, name, .. } = signal;
+    let values = [flow.into(), key.into(), caller.into(), name.into(), value];
+    Value::object(SIGNAL_FIELDS.into_iter().zip(values))
+}
+
+/// What a mock's `status` stands for. Its `reply` is the message.
+fn mock_result(status: Option<u16>, reply: &Value) -> Result<(), SendError> {
+    let (error, usual): (fn(String) -> SendError, _) = match status {
+        None | Some(..300) => return Ok(()),
+        Some(404) => (SendError::NoSuchRun, "no run has this key"),
+        Some(409) => (SendError::Conflict, "the run has another value for this signal"),
+        Some(410) => (SendError::Closed, "the wait is over"),
+        Some(413) => (SendError::TooLarge, "the signal is too large"),
+        Some(500..) => (SendError::Unavailable, "the store is unavailable"),
+        Some(_) => (SendError::Invalid, "the flow never waits for this signal"),
+    };
+    Err(error(if reply.is_null() { usual.into() } else { reply.to_text().into_owned() }))
+}

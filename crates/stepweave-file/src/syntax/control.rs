@@ -1,0 +1,164 @@
+//! Checks where waits, loops and `return` stand in a flow. These checks need the files that it runs.
+
+use std::time::Duration;
+
+use stepweave_expr::{Name, Template, Use};
+
+use super::{Action, Definition, Effect, StepDefinition, Wait, describe_name};
+use crate::reader::Reader;
+
+/// What the files that run a file need to know of its waits.
+#[derive(Debug, Default)]
+pub(super) struct WaitSummary {
+    longest: Option<Duration>,
+    /// The name of a signal that is the same whatever input the file is given.
+    fixed_signal: Option<String>,
+}
+
+impl Definition {
+    /// Whether the file, or one that it runs, has a `wait`. It is cached, so ask only once those are read.
+    pub fn waits(&self) -> bool {
+        self.wait_summary().longest.is_some()
+    }
+
+    /// The names of the signals that the file, and those that it runs, wait for.
+    pub fn awaited_signals(&self) -> Vec<&Template> {
+        let steps = self.and_nested().into_iter().flat_map(|file| &file.steps);
+        steps.filter_map(StepDefinition::awaited_signal).collect()
+    }
+
+    fn wait_summary(&self) -> &WaitSummary {
+        self.wait_summary.get_or_init(|| WaitSummary {
+            longest: self.steps.iter().filter_map(StepDefinition::longest_wait).max(),
+            fixed_signal: self.steps.iter().find_map(|step| match step.awaited_signal() {
+                Some(name) => {
+                    let is_fixed =
+                        |found: Use<'_>| matches!(found.name, Name::Env(_) | Name::Run | Name::Request);
+                    name.uses().all(is_fixed).then(|| describe_name(name))
+                }
+                None => step.action.nested()?.wait_summary().fixed_signal.clone(),
+            }),
+        })
+    }
+
+    /// The `return` steps, each with its index and its output.
+    pub fn returns(&self) -> impl Iterator<Item = (usize, &Template)> {
+        self.steps.iter().enumerate().filter_map(|(index, step)| match &step.action {
+            Action::Return(output) => Some((index, output)),
+            _ => None,
+        })
+    }
+
+    /// Whether a run can succeed without a `return`.
+    fn can_reach_end(&self) -> bool {
+        self.returns().all(|(index, _)| self.steps[index].when.is_some())
+    }
+
+    /// Whether the output can be the default one: an object of every step's value.
+    pub fn has_default_output(&self) -> bool {
+        self.output.is_none() && self.can_reach_end()
+    }
+
+    /// Every output that the file writes: its `output`, and those of its `return` steps.
+    pub fn outputs(&self) -> impl Iterator<Item = &Template> {
+        self.output.iter().chain(self.returns().map(|(_, output)| output))
+    }
+}
+
+impl StepDefinition {
+    /// The longest that any one wait in the step or its nested flow can last, or `None` if there is none. It is
+    /// `Duration::MAX` if the file does not say.
+    pub fn longest_wait(&self) -> Option<Duration> {
+        let own = match &self.action {
+            Action::Wait(Wait::Time(time)) => *time,
+            Action::Wait(_) => Duration::MAX,
+            action => action.nested()?.wait_summary().longest?,
+        };
+        Some(self.timeout.map_or(own, |timeout| timeout.value.min(own)))
+    }
+}
+
+impl Reader<'_> {
+    /// Call this only for a file that has no other problems, once the files that it runs have been read.
+    pub(super) fn check_control(&mut self, file: &Definition) {
+        for step in &file.steps {
+            self.refuse_ambiguous_index(step);
+            self.refuse_shared_signal(step);
+        }
+        self.refuse_writes_beside_return(file);
+    }
+
+    fn refuse_ambiguous_index(&mut self, step: &StepDefinition) {
+        if step.for_each.is_none() || step.repeat.is_none() {
+            return;
+        }
+        for found in step.uses().filter(|found| *found.name == Name::Index) {
+            let span = self.source.narrow_to_word(found.expression.span, found.text);
+            self.error(span, "`index` is ambiguous in a step with both `for_each` and `repeat`").help(
+                "write `iteration` for the round's number; if you need the item's, make it a part of `item`",
+            );
+        }
+    }
+
+    /// A run has one value for each name, so items or rounds that share a name would all get the first signal.
+    fn refuse_shared_signal(&mut self, step: &StepDefinition) {
+        let (unit, example) = match (&step.for_each, &step.repeat) {
+            (Some(_), _) if !varies(step, &[Name::Item, Name::Index]) => ("item", "item"),
+            (_, Some(_)) if !varies(step, &[Name::Iteration, Name::Index, Name::Previous, Name::Round]) => {
+                ("round", "iteration")
+            }
+            _ => return,
+        };
+        let (name, help) = match (step.awaited_signal(), step.action.nested()) {
+            (Some(name), _) => (
+                describe_name(name),
+                format!("give each its own name, as in `signal: \"decision-${{{example}}}\"`"),
+            ),
+            (None, Some(inner)) if let Some(name) = &inner.wait_summary().fixed_signal => (
+                name.clone(),
+                format!("pass `${{{example}}}` to the nested flow, and put it in the signal's name"),
+            ),
+            _ => return,
+        };
+        let message = format!(
+            "every {unit} of `{}` waits for `{name}`, so one signal would answer them all",
+            step.name
+        );
+        self.error(step.span, message).help(help);
+    }
+
+    /// Whether a write that races with a `return` is sent would depend on timing.
+    fn refuse_writes_beside_return(&mut self, file: &Definition) {
+        let returns: Vec<_> = file.returns().map(|(index, _)| index).collect();
+        if returns.is_empty() {
+            return;
+        }
+        let earlier = file.earlier_steps();
+        for (index, step) in file.main_steps().iter().enumerate() {
+            let is_unordered =
+                |&&exit: &&usize| !earlier[exit].contains(index) && !earlier[index].contains(exit);
+            if step.effect() == Effect::Read {
+                continue;
+            }
+            let Some(&exit) = returns.iter().find(is_unordered) else { continue };
+            let (name, exit_name) = (&step.name, &file.steps[exit].name);
+            let (writes, if_read) = match step.effect() {
+                Effect::Unstated => ("may write", "; or, if it changes nothing, say `read_only: true`"),
+                _ => ("writes", ""),
+            };
+            let (later, sooner) = if exit < index { (name, exit_name) } else { (exit_name, name) };
+            self.error(
+                step.span,
+                format!(
+                    "step `{name}` {writes}, and is neither before nor after the `return` of `{exit_name}`"
+                ),
+            )
+            .help(format!("give `{later}` an `after: [{sooner}]`, or add `sequential: true`{if_read}"));
+        }
+    }
+}
+
+/// Whether the step's own signal has one of these names in its name. That of a nested flow cannot.
+fn varies(step: &StepDefinition, names: &[Name]) -> bool {
+    step.awaited_signal().is_some_and(|signal| signal.uses().any(|found| names.contains(found.name)))
+}
