@@ -1,5 +1,6 @@
 //! Exports spans to an OpenTelemetry collector.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -7,13 +8,14 @@ use std::time::Duration;
 
 use opentelemetry::KeyValue;
 use opentelemetry::propagation::TextMapPropagator;
-use opentelemetry::trace::{TraceContextExt, TracerProvider};
+use opentelemetry::trace::{SpanId, TraceContextExt, TraceId, TracerProvider};
 use opentelemetry_otlp::{ExporterBuildError, Protocol, WithExportConfig, WithHttpConfig};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::error::{OTelSdkError, OTelSdkResult};
 use opentelemetry_sdk::propagation::TraceContextPropagator;
 use opentelemetry_sdk::trace::{
-    BatchConfigBuilder, BatchSpanProcessor, SdkTracerProvider, SpanData, SpanExporter,
+    BatchConfigBuilder, BatchSpanProcessor, IdGenerator, RandomIdGenerator, SdkTracerProvider, SpanData,
+    SpanExporter,
 };
 use reqwest::Url;
 use tracing::{Level, Span};
@@ -56,8 +58,11 @@ pub fn layer() -> Result<BoxedLayer, SetupError> {
     }
     let processor =
         BatchSpanProcessor::builder(WarningExporter::new()?).with_batch_config(batches.build()).build();
-    let provider =
-        SdkTracerProvider::builder().with_span_processor(processor).with_resource(resource()).build();
+    let provider = SdkTracerProvider::builder()
+        .with_id_generator(SettledIds)
+        .with_span_processor(processor)
+        .with_resource(resource())
+        .build();
     let layer = tracing_opentelemetry::layer()
         .with_tracer(PROVIDER.get_or_init(|| provider).tracer("stepweave"))
         .with_location(false)
@@ -166,6 +171,25 @@ impl SpanExporter for WarningExporter {
     }
 }
 
+thread_local! {
+    /// The id of the trace that this thread is about to begin, if that is not to be random.
+    static SETTLED_TRACE_ID: Cell<Option<TraceId>> = const { Cell::new(None) };
+}
+
+/// A stored run has its trace id before it has a span, and the SDK takes a root span's id only from its generator.
+#[derive(Debug)]
+struct SettledIds;
+
+impl IdGenerator for SettledIds {
+    fn new_trace_id(&self) -> TraceId {
+        SETTLED_TRACE_ID.get().unwrap_or_else(|| RandomIdGenerator::default().new_trace_id())
+    }
+
+    fn new_span_id(&self) -> SpanId {
+        RandomIdGenerator::default().new_span_id()
+    }
+}
+
 /// Lets the engine set and read the ids of exported spans, so that it passes the same ids on to backends.
 struct ExportedIds;
 
@@ -174,6 +198,14 @@ impl stepweave::unstable::trace::SpanExporter for ExportedIds {
         let headers = HashMap::from([("traceparent".to_owned(), traceparent.to_owned())]);
         // It fails only for a span that is not exported.
         let _ = span.set_parent(TraceContextPropagator::new().extract(&headers));
+    }
+
+    fn begin_trace(&self, span: &Span, trace_id: stepweave::TraceId) {
+        let _ = span.set_parent(opentelemetry::Context::new());
+        SETTLED_TRACE_ID.set(TraceId::from_hex(&trace_id.to_string()).ok());
+        // Asking for its context starts the span, on this thread.
+        span.context();
+        SETTLED_TRACE_ID.set(None);
     }
 
     /// A span that is not sampled has a `traceparent` too, so that backends leave out the same traces.

@@ -29,7 +29,9 @@ pub(crate) use self::keys::{StepPath, check_key, delay_undo, stage_of};
 pub(crate) use self::run_info::{CallerValues, RunInfo, StartedAt};
 use self::trace_context::outgoing_traceparent;
 pub(crate) use self::trace_context::{RequestId, TraceParent, join_trace};
-pub use self::trace_context::{SpanExporter, is_request_id, set_span_exporter};
+pub use self::trace_context::{
+    SpanExporter, is_exporting, is_request_id, join_remote_trace, set_span_exporter,
+};
 use crate::error::{ErrorKind, StepError};
 use crate::ids::{RunId, TraceId};
 use crate::moment::{Moment, shorter_limit};

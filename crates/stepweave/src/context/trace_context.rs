@@ -60,11 +60,13 @@ impl RequestId {
     }
 }
 
-/// Connects `tracing` spans with the ids under which they are exported. Both methods use the text of a `traceparent`
-/// header.
+/// Connects `tracing` spans with the ids under which they are exported, as the text of a `traceparent` header.
 pub trait SpanExporter: Send + Sync {
     /// Makes `span`, which has not been entered yet, the child of a span in another process.
     fn set_parent(&self, span: &Span, traceparent: &str);
+
+    /// Makes `span`, which has not been entered yet, the root of a trace whose id is settled already.
+    fn begin_trace(&self, span: &Span, trace_id: TraceId);
 
     /// Returns the header that identifies `span`, if it is being exported.
     fn traceparent(&self, span: &Span) -> Option<String>;
@@ -82,14 +84,44 @@ fn exported(span: &Span) -> Option<TraceParent> {
     TraceParent::parse(&EXPORTER.get()?.traceparent(span)?)
 }
 
+/// Whether the process exports spans.
+pub fn is_exporting() -> bool {
+    EXPORTER.get().is_some()
+}
+
+/// Makes a new span the child of the caller's, if `traceparent` is valid. Returns the header that names the new span.
+pub fn join_remote_trace(span: &Span, traceparent: Option<&str>) -> Option<String> {
+    let exporter = EXPORTER.get()?;
+    if let Some(parent) = traceparent.and_then(TraceParent::parse) {
+        exporter.set_parent(span, &parent.to_string());
+    }
+    exporter.traceparent(span)
+}
+
 /// Puts a run's span in the run's trace. If the run has no trace id yet, the run takes its span's instead.
+///
+/// The span never gets a parent that nobody exported, since a sampler would take that parent's choice for its own.
 pub(crate) fn join_trace(run: &RunInfo, span: &Span) {
     let Some(exporter) = EXPORTER.get() else { return };
-    if run.has_trace_id() {
-        exporter.set_parent(span, &parent_to_forward(run).to_string());
-    } else if let Some(own) = exported(span) {
-        run.adopt_trace_id(own.trace_id);
+    if !run.has_trace_id() {
+        if let Some(own) = exported(span) {
+            run.adopt_trace_id(own.trace_id);
+        }
+        return;
     }
+    let trace_id = run.ids().1;
+    // A run that a step starts is the child of that step's span already.
+    if exported(&Span::current()).is_some_and(|current| current.trace_id == trace_id) {
+        return;
+    }
+    match callers_parent(run) {
+        Some(parent) => exporter.set_parent(span, &parent.to_string()),
+        None => exporter.begin_trace(span, trace_id),
+    }
+}
+
+fn callers_parent(run: &RunInfo) -> Option<TraceParent> {
+    run.value::<TraceParent>().filter(|callers| callers.trace_id == run.ids().1).copied()
 }
 
 pub(crate) fn outgoing_traceparent(cx: &Context) -> TraceParent {
@@ -100,10 +132,8 @@ pub(crate) fn outgoing_traceparent(cx: &Context) -> TraceParent {
 /// The header to send when our own spans are not exported. Naming a span that no backend receives would cut the trace
 /// in two, so this forwards the caller's header if there is one.
 fn parent_to_forward(run: &RunInfo) -> TraceParent {
-    let trace_id = run.ids().1;
-    let callers = run.value::<TraceParent>().filter(|callers| callers.trace_id == trace_id);
-    callers.copied().unwrap_or_else(|| TraceParent {
-        trace_id,
+    callers_parent(run).unwrap_or_else(|| TraceParent {
+        trace_id: run.ids().1,
         span_id: rand::random::<u64>().max(1),
         flags: SAMPLED,
     })
