@@ -70,7 +70,7 @@ mod value;
 pub use crate::context::Context;
 pub use crate::error::{BuildError, ErrorKind, RunError, StepError, TaskError};
 pub use crate::flow::{
-    Always, Derived, Flow, FlowBuilder, Handle, Loop, Maybe, Needs, Presence, Round, Settled, Step,
+    Always, Derived, Flow, FlowBuilder, Handle, Loop, Maybe, Needs, Presence, Remind, Round, Settled, Step,
 };
 pub use crate::ids::{RunId, TraceId};
 pub use crate::policy::{Breaker, BreakerBuilder, BreakerState, Retry, RetryBudget};

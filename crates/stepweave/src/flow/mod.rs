@@ -5,6 +5,7 @@ mod builder;
 mod erased;
 mod handle;
 mod needs;
+mod remind;
 mod rounds;
 #[cfg(feature = "tower")]
 mod service;
@@ -20,6 +21,7 @@ pub use self::branches::with_return;
 pub use self::builder::{FlowBuilder, for_each_with};
 pub use self::handle::{Always, Handle, Maybe, Presence, Settled, items_of};
 pub use self::needs::{Derived, Needs, run_context};
+pub use self::remind::Remind;
 pub use self::rounds::{Loop, Round, keep_all_as, loop_deciding};
 pub use self::step::{Step, with_journalled_input, with_pure_fallback};
 pub use self::wait::{has_waits, signal_type, wait_step};

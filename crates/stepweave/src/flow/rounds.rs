@@ -126,7 +126,6 @@ impl<T: Data> Loop<T> {
 
     /// Makes the loop run beside its flow's real work until that returns, as reminders do. No deadline bounds the loop,
     /// a write that it has in flight is left to end, and its degrading does not degrade the flow.
-    #[allow(dead_code)]
     pub(super) fn in_background(mut self, first_pause: Duration) -> Self {
         self.is_background = true;
         self.first_pause = first_pause;

@@ -42,6 +42,10 @@ pub(crate) struct StepDef {
     pub undo_timeout: Option<Duration>,
     pub undo_policy: Policy,
     pub commit: bool,
+    /// The step is the nested flow that holds a wait and its reminders.
+    pub has_reminders: bool,
+    /// What went wrong while the step was put together, which building its flow reports.
+    pub mistake: Option<String>,
     /// The step's success ends its flow.
     pub returns: Option<Return>,
 }
@@ -113,6 +117,8 @@ impl StepDef {
                 ..Policy::default()
             },
             commit: false,
+            has_reminders: false,
+            mistake: None,
             returns: None,
         }
     }

@@ -163,6 +163,8 @@ impl Plan {
             format!("it has more than {MAX_STEPS} steps, counting those of nested flows")
         } else if step.depth > MAX_DEPTH {
             format!("its flows and fan-outs nest more than {MAX_DEPTH} deep")
+        } else if let Some(mistake) = &step.def.mistake {
+            format!("step `{}`: {mistake}", step.label)
         } else if step.in_handlers && self.specs[id].effect.is_undoable_or_commit() {
             format!("step `{}`: an on_failure step cannot have an undo or be a commit", step.label)
         } else if step.in_handlers && matches!(step.def.body, Body::Wait(_)) {

@@ -194,7 +194,9 @@ impl<'a> Record<'a> {
             }
             None => return None,
         };
-        self.root_cause(child)
+        let (origin, error) = self.root_cause(child)?;
+        // To its author, a wait with reminders is one step.
+        Some((if self.def(id).has_reminders { id } else { origin }, error))
     }
 
     /// Builds the error of a flow that has no result. Step paths in it are relative to `flow`.

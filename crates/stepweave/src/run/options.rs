@@ -155,6 +155,11 @@ pub fn starting_at(options: RunOptions, time: SystemTime) -> RunOptions {
     options.value(StartedAt(time))
 }
 
+/// The value of this type that these options give a run, if any.
+pub fn value_of<T: Any>(options: &RunOptions) -> Option<&T> {
+    options.0.as_ref()?.values.iter().rev().find_map(|value| value.downcast_ref())
+}
+
 /// The trace id that these options give a run, if any.
 pub fn trace_id_of(options: &RunOptions) -> Option<TraceId> {
     options.0.as_ref()?.trace_id

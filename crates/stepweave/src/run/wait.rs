@@ -1,6 +1,7 @@
 //! Begins and ends waits. In memory a wait is a job whose time limit is its due time, so it needs no timer of its own.
 
 use std::any::Any;
+use std::time::SystemTime;
 
 use super::deadlines::HardLimit;
 use super::driver::Driver;
@@ -12,6 +13,12 @@ use crate::plan::{BegunWait, Body, Until, Wait};
 use crate::schedule::NodeId;
 use crate::signal::{MAX_SIGNAL_NAME, Signals};
 use crate::value::{AnyValue, wrap_future};
+
+/// Among a run's [values](crate::RunOptions::value), it is called when a wait in memory begins, unless its signal is
+/// there already. It gets the name of that signal, if the wait has one, and the due time.
+pub struct WaitObserver(pub Box<OnWait>);
+
+type OnWait = dyn Fn(Option<&str>, SystemTime) + Send + Sync;
 
 impl<'p> Driver<'p> {
     /// Works out what a wait that has just started is for, and when it is due.
@@ -64,6 +71,7 @@ impl<'p> Driver<'p> {
     /// Makes the job of a wait in memory. An error means that the wait did not begin.
     pub(super) fn wait_job(&mut self, id: NodeId) -> Result<Job, StepError> {
         let begun = self.begin_wait(id)?;
+        self.tell_observer(&begun);
         let work = match begun.signal.clone() {
             None => wrap_future(std::future::pending()),
             Some(name) => {
@@ -81,6 +89,14 @@ impl<'p> Driver<'p> {
         let job = Job::new(id, Role::Work, begun.due, work);
         self.schedule.data_mut(id).detail_mut().wait = Some(Box::new(begun));
         Ok(job)
+    }
+
+    fn tell_observer(&self, wait: &BegunWait) {
+        let Some(WaitObserver(observer)) = self.run.value() else { return };
+        let signal = wait.signal.as_deref();
+        if signal.zip(self.run.value::<Signals>()).is_none_or(|(name, signals)| signals.get(name).is_none()) {
+            observer(signal, self.run.started_at() + wait.due.since(Moment::START));
+        }
     }
 
     /// How a wait in memory ends once its job has been stopped at its due time. Gives `None` for any other step.

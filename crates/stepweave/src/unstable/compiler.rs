@@ -5,6 +5,7 @@
 //!   [`with_pure_fallback`].
 //! - To loop: [`loop_deciding`] and [`keep_all_as`]. To end early: [`with_return`].
 //! - To wait: [`wait_step`], and [`starting_at`] for tests of it.
+//! - To check a run's options before it begins: [`value_of`].
 //! - To run a flow as the work of one step: [`embedded_in`], and then [`writes_of`] to learn whether
 //!   the flow wrote.
 //! - To replace a step's error without changing how the policies treat it: [`with_marks_of`] and [`retryable`].
@@ -15,5 +16,5 @@ pub use crate::flow::{
     with_pure_fallback, with_return,
 };
 pub use crate::plan::{EndedRound, Next, Until};
-pub use crate::run::{Writes, embedded_in, starting_at, writes_of};
+pub use crate::run::{WaitObserver, Writes, embedded_in, starting_at, value_of, writes_of};
 pub use crate::signal::{MAX_SIGNAL_NAME, MAX_UNCLAIMED_SIGNALS};

@@ -2,7 +2,7 @@ use std::future::pending;
 use std::time::{Duration, SystemTime};
 
 use stepweave::unstable::compiler::starting_at;
-use stepweave::{ErrorKind, Flow, Needs, RunOptions, Signal, SignalError, Signals, Status, Step};
+use stepweave::{ErrorKind, Flow, Needs, Remind, RunOptions, Signal, SignalError, Signals, Status, Step};
 use tokio::time::{Instant, sleep};
 
 use crate::support::{Events, failing, message, ms, outcomes};
@@ -246,4 +246,73 @@ fn waits_that_cannot_work_are_refused() {
     let (mut flow, _) = Flow::builder::<()>("f");
     let _ = flow.on_failure(Step::sleep_for("pause", ().map(|()| ms(1))));
     assert!(flow.build(()).unwrap_err().to_string().contains("an on_failure step cannot wait"));
+}
+
+/// A wait of one second whose reminders take `millis`, and fail if their number is odd.
+fn reminded(events: &Events, remind: Remind, millis: u64) -> Flow<&'static str, u32> {
+    let events = events.clone();
+    let (mut flow, text) = Flow::builder::<&str>("approval");
+    let value = flow.add(decision(1000).remind(remind, text, |input| {
+        let send = async move |_, (text, number)| {
+            sleep(ms(millis)).await;
+            events.note(format!("{text}{number}"));
+            if number % 2 == 0 { Ok(()) } else { Err("the mail is down".into()) }
+        };
+        Step::new("remind", input, send).writes()
+    }));
+    flow.deadline(ms(50)).build(value).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn reminders_go_on_until_the_wait_times_out_as_one_step() {
+    for (remind, sent) in [
+        (Remind::every(ms(250)), "r0@250 r1@500 r2@750"),
+        (Remind::every(ms(250)).max(2), "r0@250 r1@500"),
+        (Remind::every(ms(250)).max(0), ""),
+    ] {
+        let events = Events::new();
+        let run = reminded(&events, remind, 0).run_with("r", with_inbox().1).await;
+        assert_eq!(events.seen(), sent);
+        assert_eq!(message(&run), "step `decision` failed: the signal `decision` did not come within 1s");
+        assert_eq!(run.report().elapsed, ms(1000));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_signal_ends_the_reminders_and_one_that_failed_does_not_degrade_the_run() {
+    for (signal_at, sent, ended_at) in
+        [(1, "", 1), (650, "r0@300 r1@600", 650), (850, "r0@300 r1@600 r2@900", 900)]
+    {
+        let events = Events::new();
+        let (signals, options) = with_inbox();
+        let run = tokio::spawn(reminded(&events, ms(200).into(), 100).run_with("r", options));
+        sleep(ms(signal_at)).await;
+        signals.send(&DECISION, 7).unwrap();
+        let run = run.await.unwrap();
+        sleep(ms(5000)).await;
+        assert_eq!((run.status(), run.report().elapsed), (Status::Succeeded, ms(ended_at)));
+        assert_eq!((run.into_result().unwrap(), events.seen().as_str()), (7, sent));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_with_reminders_falls_back_with_a_fresh_deadline() {
+    let events = Events::new();
+    let (mut flow, _) = Flow::builder::<()>("approval");
+    let wait = decision(1000).remind(ms(600), (), |input| events.write("remind", input, 0));
+    let value = flow.add(wait.recover((), async |_, (), _| crate::support::after(40, 9).await));
+    let run = flow.deadline(ms(50)).build(value).unwrap().run_with((), with_inbox().1).await;
+    assert_eq!((run.status(), run.into_result().unwrap()), (Status::Degraded, 9));
+}
+
+#[test]
+fn reminders_that_cannot_work_are_refused() {
+    let problem = |step: Step<(), u32>, every, name: &'static str| {
+        let (mut flow, _) = Flow::builder::<()>("f");
+        let value = flow.add(step.remind(ms(every), (), |input| Events::new().step(name, input, 0)));
+        flow.build(value).unwrap_err().to_string()
+    };
+    assert!(problem(decision(1), 0, "remind").contains("longer than zero"));
+    assert!(problem(decision(1), 1, "a/b").contains("contain `/`"));
+    assert!(problem(Step::new("work", (), async |_, ()| Ok(1)), 1, "remind").contains("only a wait"));
 }
