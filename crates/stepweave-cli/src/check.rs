@@ -1,6 +1,7 @@
 //! `stepweave check` and `stepweave graph`.
 
 use std::collections::HashSet;
+use std::time::SystemTime;
 
 use stepweave_draw::text::{counted, printable};
 use stepweave_file::unstable::tooling::{Suite, is_test_file, render, review};
@@ -28,6 +29,9 @@ pub fn check(args: &CheckArgs) -> Result<Exit, CommandError> {
             let heading: Vec<_> = outline.heading().lines().map(printable).collect();
             stdout::styled(format_args!("{}\n\n{}\n", heading.join("\n"), table(&outline.policy_table())))?;
         }
+    }
+    for line in found.outlines.iter().filter_map(|outline| outline.next_ticks(SystemTime::now())) {
+        stdout::raw(format_args!("{}\n", printable(&line)))?;
     }
     if !found.problems.is_empty() {
         stderr::info(render(&found.problems, true) + "\n\n");

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use humantime::format_duration;
 use stepweave_expr::{Template, Value};
@@ -38,6 +38,9 @@ impl Outline {
         if let Some(description) = &file.description {
             heading += &format!("\n{}", description.trim_end());
         }
+        if let Some(schedule) = &file.schedule {
+            heading += &format!("\nschedule: {}", schedule.describe());
+        }
         for (field, template) in [("key", &file.key), ("caller", &file.caller)] {
             if let Some(template) = template {
                 let names: Vec<_> =
@@ -46,6 +49,13 @@ impl Outline {
             }
         }
         heading
+    }
+
+    /// If the flow has a schedule, a line with its next three ticks after `now`.
+    pub fn next_ticks(&self, now: SystemTime) -> Option<String> {
+        let timing = &self.file.schedule.as_ref()?.timing;
+        let ticks = comma_list(timing.ticks_after(now).take(3).map(|tick| timing.show(tick)));
+        Some(format!("{} runs next at {ticks} ({timing})", self.file.name))
     }
 
     /// The headings, and then a row for each step.
@@ -95,6 +105,15 @@ impl Outline {
             let notes = escape_mermaid(&comma_list(notes.into_iter().flatten()));
             format!("    s{index}{open}\"{}<br/>{notes}\"{close}{class}\n", escape_mermaid(&step.name))
         };
+        if let Some(schedule) = &self.file.schedule {
+            let label = escape_mermaid(&schedule.timing.to_string().replace('`', ""));
+            let _ = writeln!(chart, "    schedule([\"{label}\"])");
+            for (index, _) in
+                self.file.main_steps().iter().enumerate().filter(|(_, step)| step.needs.is_empty())
+            {
+                let _ = writeln!(chart, "    schedule -.-> s{index}");
+            }
+        }
         let main = self.file.main_steps().len();
         chart.extend(steps.iter().enumerate().take(main).map(node));
         if main < steps.len() {

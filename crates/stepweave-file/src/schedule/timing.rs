@@ -27,18 +27,14 @@ enum Kind {
 impl Timing {
     /// A pattern that names its times of day, such as `30 2,14 * * *`, fires once for each of them when the clocks
     /// change. One with `*` or `/` in its time follows the clock as it runs.
-    ///
-    /// # Errors
-    ///
-    /// If the pattern is not valid.
-    pub fn cron(text: &str, zone: Tz) -> Result<Self, CronError> {
+    pub(crate) fn cron(text: &str, zone: Tz) -> Result<Self, CronError> {
         let parser = CronParser::builder().year(Year::Disallowed).fixed_time_rule(FixedTimeRule::NoWildcard);
         let cron = Box::new(parser.build().parse(text)?);
         Ok(Self(Kind::Cron { text: Vec::from_iter(text.split_whitespace()).join(" "), cron, zone }))
     }
 
     /// Ticks at a fixed `interval`, which is a whole number of milliseconds, and not zero.
-    pub fn every(interval: Duration) -> Self {
+    pub(crate) fn every(interval: Duration) -> Self {
         Self(Kind::Every(interval))
     }
 

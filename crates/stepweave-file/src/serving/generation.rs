@@ -15,7 +15,7 @@ use crate::problem::{LoadError, Problem, sort_and_dedup};
 /// A set of files that were loaded together, and share their pools and breakers.
 pub struct Generation {
     /// The files to serve, in the order of their paths. A file that another runs is among them only if it has a
-    /// `route`.
+    /// `route` or a `schedule`.
     pub flows: Vec<ServedFile>,
     shared: SharedResources,
 }
@@ -57,7 +57,8 @@ impl Generation {
         // Until every file has loaded, it is not known which are only nested.
         if problems.is_empty() {
             remove_nested(&mut flows);
-            problems.extend(flows.iter().flat_map(|file| missing_outputs(&file.flow.loaded.files)));
+            let callable = flows.iter().filter(|file| file.is_callable());
+            problems.extend(callable.flat_map(|file| missing_outputs(&file.flow.loaded.files)));
         }
         sort_and_dedup(&mut problems);
         if problems.is_empty() { Ok(Self { flows, shared }) } else { Err(LoadError(problems)) }
@@ -82,13 +83,15 @@ impl Generation {
     }
 }
 
-/// Stops serving the files that other files run, unless they have a `route`. A caller who could run a nested file
-/// directly would bypass the checks of the file that runs it.
+/// Stops serving the files that other files run, unless they have a `route` or a `schedule`. A caller who could run a
+/// nested file directly would bypass the checks of the file that runs it.
 fn remove_nested(flows: &mut Vec<ServedFile>) {
     let canonical = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
     let nested = flows.iter().flat_map(|file| file.sources.iter().filter(|source| **source != file.path));
     let nested: HashSet<_> = nested.map(canonical).collect();
-    flows.retain(|file| file.route.is_some() || !nested.contains(&canonical(&file.path)));
+    flows.retain(|file| {
+        file.route.is_some() || file.schedule.is_some() || !nested.contains(&canonical(&file.path))
+    });
 }
 
 /// Says so if a file that failed to load seems not to be a flow at all. Skipping it in silence would also hide a flow

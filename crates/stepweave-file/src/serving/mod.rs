@@ -9,4 +9,4 @@ mod shape;
 pub use self::generation::{DeclaredPool, Generation};
 pub use self::input::Input;
 pub use self::response::CallerResponse;
-pub use self::shape::{InputShape, ServedFile, StepShape};
+pub use self::shape::{InputShape, ServedFile, StepShape, schedule_of};

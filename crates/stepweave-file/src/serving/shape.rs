@@ -12,6 +12,7 @@ use crate::file::FlowFile;
 use crate::headers::headers_in;
 use crate::json::Json;
 use crate::review::describe_limits;
+use crate::schedule::Schedule;
 use crate::stored::StoredFile;
 use crate::syntax::{Definition, StepDefinition};
 
@@ -27,6 +28,8 @@ pub struct ServedFile {
     pub description: Option<String>,
     /// The file's `route`.
     pub route: Option<String>,
+    /// The file's `schedule`.
+    pub schedule: Option<Schedule>,
     /// The file's `background`.
     pub is_background: bool,
     /// Whether the file, or one that it runs, has an undo or a commit.
@@ -90,6 +93,11 @@ pub struct StepShape {
 }
 
 impl ServedFile {
+    /// Whether callers can start the flow. One with a `schedule` is open to them only if it also has a `route`.
+    pub fn is_callable(&self) -> bool {
+        self.route.is_some() || self.schedule.is_none()
+    }
+
     pub(super) fn new(flow: FlowFile) -> Self {
         let files = &flow.loaded.files;
         let file = flow.loaded.definition();
@@ -107,6 +115,7 @@ impl ServedFile {
             sources: files.iter().flat_map(|file| file.sources()).map(|source| source.path.clone()).collect(),
             description: file.description.clone(),
             route: file.route.clone(),
+            schedule: file.schedule.clone(),
             is_background: file.background,
             has_undo_or_commit: file.has_undo_or_commit(),
             waits: file.waits(),
@@ -146,6 +155,11 @@ fn output_keys(file: &Definition) -> Option<(Vec<String>, Vec<String>)> {
     }
     let outputs = file.outputs().count();
     Some(counts.keys().map(|key| (*key).to_owned()).partition(|key| counts[key.as_str()] == outputs))
+}
+
+/// A file's `schedule`.
+pub fn schedule_of(flow: &FlowFile) -> Option<&Schedule> {
+    flow.loaded.definition().schedule.as_ref()
 }
 
 fn step_shapes(file: &Definition) -> Vec<StepShape> {

@@ -51,6 +51,7 @@ impl Reader<'_> {
                 .text(table.get("description").filter(|entry| !entry.node.is_null()))
                 .map(str::to_owned),
             route: table.get("route").and_then(|route| self.route(route, &inputs)),
+            schedule: table.get("schedule").and_then(|schedule| self.schedule(schedule, &inputs)),
             background: self.flag(table.get("background")).unwrap_or(false),
             inputs,
             key: table.get("key").map(|key| self.key_or_caller(key, names)),

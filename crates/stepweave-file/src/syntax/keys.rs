@@ -19,6 +19,7 @@ pub(crate) const FLOW: &[KeySpec] = &[
     key("name", Shape::Text, "The flow's name. The default is the file's name without its extension."),
     key("description", Shape::Text, "What the flow is for."),
     key("route", Shape::Text, "The method and path at which a server offers it: `GET /users/{user_id}`."),
+    key("schedule", Shape::Table(super::schedule::KEYS), "When a server runs the flow by itself."),
     key(
         "input",
         Shape::Named(&Shape::Either(&[Shape::Word(TYPES), Shape::Table(INPUT)])),

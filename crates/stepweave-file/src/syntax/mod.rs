@@ -12,6 +12,7 @@ mod markup;
 mod order;
 mod policies;
 mod repeat;
+mod schedule;
 mod services;
 mod signal;
 mod step;
@@ -38,6 +39,7 @@ pub(crate) use self::step::{StepDefinition, Undo};
 pub(crate) use self::wait::{Reminder, TIME_FORMAT, Wait, can_be_named, describe_name, parse_time};
 use crate::connector::{Call, RequestPart};
 use crate::reader::{Services, Spanned};
+use crate::schedule::Schedule;
 use crate::source::Source;
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(30);
@@ -49,6 +51,7 @@ pub(crate) struct Definition {
     pub name: String,
     pub description: Option<String>,
     pub route: Option<String>,
+    pub schedule: Option<Schedule>,
     pub background: bool,
     pub inputs: IndexMap<Arc<str>, InputField>,
     /// `key` and `caller` count only in the outermost file, and are evaluated before its run begins.

@@ -3,6 +3,7 @@
 mod expect;
 mod read;
 mod signals;
+mod tick;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -22,6 +23,7 @@ use crate::headers::RequestHeaders;
 use crate::limits::Limits;
 use crate::problem::{Problem, sort_and_dedup};
 use crate::reader::Spanned;
+use crate::schedule::Tick;
 use crate::source::Source;
 use crate::syntax::{Definition, check_input};
 
@@ -47,6 +49,7 @@ pub struct Case {
     input: Value,
     headers: HeaderMap,
     started_at: SystemTime,
+    tick: Tick,
     signals: Vec<TimedSignal>,
     script: MockScript,
     /// The test's own mocks of single items or rounds. If one is never called, the test does not test what it says.
@@ -113,7 +116,7 @@ impl Suite {
                     .collect();
             }
         };
-        let options = RunOptions::new().value(RequestHeaders(case.headers.clone()));
+        let options = RunOptions::new().value(RequestHeaders(case.headers.clone())).value(case.tick);
         let inbox = Signals::new();
         let options = starting_at(options.signals(&inbox), case.started_at);
         let run = with_signals(flow.run_with(input, options), &case.signals, &inbox).await;

@@ -26,7 +26,7 @@ const MAX_HEADERS: usize = 1000;
 /// A test starts at 2026-01-01T00:00:00Z unless it says otherwise, so that it means the same on every day.
 const DEFAULT_START: Duration = Duration::from_secs(1_767_225_600);
 
-const SETUP: [&str; 6] = ["env", "input", "headers", "mocks", "signals", "started_at"];
+const SETUP: [&str; 7] = ["env", "input", "run", "headers", "mocks", "signals", "started_at"];
 const ANSWER: [&str; 7] = ["reply", "status", "headers", "delay", "error", "lost", "hang"];
 const EXPECT: [&str; 7] = ["status", "output", "error", "outcomes", "calls", "elapsed", "within"];
 const ERROR: [&str; 5] = ["step", "kind", "message", "status", "body"];
@@ -98,11 +98,13 @@ impl Reader<'_> {
         let mut both = |key| [shared, own].map(|table| self.entries(table.get(key))).concat();
         let env = both("env");
         let input = both("input");
+        let run = both("run");
         let headers = both("headers");
         let mocks = both("mocks");
         let signals = both("signals");
         let started_at = own.get("started_at").or(shared.get("started_at"));
         let started_at = self.setting(started_at, TIME_FORMAT, |node| parse_time(node.text()?));
+        let started_at = started_at.map_or(SystemTime::UNIX_EPOCH + DEFAULT_START, |time| time.value);
         let problems_before = self.problems.len();
         let expectation = own.get("expect").map(|expect| self.expectation(expect, flow)).unwrap_or_default();
         if expectation.is_empty() && self.problems.len() == problems_before {
@@ -123,9 +125,15 @@ impl Reader<'_> {
                 .iter()
                 .filter_map(|entry| Some((Arc::clone(&entry.key), self.text(Some(entry))?.into())))
                 .collect(),
-            input: Value::object(input.iter().map(|entry| (Arc::clone(&entry.key), entry.node.to_value()))),
+            input: match &flow.schedule {
+                Some(schedule) if own.get("input").or(shared.get("input")).is_none() => {
+                    schedule.input.value.clone()
+                }
+                _ => Value::object(input.iter().map(|entry| (Arc::clone(&entry.key), entry.node.to_value()))),
+            },
+            tick: self.tick(&run, started_at),
             headers: self.constant_headers(&headers),
-            started_at: started_at.map_or(SystemTime::UNIX_EPOCH + DEFAULT_START, |time| time.value),
+            started_at,
             signals: self.timed_signals(&signals, flow),
             script: mocks.iter().map(|mock| (self.call_target(mock, flow), self.answers(mock))).collect(),
             item_mocks,

@@ -9,5 +9,5 @@
 pub use crate::loader::observed;
 pub use crate::schedule::{Missed, Overlap, Schedule, Timing};
 pub use crate::serving::{
-    CallerResponse, DeclaredPool, Generation, Input, InputShape, ServedFile, StepShape,
+    CallerResponse, DeclaredPool, Generation, Input, InputShape, ServedFile, StepShape, schedule_of,
 };

@@ -79,6 +79,27 @@ fn accidental_comment(source: &Arc<Source>, word: Span) -> Problem {
     problem
 }
 
+/// Explains a syntax error at `at`, if its line has an unquoted cron pattern that begins with `*` or `@`.
+pub(super) fn check_unquoted_cron(source: &Arc<Source>, at: usize) -> Option<Problem> {
+    let line = source.line_range(source.line_of(at));
+    let text = &source.text[line.clone()];
+    let (_, rest) = text.split_once("cron:").or_else(|| text.split_once("schedule:"))?;
+    let rest = rest.trim_start();
+    let end = [", ", "}", " #"].iter().filter_map(|end| rest.find(end)).min().unwrap_or(rest.len());
+    let pattern = rest[..end].trim_end();
+    let reading = match pattern.as_bytes() {
+        [b'*', b' ' | b'/' | b',', ..] => "reads a value that begins with `*` as an alias",
+        [b'@', ..] => "lets no value begin with `@`",
+        _ => return None,
+    };
+    let start = line.end - rest.len();
+    let span = Span { start, end: start + pattern.len() };
+    let mut problem =
+        Problem::new(source, span, format!("this cron pattern needs quotes, since YAML {reading}"));
+    problem.help(format!("write `cron: \"{pattern:.60}\"`"));
+    Some(problem)
+}
+
 /// Help for text with a character that looks like a space or a colon. Word processors and input methods insert these.
 pub(crate) fn lookalike_hint(text: &str) -> Option<String> {
     let character = text

@@ -285,6 +285,9 @@ impl Builder<'_> {
     fn syntax_error(&self, error: &ScanError) -> Box<Problem> {
         let start = self.offset(error.marker());
         let span = Span { start, end: self.source.text.ceil_char_boundary(start + 1) };
+        if let Some(problem) = lints::check_unquoted_cron(self.source, start) {
+            return Box::new(problem);
+        }
         let mut problem = self.error(span, format!("this is not valid YAML: {}", error.info()));
         let number = self.source.line_of(start);
         let line = self.source.line(number);

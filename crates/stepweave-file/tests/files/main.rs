@@ -15,6 +15,7 @@ mod requests;
 mod returns;
 mod review;
 mod saved_files;
+mod schedules;
 mod secrets;
 mod services;
 mod signals;
