@@ -22,6 +22,16 @@ pub struct SizeLimit {
 }
 
 impl InputText {
+    /// Reads what an argument stands for: standard input for `-`, a file for `@FILE`, and otherwise itself. `name` is
+    /// what messages call the argument.
+    pub fn from_argument(name: &str, argument: &str, limit: SizeLimit) -> Result<Self, CommandError> {
+        match argument.strip_prefix('@') {
+            Some(path) => Self::from_file(Path::new(path), limit),
+            None if argument == "-" => Self::from_stdin(limit),
+            None => Ok(Self { origin: name.into(), text: argument.into() }),
+        }
+    }
+
     pub fn from_stdin(limit: SizeLimit) -> Result<Self, CommandError> {
         Self::read("standard input".into(), io::stdin(), limit)
     }

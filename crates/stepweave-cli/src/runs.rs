@@ -13,15 +13,18 @@ use stepweave::{Report, RunId};
 use stepweave_draw::RowLimits;
 use stepweave_draw::terminal::waterfall;
 use stepweave_draw::text::{clipped, printable};
+use stepweave_file::Json;
 use stepweave_server::unstable::command::NO_SUCH_ROUTE;
 
 use crate::args::{ListArgs, RunsArgs, RunsCommand};
 use crate::exit::{CommandError, Exit};
+use crate::input::{InputText, SizeLimit};
 use crate::terminal::{self, table};
 use crate::{env, stderr, stdout};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-const ERROR_COLUMNS: usize = 80;
+const DETAIL_COLUMNS: usize = 80;
+const SIGNAL_SIZE: SizeLimit = SizeLimit { bytes: 256 << 10, name: "signal-size" };
 
 #[derive(Deserialize)]
 struct Page {
@@ -37,9 +40,28 @@ struct StoredRun {
     key: Option<String>,
     submitted_at: String,
     error: Option<RunError>,
+    waiting: Option<Waiting>,
     report: Option<Report>,
     #[serde(default)]
     in_doubt: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Waiting {
+    until: Option<String>,
+    signals: Vec<String>,
+}
+
+impl Waiting {
+    fn describe(&self) -> String {
+        let awaited = match &self.signals[..] {
+            [] => "a timer".into(),
+            [name] => format!("the signal `{name}`"),
+            names => format!("the signals `{}`", names.join("`, `")),
+        };
+        let wakes = self.until.as_ref().map(|until| format!("; it wakes at {until}")).unwrap_or_default();
+        format!("waits for {awaited}{wakes}")
+    }
 }
 
 #[derive(Deserialize)]
@@ -64,8 +86,20 @@ pub async fn runs(RunsArgs { command, admin, json }: RunsArgs) -> Result<Exit, C
         RunsCommand::Cancel { id } => {
             admin.send(stored(Method::POST, format!("/{id}/cancel"))).await?;
             stderr::info(
-                "It will be undone, unless it is past its point of no return. `stepweave runs show` has the result.\n",
+                "It will be undone. Past its point of no return only its waits are ended, which leaves it stuck.\n\
+                 `stepweave runs show` has the result.\n",
             );
+        }
+        RunsCommand::Signal { id, name, value } => {
+            let InputText { origin, text } = InputText::from_argument("the value", &value, SIGNAL_SIZE)?;
+            if let Err(error) = text.parse::<Json>() {
+                let help = r#"text needs quotes of its own, as in '"yes"'"#;
+                return Err(CommandError::refused(format!("{origin} is not JSON: {error}; {help}")));
+            }
+            admin
+                .send(stored(Method::POST, format!("/{id}/signal")).query(&[("name", name)]).body(text))
+                .await?;
+            stderr::info("The run has the signal. `stepweave runs show` says where it is.\n");
         }
         RunsCommand::Retry { id, yes } => {
             let run: StoredRun = admin.parse(&admin.send(stored(Method::GET, format!("/{id}"))).await?)?;
@@ -105,10 +139,11 @@ fn list(page: Page) -> Result<(), CommandError> {
         stderr::info("There are no such runs.\n");
         return Ok(());
     }
-    let mut rows = vec![["ID", "FLOW", "STATUS", "SUBMITTED", "ERROR"].map(String::from)];
+    let mut rows = vec![["ID", "FLOW", "STATUS", "SUBMITTED", "DETAIL"].map(String::from)];
     for run in page.runs {
-        let error = run.error.map(|error| clipped(&error.message, ERROR_COLUMNS)).unwrap_or_default();
-        rows.push([run.id.to_string(), run.flow, run.status, run.submitted_at, error]);
+        let detail = run.waiting.map(|waiting| waiting.describe()).or(run.error.map(|error| error.message));
+        let detail = clipped(&detail.unwrap_or_default(), DETAIL_COLUMNS);
+        rows.push([run.id.to_string(), run.flow, run.status, run.submitted_at, detail]);
     }
     stdout::styled(table(&rows))?;
     if let Some(cursor) = page.next {
@@ -123,6 +158,13 @@ fn show(run: StoredRun) -> Result<(), CommandError> {
         format!("Run {} of {}: {}. Submitted at {}{key}.", run.id, run.flow, run.status, run.submitted_at);
     let rest = match run.report {
         Some(report) => format!("\n{}", waterfall(&report, terminal::width(), RowLimits::TERMINAL)),
+        None if let Some(waiting) = &run.waiting => {
+            let mut text = format!("It {}.\n", printable(&waiting.describe()));
+            if !waiting.signals.is_empty() {
+                text += &format!("To send one: stepweave runs signal {} NAME JSON\n", run.id);
+            }
+            text
+        }
         None => run.error.map(|error| printable(&error.message) + "\n").unwrap_or_default(),
     };
     stdout::styled(format_args!("{}\n{rest}", printable(&head)))

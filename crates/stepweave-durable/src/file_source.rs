@@ -91,7 +91,9 @@ impl Program for StoredFile {
                     Err(error) => (None, self.save_failure(error.cause())),
                 };
                 let outcome = RunOutcome::from_run(&run, output)?;
-                Ok(RunOutcome { attachment, ..outcome })
+                // A tick has one run, however that ends.
+                let frees_key = outcome.frees_key && !StoredFile::is_tick(headers.as_deref());
+                Ok(RunOutcome { attachment, frees_key, ..outcome })
             })
         })
     }

@@ -75,6 +75,8 @@ mod submit;
 // The public methods for flow files, and the seams.
 #[cfg(feature = "files")]
 mod files;
+#[cfg(feature = "files")]
+mod ticks;
 pub mod unstable;
 
 pub use crate::builder::StoreBuilder;

@@ -34,6 +34,7 @@
 // - `connection`, then `listener`: HTTP connections, for any router
 // - `state`, then `extract`: what the handlers share, and how they get it
 // - `flow_api` and `dashboard`, then `admin`: the handlers of the two addresses
+// - `schedules`: starts the runs of flows that have a `schedule`
 // - `error`, then `server`: starting and stopping
 // - `unstable`: the seam for the command
 mod activity;
@@ -48,6 +49,7 @@ mod flow_api;
 mod listener;
 mod origins;
 mod problem;
+mod schedules;
 mod server;
 mod state;
 mod token;

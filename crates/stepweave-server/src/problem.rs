@@ -124,10 +124,13 @@ impl From<StoreError> for Problem {
             StoreErrorKind::Invalid => StatusCode::BAD_REQUEST,
             StoreErrorKind::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
             StoreErrorKind::NotFound => StatusCode::NOT_FOUND,
-            StoreErrorKind::WrongStatus => StatusCode::CONFLICT,
+            StoreErrorKind::WrongStatus | StoreErrorKind::SignalConflict => StatusCode::CONFLICT,
+            StoreErrorKind::SignalTooLate => StatusCode::GONE,
+            StoreErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            StoreErrorKind::InboxFull => StatusCode::TOO_MANY_REQUESTS,
             StoreErrorKind::Full => {
                 count_refusal("backlog");
-                return Self::try_later(ErrorKind::Rejected, "too many runs are waiting");
+                return Self::try_later(ErrorKind::Rejected, "too many runs are queued");
             }
             // The other errors name the store's file, so callers do not get them. The log and the dashboard do.
             _ => {

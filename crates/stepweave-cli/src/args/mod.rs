@@ -40,7 +40,7 @@ pub enum Command {
     Run(RunArgs),
     /// Serve a folder of flow files over HTTP, with a dashboard
     Serve(ServeArgs),
-    /// List, show, cancel, retry or discard a server's stored runs
+    /// List, show, signal, cancel, retry or discard a server's stored runs
     Runs(RunsArgs),
     /// Draw a saved report, in the terminal or as an HTML page
     Show(ShowArgs),

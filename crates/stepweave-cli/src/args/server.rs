@@ -81,7 +81,7 @@ pub struct ServeArgs {
         help_heading = "Limits"
     )]
     pub max_running: NonZeroUsize,
-    /// Stored runs of one flow that wait for their turn
+    /// Stored runs of one flow that are queued
     #[arg(
         long,
         value_name = "N",
@@ -120,6 +120,16 @@ pub enum RunsCommand {
     Cancel {
         #[arg(value_parser = run_id)]
         id: RunId,
+    },
+    /// Send a signal to a run, which keeps it if it is not waiting for it yet
+    Signal {
+        #[arg(value_parser = run_id)]
+        id: RunId,
+        /// The name that the run waits for
+        name: String,
+        /// The signal's value: JSON, @FILE, or - for standard input
+        #[arg(value_name = "JSON", allow_negative_numbers = true)]
+        value: String,
     },
     /// Try again what a stuck run owes
     Retry {

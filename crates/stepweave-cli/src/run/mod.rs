@@ -12,7 +12,8 @@ use std::path::Path;
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use stepweave_draw::RowLimits;
 use stepweave_draw::terminal::waterfall;
-use stepweave_file::{Json, Loader, RequestHeaders};
+use stepweave_file::unstable::serving::schedule_of;
+use stepweave_file::{FlowFile, Json, Loader, RequestHeaders};
 
 use self::finished::FinishedRun;
 use self::report_file::ReportFile;
@@ -36,7 +37,7 @@ pub async fn run(args: RunArgs) -> Result<Exit, CommandError> {
     let flow = loader.load(&args.file)?;
     let headers = request_headers(&args.headers)?;
     // Signals are caught only once the input has been read, so that Ctrl-C ends a wait for it.
-    let (origin, input) = read_input(&args)?;
+    let (origin, input) = read_input(&flow, &args)?;
     let runner = Runner::new(flow, &loader, headers, &args).await?;
     let exit = match &args.inputs {
         Some(inputs) => batch::run(&runner, inputs, &args).await,
@@ -95,17 +96,14 @@ async fn run_once(runner: &Runner, origin: &str, input: Json, args: &RunArgs) ->
     Ok(exit)
 }
 
-/// Returns what messages call the input's origin, and the input itself.
-fn read_input(args: &RunArgs) -> Result<(String, Json), CommandError> {
+/// Returns what messages call the input's origin, and the input itself. The default is the schedule's input.
+fn read_input(flow: &FlowFile, args: &RunArgs) -> Result<(String, Json), CommandError> {
     let limit = SizeLimit { bytes: args.max_input_size, name: "input-size" };
-    let InputText { origin, text } = match args.input.as_deref() {
-        None => return Ok((args.file.display().to_string(), Json::default())),
-        Some("-") => InputText::from_stdin(limit)?,
-        Some(text) => match text.strip_prefix('@') {
-            Some(path) => InputText::from_file(Path::new(path), limit)?,
-            None => InputText { origin: "--input".into(), text: text.into() },
-        },
+    let Some(argument) = &args.input else {
+        let scheduled = schedule_of(flow).map(|schedule| schedule.input.clone());
+        return Ok((args.file.display().to_string(), scheduled.unwrap_or_default()));
     };
+    let InputText { origin, text } = InputText::from_argument("--input", argument, limit)?;
     let input = text.parse().map_err(|error| {
         let help = if text.len() < 4096 && Path::new(&text).is_file() {
             "; to read that file, put @ before it"

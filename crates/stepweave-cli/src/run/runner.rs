@@ -46,7 +46,7 @@ pub enum NoResult {
     Suspended,
 }
 
-pub const RESUME_HINT: &str = "the same command resumes it, within the flow's deadline";
+pub const RESUME_HINT: &str = "the same command resumes it";
 
 impl Runner {
     pub async fn new(

@@ -13,6 +13,8 @@ pub use crate::files::submit_for_caller;
 pub use crate::status::RUN_STATUSES;
 use crate::store::Store;
 pub use crate::stored::attachment_of;
+#[cfg(feature = "files")]
+pub use crate::ticks::submit_tick;
 
 /// Retries a stuck run, but does not resend a write that may have been applied and is not safe to repeat. If the run
 /// has such a write, it becomes stuck again.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use axum::extract::rejection::QueryRejection;
+use axum::extract::rejection::{QueryRejection, StringRejection};
 use axum::extract::{Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -29,6 +29,7 @@ pub fn routes() -> Router<Arc<ServerState>> {
         .route("/api/stored/{id}/cancel", post(cancel))
         .route("/api/stored/{id}/retry", post(retry))
         .route("/api/stored/{id}/discard", post(discard))
+        .route("/api/stored/{id}/signal", post(signal))
 }
 
 #[derive(Deserialize)]
@@ -126,11 +127,39 @@ async fn discard(State(state): SharedState, RunIdParam(id): RunIdParam) -> Resul
     Ok(StatusCode::NO_CONTENT)
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct SignalQuery {
+    name: String,
+}
+
+/// The name is in the query, since it may be any text, and clients rewrite some segments of a path.
+async fn signal(
+    State(state): SharedState,
+    RunIdParam(id): RunIdParam,
+    query: Result<Query<SignalQuery>, QueryRejection>,
+    json: Result<String, StringRejection>,
+) -> Result<StatusCode, Problem> {
+    let Query(SignalQuery { name }) = query.map_err(|error| Problem::bad_request(error.body_text()))?;
+    let json = json.map_err(|error| match error.status() {
+        status @ StatusCode::PAYLOAD_TOO_LARGE => {
+            Problem::invalid(status, "the signal's value is larger than the limit of 256 KiB")
+        }
+        status => Problem::invalid(status, error.body_text()),
+    })?;
+    state.store.signal_json(id, &name, &json).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
 fn summary(run: &RunSummary) -> serde_json::Value {
     let time = |time: SystemTime| humantime::format_rfc3339_millis(time).to_string();
     let error = run.error.as_ref().map(|error| {
         json!({"step": error.step, "kind": error.kind, "code": error.code, "message": error.to_string()})
     });
+    let waiting = run
+        .waiting
+        .as_ref()
+        .map(|waiting| json!({"until": waiting.until.map(time), "signals": waiting.signals}));
     json!({
         "id": run.id,
         "flow": run.flow,
@@ -140,5 +169,6 @@ fn summary(run: &RunSummary) -> serde_json::Value {
         "started_at": run.started_at.map(time),
         "ended_at": run.ended_at.map(time),
         "error": error,
+        "waiting": waiting,
     })
 }

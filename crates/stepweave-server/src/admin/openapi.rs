@@ -18,7 +18,7 @@ pub fn document(state: &ServerState) -> impl Serialize + use<> {
     let catalog = state.catalog.current();
     let mut paths = Map::new();
     for file in catalog.flows() {
-        let route = route_of(file);
+        let Some(route) = route_of(file) else { continue };
         add_operation(&mut paths, &route, operation(file, &route));
     }
     add_operation(&mut paths, RUN_ROUTE, stored_run());
@@ -242,7 +242,7 @@ fn components() -> Value {
         },
         "responses": {
             "Accepted": {
-                "description": "The run is stored, and goes on in the background",
+                "description": "The run is stored, and waits or goes on in the background",
                 "headers": {"Location": {"required": true, "schema": {"type": "string"}}},
                 "content": {"application/json": {"schema": accepted}},
                 "links": {"run": {"operationId": "get-stored-run", "parameters": {"id": "$response.body#/id"}}},

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use stepweave::BreakerState;
 use stepweave_file::Loader;
+use tokio::sync::Notify;
 
 use super::fingerprint::Fingerprint;
 use super::{Catalog, CatalogError};
@@ -22,6 +23,7 @@ pub struct LiveCatalog {
     failure: Mutex<Option<ReloadFailure>>,
     /// The files as they were at the last load, whether or not it succeeded. A reload holds this lock throughout.
     last_loaded: tokio::sync::Mutex<Fingerprint>,
+    reloaded: Notify,
 }
 
 #[derive(Clone)]
@@ -43,7 +45,14 @@ impl LiveCatalog {
         let (catalog, fingerprint) = load(folder.clone(), loader.clone(), Vec::new()).await;
         let current = RwLock::new(Arc::new(catalog?));
         metrics::gauge!("stepweave_reload_failed").set(0);
-        Ok(Self { folder, loader, current, failure: Mutex::default(), last_loaded: fingerprint.into() })
+        Ok(Self {
+            folder,
+            loader,
+            current,
+            failure: Mutex::default(),
+            last_loaded: fingerprint.into(),
+            reloaded: Notify::new(),
+        })
     }
 
     pub fn current(&self) -> Arc<Catalog> {
@@ -53,6 +62,11 @@ impl LiveCatalog {
     /// Why the last reload failed, or `None` if it succeeded.
     pub fn failure(&self) -> Option<ReloadFailure> {
         self.failure.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Waits until the catalog has been replaced since the last call. Only one task may call this.
+    pub async fn reloaded(&self) {
+        self.reloaded.notified().await;
     }
 
     pub async fn reload(&self) -> Result<(), Arc<CatalogError>> {
@@ -66,6 +80,7 @@ impl LiveCatalog {
         *last_loaded = fingerprint;
         let outcome = loaded.map(|catalog| {
             *self.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
+            self.reloaded.notify_one();
         });
         update_breaker_gauges(&before, &self.current());
         let error = outcome.as_ref().err();

@@ -14,7 +14,7 @@ use stepweave_file::{LoadError, Loader};
 pub use self::folder::{EXTENSIONS, ReadFolderError, flow_files_in};
 pub use self::live::LiveCatalog;
 pub use self::routes::{
-    NoRoute, Parameters, RUN_ROUTE, RouteError, Routes, Target, percent_encoded, route_of,
+    NoRoute, Parameters, RUN_ROUTE, RouteError, Routes, Target, percent_encoded, route_of, triggers_of,
 };
 
 /// Why a folder of flows cannot be served.

@@ -76,9 +76,17 @@ pub fn percent_encoded(text: &str) -> impl fmt::Display {
     utf8_percent_encode(text, ESCAPED)
 }
 
-/// The route that runs a file. A file has only one, since a second would get round a proxy that guards the first.
-pub fn route_of(file: &ServedFile) -> String {
-    file.route.clone().unwrap_or_else(|| format!("POST /flows/{}", percent_encoded(file.flow.name())))
+/// The route that runs a file, unless only its schedule does. A file has at most one, since a second would get round a
+/// proxy that guards the first.
+pub fn route_of(file: &ServedFile) -> Option<String> {
+    let by_name = || format!("POST /flows/{}", percent_encoded(file.flow.name()));
+    file.is_callable().then(|| file.route.clone().unwrap_or_else(by_name))
+}
+
+/// What starts a file's runs, for people to read: its route, its schedule, or both.
+pub fn triggers_of(file: &ServedFile) -> String {
+    let schedule = file.schedule.as_ref().map(|schedule| schedule.timing.to_string());
+    Vec::from_iter(route_of(file).into_iter().chain(schedule)).join(", and ")
 }
 
 impl Routes {
@@ -99,7 +107,7 @@ impl Routes {
                     name: name.into(),
                 });
             }
-            let text = route_of(file);
+            let Some(text) = route_of(file) else { continue };
             let (method, path) = text.split_once(' ').unwrap_or_default();
             let route = Route {
                 allows_head: !file.can_write,

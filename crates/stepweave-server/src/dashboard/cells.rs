@@ -56,11 +56,20 @@ pub fn time_of_day(time: SystemTime) -> String {
 }
 
 pub fn ago(time: SystemTime) -> Markup {
-    let (amount, unit) = match time.elapsed().unwrap_or_default().as_secs() {
+    html! { time title=(humantime::format_rfc3339_seconds(time)) { (roughly(time.elapsed().unwrap_or_default())) " ago" } }
+}
+
+pub fn from_now(time: SystemTime) -> Markup {
+    let left = time.duration_since(SystemTime::now()).unwrap_or_default();
+    html! { time title=(humantime::format_rfc3339_seconds(time)) { "in " (roughly(left)) } }
+}
+
+fn roughly(duration: Duration) -> String {
+    let (amount, unit) = match duration.as_secs() {
         seconds @ ..90 => (seconds, "s"),
         seconds @ ..5400 => (seconds / 60, "min"),
         seconds @ ..172_800 => (seconds / 3600, "h"),
         seconds => (seconds / 86_400, "days"),
     };
-    html! { time title=(humantime::format_rfc3339_seconds(time)) { (amount) " " (unit) " ago" } }
+    format!("{amount} {unit}")
 }

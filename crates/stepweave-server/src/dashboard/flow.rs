@@ -8,13 +8,14 @@ use serde::Deserialize;
 use stepweave::Status;
 use stepweave_draw::html::untrusted;
 use stepweave_draw::text::{counted, format_duration};
+use stepweave_durable::unstable::host::now;
 use stepweave_file::unstable::serving::{DeclaredPool, ServedFile};
 
 use super::cells::{WINDOW_LABEL, count, duration, percent, share};
 use super::frame::{Frame, section};
 use super::{alerts, graph, pools_and_breakers, runs};
 use crate::activity::{FlowStats, StepStats};
-use crate::catalog::route_of;
+use crate::catalog::triggers_of;
 use crate::extract::SharedState;
 use crate::state::ServerState;
 
@@ -47,9 +48,12 @@ pub async fn page(
     breakers.retain(|breaker| file.breakers.contains(breaker.name()));
     let content = html! {
         header {
-            h1 { bdi { (untrusted(&name)) } " " span.subtitle { (untrusted(&route_of(file))) } }
+            h1 { bdi { (untrusted(&name)) } " " span.subtitle { (untrusted(&triggers_of(file))) } }
             p.minor {
                 @if let Some(description) = &file.description { bdi { (untrusted(description)) } " · " }
+                @if let Some(schedule) = &file.schedule && let Some(tick) = schedule.timing.next_after(now(&state.store)) {
+                    "next run at " (schedule.timing.show(tick)) " · "
+                }
                 "deadline " (format_duration(file.deadline)) " · " (untrusted(&file.path.to_string_lossy()))
             }
         }
@@ -59,6 +63,7 @@ pub async fn page(
         (section("Steps", WINDOW_LABEL, steps(file, &stats)))
         (pools_and_breakers::tables(&state, &pools, &breakers))
         (runs::unfinished(&state, Some(&name)).await)
+        (runs::waiting(&state, Some(&name)).await)
         (recent(&state, &name, query.runs.as_deref().unwrap_or(TABS[0])))
     };
     frame.render(&state, content).await.into_response()

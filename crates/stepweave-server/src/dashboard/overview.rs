@@ -11,7 +11,7 @@ use stepweave_file::unstable::serving::ServedFile;
 use super::cells::{WINDOW_LABEL, count, dash, duration, flow_link, percent, share};
 use super::frame::{Frame, section};
 use super::{alerts, pools_and_breakers, runs};
-use crate::catalog::route_of;
+use crate::catalog::triggers_of;
 use crate::extract::SharedState;
 use crate::state::ServerState;
 
@@ -41,6 +41,7 @@ pub async fn page(State(state): SharedState) -> Html<String> {
         (section("Flows", WINDOW_LABEL, flows))
         (pools_and_breakers::tables(&state, &catalog.generation.pools(), &catalog.generation.breakers()))
         (runs::unfinished(&state, None).await)
+        (runs::waiting(&state, None).await)
         (section("Runs that went wrong", "the latest failed, then degraded", runs::table(&unsuccessful, true)))
     };
     Frame { title: "Flows", flow: None, is_live: true }.render(&state, content).await
@@ -52,7 +53,7 @@ fn row(state: &ServerState, file: &ServedFile) -> Markup {
     html! {
         tr {
             td.strong { (flow_link(name)) }
-            td.route { (untrusted(&route_of(file))) }
+            td.route { (untrusted(&triggers_of(file))) }
             td.time { @if stats.runs() > 0 { (format!("{:.0}", stats.runs_per_minute().ceil())) } @else { (dash()) } }
             td.time { (count(state.admission.in_flight_of(name), "")) }
             td.time { (duration(stats.durations.quantile(0.5))) }

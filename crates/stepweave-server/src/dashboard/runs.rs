@@ -10,9 +10,9 @@ use stepweave::{Outcome, Report, RunId};
 use stepweave_draw::html::{report_body, untrusted};
 use stepweave_draw::text::{clipped, format_duration};
 use stepweave_draw::{RowLimits, StatusColor};
-use stepweave_durable::{Query, RunStatus, StoreError, StoreErrorKind, StoredRun};
+use stepweave_durable::{Query, RunStatus, StoreError, StoreErrorKind, StoredRun, Waiting};
 
-use super::cells::{ago, flow_link};
+use super::cells::{ago, flow_link, from_now};
 use super::frame::{Frame, section};
 use crate::extract::{RunIdParam, SharedState};
 use crate::state::{FoundRun, ServerState};
@@ -20,6 +20,7 @@ use crate::state::{FoundRun, ServerState};
 const MAX_UNFINISHED: usize = 5;
 /// Counting stops at this many unfinished runs of one status.
 const MAX_COUNTED: usize = 1000;
+const MAX_SIGNALS: usize = 5;
 const MAX_REASON_COLUMNS: usize = 200;
 
 /// A query for the stored runs with this status, of one flow or of all flows.
@@ -89,7 +90,6 @@ pub async fn unfinished(state: &ServerState, flow: Option<&str>) -> Markup {
         }
     }
     let queued = runs.iter().filter(|run| run.status == RunStatus::Queued).count();
-    let at_least = |count: usize| format!("{count}{}", if count >= MAX_COUNTED { " or more" } else { "" });
     let remark = format!("{} running, {} queued", at_least(runs.len() - queued), at_least(queued));
     runs.retain(|run| run.submitted_at.elapsed().is_ok_and(|age| age.as_secs() >= 5));
     runs.sort_by_key(|run| run.submitted_at);
@@ -102,6 +102,44 @@ pub async fn unfinished(state: &ServerState, flow: Option<&str>) -> Markup {
         }
     };
     html! { @if !runs.is_empty() { (section("Stored runs under way", &remark, table)) } }
+}
+
+/// Lists the newest parked runs. They are apart from the runs under way, since a long wait is no sign of trouble.
+pub async fn waiting(state: &ServerState, flow: Option<&str>) -> Markup {
+    let page = state.store.list(query_for(flow, RunStatus::Waiting).limit(MAX_COUNTED)).await;
+    let runs = page.map(|page| page.runs).unwrap_or_default();
+    let remark = match runs.len() {
+        count @ ..=MAX_UNFINISHED => format!("{count} waiting"),
+        count => {
+            format!("the newest of {}; `stepweave runs list --status waiting` has them all", at_least(count))
+        }
+    };
+    let table = html! {
+        table.list #waiting {
+            thead { tr { th { "Run" } th { "Flow" } th { "Accepted" } th.wide { "Waits for" } } }
+            tbody { @for run in runs.iter().take(MAX_UNFINISHED) { tr {
+                td { (run_link(run.id)) } td { (flow_link(&run.flow)) } td { (ago(run.submitted_at)) }
+                td.wide { @if let Some(waiting) = &run.waiting { (awaited(waiting)) } }
+            } } }
+        }
+    };
+    html! { @if !runs.is_empty() { (section("Waiting runs", &remark, table)) } }
+}
+
+fn awaited(waiting: &Waiting) -> Markup {
+    html! {
+        @match waiting.signals.len() { 0 => "a timer", 1 => "the signal ", _ => "the signals " }
+        @for (index, name) in waiting.signals.iter().take(MAX_SIGNALS).enumerate() {
+            @if index > 0 { ", " }
+            code { bdi { (untrusted(name)) } }
+        }
+        @if waiting.signals.len() > MAX_SIGNALS { " and others" }
+        @if let Some(until) = waiting.until { "; it wakes " (from_now(until)) }
+    }
+}
+
+fn at_least(count: usize) -> String {
+    format!("{count}{}", if count >= MAX_COUNTED { " or more" } else { "" })
 }
 
 pub async fn page(State(state): SharedState, RunIdParam(id): RunIdParam) -> Response {
@@ -134,6 +172,7 @@ fn controls(run: &StoredRun) -> Markup {
                 span.badge.(if run.status.has_ended() { "bad" } else { "undo" }) { (run.status) } " "
                 span.subtitle { "accepted " (ago(run.submitted_at)) }
             }
+            @if let Some(waiting) = &run.waiting { p #waits-for { "It waits for " (awaited(waiting)) "." } }
             @match &run.error {
                 Some(error) => p.finding.bad { bdi { (untrusted(&error.to_string())) } },
                 None => p.minor { "Its waterfall appears here when it ends." },

@@ -19,6 +19,7 @@ use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::Submit;
+use stepweave_durable::unstable::host::submit_for_caller;
 use stepweave_file::RequestHeaders;
 use stepweave_file::unstable::serving::{Input, ServedFile};
 
@@ -87,7 +88,12 @@ async fn route(state: &ServerState, request: Request) -> Result<Response, Proble
     let Some(file) = file else {
         let id = parameters.first().and_then(|(_, id)| RunId::parse(str::from_utf8(id).ok()?));
         let id = id.ok_or_else(|| Problem::not_found("there is no such run"))?;
-        return Ok(hold_until_sent(permit, response::run_status(&state.store.get(id).await?)));
+        let run = state.store.get(id).await?;
+        // A flow that only its schedule starts has no callers, and its output was not written for any.
+        if catalog.named(&run.flow).is_some_and(|file| !file.is_callable()) {
+            return Err(Problem::not_found("there is no such run"));
+        }
+        return Ok(hold_until_sent(permit, response::run_status(&run)));
     };
     request::check_parameters(&parameters)?;
     let body = request::read_body(&head.headers, body, state.limits).await?;
@@ -150,13 +156,21 @@ async fn run(
     if let Some(key) = key {
         submit = submit.key(key);
     }
-    let id = state.store.submit_file(&file.flow, &input.given, submit).await?;
     if is_background {
+        let id = state.store.submit_file(&file.flow, &input.given, submit).await?;
         return Ok(response::accepted(id, prefers_async));
     }
-    match tokio::time::timeout(file.deadline.saturating_add(WAIT_PAST_DEADLINE), state.store.wait(id)).await {
-        Ok(Ok(run)) => Ok(FinishedRun::stored(&run).into_response(file)),
+    // If the caller leaves, this future is dropped, and the guard withdraws a run that nobody could ask about.
+    let guard = submit_for_caller(&state.store, &file.flow, &input.given, submit).await?;
+    let longest = file.deadline.saturating_add(WAIT_PAST_DEADLINE);
+    let Ok(Ok(run)) = tokio::time::timeout(longest, state.store.wait_while_active(guard.id())).await else {
         // The run goes on, so this must not read as a refusal.
-        _ => Err(response::unfinished(id)),
+        return Err(response::unfinished(guard.keep().await));
+    };
+    guard.release();
+    if run.status.has_ended() {
+        Ok(FinishedRun::stored(&run).into_response(file))
+    } else {
+        Ok(response::accepted(run.id, false))
     }
 }

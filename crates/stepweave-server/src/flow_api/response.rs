@@ -164,7 +164,7 @@ fn location(id: RunId) -> HeaderMap {
     HeaderMap::from_iter([(LOCATION, path)])
 }
 
-/// The 202 for a run that goes on in the background.
+/// The 202 for a run that goes on in the background, or that waits.
 pub fn accepted(id: RunId, prefers_async: bool) -> Response {
     let applied = prefers_async.then_some([("preference-applied", "respond-async")]);
     (StatusCode::ACCEPTED, location(id), applied, axum::Json(serde_json::json!({"id": id}))).into_response()

@@ -15,9 +15,10 @@ use tokio::time::{Instant, timeout};
 
 pub use self::builder::ServerBuilder;
 use crate::activity::SAMPLE_INTERVAL;
-use crate::catalog::route_of;
+use crate::catalog::triggers_of;
 use crate::error::ServerError;
 use crate::listener::Listener;
+use crate::schedules::Schedules;
 use crate::state::ServerState;
 use crate::{admin, flow_api};
 
@@ -51,6 +52,7 @@ impl Server {
             let state = Arc::clone(&state);
             background_tasks.spawn(async move { state.catalog.watch().await });
         }
+        background_tasks.spawn(Schedules::start(Arc::clone(&state)).follow_reloads());
         let sampled = Arc::clone(&state);
         background_tasks.spawn(async move {
             loop {
@@ -111,7 +113,7 @@ impl Server {
 pub struct ServedRoute {
     /// The flow's name.
     pub flow: String,
-    /// The method and path that run the flow, such as `GET /users/{id}`.
+    /// The method and path that run the flow, such as `GET /users/{id}`, or its schedule, or both.
     pub route: String,
 }
 
@@ -121,7 +123,7 @@ pub fn routes(server: &Server) -> Vec<ServedRoute> {
     catalog
         .flows()
         .iter()
-        .map(|file| ServedRoute { flow: file.flow.name().to_owned(), route: route_of(file) })
+        .map(|file| ServedRoute { flow: file.flow.name().to_owned(), route: triggers_of(file) })
         .collect()
 }
 

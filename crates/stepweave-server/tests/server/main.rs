@@ -10,6 +10,7 @@ mod keys;
 mod origins;
 mod reload;
 mod routes;
+mod schedules;
 mod start_and_stop;
 mod stored;
 mod support;

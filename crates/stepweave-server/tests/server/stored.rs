@@ -57,7 +57,30 @@ async fn a_run_with_an_undo_goes_on_when_its_caller_leaves() {
 }
 
 #[tokio::test]
-async fn so_does_one_with_a_commit_or_a_key() {
+async fn a_queued_run_whose_caller_has_left_does_not_begin_unless_it_has_a_key() {
+    let site = Site::with(&[ORDER]);
+    let served = Served::start(site.builder_with(site.store().in_flight(1))).await;
+    let count = async |status| {
+        served.admin(&format!("GET /api/stored?status={status}")).ask().await.json["runs"]
+            .as_array()
+            .unwrap()
+            .len()
+    };
+    site.backend.hold("lock", true);
+    served.order_in_background().await;
+    let callers = [served.order().begin(), served.order().header("idempotency-key", "k").begin()];
+    let patient = served.order().begin();
+    eventually(async || count("queued").await == 3).await;
+    callers.iter().for_each(tokio::task::JoinHandle::abort);
+    eventually(async || count("queued").await == 2).await;
+    site.backend.hold("lock", false);
+    assert_eq!(patient.await.unwrap().status, 200);
+    eventually(async || count("succeeded").await == 3).await;
+    assert_eq!((count("queued").await, site.backend.begun("lock")), (0, 3));
+}
+
+#[tokio::test]
+async fn a_run_goes_on_without_its_caller_if_it_has_a_commit_or_a_key() {
     for (commit, key) in [(true, None), (false, Some("k"))] {
         let steps = format!("{{a: {{call: work, with: a}}, b: {{call: work, with: b, commit: {commit}}}}}");
         let output = "output: {a: '${steps.a}', b: '${steps.b}'}";
