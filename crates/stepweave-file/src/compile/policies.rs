@@ -78,8 +78,10 @@ impl Compiler<'_> {
 
     fn retry(&self, step: &StepRef, role: Role) -> Option<Retry> {
         let settings = step.action_and_retry(role).1?;
-        let mut retry =
-            Retry::attempts(settings.attempts).backoff(settings.backoff).max_backoff(settings.max_backoff);
+        let mut retry = Retry::attempts(settings.attempts).backoff(settings.backoff);
+        if let Some(longest) = settings.max_backoff {
+            retry = retry.max_backoff(longest);
+        }
         if let Some(timeout) = settings.attempt_timeout {
             retry = retry.attempt_timeout(timeout);
         }

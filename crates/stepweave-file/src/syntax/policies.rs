@@ -27,7 +27,8 @@ pub(crate) struct RetrySettings {
     pub span: Span,
     pub attempts: u32,
     pub backoff: Duration,
-    pub max_backoff: Duration,
+    /// `None` leaves it to the engine, whose default lets a stored undo slow down in an outage.
+    pub max_backoff: Option<Duration>,
     pub attempt_timeout: Option<Duration>,
     pub budget: Option<Rate>,
     pub when: Option<Template>,
@@ -63,7 +64,9 @@ impl RetrySettings {
 
     /// The sum of the retry's pauses when each is as long as it can be. With jitter they take at least half of that.
     pub fn longest_pauses(&self) -> Duration {
-        let pause = |index| self.backoff.saturating_mul(2u32.saturating_pow(index)).min(self.max_backoff);
+        let default_cap = if self.is_unlimited() { UNLIMITED_MAX_BACKOFF } else { DEFAULT_MAX_BACKOFF };
+        let cap = self.max_backoff.unwrap_or(self.backoff.max(default_cap));
+        let pause = |index| self.backoff.saturating_mul(2u32.saturating_pow(index)).min(cap);
         let pauses = self.attempts - 1;
         // After this many doublings, every further pause is as long as the last.
         let growing = pauses.min(u32::BITS);
@@ -127,14 +130,11 @@ impl Reader<'_> {
             None if names.undo => UNLIMITED,
             _ => self.count(attempts, 1).unwrap_or(DEFAULT_ATTEMPTS),
         };
-        let default_cap = if attempts == UNLIMITED { UNLIMITED_MAX_BACKOFF } else { DEFAULT_MAX_BACKOFF };
         Some(RetrySettings {
             span: entry.key_span,
             attempts,
             backoff,
-            max_backoff: self
-                .duration_or_zero(table.get("max_backoff"))
-                .map_or(backoff.max(default_cap), |max| max.value),
+            max_backoff: self.duration_or_zero(table.get("max_backoff")).map(|max| max.value),
             attempt_timeout: self.duration(table.get("attempt_timeout")).map(|time| time.value),
             budget: self.rate(table.get("budget"), Duration::from_secs(60)),
             when: self.condition(table.get("when"), VisibleNames { error: true, error_only: true, ..names }),

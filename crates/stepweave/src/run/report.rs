@@ -102,6 +102,8 @@ impl Assembler<'_> {
         };
         let earlier = detail.map_or(&[][..], |detail| &detail.earlier_attempts);
         let earlier_threads = || earlier.iter().filter_map(|attempt| attempt.thread.as_ref());
+        // A log of very many attempts leaves some out, and their numbers with them.
+        let unlisted = earlier.last().map_or(0, |last| last.number.saturating_sub(earlier.len() as u32));
         let queued_here = summary.as_ref().map_or(Duration::ZERO, |summary| summary.queued);
         let queued_earlier: Duration = earlier.iter().map(|attempt| attempt.queued).sum();
         let undo_attempt_log = self.attempt_log(id, true, undo_error);
@@ -114,7 +116,7 @@ impl Assembler<'_> {
             started: node.has_ended().then(|| self.at(data.started)),
             queued: whole_micros(queued_here + queued_earlier),
             elapsed: between(data.started, record.ended(id)),
-            attempts: attempts + earlier_threads().count() as u32,
+            attempts: attempts + earlier_threads().count() as u32 + unlisted,
             attempt_log,
             rounds: record.rounds_begun(id),
             rounds_dropped: record.rounds_dropped(id),
