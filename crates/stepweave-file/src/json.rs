@@ -13,7 +13,8 @@ use stepweave_expr::{MAX_DEPTH, USE_INT_HINT, Value};
 
 /// A JSON value that keeps its key order and every digit. It is cheap to clone.
 ///
-/// It prints as JSON, indented with `{:#}`. Its serde traits work with `serde_json` only.
+/// It prints as JSON, indented with `{:#}`. Its serde traits work with `serde_json` only. Bytes that a flow puts in
+/// it are strings of base64.
 #[derive(Clone, Default)]
 pub struct Json {
     pub(crate) value: Value,
@@ -106,7 +107,7 @@ impl FromStr for Json {
 
 impl PartialEq for Json {
     fn eq(&self, other: &Self) -> bool {
-        self.value == other.value
+        self.value.without_bytes() == other.value.without_bytes()
     }
 }
 

@@ -9,7 +9,7 @@ const OTHER_NAMES: &[(&[&str], &[&str])] = &[
     (&["len", "length", "count"], &["size"]),
     (&["json"], &["parseJson", "toJson"]),
     (&["fromjson", "jsondecode", "jsonparse", "loads"], &["parseJson"]),
-    (&["jsonencode", "stringify", "dumps"], &["toJson"]),
+    (&["jsonencode", "stringify", "jsonstringify", "dumps"], &["toJson"]),
     (&["xml", "fromxml"], &["parseXml"]),
     (&["str", "tostring"], &["string"]),
     (&["parseint", "toint", "integer"], &["int"]),
@@ -44,10 +44,10 @@ const OTHER_NAMES: &[(&[&str], &[&str])] = &[
 
 /// What to write for functions that have no counterpart of their own.
 const RECIPES: &[(&[&str], &str)] = &[
-    (&["now", "today"], "the time at which the run began is `timestamp(run.started_at)`"),
+    (&["now", "today", "datenow"], "the time at which the run began is `timestamp(run.started_at)`"),
     (&["uuid", "random", "rand"], "an expression always gives the same value; `run.id` differs in each run"),
-    (&["keys"], "write `object.map(key, key)`"),
-    (&["values"], "write `object.transformList(key, value, value)`"),
+    (&["keys", "objectkeys"], "write `object.map(key, key)`"),
+    (&["values", "objectvalues"], "write `object.transformList(key, value, value)`"),
     (&["parsecsv", "csv"], "there is no reader for CSV; `split` can part lines and plain fields"),
     (&["parseyaml", "yaml"], "there is no reader for YAML"),
     (&["find"], "write `list.filter(x, …).first()`"),

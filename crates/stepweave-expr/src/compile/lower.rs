@@ -25,9 +25,25 @@ const PARSER_STACK: usize = 32 << 20;
 /// works.
 const TYPES: &[&str] = &["int", "double", "bool", "string", "bytes", "list", "map", "null_type"];
 
-/// The words that begin the names of functions, as in `math.abs`.
-const NAMESPACES: &[&str] =
-    &["base64", "base64url", "cel", "hex", "ip", "lists", "math", "optional", "regex", "sets", "strings"];
+/// The words that begin the names of functions, as in `math.abs`. The capitalised ones are JavaScript's, and
+/// are here so that the help for such a call is about its whole name.
+const NAMESPACES: &[&str] = &[
+    "base64",
+    "base64url",
+    "cel",
+    "hex",
+    "ip",
+    "lists",
+    "math",
+    "optional",
+    "regex",
+    "sets",
+    "strings",
+    "Date",
+    "JSON",
+    "Math",
+    "Object",
+];
 
 pub(super) fn compile(text: &str, names: VisibleNames<'_>) -> Result<Expr, Vec<CompileError>> {
     if text.trim().is_empty() {

@@ -95,7 +95,7 @@ impl Value {
     }
 
     /// The value with base64 strings in place of its bytes.
-    pub(crate) fn without_bytes(&self) -> Self {
+    pub fn without_bytes(&self) -> Self {
         match self {
             Self::Bytes(_) => Self::Text(self.to_text().into()),
             Self::List(items) if self.has_bytes() => Self::list(items.iter().map(Self::without_bytes)),

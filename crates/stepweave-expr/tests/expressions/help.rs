@@ -24,10 +24,11 @@ fn only_a_near_name_is_offered() {
 
 #[test]
 fn an_unknown_function_leads_to_the_one_that_does_its_job() {
-    let help = |name: &str| compile(&format!("{name}(1)")).unwrap_err().pop().unwrap().help.unwrap();
+    let help = |name: &str| compile(&format!("{name}(1)")).unwrap_err().remove(0).help.unwrap();
     for (unknown, expected) in [
         ("json", "did you mean `parseJson` or `toJson`?"),
         ("JSON.stringify", "did you mean `toJson`?"),
+        ("Math.floor", "did you mean `math.floor`?"),
         ("to_json", "did you mean `toJson`?"),
         ("item.toUpperCase", "did you mean `upperAscii`?"),
         ("sqrt", "did you mean `math.sqrt`?"),

@@ -177,6 +177,8 @@ fn difference(path: &str, expected: &Value, actual: Option<&Value>) -> Option<St
     match (expected, actual) {
         (_, None) => Some(format!("`{path}` is missing")),
         (_, Some(actual)) if expected == actual => None,
+        // A test file writes bytes as JSON does.
+        (Value::Text(base64), Some(bytes @ Value::Bytes(_))) if **base64 == *bytes.to_text() => None,
         (Value::Object(wanted), Some(Value::Object(found))) => {
             let extra = || found.iter().find(|(key, _)| !wanted.contains_key(*key));
             let differing = wanted

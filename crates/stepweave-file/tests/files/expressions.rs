@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 use serde_json::json;
-use stepweave_file::unstable::tooling::{render, review};
+use stepweave_file::unstable::tooling::{Suite, render, review};
 use stepweave_file::{Limits, RequestHeaders};
 
 use crate::{loader, result, run};
@@ -302,4 +302,29 @@ async fn equal_numbers_are_the_same_key() {
 #[tokio::test]
 async fn bytes_have_an_order() {
     check("{}", &[("[b'a' < b'b', b'ab' <= b'a', string(max(b'b', b'a'))]", r#"[true,false,"b"]"#)]).await;
+}
+
+#[tokio::test]
+async fn bytes_pass_between_steps_and_are_base64_to_rust() {
+    let flow = r#"
+steps:
+  made: {value: {file: "${b'hi'}"}}
+  echoed: {call: echo, with: "${steps.made}"}
+output: ["${type(steps.made.file)}", "${steps.made}", "${type(steps.echoed.file)}"]
+"#;
+    let output = run(flow, "{}").await.into_result().unwrap();
+    assert_eq!(output, r#"["bytes", {"file": "aGk="}, "string"]"#.parse().unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flow_test_expects_bytes_as_base64() {
+    let tests = "tests:
+  base64: {expect: {output: [aGk=]}}
+  text: {expect: {output: [hi]}}
+";
+    let folder = crate::folder(&[("flow.yaml", "output: ${[b'hi']}"), ("flow.test.yaml", tests)]);
+    let suite = Suite::read(&folder.path().join("flow.test.yaml"), &Limits::default()).unwrap();
+    assert!(suite.run(&suite.cases()[0]).await.is_empty());
+    let misses = render(&suite.run(&suite.cases()[1]).await, false);
+    assert!(misses.contains(r#"`output[0]` is "aGk=", not "hi""#), "{misses}");
 }
