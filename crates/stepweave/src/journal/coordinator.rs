@@ -19,7 +19,7 @@ use super::error::IllegalEntry;
 use super::graph::Graph;
 use super::machine::{
     Action, ActionKind, ActionState, Declarations, JournalCommand, Machine, MachineState, Origin, Sent,
-    SignalChange, Stage, Topology, Transition, entries_after_retry,
+    SignalChange, Stage, Topology, Transition, entries_after_retry, nodes_dropped_by,
 };
 use crate::error::ErrorKind;
 use crate::moment::Moment;
@@ -332,6 +332,7 @@ impl<'g> Coordinator<'g> {
     }
 
     fn apply(&mut self, id: NodeId, entry: &Entry) -> Result<(), IllegalEntry> {
+        let dropped = nodes_dropped_by(&self.schedule, id, &entry.event);
         let transition = self.machine.apply(&mut self.schedule, id, entry, Origin::Elsewhere)?;
         match transition {
             Transition::Begin => {
@@ -346,6 +347,11 @@ impl<'g> Coordinator<'g> {
             Transition::Wake { .. } => {
                 self.queue.insert(id);
                 self.woken.insert(id);
+            }
+            Transition::OpenRound { .. } => {
+                for node in &dropped {
+                    self.may_need_undo.remove(node);
+                }
             }
             Transition::EndUndo { .. } => {
                 self.may_need_undo.remove(&id);

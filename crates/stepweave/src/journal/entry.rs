@@ -11,7 +11,7 @@ use crate::policy::ATTEMPTS_LOGGED;
 use crate::report::AttemptReport;
 
 /// Version 1 has no `FallbackBegan`, `UndoBegan` or `SentOnFailure`, no marks of errors, no containers' inputs, and no
-/// waits, pauses or restarts.
+/// waits, pauses, restarts or rounds.
 const VERSION: u8 = 2;
 
 /// One event of a run, as its journal records it.
@@ -55,14 +55,14 @@ pub(super) enum Event {
     Began,
     /// The step's condition was false.
     Skipped,
-    /// A nested flow or a fan-out has started.
+    /// A nested flow, a fan-out or a loop has started.
     Opened {
         items: usize,
         /// A fan-out's list or a nested flow's input, where working it out again may give another.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         input: Option<String>,
     },
-    /// A container's value has been worked out. Only a distributed run records this.
+    /// A container's value has been worked out. A local run records this only of a loop.
     Closed,
     Succeeded {
         value: String,
@@ -124,10 +124,10 @@ pub(super) enum Event {
     Paused(Pause),
     /// Like `Paused`, for the step's undo.
     UndoPaused(Pause),
-    /// A container's `Close` action is put off until this time.
-    Delayed {
-        until_us: u64,
-    },
+    /// A loop goes on, after a pause.
+    Delayed(Delay),
+    /// A loop opens a round.
+    Round(RoundStart),
     /// The run was cancelled past its point of no return, while this step waited or paused. The step has failed, and no
     /// fallback runs from here on.
     Aborted {
@@ -136,6 +136,38 @@ pub(super) enum Event {
     },
     /// The run has lost time to a restart or an outage of ours, so its time limits begin afresh.
     Resumed,
+}
+
+/// The pause before a round of a loop.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Delay {
+    pub until_us: u64,
+    /// When the pause is over, if `until_us` is only when the loop's time runs out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub not_before_us: Option<u64>,
+    /// The pause is long enough to park the run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_long: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memo: Option<String>,
+}
+
+/// The start of a round. In a loop that keeps only its last value, this is a checkpoint: it has all that the run needs
+/// of the rounds that have been dropped.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct RoundStart {
+    pub number: u32,
+    /// The value of the round before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub previous: Option<String>,
+    /// The round before gives up its nodes, and its entries may be removed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drops_previous: bool,
+    /// When a wait in an earlier round last began the run's deadlines afresh.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waited_us: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memo: Option<String>,
 }
 
 /// A long pause between two attempts, with all that the next attempt must know of the earlier ones.
@@ -178,8 +210,10 @@ pub(super) struct Contents<'a> {
     pub value: Option<&'a mut String>,
     /// The value of a signal, which is read only when its wait ends.
     pub signal: Option<&'a mut String>,
-    /// The input with which a container opens.
+    /// The input with which a container or a round opens.
     pub input: Option<&'a mut String>,
+    /// What a loop's decision leaves for the next one.
+    pub memo: Option<&'a mut String>,
     pub error: Option<&'a mut SavedError>,
 }
 
@@ -207,6 +241,10 @@ impl Event {
             Self::Succeeded { value, in_part: _ } => Contents { value: Some(value), ..empty },
             Self::Degraded { value } => Contents { value: value.as_mut(), ..empty },
             Self::Opened { input, items: _ } => Contents { input: input.as_mut(), ..empty },
+            Self::Delayed(Delay { memo, .. }) => Contents { memo: memo.as_mut(), ..empty },
+            Self::Round(RoundStart { previous, memo, .. }) => {
+                Contents { input: previous.as_mut(), memo: memo.as_mut(), ..empty }
+            }
             Self::Woke { value } => Contents { signal: value.as_mut(), ..empty },
             Self::Failed { error, outcome_unknown: _ }
             | Self::Aborted { error, outcome_unknown: _ }
@@ -226,7 +264,6 @@ impl Event {
             | Self::Retried
             | Self::Waiting { until_us: _, signal: _, times_out: _ }
             | Self::WaitEnded
-            | Self::Delayed { until_us: _ }
             | Self::Resumed => empty,
         }
     }
@@ -251,7 +288,8 @@ impl Event {
             | Self::Retried
             | Self::Woke { .. }
             | Self::WaitEnded
-            | Self::Delayed { .. }
+            | Self::Delayed(_)
+            | Self::Round(_)
             | Self::Aborted { .. }
             | Self::Resumed => AttemptInfo::Nothing,
         }
@@ -285,10 +323,10 @@ impl Entry {
 
     /// Every text that may hold the user's data, so that a store can encrypt them.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let Contents { value, signal, input, error } = self.event.contents_mut();
+        let Contents { value, signal, input, memo, error } = self.event.contents_mut();
         let of_event = match error {
-            Some(error) => [value, signal, input, Some(&mut error.message), error.detail.as_mut()],
-            None => [value, signal, input, None, None],
+            Some(error) => [value, signal, input, memo, Some(&mut error.message), error.detail.as_mut()],
+            None => [value, signal, input, memo, None, None],
         };
         let attempt_errors = self.attempts.iter_mut().filter_map(|attempt| attempt.error.as_mut());
         of_event.into_iter().flatten().chain(attempt_errors.map(|error| &mut error.message))

@@ -24,6 +24,7 @@
 
 mod codec;
 mod coordinator;
+mod dropped_rounds;
 mod entry;
 mod error;
 mod executor;

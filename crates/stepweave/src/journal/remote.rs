@@ -22,10 +22,10 @@ use super::coordinator::Assignment;
 use super::entry::{Entry, Event};
 use super::error::ReplayError;
 use super::executor::{Executor, Exit, LiveEvent};
-use super::machine::{ActionKind, ActionState, MachineState, Sent, Stage, Transition};
+use super::machine::{ActionKind, ActionState, MachineState, Sent, Stage, Transition, nodes_dropped_by};
 use crate::error::{StepError, catch_panic};
 use crate::policy::DEFAULT_UNDO_TIMEOUT;
-use crate::run::ITERATIONS_PER_POLL;
+use crate::run::{Driver, ITERATIONS_PER_POLL};
 use crate::schedule::{Effect, Ending, NodeId, ROOT, Shape};
 use crate::status::{Outcome, Status};
 use crate::value::Data;
@@ -261,6 +261,8 @@ impl RemoteLoop<'_, '_> {
         let executor = &mut *self.executor;
         let transition =
             executor.machine.transition(&executor.driver.schedule, id, Some(work.running), &event);
+        let dropped = nodes_dropped_by(&executor.driver.schedule, id, &event);
+        announce_containers(&mut executor.driver, dropped.into_iter());
         work.entries.push(executor.entry(id, event, error.as_ref()));
         match transition {
             Some(Transition::Sleep { .. }) => return self.send_answer(id),
@@ -382,14 +384,9 @@ impl RemoteLoop<'_, '_> {
         }
         let _ = answer.send(entries);
         let MachineState::Ended(status) = self.executor.machine.state() else { return Exit::Detached };
-        // A container ends in no one assignment, so it is logged and counted here.
         let driver = &mut self.executor.driver;
-        for id in 1..driver.schedule.nodes().len() {
-            let has_begun = driver.schedule.nodes()[id].outcome != Outcome::NotStarted;
-            if has_begun && matches!(driver.schedule.shape(id), Shape::Flow { .. } | Shape::FanOut { .. }) {
-                driver.announce(id);
-            }
-        }
+        let nodes = 1..driver.schedule.nodes().len();
+        announce_containers(driver, nodes);
         Exit::Ended(status)
     }
 
@@ -408,6 +405,16 @@ impl RemoteLoop<'_, '_> {
 
     fn is_leaf(&self, id: NodeId) -> bool {
         matches!(self.executor.driver.schedule.shape(id), Shape::Leaf)
+    }
+}
+
+/// A container ends in no one assignment, so it is logged and counted when its run ends or its round is dropped.
+fn announce_containers(driver: &mut Driver<'_>, nodes: impl Iterator<Item = NodeId>) {
+    for id in nodes {
+        let is_container = !matches!(driver.schedule.shape(id), Shape::Leaf | Shape::Handlers { .. });
+        if is_container && driver.schedule.nodes()[id].has_ended() {
+            driver.announce(id);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use super::codec::{Codec, SizeLimited};
 use super::entry::{Entry, Event};
 use super::error::ReplayError;
 use super::executor::{Executor, Exit};
-use super::local::{self, Journal};
+use super::local::{self, Compaction, Journal};
 use super::machine::{Topology, entries_after_retry};
 use super::remote::{self, ExecutorInbox};
 use super::shorten::{is_worth_shortening, shorten_journal};
@@ -60,6 +60,8 @@ pub async fn run_journalled<I: Data, O: Data>(
         entries = shorten_journal(entries);
         journal.rewrite(entries.clone());
     }
+    let compacts = matches!(mode, Mode::Local(_)) && flow.plan().drops_rounds();
+    let compaction = compacts.then(|| Compaction::new(entries.clone()));
     let run = RunInfo::resume(Arc::clone(flow.info()), trace_id, values, run_id, started_at, age);
     let (entries, retries) = apply_retries::<O>(&run, &input, codec, entries)?;
     let mut output = None::<O>;
@@ -67,7 +69,7 @@ pub async fn run_journalled<I: Data, O: Data>(
         Mode::Local(journal) => {
             let driver = Driver::new(&run, &input, &mut output);
             let mut executor = Executor::new(driver, codec, Topology::Local, retries);
-            let exit = local::run(&mut executor, entries, journal, cancel).await?;
+            let exit = local::run(&mut executor, entries, journal, compaction, cancel).await?;
             exit.map(|status| executor.driver.take_final_state(status))
         }
         Mode::Remote(ExecutorInbox { requests, check_size }) => {

@@ -1,10 +1,13 @@
-//! Removes the entries that later ones have made needless, so that pauses and restarts cannot grow a journal for ever.
+//! Removes the entries that later ones have made needless, so that pauses, restarts and rounds cannot grow a journal
+//! for ever.
 //!
 //! A pause stands for all the earlier pauses of its action, and for the beginnings between them. A restart stands for
-//! all earlier restarts. The journal replays alike with or without what is removed.
+//! all earlier restarts, and a checkpoint for the round that it drops. The journal
+//! replays alike with or without what is removed.
 
 use std::collections::HashMap;
 
+use super::dropped_rounds::of_dropped_rounds;
 use super::entry::{Entry, Event, add_attempts};
 
 /// Rewriting a journal is not worth it for fewer needless entries than this.
@@ -17,7 +20,7 @@ struct Superseded {
     by: Option<usize>,
 }
 
-/// The same journal without the pauses and restarts that later entries stand for.
+/// The same journal without the pauses, restarts and rounds that later entries stand for.
 pub fn shorten_journal(entries: Vec<Entry>) -> Vec<Entry> {
     let superseded = find_superseded(&entries);
     let mut entries = Vec::from_iter(entries.into_iter().map(Some));
@@ -43,9 +46,10 @@ fn find_superseded(entries: &[Entry]) -> Vec<Superseded> {
     let mut last_restart = None;
     // For a step's work or its undo: its last pause, and the beginnings since.
     let mut paused = HashMap::<(&str, bool), (usize, Vec<usize>)>::new();
-    for (index, entry) in entries.iter().enumerate() {
+    for (index, (entry, is_dropped)) in entries.iter().zip(of_dropped_rounds(entries)).enumerate() {
         let action = (entry.step.as_str(), matches!(entry.event, Event::UndoBegan | Event::UndoPaused(_)));
         match entry.event {
+            _ if is_dropped => superseded.push(Superseded { index, by: None }),
             Event::Paused(_) | Event::UndoPaused(_) => {
                 if let Some((pause, beginnings)) = paused.insert(action, (index, Vec::new())) {
                     superseded.push(Superseded { index: pause, by: Some(index) });

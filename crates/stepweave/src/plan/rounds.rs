@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Body, Record, StepDef, View};
+use super::{Body, Plan, Record, StepDef, View};
 use crate::access::Access;
 use crate::error::StepError;
 use crate::moment::Moment;
@@ -91,6 +91,14 @@ impl StepDef {
         } else {
             rounds.round.problem()
         }
+    }
+}
+
+impl Plan {
+    /// Whether one of the steps is a loop that keeps only its last value.
+    pub fn drops_rounds(&self) -> bool {
+        self.has_waits_or_loops
+            && self.specs.iter().any(|spec| matches!(spec.shape, Shape::Loop { keeps_last: true, .. }))
     }
 }
 

@@ -148,9 +148,9 @@ impl<'p> Driver<'p> {
     }
 
     /// Stops a job whose time has run out, and returns its timeout, or the value of a wait that is due. Returns
-    /// `None` for a commit that has been sent and gets more time.
+    /// `None` for a commit that has been sent, or a loop's pause, that gets more time.
     pub fn time_out(&mut self, id: NodeId) -> Option<JobResult> {
-        if self.jobs.role(id)? == Role::Work && self.extend_commit(id) {
+        if self.jobs.role(id)? == Role::Work && (self.extend_commit(id) || self.extend_pause(id)) {
             return None;
         }
         let role = self.jobs.stop(id)?;

@@ -15,7 +15,7 @@ use std::time::Duration;
 use super::driver::Driver;
 use crate::error::{ErrorKind, StepError};
 use crate::moment::Moment;
-use crate::plan::Body;
+use crate::plan::{Body, NodeData};
 use crate::schedule::{NodeId, ROOT};
 use crate::status::Outcome;
 
@@ -44,15 +44,47 @@ impl Driver<'_> {
     /// a restart or an outage of ours.
     pub fn restart_limits(&mut self) {
         self.restarted_at = self.now();
-        let mut containers = vec![ROOT];
-        while let Some(id) = containers.pop() {
-            if self.schedule.nodes()[id].outcome == Outcome::NotStarted {
-                self.restart_deadline(id);
-            }
-            let nodes = self.schedule.nodes();
-            containers.extend(nodes[id].children().filter(|&child| !nodes[child].children().is_empty()));
-            containers.extend(nodes[id].data.detail.as_ref().and_then(|detail| detail.handlers));
+        for id in self.open_containers() {
+            self.restart_deadline(id);
         }
+    }
+
+    /// Makes up for a wait that ended `at` in a round of this loop, and whose entries the journal has lost.
+    ///
+    /// Which containers opened after that wait, and so inherited its later deadline, is not known. So every open one gets it.
+    pub fn restore_end_of_wait(&mut self, rounds: NodeId, at: Moment) {
+        let clock = self.clock;
+        for id in self.open_containers() {
+            let NodeData { started, limit, .. } = self.schedule.nodes()[id].data;
+            self.clock = Some(at.max(started));
+            self.restart_deadline(id);
+            let data = self.schedule.data_mut(id);
+            data.limit = data.limit.max(limit);
+        }
+        self.clock = clock;
+        let around =
+            Vec::from_iter(self.schedule.ancestors(rounds).filter(|&id| self.def(id).as_loop().is_some()));
+        for id in around {
+            let state = self.loop_state_mut(id);
+            state.waited_at = state.waited_at.max(Some(at));
+        }
+    }
+
+    /// The containers that have not ended, each before those inside it.
+    fn open_containers(&self) -> Vec<NodeId> {
+        let nodes = self.schedule.nodes();
+        // A loop has no children until its first round.
+        let has_opened = |&id: &NodeId| !nodes[id].children().is_empty() || self.def(id).as_loop().is_some();
+        let mut open = Vec::new();
+        let mut unvisited = vec![ROOT];
+        while let Some(id) = unvisited.pop() {
+            if nodes[id].outcome == Outcome::NotStarted {
+                open.push(id);
+            }
+            unvisited.extend(self.record().all_children(id).filter(has_opened));
+            unvisited.extend(nodes[id].data.detail.as_ref().and_then(|detail| detail.handlers));
+        }
+        open
     }
 
     /// Works out a container's limit, with its deadline counted from now. Its parent's limit must be up to date.

@@ -7,7 +7,6 @@ use super::driver::Driver;
 use super::jobs::Job;
 use crate::context::Role;
 use crate::error::{ErrorKind, StepError};
-use crate::moment::Moment;
 use crate::plan::{EndedRound, LoopDef, LoopState, Next};
 use crate::schedule::NodeId;
 use crate::value::{AnyValue, erase_future, peek};
@@ -50,18 +49,39 @@ impl<'p> Driver<'p> {
         } else if begun >= rounds.max_rounds {
             let message = format!("it is not done after {begun} rounds, which is its `max_rounds`");
             Err(StepError::from(message).permanent())
-        } else if self.now() >= self.schedule.nodes()[id].data.limit {
-            // Rounds that absorb their own timeouts would otherwise go on for ever.
-            Err(StepError::of_kind(ErrorKind::Timeout, self.record().timeout_message(id, id)))
         } else {
-            Ok(next)
+            self.check_loop_has_time(id).map(|()| next)
         }
+    }
+
+    /// Fails a loop whose time has run out. Rounds that absorb their own timeouts would otherwise go on for ever.
+    pub fn check_loop_has_time(&mut self, id: NodeId) -> Result<(), StepError> {
+        self.update_loop_limit(id);
+        if self.now() < self.schedule.nodes()[id].data.limit {
+            return Ok(());
+        }
+        Err(StepError::of_kind(ErrorKind::Timeout, self.record().timeout_message(id, id)))
+    }
+
+    /// Lets a loop's pause go on if the loop's limit has moved since the pause began. Returns false for any other job.
+    pub(super) fn extend_pause(&mut self, id: NodeId) -> bool {
+        if self.def(id).as_loop().is_none() {
+            return false;
+        }
+        self.update_loop_limit(id);
+        let limit = self.schedule.nodes()[id].data.limit;
+        let has_moved = self.jobs.limit(id) < Some(limit);
+        if has_moved {
+            self.jobs.extend(id, limit);
+        }
+        has_moved
     }
 
     pub(super) fn open_next_round(&mut self, id: NodeId) {
         let previous = self.copy_of_latest_value(id);
-        self.forget_dropped_round(id);
-        let round = self.schedule.open_round(id, self.schedule.next_round(id));
+        let dropped = self.schedule.nodes_to_drop(id);
+        self.forget_nodes(&dropped);
+        let round = self.schedule.open_round(id, self.schedule.next_round(id), &dropped);
         self.round_opened(round, previous);
     }
 
@@ -72,15 +92,15 @@ impl<'p> Driver<'p> {
         Some((rounds.copy)(peek(&self.schedule.nodes()[latest].data.value)))
     }
 
-    /// Removes what the run has noted, by path, of the steps that the loop's next round will drop.
-    pub fn forget_dropped_round(&self, id: NodeId) {
-        let claims = self.run.existing_claims();
-        let embedded_runs = self.run.embedded_runs();
-        if claims.is_none() && embedded_runs.is_none() {
-            return;
-        }
-        for dropped in self.schedule.nodes_to_drop(id) {
-            let path = self.record().full_path(dropped);
+    /// Removes what the run has noted, by path, of nodes that are about to be freed.
+    pub fn forget_nodes(&self, nodes: &[NodeId]) {
+        for &id in nodes {
+            let claims = self.run.existing_claims();
+            let embedded_runs = self.run.embedded_runs();
+            if claims.is_none() && embedded_runs.is_none() {
+                return;
+            }
+            let path = self.record().full_path(id);
             if let Some(claims) = claims {
                 claims.forget_step(&path);
             }
@@ -104,7 +124,7 @@ impl<'p> Driver<'p> {
     /// Takes the deadline off a loop in the background, and off one whose run has passed its point of no return. The
     /// loop's own timeout still covers all its rounds.
     fn update_loop_limit(&mut self, id: NodeId) {
-        let limit: Moment = if self.loop_def(id).is_background {
+        let limit = if self.loop_def(id).is_background {
             self.hard_limit(id).0
         } else if self.schedule.is_committed() {
             self.limit_around(id).min(self.timeout_at(id))

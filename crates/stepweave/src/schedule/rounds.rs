@@ -33,10 +33,10 @@ impl FreeBlocks {
 }
 
 impl<S: Default> Schedule<'_, S> {
-    /// Answers a loop's `Close` by opening another round. This frees the [`nodes_to_drop`](Self::nodes_to_drop).
+    /// Answers a loop's `Close` by opening another round. `dropped` is its [`nodes_to_drop`](Self::nodes_to_drop), or empty.
     ///
     /// `number` is the [next one](Self::next_round), or a later one if a journal has lost the rounds in between.
-    pub fn open_round(&mut self, id: NodeId, number: u32) -> NodeId {
+    pub fn open_round(&mut self, id: NodeId, number: u32, dropped: &[NodeId]) -> NodeId {
         let &Shape::Loop { round: spec, keeps_last, .. } = self.shape(id) else {
             unreachable!("only a loop has rounds")
         };
@@ -44,10 +44,9 @@ impl<S: Default> Schedule<'_, S> {
             self.rare.get_or_insert_default();
         }
         let mut earlier = self.latest_round(id);
-        let dropped = self.nodes_to_drop(id);
         if let Some(&round) = dropped.first() {
             earlier = self.nodes[round].earlier_round();
-            self.free(&dropped);
+            self.free(dropped);
         }
         let round = self.add_nodes(id, std::iter::once(spec));
         self.nodes[round].make_round(number, earlier);
@@ -71,13 +70,15 @@ impl<S: Default> Schedule<'_, S> {
         latest.map_or(0, |number| number.saturating_add(1))
     }
 
-    /// The nodes that opening this loop's next round would free: its latest round first, and then all that is in it.
+    /// The nodes that this loop's next round can drop: its latest round first, and then all that is in it.
     pub fn nodes_to_drop(&self, id: NodeId) -> Vec<NodeId> {
         let is_droppable = |&round: &NodeId| {
             let round = &self.nodes[round];
             self.drops_rounds(id) && !round.is_pinned && (!round.took_effect || self.commit_succeeded)
         };
-        let mut dropped = Vec::from_iter(self.latest_round(id).filter(is_droppable));
+        // An operator's retry must know which `on_failure` steps were sent.
+        let latest = self.latest_round(id).filter(|_| !self.is_in_handlers(id));
+        let mut dropped = Vec::from_iter(latest.filter(is_droppable));
         let mut next = 0;
         while let Some(&node) = dropped.get(next) {
             dropped.extend(all_children(&self.nodes, node));

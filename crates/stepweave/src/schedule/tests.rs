@@ -259,7 +259,7 @@ fn a_loop_that_keeps_its_last_round_reuses_its_nodes_whatever_the_lengths_of_its
             }
             Command::Start(id) => schedule.opened(id, rounds as usize % 33),
             Command::Close(id) if matches!(schedule.shape(id), Shape::Loop { .. }) && rounds < 10_000 => {
-                schedule.open_round(id, rounds);
+                schedule.open_round(id, rounds, &schedule.nodes_to_drop(id));
                 rounds += 1;
             }
             Command::Close(id) => schedule.ended(id, Ending::Succeeded),

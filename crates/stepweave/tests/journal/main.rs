@@ -4,6 +4,7 @@ mod alike;
 mod distributed;
 mod exits;
 mod flows;
+mod loops;
 mod restarts;
 mod saved;
 

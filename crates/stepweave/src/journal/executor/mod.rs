@@ -2,9 +2,10 @@
 //!
 //! The [`Machine`] decides what is to be done. The executor does it with the in-memory [`Driver`]'s own methods
 //! ([`work`]), and keeps each node's values in step with the entries ([`values`]). [`waits`] and [`pauses`] have what
-//! it needs to go on with an action that has slept.
+//! it needs to go on with an action that has slept, and [`rounds`] takes a loop to its next round.
 
 mod pauses;
+mod rounds;
 mod values;
 mod waits;
 mod work;
@@ -20,7 +21,7 @@ use tokio::time::Sleep;
 use self::pauses::LastPause;
 use self::waits::LiveWait;
 use super::codec::Codec;
-use super::entry::Event;
+use super::entry::{Delay, Event};
 use super::machine::{Action, JournalCommand, Machine, Topology};
 use crate::error::StepError;
 use crate::moment::Moment;
@@ -103,6 +104,8 @@ pub(super) struct Executor<'p> {
     resumed_at: Moment,
     waits: HashMap<NodeId, LiveWait>,
     pauses: HashMap<NodeId, LastPause>,
+    /// The loops that have decided on another round, and pause before it.
+    delays: HashMap<NodeId, Delay>,
 }
 
 impl<'p> Executor<'p> {
@@ -127,6 +130,7 @@ impl<'p> Executor<'p> {
             resumed_at: Moment::START,
             waits: HashMap::new(),
             pauses: HashMap::new(),
+            delays: HashMap::new(),
         }
     }
 

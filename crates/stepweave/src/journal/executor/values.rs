@@ -11,7 +11,7 @@ use crate::error::{StepError, catch_panic};
 use crate::journal::codec::{load_error, load_value};
 use crate::journal::entry::{AttemptInfo, Entry, Event};
 use crate::journal::error::{IllegalEntry, Mismatch, ReplayError};
-use crate::journal::machine::{ActionKind, Origin, Transition};
+use crate::journal::machine::{ActionKind, Origin, Transition, nodes_dropped_by};
 use crate::moment::Moment;
 use crate::report::AttemptReport;
 use crate::run::attempt_reports;
@@ -87,9 +87,11 @@ impl Executor<'_> {
     ) -> Result<(), IllegalEntry> {
         let is_fallback = self.machine.kind(id) == Some(ActionKind::Fallback);
         self.latest_entry_at = self.latest_entry_at.max(entry.at());
+        self.driver.forget_nodes(&nodes_dropped_by(&self.driver.schedule, id, &entry.event));
         let transition = self.machine.apply(&mut self.driver.schedule, id, entry, origin)?;
         if transition.completes_action() {
             self.pauses.remove(&id);
+            self.delays.remove(&id);
         }
         match transition {
             Transition::End(ending) => {
@@ -119,8 +121,16 @@ impl Executor<'_> {
                 (Event::UndoPaused(pause), Some(error)) => {
                     self.note_pause(id, Role::Undo, pause, &entry.attempts, error);
                 }
+                (Event::Delayed(delay), _) => {
+                    self.delays.insert(id, delay.clone());
+                }
                 (event, _) => self.note_wait(id, event),
             },
+            Transition::OpenRound { .. } => {
+                if let Event::Round(start) = &entry.event {
+                    self.note_round(id, start, value);
+                }
+            }
             Transition::Restart => {
                 self.resumed_at = self.resumed_at.max(entry.at());
                 self.restart_limits();
@@ -171,11 +181,20 @@ impl Executor<'_> {
         }
     }
 
-    /// Gives the value with which an entry ends its node. A container that the entry opens gets its input back.
+    /// Gives the value with which an entry ends its node, or that it hands to a round. A container that
+    /// the entry opens gets its input back.
     fn restore_value(&mut self, id: NodeId, entry: &mut Entry) -> Result<Option<AnyValue>, ReplayError> {
         let Entry { step, event, .. } = entry;
         if let Event::Opened { items, .. } = *event {
             self.reopen(id, step, items, event.contents_mut().input.as_deref())?;
+        } else if let Event::Round(start) = event {
+            let (Some(text), Some(value_type)) = (&start.previous, self.driver.def(id).journalled_input)
+            else {
+                return Ok(None);
+            };
+            return load_value(self.codec, value_type, text)
+                .map(Some)
+                .map_err(|reason| unreadable(step, "value", reason));
         } else if let Event::Closed = event {
             let value = catch_panic(|| self.driver.compute_value(id)).flatten();
             return value.map_err(|error| mismatch(step, Mismatch::CannotClose(error)));

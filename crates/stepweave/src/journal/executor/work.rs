@@ -55,9 +55,8 @@ impl<'p> Executor<'p> {
                 return Ok(Event::Began);
             }
             Body::Wait(_) => return self.begin_wait(id),
-            Body::Loop(_) => return Err(StepError::from("a stored run cannot loop").permanent()),
             Body::FanOut(_) => "list",
-            Body::Flow { .. } | Body::Handlers => "input",
+            Body::Flow { .. } | Body::Loop(_) | Body::Handlers => "input",
         };
         let input = self.driver.read_input(id)?;
         let text = match &input {
@@ -67,8 +66,13 @@ impl<'p> Executor<'p> {
         Ok(Event::Opened { items: self.prepare_container(id, input)?, input: text })
     }
 
-    /// Works out a container's value.
+    /// Works out a container's value, unless it is a loop that goes on.
     pub fn close(&mut self, id: NodeId) -> LiveEvent {
+        if self.driver.def(id).as_loop().is_some()
+            && let Some(answer) = self.continue_loop(id).transpose()
+        {
+            return answer.unwrap_or_else(|error| self.failure(id, error, false));
+        }
         match catch_panic(|| self.driver.compute_value(id)).flatten() {
             Ok(value) => LiveEvent { value, ..LiveEvent::new(id, Event::Closed) },
             Err(error) => self.failure(id, error, false),
@@ -83,7 +87,8 @@ impl<'p> Executor<'p> {
             ActionKind::Start => Role::Work,
             ActionKind::Fallback => Role::Fallback,
             ActionKind::Undo => Role::Undo,
-            ActionKind::Close | ActionKind::Conclude => unreachable!("these actions have no future to poll"),
+            ActionKind::Close => return Some(self.close(id)),
+            ActionKind::Conclude => unreachable!("a run that has ended launches nothing"),
         };
         let action = self.machine.action(id)?;
         let sent = action.sent;

@@ -1,5 +1,6 @@
 //! Drives a whole run in one task, and writes its entries ahead of the work that they record.
 
+mod compaction;
 mod store;
 mod waking;
 
@@ -10,6 +11,7 @@ use std::task::{self, Poll};
 
 use tokio::time::Sleep;
 
+pub(super) use self::compaction::Compaction;
 pub use self::store::{Journal, Signal};
 use super::entry::{Entry, Event};
 use super::error::ReplayError;
@@ -20,11 +22,15 @@ use crate::run::{CancelSignal, ITERATIONS_PER_POLL, has_fired};
 use crate::schedule::{NodeId, ROOT};
 use crate::status::Status;
 
+/// How many entries a loop may get ahead of its store.
+const MOST_UNSAVED_BETWEEN_ROUNDS: usize = 64;
+
 /// Replays `entries`, and then carries the run on until it ends or is suspended.
 pub(super) async fn run(
     executor: &mut Executor<'_>,
     entries: Vec<Entry>,
     journal: &mut dyn Journal,
+    compaction: Option<Compaction>,
     cancel: Option<CancelSignal>,
 ) -> Result<Exit<Status>, ReplayError> {
     let ends_in_version_1 = entries.last().is_some_and(|last| last.version == 1);
@@ -37,6 +43,7 @@ pub(super) async fn run(
     let mut run = LocalLoop {
         executor,
         journal,
+        compaction,
         cancel,
         queue: VecDeque::new(),
         due: VecDeque::new(),
@@ -55,6 +62,8 @@ pub(super) async fn run(
 struct LocalLoop<'a, 'p> {
     executor: &'a mut Executor<'p>,
     journal: &'a mut dyn Journal,
+    /// Set if the flow has a loop that drops rounds.
+    compaction: Option<Compaction>,
     cancel: Option<CancelSignal>,
     /// The nodes whose actions are to be begun or withdrawn.
     queue: VecDeque<NodeId>,
@@ -137,7 +146,10 @@ impl LocalLoop<'_, '_> {
             }
         }
         for entry in self.unwritten_restart.take().into_iter().chain([entry]) {
-            self.journal.append(entry);
+            match &mut self.compaction {
+                Some(compaction) => compaction.append(self.journal, entry),
+                None => self.journal.append(entry),
+            }
             self.appended += 1;
         }
         self.pass_on_signal_changes();
@@ -201,21 +213,22 @@ impl LocalLoop<'_, '_> {
             (ActionKind::Fallback, Sent::No) if self.executor.driver.def(id).fallback_writes() => {
                 Some(Event::FallbackBegan)
             }
-            (ActionKind::Fallback, _) => None,
+            (ActionKind::Fallback | ActionKind::Close, _) => None,
             (ActionKind::Undo, _) => Some(Event::UndoBegan),
-            (ActionKind::Close | ActionKind::Conclude, _) => {
-                unreachable!("a local run closes at once, and stops at its end")
-            }
+            (ActionKind::Conclude, _) => unreachable!("a local run stops at its end"),
         };
         self.executor.machine.set_state(id, ActionState::Claimed);
         if let Some(began) = began {
             self.record(LiveEvent::new(id, began));
         }
+        // A loop's decision sends nothing, so it need not wait for the journal. It still takes its turn, or rounds with no
+        // work would starve the running steps. That also clears the queues of the nodes that its next round may reuse.
+        let may_be_unsaved = if action.kind == ActionKind::Close { MOST_UNSAVED_BETWEEN_ROUNDS } else { 0 };
         let since = self.executor.driver.now();
         self.awaiting_save.push_back(AwaitingSave {
             node: id,
             kind: action.kind,
-            entries: self.appended,
+            entries: self.appended.saturating_sub(may_be_unsaved),
             since,
         });
     }

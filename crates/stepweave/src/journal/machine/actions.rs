@@ -17,7 +17,7 @@ pub enum ActionKind {
     Fallback,
     /// Run the step's undo.
     Undo,
-    /// Work out a container's value.
+    /// Work out a container's value, or whether a loop goes on.
     Close,
     /// Report how the run has ended.
     Conclude,
@@ -50,7 +50,10 @@ pub(in crate::journal) enum Stage {
     Paused {
         outcome_unknown: bool,
     },
-    Delayed,
+    /// A loop that pauses before its next round.
+    Delayed {
+        is_long: bool,
+    },
 }
 
 /// Whether an action may have been sent before the present try at it.

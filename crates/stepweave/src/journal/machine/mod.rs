@@ -28,7 +28,7 @@ pub(super) use self::actions::{Action, ActionState, Sent, Stage};
 pub(super) use self::retry::entries_after_retry;
 pub use self::sleep::SignalChange;
 use self::sleep::SignalWaits;
-pub(super) use self::table::{Origin, Transition};
+pub(super) use self::table::{Origin, Transition, nodes_dropped_by};
 use crate::moment::Moment;
 use crate::schedule::{Command, Ending, NodeId, ROOT, Schedule, Shape, SpecId};
 use crate::status::Status;
@@ -49,7 +49,8 @@ pub(super) trait Declarations: Sync {
 /// | Stopping work that takes no effect, or a fallback | [`CancelNow`] | [`Withdraw`] |
 ///
 /// A local run does both on the spot and records neither, since a replay does them again at the same point. In a
-/// distributed run another process does them, at a time that only an entry can tell.
+/// distributed run another process does them, at a time that only an entry can tell. A loop's `Close` is an action in
+/// both, since it may pause, and its decision may come out differently a second time.
 ///
 /// [`CloseNow`]: JournalCommand::CloseNow
 /// [`NewAction`]: JournalCommand::NewAction
@@ -166,7 +167,7 @@ impl<'g> Machine<'g> {
                     let sent = self.undos_sent_early.remove(&id).unwrap_or(Sent::No);
                     self.new_action(id, ActionKind::Undo, sent)
                 }
-                Command::Close(id) if is_local => {
+                Command::Close(id) if is_local && !matches!(schedule.shape(id), Shape::Loop { .. }) => {
                     self.add_action(id, ActionKind::Close, Sent::No);
                     JournalCommand::CloseNow(id)
                 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::table::{StuckNode, after_retry};
+use crate::journal::dropped_rounds::of_dropped_rounds;
 use crate::journal::entry::{Entry, Event};
 use crate::schedule::{NodeId, Schedule};
 use crate::status::Outcome;
@@ -17,9 +18,13 @@ pub(in crate::journal) fn entries_after_retry<S: Default>(
     nodes: &[NodeId],
     resends: bool,
 ) -> Vec<Entry> {
+    // The nodes of a dropped round have gone to other steps since, so they say nothing of its entries.
+    let is_dropped = of_dropped_rounds(&entries);
+    let kept = entries.into_iter().zip(nodes).zip(is_dropped).filter(|(_, is_dropped)| !is_dropped);
+    let entries = Vec::from_iter(kept.map(|((entry, &id), _)| (entry, id)));
     let mut without_effect = HashSet::new();
     let mut failed_undos = HashSet::new();
-    for (entry, &id) in entries.iter().zip(nodes) {
+    for &(ref entry, id) in &entries {
         match entry.event {
             Event::Withdrawn
             | Event::Failed { outcome_unknown: false, .. }
@@ -30,7 +35,7 @@ pub(in crate::journal) fn entries_after_retry<S: Default>(
     }
     let has_failed =
         |id: NodeId| matches!(schedule.nodes()[id].outcome, Outcome::Failed | Outcome::Cancelled);
-    let rewrite = |(entry, &id): (Entry, &NodeId)| {
+    let rewrite = |(entry, id): (Entry, NodeId)| {
         let node = StuckNode {
             is_on_failure: schedule.is_in_handlers(id),
             is_redone: schedule.is_committed() && schedule.ancestors(id).all(has_failed),
@@ -39,5 +44,5 @@ pub(in crate::journal) fn entries_after_retry<S: Default>(
         };
         after_retry(node, entry, resends)
     };
-    entries.into_iter().zip(nodes).filter_map(rewrite).collect()
+    entries.into_iter().filter_map(rewrite).collect()
 }

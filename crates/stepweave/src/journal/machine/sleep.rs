@@ -123,7 +123,8 @@ impl Machine<'_> {
 
     /// The sleeping steps that a cancellation ends as failures, because it is too late to roll the run back.
     ///
-    /// A commit that pauses with an unknown outcome counts as the point of no return. Undos and `on_failure` steps go on.
+    /// A commit that pauses with an unknown outcome counts as the point of no return. Undos and `on_failure` steps go on,
+    /// and so does a loop in a short pause.
     pub fn sleepers_to_abort<S: Default>(&self, schedule: &Schedule<'_, S>) -> Vec<NodeId> {
         let sleepers = || self.sleepers.iter().map(|&(_, id)| id);
         let is_in_doubt = |id| {
@@ -134,6 +135,9 @@ impl Machine<'_> {
         }
         sleepers()
             .filter(|&id| self.kind(id) != Some(ActionKind::Undo) && !schedule.is_in_handlers(id))
+            .filter(|&id| {
+                self.action(id).is_some_and(|action| action.stage != Stage::Delayed { is_long: false })
+            })
             .collect()
     }
 

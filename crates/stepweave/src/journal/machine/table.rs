@@ -17,8 +17,10 @@ pub(super) struct NodeState {
     /// The action that the node waits to have answered.
     pub action: Option<ActionKind>,
     pub stage: Stage,
-    /// The node has work of its own, and is not a nested flow or a fan-out.
+    /// The node has work of its own, and is not a container.
     pub is_leaf: bool,
+    /// The number of the next round, if the node is a loop.
+    pub next_round: Option<u32>,
     pub is_optional: bool,
 }
 
@@ -38,6 +40,9 @@ pub(in crate::journal) enum Transition {
     Begin,
     Open {
         items: usize,
+    },
+    OpenRound {
+        number: u32,
     },
     /// The node's action stays unanswered, and nothing is done for it until this time or its signal.
     Sleep {
@@ -67,14 +72,15 @@ pub(in crate::journal) enum Transition {
 
 impl Transition {
     pub fn completes_action(self) -> bool {
-        matches!(self, Self::Open { .. } | Self::End(_) | Self::EndUndo { .. })
+        matches!(self, Self::Open { .. } | Self::OpenRound { .. } | Self::End(_) | Self::EndUndo { .. })
     }
 }
 
 /// Gives `None` if the event is illegal for a node in this state.
 pub(super) fn transition(node: NodeState, event: &Event) -> Option<Transition> {
     use Transition::{Begin, End, EndUndo, Sleep};
-    let NodeState { action, stage, is_leaf, is_optional } = node;
+    let NodeState { action, stage, is_leaf, next_round, is_optional } = node;
+    let is_loop = next_round.is_some();
     let is_work = is_leaf && !matches!(stage, Stage::Waiting | Stage::Woken);
     let paused = |&Pause { outcome_unknown, until_us, .. }: &Pause| Sleep {
         stage: Stage::Paused { outcome_unknown },
@@ -104,9 +110,18 @@ pub(super) fn transition(node: NodeState, event: &Event) -> Option<Transition> {
         }
 
         (Some(Close), Event::Closed) => End(Ending::Succeeded),
-        (Some(Close), &Event::Delayed { until_us }) => {
-            Sleep { stage: Stage::Delayed, until: moment_of(until_us) }
+        (Some(Close), Event::Delayed(delay)) if is_loop => {
+            Sleep { stage: Stage::Delayed { is_long: delay.is_long }, until: moment_of(delay.until_us) }
         }
+        // A checkpoint may follow a gap, where the entries of dropped rounds were.
+        (Some(Close), Event::Round(start))
+            if next_round.is_some_and(|next| {
+                start.number == next || (start.drops_previous && start.number > next)
+            }) =>
+        {
+            Transition::OpenRound { number: start.number }
+        }
+        (Some(Close), Event::Withdrawn) if is_loop => End(Ending::Cancelled),
 
         (Some(Fallback), Event::FallbackBegan) => Begin,
         (Some(Fallback), Event::Degraded { .. }) => End(Ending::Succeeded),
@@ -128,6 +143,20 @@ pub(super) fn transition(node: NodeState, event: &Event) -> Option<Transition> {
         // This includes `Retried`, which is no transition: it rewrites the entries before it, for a new machine.
         _ => return None,
     })
+}
+
+/// The nodes that applying this event to node `id` would free. After a gap, the round that it drops is gone already.
+pub(in crate::journal) fn nodes_dropped_by<S: Default>(
+    schedule: &Schedule<'_, S>,
+    id: NodeId,
+    event: &Event,
+) -> Vec<NodeId> {
+    match event {
+        Event::Round(start) if start.drops_previous && start.number == schedule.next_round(id) => {
+            schedule.nodes_to_drop(id)
+        }
+        _ => Vec::new(),
+    }
 }
 
 /// All that decides what a retry does with a node's entries.
@@ -169,7 +198,7 @@ pub(super) fn after_retry(node: StuckNode, entry: Entry, resends: bool) -> Optio
         _ if !node.is_redone => Some(Entry { still_running: false, ..entry }),
         // The rest are entries of a node that is run again. A new kind of event must be given a row here.
         Event::Began => (!node.took_no_effect).then_some(Entry { before_retry: resends, ..entry }),
-        Event::Opened { .. } => Some(entry),
+        Event::Opened { .. } | Event::Round(_) => Some(entry),
         Event::Skipped
         | Event::Closed
         | Event::Succeeded { .. }
@@ -185,7 +214,7 @@ pub(super) fn after_retry(node: StuckNode, entry: Entry, resends: bool) -> Optio
         | Event::Woke { .. }
         | Event::WaitEnded
         | Event::Paused(_)
-        | Event::Delayed { .. }
+        | Event::Delayed(_)
         | Event::Aborted { .. } => None,
     }
 }
@@ -249,6 +278,11 @@ impl Machine<'_> {
             Transition::Wake { is_signalled } => self.wake(id, is_signalled.then(|| entry.at())),
             Transition::Restart => {}
             Transition::Open { items } => schedule.opened(id, items),
+            Transition::OpenRound { number } => {
+                let dropped = nodes_dropped_by(schedule, id, &entry.event);
+                self.forget_nodes(schedule, &dropped);
+                schedule.open_round(id, number, &dropped);
+            }
             Transition::End(ending) => schedule.ended(id, ending),
             Transition::EndUndo { succeeded } => schedule.undone(id, succeeded),
             Transition::Cancel { commits_were_idle } => {
@@ -286,6 +320,7 @@ impl Machine<'_> {
             action,
             stage: self.action(id).map_or(Stage::New, |action| action.stage),
             is_leaf: matches!(schedule.shape(id), Shape::Leaf),
+            next_round: matches!(schedule.shape(id), Shape::Loop { .. }).then(|| schedule.next_round(id)),
             is_optional: self.steps.is_optional(schedule.nodes()[id].spec()),
         };
         transition(node, event)

@@ -39,6 +39,7 @@ fn event(name: &str) -> Event {
         "woke" => json!({}),
         "paused" | "undo_paused" => json!({"until_us": 30_000, "attempt": 1, "used_us": 0, "error": error}),
         "delayed" => json!({"until_us": 40_000}),
+        "round" => json!({"number": 3}),
         _ => Value::Null,
     };
     serde_json::from_value(json!({name: fields})).unwrap()
@@ -91,7 +92,7 @@ impl<'g> Harness<'g> {
 fn each_state_accepts_its_own_events_and_refuses_every_other() {
     let fallback = &["withdrawn", "fallback_began", "degraded", "fallback_failed"][..];
     let undo = &["undo_began", "undo_paused", "undone", "undo_failed"][..];
-    let closing = &["closed", "failed", "delayed"][..];
+    let closing = &["closed", "failed"][..];
     let opening = &["skipped", "opened", "failed"][..];
     let paused = Stage::Paused { outcome_unknown: false };
     // Each row has the action, its stage, what a leaf accepts, and what a container does.
@@ -124,23 +125,23 @@ fn each_state_accepts_its_own_events_and_refuses_every_other() {
         (Some(Close), Stage::New, closing, closing),
         (
             Some(Close),
-            Stage::Delayed,
-            &["closed", "failed", "delayed", "aborted"],
-            &["closed", "failed", "delayed", "aborted"],
+            Stage::Delayed { is_long: true },
+            &["closed", "failed", "aborted"],
+            &["closed", "failed", "aborted"],
         ),
         (Some(Fallback), Stage::New, fallback, fallback),
         (Some(Undo), Stage::New, undo, undo),
         (Some(Undo), paused, undo, undo),
         (Some(Conclude), Stage::New, &[], &[]),
     ];
-    assert_eq!(event_names().len(), 24);
+    assert_eq!(event_names().len(), 25);
     for (action, stage, of_leaf, of_container) in rows {
         for (is_leaf, accepted) in [(true, of_leaf), (false, of_container)] {
             for name in event_names() {
                 let is_legal = accepted.contains(&&*name)
                     || ["cancelled", "sent_on_failure", "resumed"].contains(&&*name);
                 for is_optional in [false, true] {
-                    let node = NodeState { action, stage, is_leaf, is_optional };
+                    let node = NodeState { action, stage, is_leaf, next_round: None, is_optional };
                     assert_eq!(
                         table::transition(node, &event(&name)).is_some(),
                         is_legal,
@@ -157,7 +158,13 @@ fn a_failed_fallback_fails_its_step_unless_that_is_optional() {
     for (is_optional, ending) in
         [(false, Ending::Failed { outcome_unknown: false }), (true, Ending::Succeeded)]
     {
-        let node = NodeState { action: Some(Fallback), stage: Stage::New, is_leaf: true, is_optional };
+        let node = NodeState {
+            action: Some(Fallback),
+            stage: Stage::New,
+            is_leaf: true,
+            next_round: None,
+            is_optional,
+        };
         assert_eq!(table::transition(node, &event("fallback_failed")), Some(Transition::End(ending)));
     }
 }
@@ -273,4 +280,27 @@ fn a_run_is_asleep_while_every_action_is_and_they_wake_in_the_order_of_their_due
     let changes = run.machine.take_signal_changes(&run.schedule);
     assert_eq!(changes, [SignalChange::Open("go".into()), SignalChange::Close("go".into())]);
     assert!(run.apply("read", "woke").is_err(), "only the first of signal and timer counts");
+}
+
+#[test]
+fn a_loop_accepts_only_its_next_round_or_a_checkpoint_after_it() {
+    let accepts = |next_round, event: &Event| {
+        let node = NodeState {
+            action: Some(Close),
+            stage: Stage::New,
+            is_leaf: false,
+            next_round,
+            is_optional: false,
+        };
+        table::transition(node, event).is_some()
+    };
+    let of_loop = Vec::from_iter(
+        event_names()
+            .into_iter()
+            .filter(|name| accepts(Some(3), &event(name)) && !accepts(None, &event(name))),
+    );
+    assert_eq!(of_loop, ["withdrawn", "delayed", "round"]);
+    let checkpoint = serde_json::from_value(json!({"round": {"number": 3, "drops_previous": true}})).unwrap();
+    assert_eq!([2, 3, 4].map(|next| accepts(Some(next), &event("round"))), [false, true, false]);
+    assert_eq!([2, 3, 4].map(|next| accepts(Some(next), &checkpoint)), [true, true, false]);
 }
