@@ -81,7 +81,7 @@ fn save(
     match programs.find(definition) {
         Ok(program) => program.save_signal(name, value).map_err(|reason| {
             let (flow, name) = (&definition.flow, name.escape_debug());
-            StoreError::invalid(format!("flow `{flow}` cannot take the signal `{name}`: {reason}"))
+            StoreError::invalid(format!("the signal `{name}` for flow `{flow}` is refused: {reason}"))
         }),
         // Another process may have the Rust flow, and it checks the value as it reads it.
         Err(_) if definition.kind == RUST_KIND => Ok(value.rust_text().into()),

@@ -12,7 +12,7 @@ use crate::error::{StoreError, StoreErrorKind};
 use crate::status::RunStatus;
 use crate::value;
 
-const MAX_LISTED_SIGNALS: usize = 100;
+pub(crate) const MAX_LISTED_SIGNALS: usize = 100;
 
 /// A run, as it is listed.
 #[derive(Debug, Clone, PartialEq)]

@@ -35,7 +35,7 @@ pub trait Program: Send + Sync {
     ///
     /// # Errors
     ///
-    /// If the flow can never wait for this name, or cannot read the value. The error's "it" is the flow.
+    /// If the flow can never wait for this name, or cannot read the value. The error's "it" is the signal.
     fn save_signal(&self, name: &str, value: SignalValue<'_>)
     -> Result<String, Box<dyn Error + Send + Sync>>;
 }

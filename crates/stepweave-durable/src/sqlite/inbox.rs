@@ -4,6 +4,7 @@
 //! and the other is told. Only a run's own task copies a signal into its journal.
 
 use rusqlite::{OptionalExtension, params};
+use stepweave::unstable::journal::{Signal, SignalChange};
 
 use super::columns::RunNumber;
 use super::request::Applied;
@@ -34,8 +35,47 @@ impl Transaction<'_> {
         )?;
         if is_awaited && state.status == RunStatus::Waiting {
             self.make_due(state.run, &state.flow)?;
+        } else if is_awaited {
+            self.effects.signals.push((state.run, Signal { name: name.clone(), value: text.clone() }));
         }
         Ok(Ok(Applied::Done))
+    }
+
+    /// Carries out what a run's own task asks for.
+    pub fn change_inbox(&mut self, run: RunNumber, change: &SignalChange) -> rusqlite::Result<()> {
+        let (name, state) = match change {
+            SignalChange::Open(name) => (name, "open"),
+            SignalChange::Close(name) => (name, "closed"),
+            SignalChange::CloseAll => {
+                self.execute("UPDATE signals SET state = 'closed' WHERE run = ? AND state = 'open'", [run])?;
+                return self.execute(
+                    "UPDATE runs SET refuses_signals = 1 WHERE number = ? AND NOT refuses_signals",
+                    [run],
+                );
+            }
+        };
+        let sql = "SELECT value FROM signals WHERE run = ? AND name = ? AND digest IS NOT NULL";
+        let value: Option<String> =
+            self.db.prepare_cached(sql)?.query_row(params![run, name], |row| row.get(0)).optional()?;
+        // A run opens its names again whenever it wakes. That changes no row, and so costs no sync.
+        let sql = "INSERT INTO signals (run, name, state) VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET state = ?3 WHERE state != ?3";
+        self.execute(sql, params![run, name, if value.is_some() { "claimed" } else { state }])?;
+        if let Some(value) = value {
+            self.effects.signals.push((run, Signal { name: name.clone(), value }));
+        }
+        Ok(())
+    }
+
+    pub fn has_any_signal(&self, run: RunNumber, names: &[String]) -> rusqlite::Result<bool> {
+        let mut statement = self
+            .db
+            .prepare_cached("SELECT 1 FROM signals WHERE run = ? AND name = ? AND digest IS NOT NULL")?;
+        for name in names {
+            if statement.exists(params![run, name])? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Forgets which names were closed, since a retry may begin their waits again.

@@ -1,40 +1,25 @@
-//! Carries a running run's journal entries to the writer, and tells the run when they are on disk.
+//! Carries what a running run has to save to the writer, in batches.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
-use std::task;
+use std::task::{self, Poll};
 
-use futures_util::task::AtomicWaker;
-use stepweave::unstable::journal::{Entry, Journal};
+use stepweave::unstable::journal::{Entry, Journal, Signal, SignalChange};
 
 use super::columns::{RunNumber, to_json};
+use super::feedback::{Counts, Feedback};
 use super::gate::{WriteGate, WritePermit};
-use super::request::{Progress, Request};
+use super::request::{Batch, Progress, Request};
 
-/// The buffer is flushed when it reaches this size, even if the run is not yet waiting for its entries.
-const MAX_BUFFER_BYTES: usize = 1 << 20;
+/// A part of a journal ends when it reaches this size, even if the run is not yet waiting for its entries.
+const MAX_PART_BYTES: usize = 1 << 20;
 
-/// How many of the entries that a [`JournalWriter`] was given are on disk.
-#[derive(Default)]
-pub(super) struct SavedCount {
-    count: AtomicUsize,
-    waker: AtomicWaker,
-}
-
-impl SavedCount {
-    pub fn set(&self, count: usize) {
-        self.count.store(count, Ordering::Release);
-        self.waker.wake();
-    }
-}
-
-/// Buffers one run's entries, and sends them to the writer in numbered parts.
+/// Buffers one run's entries and signal changes, and sends them to the writer.
 pub(super) struct JournalWriter {
     run: RunNumber,
     last_part: i64,
-    buffer: String,
-    appended: usize,
-    saved: Arc<SavedCount>,
+    batch: Batch,
+    counts: Counts,
+    feedback: Arc<Feedback>,
     requests: mpsc::Sender<Request>,
     write_gate: WriteGate,
     /// Held until the outcomes of the run's writes, or of the whole run, have been sent to the writer.
@@ -45,15 +30,16 @@ impl JournalWriter {
     pub fn new(
         run: RunNumber,
         last_part: i64,
+        feedback: Arc<Feedback>,
         requests: mpsc::Sender<Request>,
         write_gate: WriteGate,
     ) -> Self {
         Self {
             run,
             last_part,
-            buffer: String::new(),
-            appended: 0,
-            saved: Arc::default(),
+            batch: Batch::default(),
+            counts: Counts::default(),
+            feedback,
             requests,
             write_gate,
             write_permit: None,
@@ -61,18 +47,18 @@ impl JournalWriter {
     }
 
     pub fn flush(&mut self) {
-        if self.buffer.is_empty() {
+        if self.batch.is_empty() {
             return;
         }
         self.last_part += 1;
-        let entries = std::mem::take(&mut self.buffer);
-        let saved = Arc::clone(&self.saved);
-        self.send(Progress::Entries {
+        let batch = std::mem::take(&mut self.batch);
+        let feedback = Arc::clone(&self.feedback);
+        self.send(Progress::Batch {
             run: self.run,
             part: self.last_part,
-            entries,
-            count: self.appended,
-            saved,
+            batch,
+            counts: self.counts,
+            feedback,
         });
     }
 
@@ -84,18 +70,16 @@ impl JournalWriter {
 
 impl Journal for JournalWriter {
     fn append(&mut self, entry: Entry) {
-        self.buffer.push_str(&to_json(&entry));
-        self.buffer.push('\n');
-        self.appended += 1;
-        if self.buffer.len() >= MAX_BUFFER_BYTES {
+        add_line(&mut self.batch.entries, &entry);
+        self.counts.entries += 1;
+        if self.batch.entries.len() >= MAX_PART_BYTES {
             self.flush();
         }
     }
 
     fn poll_saved(&mut self, cx: &mut task::Context<'_>) -> usize {
         self.flush();
-        self.saved.waker.register(cx.waker());
-        self.saved.count.load(Ordering::Acquire)
+        self.feedback.saved_entries(cx)
     }
 
     fn begin_write(&mut self) -> bool {
@@ -108,4 +92,45 @@ impl Journal for JournalWriter {
         self.flush();
         self.write_permit = None;
     }
+
+    fn change_signals(&mut self, change: SignalChange) {
+        self.batch.signal_changes.push(change);
+        self.counts.signal_changes += 1;
+    }
+
+    fn poll_signal(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Signal>> {
+        if self.counts.signal_changes == 0 {
+            return Poll::Ready(None);
+        }
+        if !self.batch.signal_changes.is_empty() {
+            self.flush();
+        }
+        self.feedback.poll_signal(cx, self.counts.signal_changes)
+    }
+
+    fn cancel_handled(&mut self) {
+        self.batch.has_handled_cancel = true;
+    }
+
+    fn take_unwritable(&mut self) -> bool {
+        self.feedback.take_failed_to_save()
+    }
+
+    fn rewrite(&mut self, entries: Vec<Entry>) {
+        let mut parts = Vec::<String>::new();
+        for entry in entries {
+            if parts.last().is_none_or(|part| part.len() >= MAX_PART_BYTES) {
+                parts.push(String::new());
+            }
+            add_line(parts.last_mut().expect("a part has just been added"), &entry);
+        }
+        self.last_part = parts.len() as i64;
+        self.batch.entries.clear();
+        self.batch.replacement = Some(parts);
+    }
+}
+
+fn add_line(part: &mut String, entry: &Entry) {
+    part.push_str(&to_json(entry));
+    part.push('\n');
 }

@@ -7,6 +7,7 @@
 mod claim;
 mod columns;
 mod expiry;
+mod feedback;
 mod file;
 mod gate;
 mod inbox;

@@ -1,14 +1,16 @@
 //! The messages that callers and running runs send to the writer.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use rusqlite::Connection;
 use stepweave::RunId;
+use stepweave::unstable::journal::SignalChange;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::columns::RunNumber;
-use super::journal_writer::SavedCount;
+use super::feedback::{Counts, Feedback};
 use super::transaction::ClaimedRun;
 use crate::backend::{NewRun, RunRecord};
 use crate::error::StoreError;
@@ -93,20 +95,23 @@ pub(super) enum Resend {
 
 /// A record of what a run has already done. It cannot be refused, so it is written again until a commit succeeds.
 pub(super) enum Progress {
-    /// The next part of the run's journal.
-    Entries {
+    Batch {
         run: RunNumber,
+        /// The number of the journal's part that holds the batch's entries.
         part: i64,
-        /// One entry on each line.
-        entries: String,
-        /// The value that `saved` takes once this part is committed.
-        count: usize,
-        saved: Arc<SavedCount>,
+        batch: Batch,
+        /// What `feedback` is told once the batch is committed.
+        counts: Counts,
+        feedback: Arc<Feedback>,
     },
     /// The run has stopped without ending, because the store is closing and has refused its next write.
-    Suspended {
+    Suspended(ClaimedRun),
+    /// Every live step of the run waits.
+    Parked {
         claimed: ClaimedRun,
-        began_cancelled: bool,
+        /// How long after the run first began it is next due.
+        wake_after: Option<Duration>,
+        signals: Vec<String>,
     },
     End {
         run: RunNumber,
@@ -114,4 +119,24 @@ pub(super) enum Progress {
         flow: String,
         outcome: RunOutcome,
     },
+}
+
+/// What a run saves in one transaction.
+#[derive(Default)]
+pub(super) struct Batch {
+    /// Parts that take the place of the whole journal, before `entries` are added. They are numbered from 1.
+    pub replacement: Option<Vec<String>>,
+    /// One entry on each line.
+    pub entries: String,
+    pub signal_changes: Vec<SignalChange>,
+    pub has_handled_cancel: bool,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+            && self.replacement.is_none()
+            && self.signal_changes.is_empty()
+            && !self.has_handled_cancel
+    }
 }

@@ -6,11 +6,12 @@ use std::sync::{Arc, mpsc};
 use futures_util::FutureExt;
 use rusqlite::{Connection, ErrorCode};
 use stepweave::RunId;
-use stepweave::unstable::journal::{Exit, Mode, SavedRun};
+use stepweave::unstable::journal::{Exit, Mode, SavedRun, Suspension};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::columns::{RunNumber, from_micros};
+use super::feedback::Feedback;
 use super::gate::WriteGate;
 use super::journal_writer::JournalWriter;
 use super::request::{Progress, Request};
@@ -32,6 +33,7 @@ pub(super) struct Runner {
 pub(super) struct RunHandle {
     task: JoinHandle<()>,
     cancel: Option<oneshot::Sender<()>>,
+    pub feedback: Arc<Feedback>,
 }
 
 impl RunHandle {
@@ -67,12 +69,11 @@ struct JournalPart {
 
 impl Runner {
     /// Reads the run on the writer's thread, and spawns its task. The task's last message says that the run has
-    /// ended or is suspended.
+    /// ended, is parked or is suspended.
     pub fn start(&self, db: &Connection, ClaimedRun { run, id, flow }: ClaimedRun) -> RunHandle {
         let row = RunRow::read(db, run);
         let (cancel, cancelled) = oneshot::channel();
-        let began_cancelled = row.as_ref().is_ok_and(|row| row.cancel_wanted);
-        let cancel = if began_cancelled {
+        let cancel = if row.as_ref().is_ok_and(|row| row.cancel_wanted) {
             // This comes before the task is spawned, so that the run begins no further step.
             let _ = cancel.send(());
             None
@@ -80,7 +81,14 @@ impl Runner {
             Some(cancel)
         };
         let last_part = row.as_ref().map_or(0, RunRow::last_part);
-        let mut journal = JournalWriter::new(run, last_part, self.requests.clone(), self.write_gate.clone());
+        let feedback = Arc::<Feedback>::default();
+        let mut journal = JournalWriter::new(
+            run,
+            last_part,
+            Arc::clone(&feedback),
+            self.requests.clone(),
+            self.write_gate.clone(),
+        );
         let programs = Arc::clone(&self.programs);
         let clock = self.clock.clone();
         let task = self.runtime.spawn(async move {
@@ -92,12 +100,14 @@ impl Runner {
             let result = AssertUnwindSafe(execution).catch_unwind().await;
             let outcome = match result.unwrap_or(Err(ResumeError::Panicked)) {
                 Ok(Exit::Ended(outcome)) => outcome,
-                Ok(Exit::Suspended { .. } | Exit::Detached) => {
+                Ok(Exit::Suspended(Suspension::Parked { wake_at, signals })) => {
                     journal.flush();
-                    return journal.send(Progress::Suspended {
-                        claimed: ClaimedRun { run, id, flow },
-                        began_cancelled,
-                    });
+                    let claimed = ClaimedRun { run, id, flow };
+                    return journal.send(Progress::Parked { claimed, wake_after: wake_at, signals });
+                }
+                Ok(Exit::Suspended(Suspension::Closing) | Exit::Detached) => {
+                    journal.flush();
+                    return journal.send(Progress::Suspended(ClaimedRun { run, id, flow }));
                 }
                 Err(error) => {
                     let stuck = RunOutcome::cannot_resume(error);
@@ -111,7 +121,7 @@ impl Runner {
             }
             journal.send(Progress::End { run, id, flow, outcome });
         });
-        RunHandle { task, cancel }
+        RunHandle { task, cancel, feedback }
     }
 }
 

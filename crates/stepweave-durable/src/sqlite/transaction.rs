@@ -7,11 +7,11 @@ use std::time::SystemTime;
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
 use stepweave::RunId;
-use stepweave::unstable::journal::Entry;
+use stepweave::unstable::journal::{Entry, Signal};
 
 use super::columns::{RunNumber, from_micros, read_run_id, read_status, to_json, to_micros};
 use super::queues::Queues;
-use super::request::{Applied, Change, Progress, Resend, RunChange};
+use super::request::{Applied, Batch, Change, Progress, Resend, RunChange};
 use crate::backend::{NewRun, StoreConfig};
 use crate::error::{StoreError, errors};
 use crate::key::{Key, KeyName, KeyedRun, salted};
@@ -39,6 +39,8 @@ pub(super) struct Effects {
     pub claimed: Vec<ClaimedRun>,
     /// Runs that have ended or parked, whose waiters may be given a reply.
     pub stopped: Vec<RunId>,
+    /// Signals to hand to runs, if they are running.
+    pub signals: Vec<(RunNumber, Signal)>,
     /// Runs to cancel, if they are running.
     pub cancelled: Vec<RunNumber>,
     /// Runs that ended without having begun, each with its flow. The engine never saw them, so it has not counted them.
@@ -69,21 +71,20 @@ pub(super) type ChangeResult = rusqlite::Result<Result<Applied, StoreError>>;
 impl Transaction<'_> {
     pub fn record_progress(&mut self, progress: &Progress) -> rusqlite::Result<()> {
         match progress {
-            // A commit that was reported as failed may have reached the disk, so this part may be there already.
-            // Replacing it is safe only because nothing but a run's own task adds to its journal while it is running.
-            Progress::Entries { run, part, entries, .. } => {
-                self.execute("INSERT OR REPLACE INTO journal VALUES (?, ?, ?)", params![run, part, entries])
-            }
-            Progress::Suspended { claimed: ClaimedRun { run, id, flow }, began_cancelled } => {
+            Progress::Batch { run, part, batch, .. } => self.save_batch(*run, *part, batch),
+            Progress::Suspended(ClaimedRun { run, id, flow }) => {
                 self.queues.queue_mut(flow).running -= 1;
                 self.queues.suspended.insert(*run);
                 // A cancellation may have been sent to the run's task just as that was stopping.
-                let sql = "SELECT cancel_wanted FROM runs WHERE number = ?";
-                if !began_cancelled && self.db.query_row(sql, [run], |row| row.get(0))? {
+                if self
+                    .db
+                    .query_row("SELECT cancel_wanted FROM runs WHERE number = ?", [run], |row| row.get(0))?
+                {
                     self.restart_if_suspended(*run, *id, flow);
                 }
                 Ok(())
             }
+            Progress::Parked { claimed, wake_after, signals } => self.park(claimed, *wake_after, signals),
             Progress::End { run, id, flow, outcome } => {
                 let queue = self.queues.queue_mut(flow);
                 queue.unfinished -= 1;
@@ -94,6 +95,29 @@ impl Transaction<'_> {
                 self.end(*run, *id, outcome)
             }
         }
+    }
+
+    /// A commit that was reported as failed may have reached the disk, so saving a batch twice must change nothing.
+    fn save_batch(&mut self, run: RunNumber, part: i64, batch: &Batch) -> rusqlite::Result<()> {
+        // Replacing a part is safe only because nothing but a run's own task writes its journal while it is running.
+        const ADD_PART: &str = "INSERT OR REPLACE INTO journal VALUES (?, ?, ?)";
+        let Batch { replacement, entries, signal_changes, has_handled_cancel } = batch;
+        if let Some(parts) = replacement {
+            self.execute("DELETE FROM journal WHERE run = ?", [run])?;
+            for (part, entries) in (1_i64..).zip(parts) {
+                self.execute(ADD_PART, params![run, part, entries])?;
+            }
+        }
+        if !entries.is_empty() {
+            self.execute(ADD_PART, params![run, part, entries])?;
+        }
+        for change in signal_changes {
+            self.change_inbox(run, change)?;
+        }
+        if *has_handled_cancel {
+            self.execute("UPDATE runs SET cancel_wanted = 0 WHERE number = ?", [run])?;
+        }
+        Ok(())
     }
 
     pub fn apply_change(&mut self, change: &Change) -> ChangeResult {

@@ -323,10 +323,17 @@ impl Writer {
         for (id, flow) in effects.cancelled_in_queue {
             RunOutcome::cancelled_in_queue().log_and_count(id, &flow, None);
         }
+        for (run, signal) in effects.signals {
+            if let Some(handle) = self.running.get(&run) {
+                handle.feedback.deliver(signal);
+            }
+        }
         for progress in self.pending_progress.drain(..) {
             match progress {
-                Progress::Entries { count, saved, .. } => saved.set(count),
-                Progress::End { run, .. } | Progress::Suspended { claimed: ClaimedRun { run, .. }, .. } => {
+                Progress::Batch { counts, feedback, .. } => feedback.set_saved(counts),
+                Progress::End { run, .. }
+                | Progress::Suspended(ClaimedRun { run, .. })
+                | Progress::Parked { claimed: ClaimedRun { run, .. }, .. } => {
                     self.running.remove(&run);
                 }
             }
@@ -359,6 +366,11 @@ impl Writer {
                 "new runs are refused, and those under way wait until the store can be written"
             );
         }
+        for progress in &self.pending_progress {
+            if let Progress::Batch { feedback, .. } = progress {
+                feedback.set_failed_to_save();
+            }
+        }
         self.pending_changes.retain_mut(|pending| {
             let Some(reply) = pending.reply.take() else { return true };
             respond(reply, Err(error.clone()));
@@ -375,7 +387,7 @@ impl Writer {
         self.is_draining = true;
         // No pending cancellation may restart a suspended run. The next process will see it.
         self.queues.suspended.clear();
-        self.pending_progress.retain(|progress| !matches!(progress, Progress::Suspended { .. }));
+        self.pending_progress.retain(|progress| !matches!(progress, Progress::Suspended(_)));
         if self.has_had_waiting_callers {
             self.pending_changes.push(PendingChange { change: Change::KeepAll, reply: None });
         }

@@ -52,7 +52,8 @@ where
         name: &str,
         value: SignalValue<'_>,
     ) -> Result<String, Box<dyn Error + Send + Sync>> {
-        let value_type = signal_type(&self.flow, name).ok_or("it never waits for a signal of that name")?;
+        let value_type =
+            signal_type(&self.flow, name).ok_or("the flow never waits for a signal of that name")?;
         self.types.normalize(value_type.id, value.rust_text())
     }
 }

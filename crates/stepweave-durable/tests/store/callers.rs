@@ -19,7 +19,7 @@ fn call(callers: &mut JoinSet<RunStatus>, store: &Opened, submit: Submit) {
     );
 }
 
-#[apply(store_test)]
+#[apply(store_test!)]
 async fn a_queued_run_does_not_begin_once_its_caller_has_left() {
     let (in_flight, queued) = if crate::LISTS_LAG { (2, 6) } else { (256, 744) };
     let (place, shop) = (Place::new(), Shop::default());
@@ -41,7 +41,7 @@ async fn a_queued_run_does_not_begin_once_its_caller_has_left() {
     assert_ended(&ended(&store, withdrawn).await, RunStatus::Cancelled, "its caller left before it began");
 }
 
-#[apply(store_test)]
+#[apply(store_test!)]
 async fn a_run_begins_if_its_caller_stays_or_has_a_key_or_its_id() {
     let (place, shop) = (Place::new(), Shop::default());
     let store = Opened::new(place.builder().in_flight(1), &single(&shop, "pay")).await;

@@ -1,48 +1,18 @@
 //! What a store does by the time of day, on a clock that the test sets.
 
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
-
 use stepweave::Flow;
-use stepweave_durable::unstable::testing::with_clock;
 use stepweave_durable::{RunStatus, StoreErrorKind};
 
 use crate::shop::{Fault, Shop};
 use crate::support::*;
-
-const SECOND: Duration = Duration::from_secs(1);
-const HOUR: Duration = Duration::from_secs(60 * 60);
-const WEEK: Duration = HOUR.saturating_mul(7 * 24);
-
-/// Stands still until it is set. It starts far from the system's time, so that any use of that would show.
-#[derive(Clone)]
-struct TestClock(Arc<Mutex<SystemTime>>);
-
-impl TestClock {
-    fn new() -> Self {
-        Self(Arc::new(Mutex::new(SystemTime::UNIX_EPOCH + 100 * WEEK)))
-    }
-
-    fn now(&self) -> SystemTime {
-        *self.0.lock().unwrap()
-    }
-
-    fn set(&self, time: SystemTime) {
-        *self.0.lock().unwrap() = time;
-    }
-
-    async fn open(&self, place: &Place, flow: &Flow<String, u64>) -> Opened {
-        let clock = self.clone();
-        Opened::new(with_clock(place.builder(), move || clock.now()), flow).await
-    }
-}
+use crate::test_clock::*;
 
 /// `lock`, which can be undone, and then `work`, within a day.
 fn within_a_day(shop: &Shop) -> Flow<String, u64> {
     let (mut flow, sku) = Flow::builder::<String>("daily");
     let lock = flow.add(shop.undoable("lock", sku));
     let work = flow.add(shop.step("work", sku).after(lock));
-    flow.deadline(24 * HOUR).build(work).unwrap()
+    flow.expires(DAY).build(work).unwrap()
 }
 
 #[tokio::test]
@@ -84,11 +54,11 @@ async fn by_default_a_run_and_its_key_are_kept_for_a_week_and_a_stuck_run_for_ev
 }
 
 #[tokio::test]
-async fn a_deadline_counts_the_time_during_which_no_process_was_up() {
+async fn expires_counts_the_time_during_which_no_process_was_up() {
     let start = TestClock::new().now();
     for (restart_at, expected, words) in [
         (start + 23 * HOUR, RunStatus::Succeeded, ""),
-        (start + 25 * HOUR, RunStatus::Failed, "deadline"),
+        (start + 25 * HOUR, RunStatus::Failed, "expired"),
         // A clock that was set back gives the run no age, and does not harm it.
         (start - WEEK, RunStatus::Succeeded, ""),
     ] {

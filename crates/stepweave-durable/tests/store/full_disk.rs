@@ -1,8 +1,9 @@
 //! A disk that fills up, and then has room again.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use stepweave::RunId;
+use stepweave::{Flow, RunId};
 use stepweave_durable::unstable::testing::{CommitHook, with_commit_hook};
 use stepweave_durable::{Query, RunStatus, StoreErrorKind, Submit};
 use tokio::sync::watch;
@@ -107,4 +108,46 @@ async fn an_idle_store_notices_by_itself_that_there_is_room_again() {
     disk.set_full(false);
     eventually(async || store.health().await.is_ok()).await;
     assert_eq!(store.run().await.status, RunStatus::Succeeded);
+}
+
+#[apply(store_test!)]
+async fn a_disk_that_is_full_for_longer_than_the_deadline_fails_no_run() {
+    let (place, shop, disk) = (Place::new(), Shop::default(), Disk::default());
+    let (mut flow, sku) = Flow::builder::<String>("order");
+    let lock = flow.add(shop.undoable("lock", sku));
+    let pay = flow.add(shop.step("pay", sku).after(lock).commit());
+    let flow = flow.deadline(Duration::from_secs(3)).build(pay).unwrap();
+    let store = Opened::new(with_commit_hook(place.builder(), disk.clone()), &flow).await;
+    shop.hold("lock");
+    let ids = [store.start().await, store.start().await];
+    shop.receives("lock", 2).await;
+    disk.set_full(true);
+    let refused = store.submit(&store.flow, &"x".repeat(100_000), Submit::new()).await;
+    assert_refused(refused, StoreErrorKind::Unavailable, "disk is full");
+    shop.release("lock");
+    // The store tries five times a second.
+    for _ in 0..9 {
+        disk.is_tried_twice_more().await;
+    }
+    assert_eq!(shop.calls(), ["lock", "lock"]);
+
+    disk.set_full(false);
+    for id in ids {
+        assert_ended(&ended(&store, id).await, RunStatus::Succeeded, "");
+    }
+}
+
+#[apply(store_test!)]
+async fn a_signal_that_cannot_be_stored_is_refused_and_can_be_sent_again() {
+    let (place, shop, disk) = (Place::new(), Shop::default(), Disk::default());
+    let store = Opened::new(with_commit_hook(place.builder(), disk.clone()), &approval(&shop, DAY)).await;
+    let id = store.start().await;
+    parked(&store, id).await;
+    disk.set_full(true);
+    store.submit(&store.flow, &"x".repeat(100_000), Submit::new()).await.unwrap_err();
+    assert_refused(store.signal(id, &DECISION, &1).await, StoreErrorKind::Unavailable, "disk is full");
+
+    disk.set_full(false);
+    eventually(async || store.signal(id, &DECISION, &2).await.is_ok()).await;
+    assert_eq!(ended(&store, id).await.output(), Ok(2));
 }

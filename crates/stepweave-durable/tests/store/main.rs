@@ -9,6 +9,7 @@ macro_rules! store_test {
 
 mod shop;
 mod support;
+mod test_clock;
 
 // What any kind of store must do. `stepweave-temporal` runs these too.
 mod callers;
@@ -18,9 +19,11 @@ mod limits;
 mod records;
 mod recovery;
 mod runs;
+mod signals;
 mod stuck;
 mod undo;
 mod values;
+mod waiting;
 mod writes;
 
 // What a store hands to a backend of another kind.
@@ -34,6 +37,8 @@ mod flow_steps;
 mod full_disk;
 mod lost_callers;
 mod one_process;
+mod outages;
+mod parking;
 mod refusals;
 mod saved;
 mod secrets;

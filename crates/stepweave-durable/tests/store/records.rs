@@ -4,7 +4,7 @@ use stepweave_durable::unstable::host::{Record, read_record, swap_record};
 
 use crate::support::*;
 
-#[apply(store_test)]
+#[apply(store_test!)]
 async fn a_record_is_replaced_only_by_a_writer_who_knows_its_version_and_outlasts_a_restart() {
     let place = Place::new();
     let store = place.builder().open().await.unwrap();

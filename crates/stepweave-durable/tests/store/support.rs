@@ -6,9 +6,9 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 pub use macro_rules_attribute::apply;
 use serde_json::{Value, json};
-use stepweave::{Flow, RunId};
+use stepweave::{Flow, RunId, Signal, Step};
 use stepweave_durable::{Query, Registered, RunStatus, Store, StoreBuilder, StoreError, StoreErrorKind};
-use stepweave_durable::{StoredRun, Submit};
+use stepweave_durable::{StoredRun, Submit, Waiting};
 use stepweave_file::{FlowFile, Loader};
 use tempfile::TempDir;
 
@@ -16,6 +16,10 @@ use crate::shop::Shop;
 
 /// Only a test that is failing waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(20);
+pub const DAY: Duration = Duration::from_hours(24);
+
+/// The amount that is approved.
+pub const DECISION: Signal<u64> = Signal::new("decision");
 
 /// A store's home, which outlives the processes that open it.
 pub struct Place(TempDir);
@@ -103,6 +107,13 @@ pub async fn ended(store: &Store, id: RunId) -> StoredRun {
     soon(store.wait(id)).await.unwrap()
 }
 
+/// Waits for a run to park, and says what it waits for.
+pub async fn parked(store: &Store, id: RunId) -> Waiting {
+    let run = soon(store.wait_while_active(id)).await.unwrap();
+    assert_eq!(run.status, RunStatus::Waiting, "{run:?}");
+    run.waiting.clone().unwrap()
+}
+
 pub async fn status(store: &Store, id: RunId) -> RunStatus {
     store.get(id).await.unwrap().status
 }
@@ -148,6 +159,15 @@ pub fn order(shop: &Shop) -> Flow<String, u64> {
     flow.add(shop.step("notify", sku).after(create).optional());
     flow.on_failure(shop.step("alert", sku));
     flow.build(create).unwrap()
+}
+
+/// `lock`, which can be undone, then a wait for [`DECISION`], then `pay`. The output is the decision.
+pub fn approval(shop: &Shop, timeout: Duration) -> Flow<String, u64> {
+    let (mut flow, sku) = Flow::builder::<String>("approval");
+    let lock = flow.add(shop.undoable("lock", sku));
+    let decision = flow.add(Step::signal("decision", &DECISION, timeout).after(lock));
+    flow.add(shop.step("pay", sku).after(decision));
+    flow.deadline(Duration::from_secs(30)).build(decision).unwrap()
 }
 
 /// A flow of the one step `work`.

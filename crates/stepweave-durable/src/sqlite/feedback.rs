@@ -1,0 +1,72 @@
+//! What the writer tells a running run: how much of what it sent is on disk, and which signals have come.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::task::{self, Poll};
+
+use futures_util::task::AtomicWaker;
+use stepweave::unstable::journal::Signal;
+
+#[derive(Default)]
+pub(super) struct Feedback {
+    saved_entries: AtomicUsize,
+    saved_signal_changes: AtomicUsize,
+    has_failed_to_save: AtomicBool,
+    signals: Mutex<VecDeque<Signal>>,
+    waker: AtomicWaker,
+}
+
+/// How many entries and signal changes a run has made since its task began.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counts {
+    pub entries: usize,
+    pub signal_changes: usize,
+}
+
+/// The writer's side.
+impl Feedback {
+    pub fn deliver(&self, signal: Signal) {
+        self.signals().push_back(signal);
+        self.waker.wake();
+    }
+
+    /// The signals of the same commit must be delivered first.
+    pub fn set_saved(&self, counts: Counts) {
+        self.saved_entries.store(counts.entries, Ordering::Release);
+        self.saved_signal_changes.store(counts.signal_changes, Ordering::Release);
+        self.waker.wake();
+    }
+
+    pub fn set_failed_to_save(&self) {
+        self.has_failed_to_save.store(true, Ordering::Relaxed);
+    }
+
+    fn signals(&self) -> MutexGuard<'_, VecDeque<Signal>> {
+        self.signals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// The run's side.
+impl Feedback {
+    pub fn saved_entries(&self, cx: &task::Context<'_>) -> usize {
+        self.waker.register(cx.waker());
+        self.saved_entries.load(Ordering::Acquire)
+    }
+
+    /// Gives `None` once this many changes are saved, and every signal that was accepted before them has been taken.
+    pub fn poll_signal(&self, cx: &task::Context<'_>, changes: usize) -> Poll<Option<Signal>> {
+        self.waker.register(cx.waker());
+        // The count is read first. Otherwise a signal could be delivered and counted between the two reads.
+        let is_settled = self.saved_signal_changes.load(Ordering::Acquire) == changes;
+        match self.signals().pop_front() {
+            None if !is_settled => Poll::Pending,
+            signal => Poll::Ready(signal),
+        }
+    }
+
+    pub fn take_failed_to_save(&self) -> bool {
+        self.has_failed_to_save.load(Ordering::Relaxed)
+            && self.has_failed_to_save.swap(false, Ordering::Relaxed)
+    }
+}
