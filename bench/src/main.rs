@@ -12,12 +12,13 @@ mod small_graphs;
 mod soak;
 mod strain;
 mod tasks;
+mod waiting;
 mod work;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{Parser, Subcommand};
 
 use crate::measure::{Effort, Figure};
 
@@ -39,6 +40,7 @@ const GROUPS: [(&str, Group); 10] = [
 
 /// Measures stepweave beside its peers. Run it through `bench/run`
 #[derive(Parser)]
+#[command(args_conflicts_with_subcommands = true)]
 struct Options {
     /// Fewer and shorter rounds
     #[arg(long)]
@@ -55,10 +57,32 @@ struct Options {
     /// Soak the server for this long instead. Run it through `bench/soak`
     #[arg(long, value_name = "SECONDS", exclusive = true, value_parser = clap::value_parser!(u64).range(30..))]
     soak: Option<u64>,
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Measures runs that wait or loop instead. Run it through `bench/waiting`. A size of 0 leaves that part out
+    Waiting {
+        /// How many approvals are parked
+        #[arg(long, default_value_t = 1_000_000)]
+        parked: usize,
+        /// How many timers come due in an outage
+        #[arg(long, default_value_t = 100_000)]
+        timers: usize,
+        /// How many records of 1.4 KB are synced
+        #[arg(long, default_value_t = 1_000_000)]
+        records: usize,
+    },
 }
 
 fn main() -> std::io::Result<()> {
-    let Options { quick, json, only, chart, soak } = Options::parse();
+    let Options { quick, json, only, chart, soak, command } = Options::parse();
+    if let Some(Command::Waiting { parked, timers, records }) = command {
+        waiting::measure(&waiting::Sizes { parked, timers, records });
+        return Ok(());
+    }
     if let Some(seconds) = soak {
         soak::soak(Duration::from_secs(seconds));
         return Ok(());
