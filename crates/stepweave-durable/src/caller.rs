@@ -23,9 +23,9 @@ impl CallerGuard {
     /// Submits a run whose caller gets its id at once. Only dropping the future withdraws it.
     pub(crate) async fn submit(backend: &Arc<dyn Backend>, run: NewRun) -> Result<RunId, StoreError> {
         let guard = Self::new(backend, &run);
-        let id = backend.submit(run).await?;
+        let submitted = backend.submit(run).await;
         guard.release();
-        Ok(id)
+        submitted
     }
 
     /// Submits a run whose caller waits for its answer.
@@ -35,8 +35,16 @@ impl CallerGuard {
     ) -> Result<Self, StoreError> {
         let mut guard = Self::new(backend, &run);
         let submitted = if run.key.is_some() { backend.submit(run) } else { backend.submit_for_caller(run) };
-        guard.id = submitted.await?;
-        Ok(guard)
+        match submitted.await {
+            Ok(id) => {
+                guard.id = id;
+                Ok(guard)
+            }
+            Err(error) => {
+                guard.release();
+                Err(error)
+            }
+        }
     }
 
     fn new(backend: &Arc<dyn Backend>, run: &NewRun) -> Self {
@@ -58,7 +66,7 @@ impl CallerGuard {
         self.id
     }
 
-    /// Lets go of a run that is known to have begun or ended.
+    /// Lets go of a run that is known to have begun, or to have been refused.
     pub fn release(mut self) {
         self.backend = None;
     }
