@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stepweave::{Data, Flow};
 
-use crate::backend::{BackendSetup, OpenBackend, StoreConfig};
+use crate::backend::{Backend, BackendSetup, OpenBackend, StoreConfig};
 use crate::clock::Clock;
 use crate::error::StoreError;
 use crate::gauge;
@@ -134,12 +134,14 @@ impl StoreBuilder {
         ]));
         let setup =
             BackendSetup { config: self.config, programs: Arc::clone(&programs), clock: self.clock.clone() };
-        let backend = match self.backend {
+        let backend: Arc<dyn Backend> = match self.backend {
             BackendChoice::Sqlite { path, commit_hook } => {
                 Arc::new(SqliteBackend::open(path, commit_hook, setup).await?)
             }
             BackendChoice::Other(open) => open(setup).await?,
         };
+        #[cfg(feature = "files")]
+        self.files.signals.connect(&backend, &programs);
         Ok(Store {
             backend,
             programs,

@@ -4,7 +4,7 @@
 //! use the monotonic clock instead.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 /// Tells the time of day. The default is the system's clock.
 #[derive(Clone)]
@@ -29,5 +29,22 @@ impl Clock {
 impl Default for Clock {
     fn default() -> Self {
         Self::new(SystemTime::now)
+    }
+}
+
+/// Measures how far the wall clock gets ahead of the monotonic one, as it does when it is set or the machine sleeps.
+pub(crate) struct Drift {
+    clock: Clock,
+    wall_start: SystemTime,
+    monotonic_start: Instant,
+}
+
+impl Drift {
+    pub fn start(clock: &Clock) -> Self {
+        Self { clock: clock.clone(), wall_start: clock.now(), monotonic_start: Instant::now() }
+    }
+
+    pub fn so_far(&self) -> Duration {
+        self.clock.elapsed_since(self.wall_start).saturating_sub(self.monotonic_start.elapsed())
     }
 }

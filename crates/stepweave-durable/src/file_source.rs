@@ -8,8 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use futures_util::future::BoxFuture;
 use stepweave::unstable::journal::{Exit, Graph, Mode};
 use stepweave_file::Loader;
-use stepweave_file::unstable::stored::{RestoreError, StoredFile, VariableChanged};
+use stepweave_file::unstable::stored::{RestoreError, Signals, StoredFile, VariableChanged};
 
+use crate::file_signals::FileSignals;
 use crate::outcome::RunOutcome;
 use crate::program::{Definition, Invocation, Program, ProgramSource, ResumeError, SignalValue};
 
@@ -21,11 +22,12 @@ pub(crate) struct FileSource {
     loader: Loader,
     /// Loaded files, by the hash of their definitions.
     cache: Mutex<HashMap<[u8; 32], StoredFile>>,
+    pub signals: Arc<FileSignals>,
 }
 
 impl FileSource {
     pub fn new(loader: Loader) -> Self {
-        Self { loader, cache: Mutex::default() }
+        Self { loader, cache: Mutex::default(), signals: Arc::default() }
     }
 
     /// Returns the definition to store for a file, and caches the file so that its run need not load it again.
@@ -33,6 +35,11 @@ impl FileSource {
         let definition = Definition::new(self.kind(), file.0.name(), file.archive());
         self.add_to_cache(&definition, file);
         definition
+    }
+
+    fn program(&self, file: StoredFile) -> Arc<dyn Program> {
+        let signals = file.sends_signals().then(|| Signals(self.signals.clone()));
+        Arc::new(FileProgram { file, signals })
     }
 
     fn add_to_cache(&self, definition: &Definition, file: &StoredFile) {
@@ -59,11 +66,11 @@ impl ProgramSource for FileSource {
         if let Some(file) = cached
             && file.is_current(&self.loader)
         {
-            return Ok(Arc::new(file));
+            return Ok(self.program(file));
         }
         let file = StoredFile::restore(&self.loader, &definition.text).map_err(resume_error)?;
         self.add_to_cache(definition, &file);
-        Ok(Arc::new(file))
+        Ok(self.program(file))
     }
 
     fn restore_secrets(&self, stored: String) -> String {
@@ -72,9 +79,15 @@ impl ProgramSource for FileSource {
 }
 
 /// The private data of a file's run is its request's headers, and the attachment says how the server is to respond.
-impl Program for StoredFile {
+struct FileProgram {
+    file: StoredFile,
+    /// Set if the file has a `signal` step.
+    signals: Option<Signals>,
+}
+
+impl Program for FileProgram {
     fn graph(&self) -> Graph {
-        StoredFile::graph(self)
+        self.file.graph()
     }
 
     fn run<'a>(
@@ -83,12 +96,15 @@ impl Program for StoredFile {
         mode: Mode<'a>,
     ) -> BoxFuture<'a, Result<Exit<RunOutcome>, ResumeError>> {
         Box::pin(async move {
-            let Invocation { input, private: headers, options, saved } = invocation;
-            let exit = StoredFile::run(self, &input, headers.as_deref(), options, saved, mode).await;
+            let Invocation { input, private: headers, mut options, saved } = invocation;
+            if let Some(signals) = &self.signals {
+                options = options.value(signals.clone());
+            }
+            let exit = self.file.run(&input, headers.as_deref(), options, saved, mode).await;
             exit.map_err(resume_error)?.try_map(|run| {
                 let (output, attachment) = match run.result() {
-                    Ok(output) => (Some(self.save_output(output)), self.save_response(output)),
-                    Err(error) => (None, self.save_failure(error.cause())),
+                    Ok(output) => (Some(self.file.save_output(output)), self.file.save_response(output)),
+                    Err(error) => (None, self.file.save_failure(error.cause())),
                 };
                 let outcome = RunOutcome::from_run(&run, output)?;
                 // A tick has one run, however that ends.
@@ -98,8 +114,12 @@ impl Program for StoredFile {
         })
     }
 
-    fn save_signal(&self, _: &str, _: SignalValue<'_>) -> Result<String, Box<dyn Error + Send + Sync>> {
-        Err("it never waits for a signal of that name".into())
+    fn save_signal(
+        &self,
+        name: &str,
+        value: SignalValue<'_>,
+    ) -> Result<String, Box<dyn Error + Send + Sync>> {
+        Ok(self.file.save_signal(name, value.json)?)
     }
 }
 

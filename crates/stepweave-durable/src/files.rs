@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use stepweave::RunId;
-use stepweave_file::unstable::stored::{Identity, StoredFile, Submission};
+use stepweave_file::unstable::stored::{Identity, Signals, StoredFile, Submission};
 use stepweave_file::{FlowFile, Loader, RequestHeaders};
 
 use crate::backend::NewRun;
@@ -113,6 +113,11 @@ pub async fn submit_for_caller(
     submit: Submit,
 ) -> Result<CallerGuard, StoreError> {
     CallerGuard::submit_for_caller(&store.backend, store.new_file_run(flow, input, submit)?).await
+}
+
+/// What a run that is not stored needs among its options' values, so that its `signal` steps reach this store's runs.
+pub fn signals(store: &Store) -> Signals {
+    Signals(store.files.signals.clone())
 }
 
 fn has_caller(submit: &Submit) -> bool {

@@ -63,6 +63,8 @@ mod delivery;
 
 // The built-in sources and the built-in backend.
 #[cfg(feature = "files")]
+mod file_signals;
+#[cfg(feature = "files")]
 mod file_source;
 mod sqlite;
 mod typed;

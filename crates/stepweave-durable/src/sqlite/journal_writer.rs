@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, mpsc};
 use std::task::{self, Poll};
+use std::time::Duration;
 
 use stepweave::unstable::journal::{Entry, Journal, Signal, SignalChange};
 
@@ -9,9 +10,12 @@ use super::columns::{RunNumber, to_json};
 use super::feedback::{Counts, Feedback};
 use super::gate::{WriteGate, WritePermit};
 use super::request::{Batch, Progress, Request};
+use crate::clock::{Clock, Drift};
 
 /// A part of a journal ends when it reaches this size, even if the run is not yet waiting for its entries.
 const MAX_PART_BYTES: usize = 1 << 20;
+/// A run whose own clock lags the store's by more than this is resumed before it begins a wait.
+const MAX_DRIFT: Duration = Duration::from_secs(1);
 
 /// Buffers one run's entries and signal changes, and sends them to the writer.
 pub(super) struct JournalWriter {
@@ -24,6 +28,7 @@ pub(super) struct JournalWriter {
     write_gate: WriteGate,
     /// Held until the outcomes of the run's writes, or of the whole run, have been sent to the writer.
     write_permit: Option<WritePermit>,
+    drift: Drift,
 }
 
 impl JournalWriter {
@@ -33,6 +38,7 @@ impl JournalWriter {
         feedback: Arc<Feedback>,
         requests: mpsc::Sender<Request>,
         write_gate: WriteGate,
+        clock: &Clock,
     ) -> Self {
         Self {
             run,
@@ -43,7 +49,12 @@ impl JournalWriter {
             requests,
             write_gate,
             write_permit: None,
+            drift: Drift::start(clock),
         }
+    }
+
+    pub fn is_store_closing(&self) -> bool {
+        self.write_gate.is_closed()
     }
 
     pub fn flush(&mut self) {
@@ -91,6 +102,10 @@ impl Journal for JournalWriter {
     fn writes_ended(&mut self) {
         self.flush();
         self.write_permit = None;
+    }
+
+    fn begin_wait(&mut self) -> bool {
+        self.drift.so_far() <= MAX_DRIFT
     }
 
     fn change_signals(&mut self, change: SignalChange) {

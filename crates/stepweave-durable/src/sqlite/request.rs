@@ -104,8 +104,12 @@ pub(super) enum Progress {
         counts: Counts,
         feedback: Arc<Feedback>,
     },
-    /// The run has stopped without ending, because the store is closing and has refused its next write.
-    Suspended(ClaimedRun),
+    /// The run has stopped without ending, because the store has refused its next write or wait.
+    Suspended {
+        claimed: ClaimedRun,
+        /// The store is not closing, and the run only needs its clock set right.
+        resumes_at_once: bool,
+    },
     /// Every live step of the run waits.
     Parked {
         claimed: ClaimedRun,

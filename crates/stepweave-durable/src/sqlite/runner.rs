@@ -88,6 +88,7 @@ impl Runner {
             Arc::clone(&feedback),
             self.requests.clone(),
             self.write_gate.clone(),
+            &self.clock,
         );
         let programs = Arc::clone(&self.programs);
         let clock = self.clock.clone();
@@ -107,7 +108,9 @@ impl Runner {
                 }
                 Ok(Exit::Suspended(Suspension::Closing) | Exit::Detached) => {
                     journal.flush();
-                    return journal.send(Progress::Suspended(ClaimedRun { run, id, flow }));
+                    let claimed = ClaimedRun { run, id, flow };
+                    return journal
+                        .send(Progress::Suspended { claimed, resumes_at_once: !journal.is_store_closing() });
                 }
                 Err(error) => {
                     let stuck = RunOutcome::cannot_resume(error);

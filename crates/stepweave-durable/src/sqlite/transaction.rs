@@ -72,14 +72,12 @@ impl Transaction<'_> {
     pub fn record_progress(&mut self, progress: &Progress) -> rusqlite::Result<()> {
         match progress {
             Progress::Batch { run, part, batch, .. } => self.save_batch(*run, *part, batch),
-            Progress::Suspended(ClaimedRun { run, id, flow }) => {
+            Progress::Suspended { claimed: ClaimedRun { run, id, flow }, resumes_at_once } => {
                 self.queues.queue_mut(flow).running -= 1;
                 self.queues.suspended.insert(*run);
                 // A cancellation may have been sent to the run's task just as that was stopping.
-                if self
-                    .db
-                    .query_row("SELECT cancel_wanted FROM runs WHERE number = ?", [run], |row| row.get(0))?
-                {
+                let sql = "SELECT cancel_wanted FROM runs WHERE number = ?";
+                if *resumes_at_once || self.db.query_row(sql, [run], |row| row.get(0))? {
                     self.restart_if_suspended(*run, *id, flow);
                 }
                 Ok(())

@@ -332,7 +332,7 @@ impl Writer {
             match progress {
                 Progress::Batch { counts, feedback, .. } => feedback.set_saved(counts),
                 Progress::End { run, .. }
-                | Progress::Suspended(ClaimedRun { run, .. })
+                | Progress::Suspended { claimed: ClaimedRun { run, .. }, .. }
                 | Progress::Parked { claimed: ClaimedRun { run, .. }, .. } => {
                     self.running.remove(&run);
                 }
@@ -387,7 +387,7 @@ impl Writer {
         self.is_draining = true;
         // No pending cancellation may restart a suspended run. The next process will see it.
         self.queues.suspended.clear();
-        self.pending_progress.retain(|progress| !matches!(progress, Progress::Suspended(_)));
+        self.pending_progress.retain(|progress| !matches!(progress, Progress::Suspended { .. }));
         if self.has_had_waiting_callers {
             self.pending_changes.push(PendingChange { change: Change::KeepAll, reply: None });
         }

@@ -9,7 +9,7 @@ pub use crate::caller::CallerGuard;
 use crate::error::StoreError;
 pub use crate::error::public_message;
 #[cfg(feature = "files")]
-pub use crate::files::submit_for_caller;
+pub use crate::files::{signals, submit_for_caller};
 pub use crate::status::RUN_STATUSES;
 use crate::store::Store;
 pub use crate::stored::attachment_of;

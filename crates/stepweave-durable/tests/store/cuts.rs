@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 
 use serde_json::Value;
-use stepweave::{ErrorKind, RunId};
+use stepweave::RunId;
 use stepweave_durable::unstable::testing::{CommitHook, with_commit_hook};
 use stepweave_durable::{RunStatus, StoredRun};
 use stepweave_file::Loader;
@@ -118,7 +118,7 @@ impl Film {
     }
 
     /// A process can die at any time before the next commit, so the shop may have got as far as it had by then.
-    async fn audit(&self, in_time: RunStatus, whole: &[&str]) {
+    async fn audit(&self, expected: RunStatus, whole: &[&str]) {
         assert!(self.cuts.len() >= 5, "only {} cuts", self.cuts.len());
         let mut resent = 0;
         for (number, cut) in self.cuts.iter().enumerate() {
@@ -135,10 +135,7 @@ impl Film {
                     assert!(sent.iter().all(|name| self.shop.times_and_keys(name).1 == 1), "{story}");
                     let is_undo = |name: &String| name.starts_with("undo ");
                     let goes_forward = sent.iter().any(|name| !is_undo(name) && name != "alert");
-                    assert!(
-                        !goes_forward || !(is_late || before.iter().any(|name| is_undo(name))),
-                        "{story}"
-                    );
+                    assert!(!goes_forward || !before.iter().any(|name| is_undo(name)), "{story}");
                     resent += sent.iter().filter(|name| before.contains(name)).count();
 
                     let mut written = self.shop.written();
@@ -148,7 +145,7 @@ impl Film {
                         RunStatus::Failed => assert!(written.is_empty(), "{written:?} left by {story}"),
                         _ => panic!("{story}"),
                     }
-                    assert!(is_late || run.status == in_time, "{story}");
+                    assert_eq!(run.status, expected, "{story}");
                 }
             }
         }
@@ -199,14 +196,10 @@ async fn a_crash_after_both_undos_ends_failed_and_create_is_not_sent_again() {
 }
 
 #[tokio::test]
-async fn a_restart_after_the_deadline_keeps_an_order_that_was_created() {
+async fn a_restart_after_the_deadline_goes_on_with_the_steps_that_are_left() {
     let film = Film::of(&order_text(), None).await;
     let cut = film.first_cut_after("create");
     let (run, sent) = film.recover(cut, &cut.books, true).await;
-    assert_eq!((run.status, sent.len()), (RunStatus::Degraded, 0));
-    assert_eq!(
-        run.report().unwrap().step("notify").unwrap().error.as_ref().unwrap().kind,
-        ErrorKind::Timeout
-    );
-    assert_eq!(film.shop.written(), ["create", "lock"]);
+    assert_eq!((run.status, sent), (RunStatus::Succeeded, vec!["notify".to_owned()]));
+    assert_eq!(film.shop.written(), ["create", "lock", "notify"]);
 }

@@ -14,6 +14,7 @@ mod test_clock;
 // What any kind of store must do. `stepweave-temporal` runs these too.
 mod callers;
 mod environment;
+mod file_signals;
 mod keys;
 mod limits;
 mod records;

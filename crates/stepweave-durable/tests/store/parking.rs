@@ -77,6 +77,20 @@ async fn a_store_notices_by_itself_that_the_clock_has_jumped() {
 }
 
 #[apply(store_test!)]
+async fn a_wait_that_begins_after_the_machine_has_slept_lasts_its_whole_time() {
+    let (place, shop, clock) = (Place::new(), Shop::default(), TestClock::new());
+    let store = clock.open(&place, &approval(&shop, HOUR)).await;
+    shop.hold("lock");
+    let id = store.start().await;
+    shop.receives("lock", 1).await;
+    clock.set(clock.now() + DAY);
+    shop.release("lock");
+    let left = parked(&store, id).await.until.unwrap().duration_since(clock.now()).unwrap();
+    assert!((HOUR..HOUR + PATIENCE).contains(&left), "{left:?}");
+    assert_eq!(shop.calls(), ["lock"]);
+}
+
+#[apply(store_test!)]
 async fn a_signal_leaves_no_timer_behind() {
     let (place, shop, clock, commits) = (Place::new(), Shop::default(), TestClock::new(), Commits::default());
     let store =
@@ -131,7 +145,7 @@ async fn runs_that_a_crash_cut_off_go_on_before_others_that_are_due() {
     assert_eq!(shop.times_and_keys("work"), (5, 3));
     shop.release("work");
     assert_all_succeed(&store, &ids).await;
-    assert_eq!(shop.times_and_keys("work"), (8, 6));
+    assert_eq!(shop.times_and_keys("work"), (9, 6));
 }
 
 #[apply(store_test!)]
@@ -144,7 +158,8 @@ async fn a_signal_or_a_cancel_that_comes_while_a_run_parks_is_not_lost() {
         for _ in 0..requests * 3 {
             status(&store, signalled).await;
         }
-        let (sent, asked) = tokio::join!(store.signal(signalled, &DECISION, &1), store.cancel(cancelled));
+        let (sent, asked) =
+            tokio::join!(store.signal_json(signalled, "decision", "1"), store.cancel(cancelled));
         assert_eq!((sent, asked), (Ok(signalled), Ok(())));
         assert_eq!(ended(&store, signalled).await.status, RunStatus::Succeeded);
         assert_eq!(ended(&store, cancelled).await.status, RunStatus::Cancelled);

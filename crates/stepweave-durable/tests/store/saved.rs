@@ -90,9 +90,6 @@ async fn make() -> (Vec<u8>, Vec<String>) {
 async fn read_and_finish(saved: &[u8], interrupted: &[String]) {
     let (place, shop) = (Place::new(), Shop::default());
     fs::write(place.path(), saved).unwrap();
-    // Downtime counts against a deadline, so these are to have begun a moment ago.
-    let sql = "UPDATE runs SET started_at = unixepoch() * 1000000 WHERE status = 'running'";
-    assert_eq!(rusqlite::Connection::open(place.path()).unwrap().execute(sql, []), Ok(2));
     let both = Both::open(&place, &shop).await;
     let label = format!("teapot for north under {ACCOUNT}, lock ");
 
@@ -179,8 +176,7 @@ output: <p>${steps.joined}</p>";
 
     let [_, file] = Both::open(&place, &shop).await.finish("queued").await;
     assert_eq!(file.output::<String>().unwrap(), "<p><b>teapot</b></p>", "{file:?}");
-    assert_eq!(
-        Vec::from_iter(received.try_iter()),
-        ["<a><b>teapot</b></a>", r#"{"xml":"<a><b>teapot</b></a>"}"#]
-    );
+    // The run that was cut off has gone before it, and sent the same.
+    let bodies = ["<a><b>teapot</b></a>", r#"{"xml":"<a><b>teapot</b></a>"}"#];
+    assert_eq!(Vec::from_iter(received.try_iter()), bodies.repeat(2));
 }

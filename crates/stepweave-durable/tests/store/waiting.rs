@@ -19,7 +19,7 @@ async fn a_waiting_run_holds_no_slot_and_no_place_in_the_backlog() {
         parked(&store, ids[0]).await;
     }
     assert_listed(&store, Query::new().flow("approval").status(RunStatus::Waiting), &ids).await;
-    for sent in join_all(ids.iter().map(|id| store.signal(*id, &DECISION, &1))).await {
+    for sent in join_all(ids.iter().map(async |id| store.signal(*id, &DECISION, &1).await)).await {
         assert_eq!(ended(&store, sent.unwrap()).await.status, RunStatus::Succeeded);
     }
     assert_listed(&store, Query::new().status(RunStatus::Waiting), &[]).await;
