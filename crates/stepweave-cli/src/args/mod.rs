@@ -100,6 +100,9 @@ pub struct RunArgs {
     /// With --store, how long writes in flight have to end when the command is told to stop
     #[arg(long, value_name = "TIME", default_value = "25s", value_parser = time)]
     pub grace: std::time::Duration,
+    /// Send the run this signal at its start or, with --store, when it is resumed
+    #[arg(long = "signal", value_name = "NAME=JSON")]
+    pub signals: Vec<String>,
     /// A header of the request, for request.headers and forward_headers
     #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
     pub headers: Vec<String>,

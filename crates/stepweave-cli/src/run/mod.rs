@@ -5,6 +5,7 @@ mod finished;
 mod input_lines;
 mod report_file;
 mod runner;
+mod waits;
 
 use std::io::{self, IsTerminal};
 use std::path::Path;

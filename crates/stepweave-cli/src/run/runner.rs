@@ -1,10 +1,13 @@
 //! Starts a command's runs, in memory or in a store, and stops them at a signal.
 
+use std::collections::HashSet;
 use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use stepweave::RunId;
 use stepweave_durable::unstable::host::{retry_without_resending, suspend};
 use stepweave_durable::{RunStatus, Store, StoreError, StoreErrorKind, Submit};
 use stepweave_file::unstable::stored::StoredFile;
@@ -12,6 +15,7 @@ use stepweave_file::{FlowFile, InputError, Json, Loader, RequestHeaders};
 use tokio_util::sync::CancellationToken;
 
 use super::finished::FinishedRun;
+use super::waits::{GivenSignals, announce};
 use crate::args::RunArgs;
 use crate::exit::CommandError;
 use crate::signals::{Signal, Signals};
@@ -21,6 +25,7 @@ use crate::stderr;
 pub struct Runner {
     flow: FlowFile,
     headers: RequestHeaders,
+    given_signals: GivenSignals,
     stored_mode: Option<StoredMode>,
     /// Cancelled at the first signal.
     pub stopping: CancellationToken,
@@ -36,6 +41,8 @@ struct StoredMode {
     grace: Duration,
     /// Cancelled when runs are to be undone, and not left for the next command to resume.
     undo: CancellationToken,
+    /// The runs whose ends the command is waiting for.
+    open_runs: Arc<Mutex<HashSet<RunId>>>,
 }
 
 /// Why a run that was started has no result.
@@ -56,6 +63,7 @@ impl Runner {
         args: &RunArgs,
     ) -> Result<Self, CommandError> {
         let file = StoredFile(flow.clone());
+        let given_signals = GivenSignals::parse(&args.signals, &file)?;
         let stored_mode = match &args.store {
             Some(path) => Some(StoredMode::open(path, file.has_key(), loader, args).await?),
             None => None,
@@ -63,7 +71,7 @@ impl Runner {
         let stopping = CancellationToken::new();
         let signals = Signals::unless_ignored()?;
         tokio::spawn(stop_at_signal(signals, stopping.clone(), stored_mode.clone(), file.has_undo()));
-        Ok(Self { flow, headers, stored_mode, stopping })
+        Ok(Self { flow, headers, given_signals, stored_mode, stopping })
     }
 
     /// Checks the input, and returns a future that runs the flow when it is polled. `line` is the input's line in a
@@ -73,13 +81,17 @@ impl Runner {
         input: Json,
         line: Option<usize>,
     ) -> Result<BoxFuture<'static, Result<FinishedRun, NoResult>>, InputError> {
+        let file = StoredFile(self.flow.clone());
+        let subject = line.map_or_else(|| "The run".into(), |line| format!("Line {line}"));
         let Some(stored_mode) = self.stored_mode.clone() else {
-            let options =
+            let mut options =
                 self.headers.clone().into_options().cancel_on(self.stopping.clone().cancelled_owned());
+            if file.waits() {
+                options = self.given_signals.add_to(options, subject);
+            }
             let run = self.flow.run_with(&input, options)?;
             return Ok(run.map(|run| Ok(FinishedRun::InMemory(run))).boxed());
         };
-        let file = StoredFile(self.flow.clone());
         file.check_input(&input)?;
         let mut submit = Submit::new().headers(self.headers.clone());
         if let Some(key) = &stored_mode.key {
@@ -90,7 +102,13 @@ impl Runner {
             StoreErrorKind::ShutDown if stopping.is_cancelled() => NoResult::Suspended,
             _ => NoResult::Store(error),
         };
-        Ok(async move { stored_mode.finish(&file.0, &input, submit).await.map_err(no_result) }.boxed())
+        let signals = self.given_signals.clone();
+        Ok(
+            async move {
+                stored_mode.finish(&file.0, &input, submit, &signals, &subject).await.map_err(no_result)
+            }
+            .boxed(),
+        )
     }
 
     /// Closes the store, if there is one, so that it is a single file again with no write-ahead log beside it.
@@ -104,14 +122,17 @@ impl Runner {
 /// Stops the runs at the first signal, and ends the process at the second.
 ///
 /// A run in memory is cancelled, which undoes it. A stored run is left in the store to be resumed, unless the signal is
-/// Ctrl-C and the flow has an undo.
+/// Ctrl-C, the flow has an undo, and the run is not waiting.
 async fn stop_at_signal(
     mut signals: Signals,
     stopping: CancellationToken,
     stored_mode: Option<StoredMode>,
     has_undo: bool,
 ) {
-    let wants_undo = signals.next().await == Signal::Interrupt && has_undo;
+    let mut wants_undo = signals.next().await == Signal::Interrupt && has_undo;
+    if wants_undo && let Some(stored_mode) = &stored_mode {
+        wants_undo = !stored_mode.is_only_waiting().await;
+    }
     stopping.cancel();
     match stored_mode {
         Some(stored_mode) if !wants_undo => {
@@ -155,6 +176,7 @@ impl StoredMode {
             resend: args.resend,
             grace: args.grace,
             undo: CancellationToken::new(),
+            open_runs: Arc::default(),
         })
     }
 
@@ -162,8 +184,30 @@ impl StoredMode {
         suspend(&self.store, self.grace).await;
     }
 
+    fn open_runs(&self) -> MutexGuard<'_, HashSet<RunId>> {
+        self.open_runs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Whether there are open runs, and all of them are waiting.
+    async fn is_only_waiting(&self) -> bool {
+        let open_runs = self.open_runs().clone();
+        for &id in &open_runs {
+            if !self.store.get(id).await.is_ok_and(|run| run.status == RunStatus::Waiting) {
+                return false;
+            }
+        }
+        !open_runs.is_empty()
+    }
+
     /// Submits a run, or finds the one that has its key, and waits for it to end.
-    async fn finish(&self, flow: &FlowFile, input: &Json, submit: Submit) -> Result<FinishedRun, StoreError> {
+    async fn finish(
+        &self,
+        flow: &FlowFile,
+        input: &Json,
+        submit: Submit,
+        signals: &GivenSignals,
+        subject: &str,
+    ) -> Result<FinishedRun, StoreError> {
         let store = &self.store;
         let began = SystemTime::now();
         let id = store.submit_file(flow, input, submit).await?;
@@ -177,16 +221,24 @@ impl StoredMode {
             // writes in doubt even if there are some, so the store is told not to send any again.
             retry_without_resending(store, id).await?;
         } else if found.status.has_ended() {
+            signals.send(store, id).await?;
             return Ok(FinishedRun::Stored { run: Box::new(found), had_already_ended });
         }
-        let run = match self.undo.run_until_cancelled(store.wait(id)).await {
-            Some(run) => run,
-            None => {
-                // If the cancellation is refused, the run's result is still wanted.
-                let _ = store.cancel(id).await;
-                store.wait(id).await
+        signals.send(store, id).await?;
+        let ended = async {
+            if let Some(run) = self.undo.run_until_cancelled(store.wait(id)).await {
+                return run;
             }
+            // If the cancellation is refused, the run's result is still wanted.
+            let _ = store.cancel(id).await;
+            store.wait(id).await
         };
+        self.open_runs().insert(id);
+        let run = tokio::select! {
+            run = ended => run,
+            never = announce(store, id, subject) => never,
+        };
+        self.open_runs().remove(&id);
         Ok(FinishedRun::Stored { run: Box::new(run?), had_already_ended: false })
     }
 }

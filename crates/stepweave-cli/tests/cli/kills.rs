@@ -23,7 +23,17 @@ const PRODUCTS: [(&str, &str); 5] = [
 /// As long as the example's deadline.
 const LONG_OUTAGE: Duration = Duration::from_secs(5);
 
-/// Odd orders go to the example as it is, where downtime can pass the deadline. Even ones have all the time they need.
+/// A timer that stays in its task, and a wait that is just long enough to park.
+const WAITS: &str = "  pause: {wait: 200ms}\n  payment: {wait: {signal: payment}, timeout: 6s}\n";
+const PAY: &str = "
+deadline: 1h
+input: {order: string}
+steps:
+  send: {signal: {flow: waiting, key: '${input.order}', name: payment}, with: '${input.order}'}
+output: {}
+";
+
+/// Odd orders go to the example as it is, whose timeouts a busy machine can pass. Even ones have all the time they need.
 fn flow_of(order: usize) -> &'static str {
     ["patient", "order"][order % 2]
 }
@@ -53,6 +63,45 @@ impl Shop {
             |line: &&str| !["name:", "route:", "deadline:", "timeout:"].iter().any(|key| line.contains(key));
         let patient = format!("deadline: 1h\n{}", Vec::from_iter(example.lines().filter(is_kept)).join("\n"));
         Workdir::with(&[("order.yaml", &example), ("patient.yaml", &patient)]).env("SHOP_URL", &self.url)
+    }
+
+    /// The example's order, which waits for its payment before it notifies, and the flow that sends the payment.
+    pub fn workdir_with_waits(&self) -> Workdir {
+        let workdir = self.workdir();
+        let waiting = workdir.read("patient.yaml").replace("  notify:\n", &format!("{WAITS}  notify:\n"));
+        std::fs::write(workdir.path("waiting.yaml"), waiting + "\n  paid: ${steps.payment}\n").unwrap();
+        std::fs::write(workdir.path("pay.yaml"), PAY).unwrap();
+        workdir
+    }
+
+    /// Waits for the runs of [`order_or_payment`]. An order stands if a sender was told that its payment had arrived,
+    /// and is undone if not. Gives how many stand.
+    pub async fn audit_with_waits(&self, server: &Daemon, acknowledged: &[String]) -> usize {
+        let (client, url) = (client(), server.url().await);
+        let mut runs = Vec::new();
+        for id in acknowledged {
+            runs.push(ended(&client, &format!("{url}/runs/{id}")).await);
+        }
+        let mut paid = BTreeSet::new();
+        for (request, run) in runs.iter().enumerate() {
+            match paid_by(request) {
+                Some(order) if run["status"] == "succeeded" => drop(paid.insert(order)),
+                Some(_) => assert_eq!(run["error"]["status"], 410, "payment {request}: {run}"),
+                None => {}
+            }
+        }
+        let mut made = BTreeMap::new();
+        for (order, run) in runs.iter().enumerate().step_by(2) {
+            if paid.contains(&order) {
+                assert_eq!(run["output"]["paid"], order.to_string(), "order {order}: {run}");
+                assert_eq!(made.insert(run["output"]["order_id"].as_u64().unwrap(), "teapot"), None);
+            } else {
+                let found = [&run["status"], &run["error"]["step"], &run["error"]["kind"]];
+                assert_eq!(found, ["failed", "payment", "timeout"], "order {order}: {run}");
+            }
+        }
+        audit(&self.opening, &ask(client.get(format!("{}/books", self.url))).await.1, &made);
+        made.len()
     }
 
     /// Waits for every order, which must be all that the store has, and gives how many ended in each way.
@@ -85,6 +134,22 @@ pub fn order_request(client: &Client, url: &str, order: usize) -> RequestBuilder
         .post(format!("{url}{}", ["/flows/patient", "/orders"][order % 2]))
         .header("prefer", "respond-async");
     request.header("idempotency-key", order).body(json!({"sku": PRODUCTS[order % 5].0}).to_string())
+}
+
+/// The order that an odd request pays for. Some are paid at once, some lives later, some twice, and some never.
+fn paid_by(request: usize) -> Option<usize> {
+    (request % 2 == 1).then(|| (request - 1).saturating_sub([0, 12, 30, 46][request / 2 % 4]))
+}
+
+pub fn order_or_payment(client: &Client, url: &str, request: usize) -> RequestBuilder {
+    let path = match paid_by(request) {
+        Some(order) => format!("pay?order={order}"),
+        None => "waiting?sku=teapot".into(),
+    };
+    client
+        .post(format!("{url}/flows/{path}"))
+        .header("prefer", "respond-async")
+        .header("idempotency-key", request)
 }
 
 /// Makes the request for an order, given the server's URL and the order's number.
@@ -133,7 +198,9 @@ pub async fn order_despite_kills(
 pub async fn ended(client: &Client, address: &str) -> Value {
     let look = async || ask(client.get(address)).await.1;
     eventually(async || {
-        look().await["status"].as_str().is_some_and(|status| !["queued", "running"].contains(&status))
+        look().await["status"]
+            .as_str()
+            .is_some_and(|status| !["queued", "running", "waiting"].contains(&status))
     })
     .await;
     look().await
@@ -176,8 +243,26 @@ async fn sixty_orders_survive_six_kills() {
 #[ignore = "takes over a minute"]
 async fn a_thousand_orders_survive_fifty_kills() {
     let tally = survives(50, 1000, 2).await;
-    assert!(
-        tally["failed"] > 400,
-        "no outage made a sound order fail, so no such undo was audited: {tally:?}"
-    );
+    assert_eq!(tally["failed"], 400, "no outage may make a sound order fail: {tally:?}");
+}
+
+async fn waits_survive(kills: usize, orders: usize, seed: u64) {
+    let shop = Shop::open().await;
+    let workdir = shop.workdir_with_waits();
+    let (server, acknowledged) =
+        order_despite_kills(&workdir, order_or_payment, kills, 2 * orders, seed).await;
+    let paid = shop.audit_with_waits(&server, &acknowledged).await;
+    println!("{kills} kills, {orders} orders that wait: {paid} were paid in time");
+    assert!(0 < paid && paid < orders, "both ends of a wait are audited");
+}
+
+#[tokio::test]
+async fn forty_orders_that_wait_for_their_payments_survive_six_kills() {
+    waits_survive(6, 40, 6).await;
+}
+
+#[tokio::test]
+#[ignore = "takes a minute"]
+async fn five_hundred_orders_that_wait_for_their_payments_survive_forty_kills() {
+    waits_survive(40, 500, 7).await;
 }

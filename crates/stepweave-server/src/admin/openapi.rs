@@ -11,6 +11,11 @@ use crate::state::ServerState;
 
 const ERROR_KINDS: [&str; 7] =
     ["failed", "timeout", "rejected", "breaker_open", "panicked", "cancelled", INVALID];
+const SIGNAL_REFUSALS: [(&str, &str); 3] = [
+    ("404", "There is no run to send the signal to"),
+    ("409", "The run has another value for the signal"),
+    ("410", "The run no longer waits for the signal"),
+];
 /// Matches an `Idempotency-Key`, which is either bare or a quoted string.
 const KEY_PATTERN: &str = r#"^[\t ]*([!#-~][\t -~]*|"([\t !#-\[\]-~]|\\["\\])+"[\t ]*)$"#;
 
@@ -93,6 +98,13 @@ fn operation(file: &ServedFile, route: &str) -> Value {
         operation["requestBody"] =
             json!({"required": !required.is_empty(), "content": {"application/json": {"schema": schema}}});
     }
+    if file.sends_signals {
+        for (status, description) in SIGNAL_REFUSALS {
+            let mut response = reference("responses", "Problem");
+            response["description"] = description.into();
+            operation["responses"][status] = response;
+        }
+    }
     if !file.is_background {
         let mut success = success(file);
         // A 202 can then mean either success or a stored run, so its body can be either's.
@@ -167,7 +179,9 @@ fn success(file: &ServedFile) -> Value {
     });
     let schema = match &file.outputs {
         Some(names) => {
-            let properties = Map::from_iter(names.iter().map(|name| (name.clone(), json!({}))));
+            let properties = Map::from_iter(
+                names.iter().chain(&file.optional_outputs).map(|name| (name.clone(), json!({}))),
+            );
             json!({"type": "object", "properties": properties, "required": names})
         }
         None => json!({}),

@@ -54,7 +54,9 @@ pub async fn page(
                 @if let Some(schedule) = &file.schedule && let Some(tick) = schedule.timing.next_after(now(&state.store)) {
                     "next run at " (schedule.timing.show(tick)) " · "
                 }
-                "deadline " (format_duration(file.deadline)) " · " (untrusted(&file.path.to_string_lossy()))
+                "deadline " (format_duration(file.deadline)) " · "
+                @if let Some(expires) = file.expires { "expires after " (humantime::format_duration(expires)) " · " }
+                (untrusted(&file.path.to_string_lossy()))
             }
         }
         (alerts::alerts(&state, Some(&name)).await)

@@ -19,7 +19,7 @@ use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::Submit;
-use stepweave_durable::unstable::host::submit_for_caller;
+use stepweave_durable::unstable::host::{signals, submit_for_caller};
 use stepweave_file::RequestHeaders;
 use stepweave_file::unstable::serving::{Input, ServedFile};
 
@@ -147,9 +147,12 @@ async fn run(
     let prefers_async = request::prefers_async(&headers);
     let headers = RequestHeaders::from(headers);
     let is_background = prefers_async || file.is_background;
-    let needs_store = is_background || key.is_some() || file.has_key || file.has_undo_or_commit;
+    let needs_store = is_background || key.is_some() || file.has_key || file.has_undo_or_commit || file.waits;
     if !needs_store {
-        let options = headers.into_options().cancel_on(state.grace_expired.clone().cancelled_owned());
+        let mut options = headers.into_options().cancel_on(state.grace_expired.clone().cancelled_owned());
+        if file.sends_signals {
+            options = options.value(signals(&state.store));
+        }
         return Ok(FinishedRun::in_memory(&file.run(input, options).await).into_response(file));
     }
     let mut submit = Submit::new().headers(headers);

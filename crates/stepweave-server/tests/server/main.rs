@@ -14,3 +14,4 @@ mod schedules;
 mod start_and_stop;
 mod stored;
 mod support;
+mod waiting;
