@@ -215,7 +215,7 @@ impl Graph {
         });
         let item_step = |item: Handle<Scope>| -> Step<V, Json, Maybe> {
             let mut built = with_policies(item.map(|scope| scope));
-            if let Some(concurrency) = for_each.concurrency {
+            if let Some(concurrency) = for_each.concurrency.or(step.default_concurrency()) {
                 built = built.concurrency(concurrency as usize);
             }
             if let Some(max_failures) = for_each.max_failures {

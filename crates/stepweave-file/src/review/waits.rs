@@ -14,9 +14,6 @@ use crate::connector::RequestPart;
 use crate::headers::{headers_in, is_proof_of_identity};
 use crate::syntax::{Action, Definition, SendSignal, StepDefinition, Wait, can_be_named, describe_name};
 
-/// A token is unlikely to expire during a shorter wait.
-const LONG_WAIT: Duration = Duration::from_secs(60);
-
 impl Reviewer<'_> {
     /// `files` are all those that are being checked.
     pub(super) fn review_waits(&mut self, files: &[Arc<Definition>]) {
@@ -115,11 +112,20 @@ impl Reviewer<'_> {
     fn review_credentials(&mut self) {
         const CODE: &str = "stale-credential";
         let file = self.file;
-        let is_long = |&index: &usize| file.steps[index].longest_wait().is_some_and(|time| time >= LONG_WAIT);
+        let is_long =
+            |&index: &usize| file.steps[index].longest_wait().is_some_and(|time| time >= Wait::LONG);
         let waits: Vec<_> = (0..file.steps.len()).filter(is_long).collect();
         if waits.is_empty() {
             return;
         }
+        let commits: Vec<_> = (0..file.steps.len())
+            .filter(|&index| file.steps[index].commit && file.steps[index].when.is_none())
+            .collect();
+        let follows_commit: Vec<_> = self
+            .earlier
+            .iter()
+            .map(|earlier| commits.iter().any(|&commit| earlier.contains(commit)))
+            .collect();
         for (index, step) in file.steps.iter().enumerate() {
             for (position, action) in step.actions().enumerate() {
                 // A reminder runs during its own wait. An undo or an on_failure step can follow any wait.
@@ -127,7 +133,8 @@ impl Reviewer<'_> {
                     _ if step.on_failure => true,
                     (0, _) => self.earlier[index].contains(wait),
                     (_, Some(_)) => wait == index || self.earlier[index].contains(wait),
-                    (_, None) => true,
+                    // Past a commit, nothing is undone.
+                    (_, None) => !follows_commit[wait],
                 });
                 let user = match (position, &step.remind) {
                     (0, _) => format!("`{}`", step.name),

@@ -7,6 +7,9 @@ use stepweave_expr::{Name, Template, Use};
 use super::{Action, Definition, Effect, StepDefinition, Wait, describe_name};
 use crate::reader::Reader;
 
+/// How many items of a nested flow with a long wait run at once by default.
+const WAITING_FLOWS_AT_ONCE: u32 = 1000;
+
 /// What the files that run a file need to know of its waits.
 #[derive(Debug, Default)]
 pub(super) struct WaitSummary {
@@ -75,6 +78,15 @@ impl StepDefinition {
             action => action.nested()?.wait_summary().longest?,
         };
         Some(self.timeout.map_or(own, |timeout| timeout.value.min(own)))
+    }
+
+    /// How many items run at once if the file does not say, where that is not the engine's default. An item that waits
+    /// keeps its place, so with that default most waits would begin late.
+    pub fn default_concurrency(&self) -> Option<u32> {
+        match self.action {
+            Action::Wait(_) => Some(u32::MAX),
+            _ => self.longest_wait().filter(|&wait| wait >= Wait::LONG).map(|_| WAITING_FLOWS_AT_ONCE),
+        }
     }
 }
 

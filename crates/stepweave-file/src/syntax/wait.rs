@@ -32,6 +32,9 @@ pub(crate) struct Reminder {
 }
 
 impl Wait {
+    /// A wait of this length is for something outside, and does more than pace the calls around it.
+    pub const LONG: Duration = Duration::from_secs(60);
+
     pub fn template(&self) -> Option<&Template> {
         match self {
             Self::Time(_) => None,
