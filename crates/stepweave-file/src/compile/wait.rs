@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stepweave::unstable::compiler::{Until, wait_step};
-use stepweave::{Derived, Needs, Step};
+use stepweave::{Derived, Needs, Remind, Step};
 use stepweave_expr::{EvalError, Template, Value};
 
 use super::executor::ActionExecutor;
@@ -14,9 +14,6 @@ use crate::key_text::render_key;
 use crate::reader::parse_duration;
 use crate::scope::Scope;
 use crate::syntax::{Action, TIME_FORMAT, Wait, parse_time};
-
-/// The deadline does not bound a wait, so it does not bound a reminder either.
-const DEFAULT_REMINDER_TIMEOUT: Duration = Duration::from_secs(30);
 
 impl Compiler<'_> {
     /// The step that waits once. `reminder` runs the action of its `remind`.
@@ -30,10 +27,17 @@ impl Compiler<'_> {
         let (Some(settings), Some(call), Some(executor)) = (&step.remind, step.reminder(), reminder) else {
             return wait;
         };
-        with_reminders(wait, scope, settings.every.value, settings.max, |input: Derived<(Scope, usize)>| {
-            let scope = input.map(|(scope, number)| scope.with(|extras| extras.iteration = number));
-            let timeout = call.timeout.map_or(DEFAULT_REMINDER_TIMEOUT, |timeout| timeout.value);
-            self.single_call(&call.name, &call, executor, scope).timeout(timeout)
+        let mut remind = Remind::every(settings.every.value);
+        if let Some(max) = settings.max {
+            remind = remind.max(max);
+        }
+        wait.remind(remind, scope, |input: Derived<(Scope, u32)>| {
+            let scope = input.map(|(scope, number)| scope.with(|extras| extras.iteration = number as usize));
+            let built = self.single_call(&call.name, &call, executor, scope);
+            match call.timeout {
+                Some(timeout) => built.timeout(timeout.value),
+                None => built,
+            }
         })
     }
 }
@@ -87,14 +91,4 @@ fn render_as<T>(
         let shown = scope.masker().mask_and_truncate(&value.to_string(), 60);
         EvalError::new(format!("`{key}` must be {wanted}, but {} is {shown}", template.display_name()))
     })
-}
-
-fn with_reminders(
-    wait: Step<(), Json>,
-    _: Derived<Scope>,
-    _: Duration,
-    _: Option<u32>,
-    _: impl FnOnce(Derived<(Scope, usize)>) -> Step<Scope, Json>,
-) -> Step<(), Json> {
-    wait
 }

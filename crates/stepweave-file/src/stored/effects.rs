@@ -32,7 +32,7 @@ fn is_write(file: &Definition, path: &[&str]) -> bool {
     let Some(step) = file.steps.iter().find(|step| *step.name == **name) else { return false };
     let item_numbers = rest.iter().take_while(|part| part.parse::<usize>().is_ok()).count();
     match (&rest[item_numbers..], step.action.nested()) {
-        (["remind", ..], _) if let Some(reminder) = &step.remind => reminder.step.effect() != Effect::Read,
+        (["remind", _, ..], _) if let Some(reminder) = &step.remind => reminder.step.effect() != Effect::Read,
         ([], _) => step.effect() != Effect::Read,
         // A step with its own undo or commit is the write, and the steps inside it do not count.
         (inner_path, Some(nested)) if !step.has_undo_or_commit() => is_write(nested, inner_path),

@@ -1,5 +1,7 @@
 //! `repeat`: its rounds and their undos, and how it tells paging from polling.
 
+mod stored;
+
 use stepweave_file::Limits;
 
 use crate::flow_tests::{checked, passes, passes_with, refuses};

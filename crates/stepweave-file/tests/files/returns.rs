@@ -1,13 +1,12 @@
 //! Ending a flow early with `return`.
 
-use stepweave_file::unstable::serving::CallerResponse;
+use stepweave_file::unstable::serving::{CallerResponse, Generation};
 
 use crate::flow_tests::{checked, passes, passes_with, refuses};
 use crate::review::check;
 use crate::{result, run};
 
 #[tokio::test(start_paused = true)]
-#[ignore = "needs reminders in the engine"]
 async fn an_approval_of_three_days_with_reminders() {
     let flow = r#"
 route: POST /expenses
@@ -105,6 +104,24 @@ output: <p>made</p>
 async fn a_return_that_cannot_be_worked_out_fails_the_run() {
     let error = result(&run("steps: {a: {value: {}}, b: {return: '${steps.a.id}'}}", "{}").await);
     assert!(error.contains("the `return` of `b` failed"), "{error}");
+}
+
+#[test]
+fn a_served_file_has_the_keys_of_all_its_outputs() {
+    let early = "steps: {r: {when: '${run.id == \"\"}', return: {paid: false, why: small}}}";
+    let keys = |flow: &str| {
+        let folder = crate::folder(&[("flow.yaml", flow)]);
+        let generation = Generation::load(&crate::loader(), &[folder.path().join("flow.yaml")]).ok()?;
+        let file = &generation.flows[0];
+        Some(format!("{:?} {:?}", file.outputs, file.optional_outputs))
+    };
+    assert_eq!(
+        keys(&format!("{early}\noutput: {{paid: true, id: 7}}")).unwrap(),
+        r#"Some(["paid"]) ["id", "why"]"#
+    );
+    assert_eq!(keys(&format!("{early}\noutput: ${{run.id}}")).unwrap(), "None []");
+    assert_eq!(keys("steps: {r: {return: {paid: true}}}").unwrap(), r#"Some(["paid"]) []"#);
+    assert_eq!(keys(early), None);
 }
 
 #[test]

@@ -113,6 +113,23 @@ tests:
 }
 
 #[tokio::test(start_paused = true)]
+async fn items_that_wait_do_not_hold_each_other_up() {
+    let inner = ("inner.yaml", "{input: {time: string}, steps: {a: {wait: '${input.time}'}}}");
+    for (step, elapsed) in [
+        ("wait: 1h", "1h"),
+        ("wait: 1h, concurrency: 50", "2h"),
+        ("flow: inner.yaml, with: {time: 1h}", "1h"),
+    ] {
+        let flow = format!("steps: {{each: {{for_each: '${{range(100)}}', {step}}}}}");
+        passes_with(
+            &[("flow.yaml", &flow), inner],
+            &format!("tests: {{a: {{expect: {{elapsed: {elapsed}}}}}}}"),
+        )
+        .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_run_that_expires_is_undone_whatever_fallback_its_wait_has() {
     let flow = "
 expires: 2d
