@@ -77,13 +77,6 @@ impl Compiler<'_> {
         let added = match &step.action {
             _ if self.options.is_version_1 && step.repeat.is_some() => self.loop_of_version_1(graph, step)?,
             // The flow's output renders what it returns, so that `response` applies to that too.
-            _ if step.repeat.as_ref().is_some_and(|repeat| !repeat.keeps_last)
-                && step.undo.is_none()
-                && step.longest_wait().is_none()
-                && !step.action.nested().is_some_and(|inner| inner.has_undo_or_commit()) =>
-            {
-                self.loop_of_version_1(graph, step)?
-            }
             Action::Return(_) => graph.add(step, |scope| {
                 with_return(Step::new(&*step.name, scope, |_, _| ready(Ok(Json::default()))).read_only())
             }),

@@ -42,7 +42,6 @@ async fn rounds(
         if step.for_each.is_none() {
             scope.index = replies.len();
         }
-        scope = scope.with(|extras| extras.iteration = replies.len());
         let options = embedded_in(&cx, Some(replies.len()));
         let Json { value, head, .. } = round
             .run_with(scope.clone(), options)

@@ -74,7 +74,6 @@ tests:
 }
 
 #[tokio::test]
-#[ignore = "needs stored loops"]
 async fn keep_last_has_no_limit_on_rounds_or_on_their_total_size() {
     let flow = "{deadline: 1h, steps: {a: {value: '${iteration}', repeat: {while: '${previous < 2999}', keep: last}}}}";
     let small = || loader().limits(Limits::default().value_size(1000));
@@ -106,7 +105,6 @@ async fn iteration_counts_the_rounds_of_each_item() {
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "needs stored loops"]
 async fn a_poll_waits_as_long_as_retry_after_says() {
     let flow = "steps: {job: {get: '${env.URL}', repeat: {while: '${info.job.status == 202}', every: 2s}}}";
     let tests = "
@@ -127,7 +125,6 @@ tests:
 }
 
 #[tokio::test(start_paused = true)]
-#[ignore = "needs stored loops"]
 async fn paging_that_would_never_end_stops_at_once_and_polling_does_not() {
     const NEXT: &str = "while: '${previous.next != null}'";
     let stuck = "[{reply: {next: k, id: 7, more: true, state: running}}]";
