@@ -177,7 +177,7 @@ async fn a_resumed_run_keeps_its_trace_and_its_request_id() {
 }
 
 #[apply(store_test!)]
-async fn a_repeat_starts_again_from_its_first_round_with_the_same_keys() {
+async fn a_repeat_goes_on_from_its_round_with_the_same_key() {
     let (place, shop) = (Place::new(), Shop::default());
     let loader = loader_for(&shop).await;
     let text = "deadline: 1h\ninput: {sku: string}\nsteps:\n  page:\n    post: ${env.SHOP_URL}/page/${index}\n    \
@@ -192,7 +192,7 @@ async fn a_repeat_starts_again_from_its_first_round_with_the_same_keys() {
     assert_eq!(ended(&place.open_for(&loader).await, id).await.status, RunStatus::Succeeded);
     assert_eq!(
         ["page/0", "page/1", "page/2"].map(|name| shop.times_and_keys(name)),
-        [(2, 1), (2, 1), (1, 1)]
+        [(1, 1), (2, 1), (1, 1)]
     );
 }
 

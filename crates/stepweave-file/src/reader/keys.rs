@@ -54,6 +54,13 @@ pub(super) fn help_for_foreign_key(foreign: &str, known: &[&str]) -> Option<Stri
                 "the method is the key and the URL its value, as in `get: https://host/path`".into(),
             );
         }
+        "timeout" | "remind" | "fallback" if known.contains(&"until") => {
+            return Some(format!("`{foreign}` is the step's, so it goes beside `wait`, and not in it"));
+        }
+        "for" | "duration" if known.contains(&"until") => {
+            return Some("write the time alone, as in `wait: 15m`".into());
+        }
+        "sleep" | "delay" | "pause" => "wait",
         "depends_on" | "needs" => "after",
         "if" | "condition" => "when",
         "json" => "body",

@@ -150,6 +150,19 @@ impl Reviewer<'_> {
             }
             _ => deadline.map(|time| TimeLimit { time, key: "deadline" }),
         };
+        if let (Some(repeat), Some(TimeLimit { time, key })) = (&step.repeat, limit)
+            && repeat.every >= time
+        {
+            let (every, time) = (format_duration(repeat.every), format_duration(time));
+            let message =
+                format!("the second round of `{name}` comes after {every}, but the {key} is {time}");
+            self.warn(
+                "wait-cannot-fit",
+                step.span,
+                message,
+                format!("`every` counts against the {key}: lengthen that"),
+            );
+        }
         if let (Some(retry), Some(limit)) = (&step.retry, limit) {
             self.review_retry(retry, limit);
         }

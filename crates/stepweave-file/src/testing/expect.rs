@@ -7,7 +7,7 @@ use indexmap::IndexSet;
 use stepweave::Run;
 use stepweave_expr::{Span, Value};
 
-use crate::connector::{MockTarget, RecordedCall};
+use crate::connector::{MockTarget, RecordedCall, Role};
 use crate::failure::error_value;
 use crate::json::Json;
 use crate::reader::Spanned;
@@ -152,13 +152,14 @@ fn check_calls(
 }
 
 /// Compares only the fields that the test gives, and of `headers` only the ones that it gives. A `message` need
-/// only contain the expected text.
+/// only contain the expected text, and a `step` may leave out its numbers.
 fn check_fields(name: &str, expected: &Spanned<Value>, actual: &Value, mismatches: &mut Mismatches) {
     let Value::Object(parts) = &expected.value else { return };
     for (part, wanted) in parts.iter() {
         let (path, found) = (format!("{name}.{part}"), actual.field(part));
         let mismatch = match (&**part, wanted, found) {
             ("message", Value::Text(text), Some(Value::Text(message))) if message.contains(&**text) => None,
+            ("step", Value::Text(wanted), Some(Value::Text(path))) if names_step(wanted, path) => None,
             ("headers", Value::Object(headers), Some(sent)) => headers.iter().find_map(|(header, wanted)| {
                 let wanted = if wanted.is_null() { Value::Null } else { wanted.to_text().as_ref().into() };
                 let sent = sent.field(&header.to_lowercase()).unwrap_or(&Value::Null);
@@ -170,6 +171,15 @@ fn check_fields(name: &str, expected: &Spanned<Value>, actual: &Value, mismatche
             mismatches.push((expected.span, mismatch));
         }
     }
+}
+
+/// Whether `wanted` names the step at `path`, or a loop or a fan-out that it is in.
+fn names_step(wanted: &str, path: &str) -> bool {
+    let target = |path: &str| MockTarget { path: path.into(), role: Role::Work };
+    let is_numbered = |rest: &str| rest.split('/').next().is_some_and(|part| part.parse::<usize>().is_ok());
+    let around =
+        path.match_indices('/').filter(|&(at, _)| is_numbered(&path[at + 1..])).map(|(at, _)| &path[..at]);
+    around.chain([path]).any(|path| target(wanted).covers(&target(path)))
 }
 
 /// Describes the first difference between two values, if there is one.

@@ -66,6 +66,9 @@ mocks:
 tests:
   all are copied:
     expect: {output: {next: null}, calls: {pages/write: [{body: [1]}, {body: [2]}, {body: [3]}]}, elapsed: 3m}
+  an error can be named by its loop:
+    mocks: {pages/read: {status: 403}}
+    expect: {error: {step: pages}}
   the third cannot be read:
     mocks: {pages/2/read: {status: 403}}
     expect: {error: {step: pages/2/read}, calls: {undo pages/write: [{path: /copies/11}, {path: /copies/10}]}}
@@ -187,6 +190,7 @@ fn check_asks_a_long_sync_for_a_deadline() {
         format!("steps: {{a: {{POST, for_each: [1], repeat: {{while: false}}, idempotency_key: '{key}'}}}}")
     };
     check(&[
+        ("steps: {a: {GET, repeat: {while: true, every: 1s}}}", &["wait-cannot-fit"]),
         (&keyed("${item}"), &["shared-key"]),
         (&keyed("${iteration}"), &["shared-key"]),
         (&keyed("${item}-${iteration}"), &[]),

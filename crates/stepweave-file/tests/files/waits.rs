@@ -168,6 +168,8 @@ fn a_wait_that_cannot_work_is_refused() {
         "steps: {a: {wait: {signal: go}, timeout: 1d}}",
         &[
             ("steps: {a: {wait: {signal: go}}}", "so it needs a `timeout`"),
+            ("steps: {a: {wait: {signal: go, timeout: 1d}}}", "it goes beside `wait`"),
+            ("steps: {a: {sleep: 1s}}", "did you mean `wait`?"),
             ("steps: {a: {wait: 15}}", "needs a unit"),
             ("steps: {a: {wait: decision}}", "write `wait: {signal: decision}`"),
             ("steps: {a: {wait: 2026-01-01T00:00:00Z}}", "write `wait: {until: "),
