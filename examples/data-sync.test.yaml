@@ -38,5 +38,5 @@ tests:
     mocks:
       pages: *first
     expect:
-      error: {step: pages, message: 500 rounds}
-      calls: {write: 0}
+      error: {step: pages, message: would never end}
+      calls: {pages: 2, write: 0}
