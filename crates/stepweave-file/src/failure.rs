@@ -52,10 +52,10 @@ impl Failure {
     /// `WWW-Authenticate` and `Retry-After` are kept.
     pub(crate) fn for_caller(error: &StepError) -> Option<Self> {
         let failure = error.downcast_ref::<Self>().filter(|failure| failure.meant_for_caller)?;
-        let head = failure.head.as_deref().map(|Head { status, headers }| {
+        let head = failure.head.as_deref().map(|Head { status, headers, .. }| {
             let passed = headers.iter().filter(|(name, _)| [WWW_AUTHENTICATE, RETRY_AFTER].contains(name));
             let headers = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
-            Arc::new(Head { status: *status, headers })
+            Arc::new(Head::new(*status, headers))
         });
         Some(Self { head, body_for_expressions: None, unmasked_body: None, ..failure.clone() })
     }

@@ -30,6 +30,14 @@ pub struct Json {
 pub(crate) struct Head {
     pub status: u16,
     pub headers: HeaderMap,
+    /// The path that answered a call with a `link`. The next round's link may be relative to it.
+    pub path: Option<Box<str>>,
+}
+
+impl Head {
+    pub fn new(status: u16, headers: HeaderMap) -> Self {
+        Self { status, headers, path: None }
+    }
 }
 
 impl Json {

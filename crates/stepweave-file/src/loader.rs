@@ -111,6 +111,11 @@ impl Loader {
         self.compile(files, shared)
     }
 
+    /// Whether the file at `path` is one of services, and not a flow.
+    pub(crate) fn holds_services(&self, path: &Path) -> bool {
+        FileSet::new(&self.limits).holds_services(path)
+    }
+
     /// Loads the files of a stored run from `sources`, which has their texts by path.
     pub(crate) fn load_archived(
         &self,

@@ -10,7 +10,9 @@ use stepweave::{Context, Outcome, StepError};
 use stepweave_expr::{EvalLimits, Lookup, Name, Template, Value};
 
 use crate::failure::{Failure, error_value};
-use crate::headers::{RequestHeaders, headers_value, is_credential_header};
+use crate::headers::{
+    RequestHeaders, headers_value, is_credential_header, joined_headers_value, links_value,
+};
 use crate::json::Head;
 use crate::limits::Limits;
 use crate::mask::{Masker, Secrets};
@@ -157,7 +159,34 @@ impl Scope {
         let failure = step.error.as_ref().and_then(StepError::downcast_ref::<Failure>);
         let head = step.head.as_deref().or(failure.and_then(|failure| failure.head.as_deref()));
         let error = step.error.as_ref().map(|error| error_value(Some(&step.name), error));
-        info(step.outcome, error.into(), head, step.failures.clone())
+        self.info_value(step.outcome, error.into(), head, step.failures.clone())
+    }
+
+    /// The value of `info.NAME`.
+    fn info_value(
+        &self,
+        outcome: Outcome,
+        error: Value,
+        head: Option<&Head>,
+        failures: Option<Value>,
+    ) -> Value {
+        let headers = head.map(|head| &head.headers);
+        Value::object([
+            ("outcome", outcome.as_str().into()),
+            ("error", error),
+            ("status", head.map(|head| head.status).into()),
+            (
+                "headers",
+                if self.is_version_1() { joined_headers_value(headers) } else { headers_value(headers) },
+            ),
+            ("links", links_value(headers)),
+            ("failures", failures.unwrap_or_else(|| Value::list([]))),
+        ])
+    }
+
+    /// What came with `previous`, if that is a reply.
+    pub fn previous_head(&self) -> Option<&Head> {
+        self.extras.as_ref()?.round.as_ref()?.as_deref()
     }
 
     fn extra(&self, read: fn(&Extras) -> &Value) -> Value {
@@ -183,8 +212,8 @@ impl Lookup for Scope {
             Name::Iteration => self.extras.as_ref().map_or(0, |extras| extras.iteration).into(),
             Name::Previous => self.extra(|extras| &extras.previous),
             Name::Round => match self.extras.as_ref().and_then(|extras| extras.round.as_ref()) {
-                Some(head) => info(Outcome::Succeeded, Value::Null, head.as_deref(), None),
-                None => info(Outcome::NotStarted, Value::Null, None, None),
+                Some(head) => self.info_value(Outcome::Succeeded, Value::Null, head.as_deref(), None),
+                None => self.info_value(Outcome::NotStarted, Value::Null, None, None),
             },
             Name::Error => self.extra(|extras| &extras.error),
             Name::Result => self.extra(|extras| &extras.result),
@@ -213,17 +242,6 @@ fn run_value(cx: &Context) -> Value {
         ("started_at", started_at.clone()),
         ("scheduled_at", tick.map_or(started_at, |tick| text(tick.scheduled_at))),
         ("last_success_at", tick.and_then(|tick| tick.last_success_at).map(text).unwrap_or_default()),
-    ])
-}
-
-/// The value of `info.NAME`.
-fn info(outcome: Outcome, error: Value, head: Option<&Head>, failures: Option<Value>) -> Value {
-    Value::object([
-        ("outcome", outcome.as_str().into()),
-        ("error", error),
-        ("status", head.map(|head| head.status).into()),
-        ("headers", headers_value(head.map(|head| &head.headers))),
-        ("failures", failures.unwrap_or_else(|| Value::list([]))),
     ])
 }
 

@@ -130,7 +130,7 @@ impl ActionExecutor {
             }
             (Action::Fail { message, status }, _) => {
                 let failure = Failure {
-                    head: Some(Arc::new(Head { status: *status, headers: HeaderMap::new() })),
+                    head: Some(Arc::new(Head::new(*status, HeaderMap::new()))),
                     meant_for_caller: true,
                     has_public_message: true,
                     ..scope.masked_failure(&render(message)?.to_text())

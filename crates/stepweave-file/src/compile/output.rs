@@ -69,7 +69,7 @@ fn render_with_headers(
         _ => None,
     };
     let value = render_value(file, output, syntax, scope)?;
-    Ok(Json { value, head: Some(Arc::new(Head { status: response.status, headers })), holds_word_credential })
+    Ok(Json { value, head: Some(Arc::new(Head::new(response.status, headers))), holds_word_credential })
 }
 
 /// `syntax` is that of the response's `Content-Type`, if values must be escaped in it.

@@ -57,7 +57,7 @@ pub(super) async fn send_signal(
 fn step_error(error: &SendError, scope: &Scope) -> StepError {
     let is_refusal = !matches!(error, SendError::Unavailable(_));
     let failure = StepError::from(Failure {
-        head: Some(Arc::new(Head { status: error.status(), headers: HeaderMap::new() })),
+        head: Some(Arc::new(Head::new(error.status(), HeaderMap::new()))),
         meant_for_caller: is_refusal,
         has_public_message: is_refusal,
         ..scope.masked_failure(&error.to_string())

@@ -84,7 +84,10 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
                 .render(&self.endpoint, &attempt)
                 .map_err(|error| scope.permanent_error(error))?;
             let result = match self.transport.send(&request, &attempt).await {
-                Ok(reply) => self.connector.interpret(reply, &attempt),
+                Ok(reply) if self.connector.needs_follow_up(&reply) => {
+                    Box::pin(self.connector.follow_up(&request, reply, &self.transport, &attempt)).await
+                }
+                Ok(reply) => self.connector.interpret(&request, reply, &attempt),
                 Err(error) => Err(Box::new(error.into())),
             };
             result.map_err(|error| self.masked(*error, &request, scope))

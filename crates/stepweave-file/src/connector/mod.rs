@@ -141,7 +141,28 @@ pub(crate) trait Connector: CallDefinition + Sized {
     fn render(&self, endpoint: &Self::Endpoint, attempt: &Attempt<'_>) -> Result<Self::Request, EvalError>;
 
     /// Turns a reply into the step's value, or into an error that says whether a write may have been applied.
-    fn interpret(&self, reply: Self::Reply, attempt: &Attempt<'_>) -> Result<Json, Box<CallError>>;
+    fn interpret(
+        &self,
+        request: &Self::Request,
+        reply: Self::Reply,
+        attempt: &Attempt<'_>,
+    ) -> Result<Json, Box<CallError>>;
+
+    /// Whether a reply asks for another request within the same attempt, as a redirect does.
+    fn needs_follow_up(&self, _reply: &Self::Reply) -> bool {
+        false
+    }
+
+    /// Takes the place of [`interpret`](Self::interpret) for such a reply, and sends what it asks for.
+    fn follow_up(
+        &self,
+        request: &Self::Request,
+        reply: Self::Reply,
+        _transport: &impl Transport<Self>,
+        attempt: &Attempt<'_>,
+    ) -> impl Future<Output = Result<Json, Box<CallError>>> + Send {
+        std::future::ready(self.interpret(request, reply, attempt))
+    }
 
     /// Names a request at the start of an error's message, such as `GET https://shop/users/1`. The text is masked.
     fn describe(request: &Self::Request) -> String;

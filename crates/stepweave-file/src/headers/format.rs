@@ -31,6 +31,10 @@ impl Format {
         })
     }
 
+    pub fn is_json_or_lines(self) -> bool {
+        matches!(self, Self::Json | Self::Structured(Syntax::JsonLines))
+    }
+
     /// The format that a file's headers give, or `None` if they compute it.
     pub fn declared(headers: &[(HeaderName, Template)]) -> Option<Self> {
         match headers.iter().find(|header| header.0 == CONTENT_TYPE) {

@@ -1,19 +1,27 @@
 //! Headers, which a run's caller, its calls and its `response` all have: as values, and from templates.
 
+mod charset;
 mod format;
 mod kinds;
+mod links;
+mod media_type;
+mod parameters;
 mod retry_after;
 
 use std::fmt;
 
+use http::header::SET_COOKIE;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use stepweave::RunOptions;
 use stepweave_expr::{EvalError, Lookup, Name, PathKey, Template, Use, Value};
 
+pub(crate) use self::charset::{Charset, encode_text, xml_encoding};
 pub(crate) use self::format::Format;
 pub(crate) use self::kinds::{
     is_about_delivery, is_credential_header, is_proof_of_identity, is_trace_context, is_tracing,
 };
+pub(crate) use self::links::links_value;
+pub(crate) use self::media_type::MediaType;
 pub(crate) use self::retry_after::retry_after;
 
 pub(crate) const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
@@ -67,12 +75,26 @@ impl fmt::Debug for RequestHeaders {
 }
 
 /// Headers as expressions see them: names are in lower case, and a repeated header's values are joined with commas.
+/// `set-cookie` is always a list, because a cookie's date has a comma in it.
 pub(crate) fn headers_value(headers: Option<&HeaderMap>) -> Value {
+    to_value(headers, |name| name == SET_COOKIE)
+}
+
+/// Headers as a run that version 1 stored sees them, with `set-cookie` joined like any other.
+pub(crate) fn joined_headers_value(headers: Option<&HeaderMap>) -> Value {
+    to_value(headers, |_| false)
+}
+
+fn to_value(headers: Option<&HeaderMap>, is_list: fn(&HeaderName) -> bool) -> Value {
     let Some(headers) = headers else { return Value::object::<&str>([]) };
     Value::object(headers.keys().map(|name| {
-        let values: Vec<_> =
-            headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes())).collect();
-        (name.as_str(), values.join(", ").into())
+        let values = headers.get_all(name).iter().map(|value| String::from_utf8_lossy(value.as_bytes()));
+        let value = if is_list(name) {
+            Value::list(values.map(|value| value.as_ref().into()))
+        } else {
+            values.collect::<Vec<_>>().join(", ").into()
+        };
+        (name.as_str(), value)
     }))
 }
 

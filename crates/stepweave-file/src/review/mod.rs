@@ -44,6 +44,7 @@ struct Reviewer<'a> {
 /// Finds all that is wrong with these files, and all that is risky.
 pub fn review(paths: &[PathBuf], limits: &Limits) -> Review {
     let mut files = FileSet::new(limits);
+    files.accepts_services = true;
     let wanted: Vec<_> = paths.iter().filter_map(|path| files.open(path)).collect();
     let mut problems = files.problems;
     // Declaring the pools, breakers and services finds those on which the files disagree.

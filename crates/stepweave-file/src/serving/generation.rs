@@ -46,6 +46,7 @@ impl Generation {
         for path in paths {
             match loader.load_with(path, &mut shared) {
                 Ok(flow) => flows.push(ServedFile::new(flow)),
+                Err(_) if loader.holds_services(path) => {}
                 Err(LoadError(found)) => {
                     if let Some(problem) = not_a_flow(path, &found) {
                         problems.push(problem);

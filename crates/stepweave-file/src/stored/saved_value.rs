@@ -26,6 +26,8 @@ pub(crate) struct SavedValue {
     status: Option<u16>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     headers: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    path: Option<Box<str>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     meant_for_caller: bool,
     #[serde(rename = "in_own_words", default, skip_serializing_if = "std::ops::Not::not")]
@@ -40,6 +42,7 @@ impl SavedValue {
         if let Some(head) = head {
             saved.status = Some(head.status);
             saved.headers = encode_headers(&head.headers, |_| true);
+            saved.path.clone_from(&head.path);
         }
         saved
     }
@@ -122,7 +125,7 @@ impl SavedValue {
 
     fn head(&self) -> Result<Option<Arc<Head>>, RestoreError> {
         let headers = decode_headers(&self.headers)?;
-        Ok(self.status.map(|status| Arc::new(Head { status, headers })))
+        Ok(self.status.map(|status| Arc::new(Head { status, headers, path: self.path.clone() })))
     }
 }
 

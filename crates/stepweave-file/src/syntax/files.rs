@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use stepweave_expr::{Span, suggest};
 
+use super::services::is_file_of_services;
 use super::{Action, Definition, NestedFlow, StepDefinition};
 use crate::limits::{Limits, MAX_FILE_NESTING};
 use crate::problem::Problem;
@@ -20,6 +21,8 @@ pub(crate) struct FileSet<'a> {
     pub archive: Option<&'a BTreeMap<String, String>>,
     /// Whether version 1 stored these files. Their runs must finish, so the checks that it lacked are left out.
     pub is_version_1: bool,
+    /// Whether a file of services may be opened in place of a flow, to be checked.
+    pub accepts_services: bool,
     pub problems: Vec<Problem>,
     /// The files that have been read, each after those that it runs.
     pub flows: Vec<Arc<Definition>>,
@@ -52,6 +55,7 @@ impl<'a> FileSet<'a> {
             limits,
             archive: None,
             is_version_1: false,
+            accepts_services: false,
             problems: Vec::new(),
             flows: Vec::new(),
             by_path: HashMap::new(),
@@ -71,6 +75,10 @@ impl<'a> FileSet<'a> {
     pub fn parse(&mut self, source: Source) -> Option<Arc<Definition>> {
         let source = Arc::new(source);
         let root = yaml::parse(&source, self.limits.file_size, &mut self.problems)?;
+        if is_file_of_services(&root) {
+            self.check_file_of_services(&source, root, self.stack.len() <= 1);
+            return None;
+        }
         let services = self.services(&source, &root);
         let mut reader = Reader { services: Some(&services), ..Reader::new(&source, &mut self.problems) };
         let flow = Arc::new(reader.flow(&root, self.limits)?);

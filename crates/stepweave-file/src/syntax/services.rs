@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
-use stepweave_expr::{Declarations, VisibleNames, quoted};
+use stepweave_expr::{Declarations, Span, VisibleNames, quoted};
 
 use super::{Action, Definition, FileSet, RetrySettings, StepDefinition, Undo, keys};
 use crate::protocols::CONNECTORS;
-use crate::reader::{Reader, Service, Services, Spanned, Table, key_names};
+use crate::reader::{Reader, Service, Services, Spanned, Table, has_key, key_names};
 use crate::source::Source;
 use crate::yaml::{self, Entry, Node, NodeKind};
 
@@ -23,7 +23,35 @@ pub(super) struct ServicePolicies {
     pub breaker: Option<Spanned<Arc<str>>>,
 }
 
+fn has_url(entry: &Entry) -> bool {
+    matches!(&entry.node.kind, NodeKind::Map(keys) if Table(keys).get("url").is_some())
+}
+
+/// Whether a file has services at its top, and nothing that a flow has.
+pub(super) fn is_file_of_services(root: &Node) -> bool {
+    let NodeKind::Map(entries) = &root.kind else { return false };
+    entries.iter().any(has_url) && !entries.iter().any(|entry| has_key(keys::FLOW, &entry.key))
+}
+
 impl FileSet<'_> {
+    /// Whether the file at `path`, which may lie among flows, is one of services.
+    pub fn holds_services(&self, path: &Path) -> bool {
+        let root = |source| yaml::parse(&Arc::new(source), self.limits.file_size, &mut Vec::new());
+        self.read(path).ok().and_then(root).is_some_and(|root| is_file_of_services(&root))
+    }
+
+    /// Deals with a file of services that was opened as a flow.
+    pub(super) fn check_file_of_services(&mut self, source: &Arc<Source>, root: Node, is_outermost: bool) {
+        let mut reader = Reader::new(source, &mut self.problems);
+        if self.accepts_services && is_outermost {
+            reader.declare_services(&Entry { key: "services".into(), key_span: root.span, node: root });
+        } else {
+            reader
+                .error(Span::default(), "this is a file of services, and not a flow")
+                .help("give its path as a flow's `services`");
+        }
+    }
+
     /// Reads the services of the flow whose tree is `root`, from that tree or from the file that it names.
     pub(super) fn services(&mut self, source: &Arc<Source>, root: &Node) -> Services {
         let NodeKind::Map(entries) = &root.kind else { return Services::default() };
@@ -66,10 +94,9 @@ impl Reader<'_> {
         let mut services =
             Services { is_unreadable: self.problems.len() > problems_before, ..Services::default() };
         for entry in entries {
-            let has_url = matches!(&entry.node.kind, NodeKind::Map(keys) if Table(keys).get("url").is_some());
-            if &*entry.key == "$schema" || (entry.key.starts_with("x-") && !has_url) {
+            if &*entry.key == "$schema" || (entry.key.starts_with("x-") && !has_url(entry)) {
                 continue;
-            } else if &*entry.key == "services" && !has_url {
+            } else if &*entry.key == "services" && !has_url(entry) {
                 self.error(entry.key_span, "a file of services has their names at its top")
                     .help("remove this line, and the indentation under it");
                 services.is_unreadable = true;

@@ -18,6 +18,9 @@ use crate::source::Source;
 pub(crate) const QUOTE_HINT: &str = "quote the whole value, as in \"${a ? b : c}\": YAML gives a meaning of its own to \
     `: ` and ` #`, and to braces and commas inside `{…}` or `[…]`";
 
+/// The prefix that `!!` stands for.
+const YAML_TAGS: &str = "tag:yaml.org,2002:";
+
 /// The parser's anchor id for a node that has no anchor.
 const NO_ANCHOR: usize = 0;
 
@@ -204,6 +207,9 @@ impl Builder<'_> {
     }
 
     fn scalar(&mut self, text: &str, style: ScalarStyle, tag: Option<&Tag>, span: Span) -> Node {
+        if tag.and_then(|tag| tag.suffix_in_namespace(YAML_TAGS)).is_some_and(|name| name == "binary") {
+            return self.binary(text, span);
+        }
         self.check_tag(tag, span);
         let is_plain = matches!(style, ScalarStyle::Plain { .. })
             && !tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
@@ -225,6 +231,17 @@ impl Builder<'_> {
         let value = value.unwrap_or_else(|| Value::Text(Arc::clone(&text)));
         let block = matches!(style, ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. });
         Node { span, size: text.len().max(1), depth: 0, kind: NodeKind::Scalar { value, text, block } }
+    }
+
+    /// Reads a `!!binary` scalar, which is base64 that may be spread over lines.
+    fn binary(&mut self, text: &str, span: Span) -> Node {
+        let base64: String = text.split_ascii_whitespace().collect();
+        let value = Value::from_base64(&base64).unwrap_or_else(|| {
+            self.problems.push(Problem::new(self.source, span, "this `!!binary` value is not base64"));
+            Value::bytes([])
+        });
+        let kind = NodeKind::Scalar { value, text: base64.into(), block: false };
+        Node { span, size: text.len().max(1), depth: 0, kind }
     }
 
     /// Pairs up a map's children. Entries that `<<` merges in are put at its position, unless the map has the same key

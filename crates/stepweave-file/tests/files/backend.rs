@@ -13,6 +13,8 @@ pub struct Request {
     /// Such as `GET /a?b=1`.
     pub line: String,
     pub headers: Vec<(String, String)>,
+    pub bytes: Vec<u8>,
+    /// The bytes as UTF-8, with U+FFFD for those that are not.
     pub body: String,
 }
 
@@ -89,13 +91,14 @@ impl Backend {
     async fn serve(self, stream: TcpStream, answer: impl Fn(&Request) -> Vec<u8>) -> std::io::Result<()> {
         let mut lines = BufReader::new(stream).lines();
         let line = lines.next_line().await?.unwrap_or_default().replace(" HTTP/1.1", "");
-        let mut request = Request { line, headers: Vec::new(), body: String::new() };
+        let mut request = Request { line, headers: Vec::new(), bytes: Vec::new(), body: String::new() };
         while let Some((name, value)) = lines.next_line().await?.unwrap_or_default().split_once(": ") {
             request.headers.push((name.into(), value.into()));
         }
         let mut stream = lines.into_inner();
         let length = request.header("content-length").first().map_or(0, |length| length.parse().unwrap());
-        (&mut stream).take(length).read_to_string(&mut request.body).await?;
+        (&mut stream).take(length).read_to_end(&mut request.bytes).await?;
+        request.body = String::from_utf8_lossy(&request.bytes).into();
         let reply = answer(&request);
         self.requests.lock().unwrap().push(request);
         if reply.is_empty() {

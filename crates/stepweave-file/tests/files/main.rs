@@ -1,11 +1,13 @@
 //! Flow files from the outside: against a backend on loopback, or with registered functions on the paused clock.
 
 mod backend;
+mod bodies;
 mod connections;
 mod expressions;
 mod flow_tests;
 mod keys;
 mod limits;
+mod links;
 mod loops;
 mod markup;
 mod mistakes;

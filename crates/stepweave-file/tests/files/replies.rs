@@ -71,8 +71,8 @@ async fn an_unreadable_reply_is_an_error_that_names_the_step() {
     for (reply, reason, calls) in [
         (json(200, r#"{"a": "#), "got a reply that is not usable JSON: EOF while parsing a value", 1),
         (json(200, &format!("{}{}", "[".repeat(100_000), "]".repeat(100_000))), "nest more than 128 deep", 1),
-        (reply(200, "content-type: image/png", b"\x89PNG"), "got a reply that is not UTF-8 text", 1),
-        (reply(200, "content-encoding: x-gzip", b"\x1f\x8b"), "is compressed as `x-gzip`", 1),
+        (reply(200, "content-type: application/json", b"\x89PNG"), "got a reply that is not UTF-8 text", 1),
+        (reply(200, "content-encoding: compress", b"\x1f\x9d"), "is compressed as `compress`", 1),
         (
             reply(200, "content-encoding: deflate", "not deflate"),
             "not compressed as its `Content-Encoding` says",
@@ -131,6 +131,88 @@ async fn json_is_utf_8_under_a_label_that_servers_add_by_default() {
         ("text/plain; charset=iso-8859-1", "ë".as_bytes(), r#""Ã«""#),
     ] {
         assert_eq!(read(reply(200, &format!("content-type: {content_type}"), body)).await.0, value);
+    }
+}
+
+#[tokio::test]
+async fn headers_are_read_as_servers_write_them() {
+    let gbk = b"\xbf\xe2\xb4\xe6";
+    for content_type in [
+        "text/plain ; charset=gbk",
+        "Text/Plain;CHARSET=\"GBK\";",
+        "text/plain; name=\"a;charset=utf-8, 库\"; charset = 'gb2312'",
+        "text/plain; charset=gbk, text/plain",
+    ] {
+        assert_eq!(read(reply(200, &format!("content-type: {content_type}"), gbk)).await.0, r#""库存""#);
+    }
+    for content_type in
+        ["application/json;", "application/json ; charset=", "application/json; utf-8", "json"]
+    {
+        assert_eq!(read(reply(200, &format!("content-type: {content_type}"), "[1]")).await.0, "[1]");
+    }
+    assert_eq!(read(reply(200, "content-type: text/plain ; charset=utf-8", "1")).await.0, r#""1""#);
+    for encoding in ["GZIP", "x-gzip", "identity, gzip", "gzip,"] {
+        assert_eq!(read(encoded(encoding, compress("gzip", "a").await)).await.0, r#""a""#, "{encoding}");
+    }
+    let many = |count| (0..count).map(|index| format!("x-{index}: 1\n")).collect::<String>();
+    for headers in [many(120), many(990), "x-a : 1".into(), "x-a: folded\n over two lines".into()] {
+        assert_eq!(read(reply(200, &headers, "1")).await.0, "1");
+    }
+    assert!(read(reply(200, &many(1001), "1")).await.0.contains("head is too large"));
+}
+
+#[tokio::test]
+async fn a_document_can_name_its_own_encoding() {
+    let xml = |label: &str, text: &[u8]| {
+        [format!("<?xml version='1.0' encoding='{label}'?><a>").as_bytes(), text, b"</a>"].concat()
+    };
+    let utf_16: Vec<_> = "\u{feff}<a>库存</a>".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let gbk = b"\xbf\xe2\xb4\xe6";
+    for (content_type, body, text) in [
+        ("text/xml", xml("GBK", gbk), "库存"),
+        ("text/plain", xml("gb2312", gbk), "库存"),
+        ("application/soap+xml", xml("ISO-8859-1", b"Zo\xeb"), "Zoë"),
+        ("application/xml", utf_16, "库存"),
+        ("application/xml", xml("utf-16", "库存".as_bytes()), "库存"),
+        ("application/xml; charset=utf-8", xml("GBK", "库存".as_bytes()), "库存"),
+        ("application/xml; charset=utf-8", xml("GBK", gbk), "库存"),
+        ("text/html", [b"<a><meta charset=\"gbk\"/>", &gbk[..], b"</a>"].concat(), "库存"),
+    ] {
+        let result = read(reply(200, &format!("content-type: {content_type}"), body)).await.0;
+        assert!(result.ends_with(&format!(">{text}</a>\"")), "{content_type}: {result}");
+    }
+    let backend = Backend::always(reply(200, "content-type: text/xml", xml("GBK", gbk))).await;
+    let flow = GET.replace("${steps.a}", "${parseXml(steps.a)}");
+    assert_eq!(backend.result(&flow, "{}").await, r#"{"a":"库存"}"#);
+}
+
+#[tokio::test]
+async fn read_as_overrules_the_content_type() {
+    for (read_as, content_type, body, value) in [
+        ("json", "text/plain; charset=iso-8859-1", r#"["Zoë"]"#, r#"["Zoë"]"#),
+        ("json", "application/octet-stream", "[1]", "[1]"),
+        ("text", "application/json", "1\n2\n", r#""1\n2\n""#),
+        ("text", "binary/octet-stream", "", r#""""#),
+        ("bytes", "text/csv", "\u{feff}a", r#""77u/YQ==""#),
+    ] {
+        let backend = Backend::always(reply(200, &format!("content-type: {content_type}"), body)).await;
+        let flow = GET.replace("    retry", &format!("    read_as: {read_as}\n    retry"));
+        assert_eq!(backend.result(&flow, "{}").await, value);
+    }
+}
+
+#[tokio::test]
+async fn set_cookie_is_a_list_even_of_one() {
+    let flow = GET.replace("${steps.a}", "${info.a.headers.set-cookie}");
+    for (headers, value) in [
+        (
+            "set-cookie: a=1; Expires=Fri, 01 Jan 2100\nset-cookie: b=2",
+            r#"["a=1; Expires=Fri, 01 Jan 2100","b=2"]"#,
+        ),
+        ("set-cookie: a=1", r#"["a=1"]"#),
+        ("", "null"),
+    ] {
+        assert_eq!(Backend::always(reply(200, headers, "")).await.result(&flow, "{}").await, value);
     }
 }
 

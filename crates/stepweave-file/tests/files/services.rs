@@ -183,6 +183,20 @@ fn problems_point_into_the_file_of_services() {
 }
 
 #[test]
+fn a_file_of_services_can_lie_among_flows() {
+    let folder = folder(&[
+        ("flow.yaml", "services: services.yaml\nsteps: {a: {service: shop, get: /a}}\noutput: 1"),
+        ("services.yaml", "shop: {url: 'http://a.test', timeout: 1s}"),
+        ("wrong.yaml", "shop: {url: 'http://a.test', timeout: 1}"),
+    ]);
+    assert_eq!(check(folder.path(), &["flow.yaml", "services.yaml"]), "");
+    assert!(check(folder.path(), &["wrong.yaml"]).contains("`timeout` needs a unit"));
+    let paths = ["flow.yaml", "services.yaml"].map(|name| folder.path().join(name));
+    assert_eq!(Generation::load(&loader(), &paths).unwrap().flows.len(), 1);
+    assert!(loader().load(&paths[1]).unwrap_err().to_string().contains("a file of services, and not a flow"));
+}
+
+#[test]
 fn one_name_is_one_service_in_all_files() {
     let flow =
         |settings| format!("services: {{shop: {{{settings}}}}}\nsteps: {{a: {{service: shop, get: /a}}}}");

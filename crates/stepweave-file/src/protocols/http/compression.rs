@@ -17,7 +17,10 @@ const BYTES_PER_YIELD: u64 = 256 << 10;
 
 /// Replaces a compressed body, and removes the headers that described it. An unknown encoding is left as it is.
 pub(super) async fn decompress(reply: &mut HttpReply, limit: usize) {
-    let mut encodings = reply.head.headers.get_all(CONTENT_ENCODING).iter();
+    let all = reply.head.headers.get_all(CONTENT_ENCODING).iter();
+    let mut encodings = all
+        .flat_map(|header| header.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii))
+        .filter(|encoding| !encoding.is_empty() && !encoding.eq_ignore_ascii_case(b"identity"));
     let (Some(encoding), None, Ok(body)) = (encodings.next(), encodings.next(), &reply.body) else {
         return;
     };
@@ -44,10 +47,10 @@ pub(super) async fn decompress(reply: &mut HttpReply, limit: usize) {
 type Decoder<'a> = Box<dyn AsyncRead + Send + Unpin + 'a>;
 
 /// The decoder moves `input` past what it has read.
-fn decoder<'a>(encoding: &HeaderValue, input: &'a mut &[u8]) -> Option<Decoder<'a>> {
-    Some(match &encoding.as_bytes().to_ascii_lowercase()[..] {
+fn decoder<'a>(encoding: &[u8], input: &'a mut &[u8]) -> Option<Decoder<'a>> {
+    Some(match &encoding.to_ascii_lowercase()[..] {
         // A gzip body is a series of members, and a zstd body a series of frames.
-        b"gzip" => {
+        b"gzip" | b"x-gzip" => {
             let mut decoder = GzipDecoder::new(input);
             decoder.multiple_members(true);
             Box::new(decoder)

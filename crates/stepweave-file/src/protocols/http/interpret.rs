@@ -3,16 +3,19 @@
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
-use stepweave_expr::Value;
+use stepweave_expr::{Lookup, Value};
 
 use super::HttpCall;
-use super::reply::{HttpReply, decode};
+use super::decode::decode;
+use super::reply::HttpReply;
+use super::request::HttpRequest;
 use crate::connector::{Attempt, CallError, ErrorClass, Rejection, Role, TransportError};
-use crate::headers::retry_after;
+use crate::headers::{MediaType, retry_after};
 use crate::json::{Head, Json};
 
 pub(super) fn interpret(
     call: &HttpCall,
+    request: &HttpRequest,
     reply: HttpReply,
     attempt: &Attempt<'_>,
 ) -> Result<Json, Box<CallError>> {
@@ -22,17 +25,23 @@ pub(super) fn interpret(
     // Nothing reads an undo's value, and an accepted status says all that matters.
     let needs_body =
         is_2xx && !is_accepted(head.status) && (attempt.role == Role::Work || call.fail_when.is_some());
+    let is_version_1 = attempt.scope.is_version_1();
     let decoded = match &body {
-        Ok(bytes) => decode(&head.headers, bytes),
+        // `read_as` describes what the call asks for, and an error page is something else.
+        Ok(bytes) => decode(&head, bytes, call.read_as.filter(|_| is_2xx), is_version_1),
         Err(error) => Err(error.clone()),
     };
     let value = match (decoded, body) {
         (Ok(value), _) => value,
         (Err(error), _) if needs_body => return Err(unusable(error, head)),
-        (Err(_), Ok(bytes)) => String::from_utf8_lossy(&bytes).as_ref().into(),
+        (Err(_), Ok(bytes)) if is_version_1 || str::from_utf8(&bytes).is_ok() => {
+            String::from_utf8_lossy(&bytes).as_ref().into()
+        }
+        (Err(_), Ok(bytes)) => Value::bytes(bytes),
         (Err(_), Err(_)) => Value::Null,
     };
-    let failed = |head: Head, description, body, quote| {
+    let failed = |head: Head, description, body: Value, quote: Option<String>| {
+        let quote = quote.or_else(|| quote_bytes(&head, &body));
         Box::new(CallError {
             class: classify(head.status, &call.method, attempt),
             description,
@@ -60,7 +69,21 @@ pub(super) fn interpret(
             Err(error) => return Err(unusable(error, head)),
         }
     }
+    if call.link.is_some() {
+        head.path = Some(request.url.path().into());
+    }
     Ok(Json { head: Some(Arc::new(head)), ..value.into() })
+}
+
+/// What a message shows of a body that is bytes, whose base64 would say nothing.
+fn quote_bytes(head: &Head, body: &Value) -> Option<String> {
+    let Value::Bytes(bytes) = body else { return None };
+    let is_text = MediaType::of(&head.headers).is_some_and(|media_type| media_type.is_text());
+    Some(if is_text || str::from_utf8(bytes).is_ok() {
+        String::from_utf8_lossy(bytes).into_owned()
+    } else {
+        format!("({} bytes)", bytes.len())
+    })
 }
 
 fn unusable(error: TransportError, head: Head) -> Box<CallError> {
@@ -84,7 +107,7 @@ fn classify(status: u16, method: &Method, attempt: &Attempt<'_>) -> ErrorClass {
     }
 }
 
-fn status_line(status: u16) -> String {
+pub(super) fn status_line(status: u16) -> String {
     match StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()) {
         Some(reason) => format!("{status} {reason}"),
         None => status.to_string(),

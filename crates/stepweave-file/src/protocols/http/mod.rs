@@ -2,30 +2,36 @@
 //!
 //! `parse` reads a call's keys, `request` renders it, `client` sends it, and `interpret` says what the reply means.
 
+mod body;
 mod client;
 mod compression;
+mod decode;
 mod form;
 mod interpret;
+mod link;
+mod mock;
+mod multipart;
 mod parse;
+mod redirect;
 mod reply;
 mod request;
 mod url;
 
-use ::url::Position;
-use http::header::CONTENT_TYPE;
-use http::{HeaderName, HeaderValue, Method};
+use http::{HeaderName, Method};
 use stepweave_expr::{EvalError, Part, Template, Value, VisibleNames};
 
+use self::body::Body;
 pub(crate) use self::client::{Client, Clients};
+use self::decode::ReadAs;
 pub(crate) use self::reply::HttpReply;
 use self::request::{Endpoint, HttpRequest};
 use self::url::{UrlTemplate, check_base};
 use crate::connector::{
     Attempt, CallDefinition, CallEffect, CallError, CallKeys, Connector, FailWhen, LinkError, MockReply,
-    RequestPart,
+    RequestPart, Transport,
 };
-use crate::headers::{Format, headers_value};
-use crate::json::{Head, Json};
+use crate::headers::Format;
+use crate::json::Json;
 use crate::reader::{KeySpec, Reader, Spanned};
 use crate::scope::FileConfig;
 
@@ -37,20 +43,16 @@ pub(crate) struct HttpCall {
     /// How many of the URL's parts are its service's `url`, and where that is written.
     base: Option<Spanned<usize>>,
     query: Option<Template>,
+    link: Option<Template>,
+    follows_redirects: bool,
     headers: Vec<(HeaderName, Template)>,
     body: Option<Body>,
+    read_as: Option<ReadAs>,
     accept_status: Vec<u16>,
     fail_when: Option<FailWhen>,
     pass_status: Vec<u16>,
     idempotency_key: Option<Template>,
     forward_headers: Option<Vec<HeaderName>>,
-}
-
-#[derive(Debug)]
-enum Body {
-    /// The key `body`, which is written as its `Content-Type` says, and by default as JSON.
-    Content(Template),
-    Form(Template),
 }
 
 impl CallDefinition for HttpCall {
@@ -71,6 +73,7 @@ impl CallDefinition for HttpCall {
         if let Some(query) = &self.query {
             parts.push(RequestPart::Query(query));
         }
+        parts.extend(self.link.as_ref().map(RequestPart::Opaque));
         parts.extend(self.headers.iter().map(|(name, value)| RequestPart::Header(name, value)));
         match &self.body {
             Some(Body::Content(body)) => parts.push(match Format::declared(&self.headers) {
@@ -79,7 +82,7 @@ impl CallDefinition for HttpCall {
                 Some(Format::Other) => RequestPart::Opaque(body),
                 None => RequestPart::Document(body, None),
             }),
-            Some(Body::Form(form)) => parts.push(RequestPart::Fields(form)),
+            Some(Body::Form(form) | Body::Multipart(form)) => parts.push(RequestPart::Fields(form)),
             None => {}
         }
         if let Some(key) = &self.idempotency_key {
@@ -113,7 +116,7 @@ impl Connector for HttpCall {
     const ACTIONS: &'static [KeySpec] = parse::METHODS;
     const OPTIONS: &'static [KeySpec] = parse::OPTIONS;
     const SCHEMES: &'static [&'static str] = &["http", "https"];
-    const MOCK_FIELDS: &'static [&'static str] = &["method", "url", "path", "headers", "body"];
+    const MOCK_FIELDS: &'static [&'static str] = mock::FIELDS;
 
     type Endpoint = Endpoint;
     type Clients = Clients;
@@ -149,8 +152,27 @@ impl Connector for HttpCall {
         request::render(self, endpoint, attempt)
     }
 
-    fn interpret(&self, reply: HttpReply, attempt: &Attempt<'_>) -> Result<Json, Box<CallError>> {
-        interpret::interpret(self, reply, attempt)
+    fn interpret(
+        &self,
+        request: &HttpRequest,
+        reply: HttpReply,
+        attempt: &Attempt<'_>,
+    ) -> Result<Json, Box<CallError>> {
+        interpret::interpret(self, request, reply, attempt)
+    }
+
+    fn needs_follow_up(&self, reply: &HttpReply) -> bool {
+        redirect::is_followed(self, reply)
+    }
+
+    fn follow_up(
+        &self,
+        request: &HttpRequest,
+        reply: HttpReply,
+        transport: &impl Transport<Self>,
+        attempt: &Attempt<'_>,
+    ) -> impl Future<Output = Result<Json, Box<CallError>>> + Send {
+        redirect::follow(self, request, reply, transport, attempt)
     }
 
     /// Leaves out the URL's credentials and its query.
@@ -166,23 +188,10 @@ impl Connector for HttpCall {
     }
 
     fn mock_request(request: &HttpRequest) -> Value {
-        let body = request.body.as_ref().map(|body| {
-            let text = String::from_utf8_lossy(body);
-            Value::parse(&text).unwrap_or_else(|_| text.as_ref().into())
-        });
-        Value::object([
-            ("method", request.method.as_str().into()),
-            ("url", request.url.as_str().into()),
-            ("path", request.url[Position::BeforePath..].into()),
-            ("headers", headers_value(Some(&request.headers))),
-            ("body", body.into()),
-        ])
+        mock::request(request)
     }
 
-    fn mock_reply(MockReply { status, mut headers, body }: MockReply) -> HttpReply {
-        let content_type = if matches!(body, Value::Text(_)) { "text/plain" } else { "application/json" };
-        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
-        let body = if body.is_null() { Vec::new() } else { body.to_text().into_owned().into() };
-        HttpReply { head: Head { status: status.unwrap_or(200), headers }, body: Ok(body) }
+    fn mock_reply(reply: MockReply) -> HttpReply {
+        mock::reply(reply)
     }
 }

@@ -4,15 +4,18 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderName, Method};
 use stepweave_expr::{Part, Span, Syntax, Template, Value, VisibleNames};
 
+use super::HttpCall;
+use super::body::{BODY_HAS_NO_PARTS, Body, NEEDS_MULTIPART_TYPE};
+use super::decode::ReadAs;
 use super::url::{check_base, check_origin};
-use super::{Body, HttpCall};
 use crate::connector::{CallKeys, FailWhen};
-use crate::headers::Format;
-use crate::reader::{KeySpec, NAMES, Reader, Service, Shape, Spanned, key};
+use crate::headers::{Charset, Format, MediaType};
+use crate::reader::{KeySpec, NAMES, Reader, Service, Shape, Spanned, Table, key};
 use crate::yaml::{Entry, NodeKind};
 
 const STATUSES: Shape = Shape::Several(&Shape::Count);
 const OBJECT: Shape = Shape::Either(&[Shape::Named(&Shape::Any), Shape::Expression]);
+const READ_AS: &[&str] = &["json", "text", "bytes"];
 
 pub(super) const METHODS: &[KeySpec] = &[
     key("get", Shape::Text, "Reads this URL."),
@@ -25,9 +28,21 @@ pub(super) const METHODS: &[KeySpec] = &[
 pub(super) const OPTIONS: &[KeySpec] = &[
     Service::KEY,
     key("query", OBJECT, "Query parameters. A list repeats its name, and null is left out."),
+    key(
+        "link",
+        Shape::Expression,
+        "A URL from a reply, on the step's origin. Unless null, it replaces the URL and `query`.",
+    ),
+    key("follow_redirects", Shape::Flag, "Follows up to five redirects within the step's origin."),
     key("headers", Shape::Named(&Shape::Any), "Headers to send. Null is left out."),
-    key("body", Shape::Any, "The body, sent as JSON."),
+    key(
+        "body",
+        Shape::Any,
+        "The body: bytes as they are, and anything else as JSON or as its Content-Type says.",
+    ),
     key("form", OBJECT, "The body, sent as a form. Objects nest as `a[b]=1`."),
+    key("multipart", OBJECT, "The body, sent as a multipart form. A file is `{content, filename, type}`."),
+    key("read_as", Shape::Word(READ_AS), "How to read a successful reply, whatever its Content-Type says."),
     key("accept_status", STATUSES, "Statuses other than 2xx that count as success."),
     FailWhen::KEY,
     key("pass_status", STATUSES, "Failing statuses that a server passes on as its own answer."),
@@ -42,19 +57,18 @@ pub(super) fn call(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNa
         None => (url(reader, action, names), None),
     };
     let headers = headers(reader, keys, names);
-    let content = table.get("body").map(|body| Body::Content(content(reader, body, &headers, names)));
-    let form = reader.object(table.get("form"), names).map(Body::Form);
-    if let (Some(_), Some(form)) = (&content, table.get("form")) {
-        reader.error(form.key_span, "a request has a `body` or a `form`, not both");
-    }
+    let body = body(reader, table, &headers, names);
     HttpCall {
         method: Method::from_bytes(action.key.to_uppercase().as_bytes())
             .expect("each action's key is a method"),
         url,
         base,
         query: reader.object(table.get("query"), names),
+        link: reader.template_of(table.get("link"), names, "one expression", |_| false),
+        follows_redirects: reader.flag(table.get("follow_redirects")).unwrap_or(false),
         headers,
-        body: content.or(form),
+        body,
+        read_as: table.get("read_as").and_then(|entry| read_as(reader, entry)),
         accept_status: statuses(reader, table.get("accept_status")),
         fail_when: FailWhen::parse(reader, keys.or_of_service("fail_when"), names),
         pass_status: statuses(reader, table.get("pass_status")),
@@ -126,7 +140,7 @@ fn headers(
         reader.error(span, "set this with `idempotency_key`, so that an undo's `key` is the same");
     }
     let own = reader.headers(of_call, names);
-    let has_own_type = keys.table.get("form").is_some();
+    let has_own_type = keys.table.get("form").or(keys.table.get("multipart")).is_some();
     let mut headers = Vec::new();
     for entry in reader.entries(of_service) {
         let Some(name) = reader.header_name(&entry.key, entry.key_span) else { continue };
@@ -137,6 +151,61 @@ fn headers(
     }
     headers.extend(own);
     headers
+}
+
+fn read_as(reader: &mut Reader<'_>, entry: &Entry) -> Option<ReadAs> {
+    Some(match reader.word(entry, READ_AS, "kind of reply")? {
+        "json" => ReadAs::Json,
+        "text" => ReadAs::Text,
+        _ => ReadAs::Bytes,
+    })
+}
+
+fn body(
+    reader: &mut Reader<'_>,
+    table: Table<'_>,
+    headers: &[(HeaderName, Template)],
+    names: VisibleNames<'_>,
+) -> Option<Body> {
+    let mut given = ["body", "form", "multipart"].into_iter().filter_map(|key| table.get(key));
+    let entry = given.next()?;
+    for extra in given {
+        reader
+            .error(extra.key_span, format!("a request has a `{}` or a `{}`, not both", entry.key, extra.key));
+    }
+    let body = match &*entry.key {
+        "body" => Body::Content(content(reader, entry, headers, names)),
+        "form" => Body::Form(reader.object(Some(entry), names)?),
+        _ => Body::Multipart(reader.object(Some(entry), names)?),
+    };
+    if let Some((_, Template::Constant(Value::Text(content_type)))) =
+        headers.iter().find(|(name, _)| name == CONTENT_TYPE)
+        && let Some(media_type) = MediaType::parse(content_type)
+    {
+        check_type(reader, entry, &body, &media_type);
+    }
+    Some(body)
+}
+
+/// Refuses a body that can never be written as its `Content-Type` says.
+fn check_type(reader: &mut Reader<'_>, entry: &Entry, body: &Body, media_type: &MediaType<'_>) {
+    match body {
+        Body::Multipart(_) if !media_type.is_multipart() => {
+            reader.error(entry.key_span, NEEDS_MULTIPART_TYPE).help("give each file's type as its `type`");
+        }
+        Body::Content(content) if media_type.is_multipart() && content.keys().is_some() => {
+            reader.error(entry.key_span, BODY_HAS_NO_PARTS).help("write `multipart` in place of `body`");
+        }
+        // These may be bytes, which are sent as they are.
+        Body::Content(Template::Expression(_) | Template::Constant(Value::Bytes(_))) => {}
+        _ => {
+            if let Err(error) = Charset::of(Some(media_type)) {
+                reader
+                    .error(entry.key_span, error.to_string())
+                    .help("name one such as `utf-8`, `gbk` or `iso-8859-1`");
+            }
+        }
+    }
 }
 
 fn content(

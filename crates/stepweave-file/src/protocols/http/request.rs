@@ -1,24 +1,26 @@
 //! Renders a call into the request of one attempt.
 
+use std::borrow::Cow;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
+use http::header::ACCEPT;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use percent_encoding::percent_decode_str;
-use stepweave_expr::{EvalError, Lookup, Syntax, Template, Value};
-use url::Url;
+use stepweave_expr::EvalError;
+use url::{Position, Url};
 
+use super::HttpCall;
+use super::body::RenderedBody;
 use super::form::encode_form;
+use super::link::{Destination, render_link};
 use super::url::UrlTemplate;
-use super::{Body, HttpCall};
 use crate::connector::Attempt;
-use crate::headers::{Format, REQUEST_ID, TRACEPARENT, append_header, render_headers};
-use crate::scope::Scope;
+use crate::headers::{Charset, REQUEST_ID, TRACEPARENT, append_header, render_headers};
 
 /// Room for the headers of a typical request.
 const HEADER_CAPACITY: usize = 6;
 const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
-const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub(super) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 /// What a call takes from its environment and its flow.
 pub(crate) struct Endpoint {
@@ -27,14 +29,24 @@ pub(crate) struct Endpoint {
 }
 
 /// A request as the file defines it. The client adds the headers that concern only its delivery.
+#[derive(Clone)]
 pub(crate) struct HttpRequest {
     pub method: Method,
     pub url: Url,
+    /// The query of a link or a redirect as it was given, if `url` spells it otherwise.
+    pub given_query: Option<Box<str>>,
     pub headers: HeaderMap,
-    pub body: Option<Bytes>,
+    pub body: Option<RenderedBody>,
 }
 
 impl HttpRequest {
+    pub fn path_and_query(&self) -> Cow<'_, str> {
+        match &self.given_query {
+            Some(query) => format!("{}?{query}", self.url.path()).into(),
+            None => self.url[Position::BeforePath..Position::AfterQuery].into(),
+        }
+    }
+
     /// The `Authorization` header for the URL's user and password, if it has any.
     pub fn basic_credentials(&self) -> Option<HeaderValue> {
         if self.url.username().is_empty() && self.url.password().is_none() {
@@ -54,17 +66,24 @@ pub(super) fn render(
     attempt: &Attempt<'_>,
 ) -> Result<HttpRequest, EvalError> {
     let scope = attempt.scope;
-    let query = match &call.query {
-        Some(query) => encode_form(&query.render_escaped(Some("a query"), scope)?, "query", scope)?,
-        None => String::new(),
+    let Destination { url, given_query } = match render_link(call, endpoint, scope)? {
+        Some(linked) => linked,
+        None => {
+            let query = match &call.query {
+                Some(query) => encode_form(
+                    &query.render_escaped(Some("a query"), scope)?,
+                    "query",
+                    Charset::UTF_8,
+                    scope,
+                )?,
+                None => String::new(),
+            };
+            Destination { url: endpoint.url.render(&call.url.value, &query, scope)?, given_query: None }
+        }
     };
-    let url = endpoint.url.render(&call.url.value, &query, scope)?;
     let mut headers = headers(call, endpoint, attempt)?;
-    let body = match &call.body {
-        Some(body) => Some(render_body(body, &mut headers, scope)?.into()),
-        None => None,
-    };
-    Ok(HttpRequest { method: call.method.clone(), url, headers, body })
+    let body = call.body.as_ref().map(|body| body.render(&mut headers, scope)).transpose()?;
+    Ok(HttpRequest { method: call.method.clone(), url, given_query, headers, body })
 }
 
 /// The caller's forwarded headers replace the default ones, and the call's own replace both.
@@ -103,40 +122,4 @@ fn copy_header(name: &HeaderName, from: &HeaderMap, to: &mut HeaderMap) {
     for value in from.get_all(name) {
         to.append(name, value.clone());
     }
-}
-
-/// Also sets the `Content-Type`, unless the file has.
-fn render_body(body: &Body, headers: &mut HeaderMap, scope: &Scope) -> Result<String, EvalError> {
-    let (text, default_type) = match body {
-        Body::Form(form) => (
-            encode_form(&form.render_escaped(None, scope)?, "form", scope)?,
-            "application/x-www-form-urlencoded",
-        ),
-        Body::Content(content) => {
-            let format = match headers.get(CONTENT_TYPE) {
-                Some(content_type) => Format::of(content_type.to_str().unwrap_or_default()),
-                None => Format::Json,
-            };
-            (render_content(content, format, scope)?, "application/json")
-        }
-    };
-    headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(default_type));
-    Ok(text)
-}
-
-fn render_content(content: &Template, format: Format, scope: &Scope) -> Result<String, EvalError> {
-    let value = match format {
-        _ if scope.is_version_1() => content.render(scope)?,
-        // A backend may be sent a whole document from any source. Only a browser needs more care.
-        Format::Structured(syntax) => content.render_text(syntax, scope, &|_| true)?,
-        Format::Json => content.render_escaped(None, scope)?,
-        Format::Other => content.render(scope)?,
-    };
-    Ok(match (format, &value) {
-        (Format::Json, _) => value.to_string(),
-        (Format::Structured(Syntax::JsonLines), Value::List(items)) => {
-            items.iter().map(|item| format!("{item}\n")).collect()
-        }
-        _ => value.to_text().into_owned(),
-    })
 }

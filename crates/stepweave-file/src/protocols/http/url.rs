@@ -12,7 +12,7 @@ const IN_CREDENTIALS: &AsciiSet = &PERCENT_ENCODED.remove(b':');
 /// What ends a URL's authority, which is its user, password, host and port.
 const AFTER_AUTHORITY: [char; 4] = ['/', '\\', '?', '#'];
 
-const MAX_LENGTH: usize = 60_000;
+pub(super) const MAX_LENGTH: usize = 60_000;
 
 /// Whether a part is filled in for each run. A plain `env` variable is filled in at load.
 fn is_data(part: &Part) -> bool {
@@ -173,15 +173,25 @@ impl UrlTemplate {
             text += &chunk.text;
             let Some(expression) = chunk.data.and_then(|index| parts[index].expression()) else { continue };
             let value = expression.evaluate(scope)?;
-            if matches!(value, Value::Null | Value::List(_) | Value::Object(_)) {
-                let name = &expression.display_name;
-                return Err(EvalError::new(format!(
-                    "{name} is {}, which cannot stand in a URL",
-                    value.kind()
-                )));
+            let segments = match &value {
+                Value::List(items) if !items.is_empty() && !text.contains(['?', '#']) => &items[..],
+                _ => std::slice::from_ref(&value),
+            };
+            for (index, segment) in segments.iter().enumerate() {
+                if matches!(segment, Value::Null | Value::List(_) | Value::Object(_)) {
+                    return Err(unfit_for_url(expression, &value, segment));
+                } else if text.len() > MAX_LENGTH {
+                    break;
+                } else if index > 0 {
+                    text.push('/');
+                }
+                data_offsets.push((text.len(), expression));
+                if expression.is_url_encoded() {
+                    text += &segment.to_text();
+                } else {
+                    text.extend(percent_encode(&segment.to_text()).take(MAX_LENGTH + 1));
+                }
             }
-            data_offsets.push((text.len(), expression));
-            text.extend(percent_encode(&value.to_text()).take(MAX_LENGTH + 1));
         }
         if text.len() + query.len() > MAX_LENGTH {
             return Err(EvalError::new(format!(
@@ -200,6 +210,21 @@ impl UrlTemplate {
         }
         Ok(url)
     }
+}
+
+/// The error for `part`, which is `value` or one of its items.
+fn unfit_for_url(data: &Expression, value: &Value, part: &Value) -> EvalError {
+    let name = &data.display_name;
+    EvalError::new(match value {
+        Value::List(items) if items.is_empty() => {
+            format!("{name} is an empty list, which cannot stand in a URL")
+        }
+        Value::List(_) if std::ptr::eq(value, part) => {
+            format!("{name} is a list, which can stand only in a URL's path; give it in `query`")
+        }
+        Value::List(_) => format!("an item of {name} is {}, which cannot stand in a URL", part.kind()),
+        _ => format!("{name} is {}, which cannot stand in a URL", value.kind()),
+    })
 }
 
 /// Refuses data at `offset` that leaves its path segment empty, `.` or `..`, which would name another resource.

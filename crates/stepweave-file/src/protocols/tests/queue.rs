@@ -100,7 +100,12 @@ impl Connector for QueueCall {
         Ok(QueueRequest { is_publish: self.is_publish, queue, message })
     }
 
-    fn interpret(&self, reply: QueueReply, _: &Attempt<'_>) -> Result<Json, Box<CallError>> {
+    fn interpret(
+        &self,
+        _: &Self::Request,
+        reply: QueueReply,
+        _: &Attempt<'_>,
+    ) -> Result<Json, Box<CallError>> {
         match reply {
             QueueReply::Done(length) => Ok(length.into()),
             QueueReply::Refused(echo) => {
@@ -109,10 +114,7 @@ impl Connector for QueueCall {
             }
             QueueReply::NoLeader => {
                 let error = CallError::new(ErrorClass::UnknownOutcome, "has no leader".into());
-                Err(Box::new(CallError {
-                    head: Some(Head { status: 503, headers: HeaderMap::new() }),
-                    ..error
-                }))
+                Err(Box::new(CallError { head: Some(Head::new(503, HeaderMap::new())), ..error }))
             }
         }
     }

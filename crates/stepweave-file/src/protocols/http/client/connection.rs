@@ -21,7 +21,6 @@ use hyper::client::conn::http1;
 use hyper::rt::{Read, Write};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
-use url::Position;
 
 use crate::protocols::http::compression::ACCEPTED_ENCODINGS;
 use crate::protocols::http::reply::{HttpReply, receive, root_cause};
@@ -34,6 +33,8 @@ pub(super) const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 const STREAM_WINDOW: u32 = 2 << 20;
 const CONNECTION_WINDOW: u32 = 5 << 20;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
+/// How many headers an HTTP/1 reply may have.
+const MAX_HEADERS: usize = 1000;
 /// The limit on streams until the server gives its own. RFC 9113 advises servers to allow at least this.
 const INITIAL_STREAMS: usize = 100;
 
@@ -64,8 +65,8 @@ pub(super) struct Message<'a> {
 
 impl<'a> Message<'a> {
     pub fn new(request: &'a HttpRequest) -> Result<Self, InvalidUri> {
-        let path = request.url[Position::BeforePath..Position::AfterQuery].parse()?;
-        Ok(Self { request, path, body: request.body.clone().unwrap_or_default() })
+        let body = request.body.as_ref().map(|body| body.bytes.clone());
+        Ok(Self { request, path: request.path_and_query().parse()?, body: body.unwrap_or_default() })
     }
 
     /// Copies the request for one send, and adds the headers that concern only its delivery.
@@ -130,7 +131,12 @@ pub(super) struct Http2Sender {
 
 impl Connection {
     pub async fn http1(stream: impl Read + Write + Unpin + Send + 'static) -> Result<Self, ConnectError> {
-        let (sender, driver) = http1::handshake(stream).await.map_err(ConnectError::new)?;
+        let handshake = http1::Builder::new()
+            .max_headers(MAX_HEADERS)
+            .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .handshake(stream);
+        let (sender, driver) = handshake.await.map_err(ConnectError::new)?;
         // The driver's errors also reach the requests that they concern, so its result is not needed.
         tokio::spawn(driver);
         Ok(Self { sender: Sender::Http1(sender), is_reused: false })

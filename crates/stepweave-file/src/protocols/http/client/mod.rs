@@ -90,8 +90,13 @@ impl Client {
     /// Reads a URL on this client's origin for no step, with no time limit of its own.
     #[allow(dead_code)]
     pub async fn get(&self, url: &Url, limit: usize) -> Result<HttpReply, TransportError> {
-        let request =
-            HttpRequest { method: Method::GET, url: url.clone(), headers: HeaderMap::new(), body: None };
+        let request = HttpRequest {
+            method: Method::GET,
+            url: url.clone(),
+            given_query: None,
+            headers: HeaderMap::new(),
+            body: None,
+        };
         self.fetch(&request, Delivery { is_read: true, connect_by: None, limit }).await
     }
 

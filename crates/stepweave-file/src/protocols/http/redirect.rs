@@ -1,0 +1,143 @@
+//! Follows redirects within the step's origin, without repeating a write or hiding that one may have been applied.
+//!
+//! | Status | A read | A write |
+//! |---|---|---|
+//! | 307, 308 | is sent to the new URL | was not applied, and is sent to the new URL with the same key |
+//! | 303 | becomes a GET | was handled, and its result is fetched with a GET. If that fails, the outcome is unknown |
+//! | 302 | becomes a GET | is not followed |
+//! | 301 | is sent to the new URL | is not followed |
+//!
+//! A 301 or a 302 to a write may mean "done", "moved" or "log in first". A GET would succeed in each case, and so
+//! report a write that never happened, while sending the write on could apply it twice.
+
+use http::header::{CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_TYPE, LOCATION, SET_COOKIE};
+use http::{HeaderValue, Method};
+use percent_encoding::{AsciiSet, percent_encode};
+
+use super::HttpCall;
+use super::interpret::{interpret, status_line};
+use super::link::{Destination, ResolveError, resolve};
+use super::reply::HttpReply;
+use super::request::{HttpRequest, IDEMPOTENCY_KEY};
+use crate::connector::{Attempt, CallEffect, CallError, ErrorClass, Transport};
+use crate::json::{Head, Json};
+
+const MAX_REDIRECTS: usize = 5;
+
+/// Why a redirect is not followed.
+#[derive(Debug, thiserror::Error)]
+enum Refusal {
+    #[error("it has no `Location`")]
+    NoLocation,
+    #[error("its `Location` {0}")]
+    Location(#[from] ResolveError),
+    #[error("it does not say whether the write was applied")]
+    AmbiguousForWrite,
+    #[error("the write has been sent there already")]
+    WouldRepeatWrite,
+    #[error("the limit is {MAX_REDIRECTS} redirects")]
+    TooMany,
+}
+
+/// Whether a reply is a redirect that the call follows. One whose status the call accepts or passes on is its answer.
+pub(super) fn is_followed(call: &HttpCall, reply: &HttpReply) -> bool {
+    let status = reply.head.status;
+    call.follows_redirects
+        && matches!(status, 301 | 302 | 303 | 307 | 308)
+        && !call.accept_status.contains(&status)
+        && !call.pass_status.contains(&status)
+}
+
+/// The requests of one attempt so far.
+struct Chain {
+    request: HttpRequest,
+    /// The path and query of each earlier request.
+    visited: Vec<String>,
+    /// Whether a 303 has said that the write was handled.
+    has_written: bool,
+    /// The cookies that the redirects have set, as the answer to a login often does.
+    cookies: Vec<HeaderValue>,
+}
+
+/// Follows `reply`, which answered `request`, and interprets the last reply.
+pub(super) async fn follow(
+    call: &HttpCall,
+    request: &HttpRequest,
+    mut reply: HttpReply,
+    transport: &impl Transport<HttpCall>,
+    attempt: &Attempt<'_>,
+) -> Result<Json, Box<CallError>> {
+    let mut chain =
+        Chain { request: request.clone(), visited: Vec::new(), has_written: false, cookies: Vec::new() };
+    let as_read = Attempt { effect: CallEffect::Read, ..*attempt };
+    let mut refusal = None;
+    while is_followed(call, &reply) {
+        if let Err(reason) = chain.advance(&reply.head, attempt.is_write()) {
+            refusal = Some(reason);
+            break;
+        }
+        match transport.send(&chain.request, if chain.has_written { &as_read } else { attempt }).await {
+            Ok(next) => reply = next,
+            Err(error) => return Err(chain.failed(Box::new(error.into()), false)),
+        }
+    }
+    let (status, headers) = (reply.head.status, &mut reply.head.headers);
+    chain.cookies.extend(headers.get_all(SET_COOKIE).iter().cloned());
+    headers.remove(SET_COOKIE);
+    headers.extend(chain.cookies.drain(..).map(|cookie| (SET_COOKIE, cookie)));
+    interpret(call, &chain.request, reply, attempt).map_err(|mut error| {
+        if let Some(reason) = refusal {
+            error.description = format!("answered {} (not followed: {reason})", status_line(status));
+        }
+        // Only `fail_when` makes such an error of a 2xx, and its status says what the backend has done.
+        let is_judged_unapplied =
+            (200..300).contains(&status) && matches!(error.class, ErrorClass::Refused | ErrorClass::NoEffect);
+        chain.failed(error, is_judged_unapplied)
+    })
+}
+
+impl Chain {
+    /// Makes the request that a redirect asks for.
+    fn advance(&mut self, redirect: &Head, call_writes: bool) -> Result<(), Refusal> {
+        let is_write = call_writes && !self.has_written;
+        if is_write && matches!(redirect.status, 301 | 302) {
+            return Err(Refusal::AmbiguousForWrite);
+        } else if self.visited.len() >= MAX_REDIRECTS {
+            return Err(Refusal::TooMany);
+        }
+        let location = redirect.headers.get(LOCATION).ok_or(Refusal::NoLocation)?;
+        // Only bytes that are not ASCII are encoded, so they go back as they came, whatever their charset is.
+        let location = percent_encode(location.as_bytes(), &AsciiSet::EMPTY);
+        let Destination { url, given_query } = resolve(&self.request.url, &location.to_string())?;
+        let mut next = HttpRequest { url, given_query, ..self.request.clone() };
+        let (from, to) = (self.request.path_and_query().into_owned(), next.path_and_query().into_owned());
+        if matches!(redirect.status, 302 | 303) {
+            next.method = Method::GET;
+            next.body = None;
+            for name in [CONTENT_TYPE, CONTENT_ENCODING, CONTENT_LANGUAGE, IDEMPOTENCY_KEY] {
+                next.headers.remove(name);
+            }
+        }
+        // A `get` that writes would write again if its result were fetched from its own URL.
+        let repeats_method = next.method == self.request.method;
+        if is_write && repeats_method && (to == from || self.visited.contains(&to)) {
+            return Err(Refusal::WouldRepeatWrite);
+        }
+        self.has_written |= is_write && redirect.status == 303;
+        self.cookies.extend(redirect.headers.get_all(SET_COOKIE).iter().cloned());
+        self.visited.push(from);
+        self.request = next;
+        Ok(())
+    }
+
+    fn failed(&self, mut error: Box<CallError>, is_judged_unapplied: bool) -> Box<CallError> {
+        if !self.visited.is_empty() {
+            error.description = format!("(redirected to {}) {}", self.request.url.path(), error.description);
+        }
+        // Another attempt would begin with the write again.
+        if self.has_written && !is_judged_unapplied {
+            error.class = ErrorClass::PermanentUnknownOutcome;
+        }
+        error
+    }
+}
