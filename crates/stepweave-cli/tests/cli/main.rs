@@ -20,6 +20,8 @@ mod metrics;
 mod others_programs;
 mod page;
 #[cfg(unix)]
+mod real_backends;
+#[cfg(unix)]
 mod resume;
 mod run;
 #[cfg(feature = "otlp")]

@@ -22,12 +22,16 @@ steps:
   redirect: {get: '${env.URL}/redirect/1', fallback: '${error.status}'}
   slow: {get: '${env.URL}/delay/10', timeout: 200ms, fallback: '${error.kind}'}
   dripped: {get: '${env.URL}/drip?duration=10&numbytes=10', timeout: 200ms, fallback: '${error.kind}'}
-  binary: {get: '${env.URL}/image/png', fallback: '${error.kind}'}
+  binary: {get: '${env.URL}/image/png'}
+  followed: {get: '${env.URL}/absolute-redirect/2', follow_redirects: true}
+  uploaded: {post: '${env.URL}/post', multipart: {a: '${input.text}', file: {content: '${steps.binary}', type: image/png}}}
 output:
   sent: ${[steps.query.args, steps.query.headers['X-N'], steps.json.json, steps.form.form]}
   keyed: ${[steps.query, steps.patch, steps.delete].map(reply, 'Idempotency-Key' in reply.headers)}
   read: ${[steps.basic.user, steps.compressed.map(reply, reply.method), steps.text.startsWith('User-agent'), steps.empty]}
-  failures: ${[info.accepted.status, steps.retried, steps.redirect, steps.slow, steps.dripped, steps.binary]}
+  failures: ${[info.accepted.status, steps.retried, steps.redirect, steps.slow, steps.dripped]}
+  moved: ${steps.followed.url.endsWith('/get')}
+  uploaded: ${[steps.uploaded.form, steps.uploaded.files.file == 'data:image/png;base64,' + base64.encode(steps.binary)]}
 "#;
 
 #[tokio::test]
@@ -41,7 +45,9 @@ async fn httpbin_understands_our_requests_and_we_its_replies() {
         "sent": [{"id": ["7", "9"], "q": text}, "2", {"big": u64::MAX, "text": text}, {"a[b]": text}],
         "keyed": [false, true, true],
         "read": ["ann", ["GET", "GET", "GET"], true, null],
-        "failures": [404, 503, 302, "timeout", "timeout", "failed"],
+        "failures": [404, 503, 302, "timeout", "timeout"],
+        "moved": true,
+        "uploaded": [{"a": text}, true],
     });
     assert_eq!(serde_json::from_str::<Value>(&ended.out).ok(), Some(expected), "{ended:?}");
 }
