@@ -13,6 +13,7 @@ use crate::error::StepError;
 use crate::plan::{Body, Collect, EndedRound, LoopDef, Next, ROUND_NAME, Source, View, typed};
 use crate::value::{Data, ValueType, erase};
 
+/// Bounds the list of a loop that keeps every value.
 const DEFAULT_MAX_ROUNDS: u32 = 1000;
 
 type Decide<T> = Box<dyn Fn(&View<'_>, EndedRound<'_, T>) -> Result<Next, StepError> + Send + Sync>;
@@ -67,7 +68,7 @@ pub struct Loop<T> {
     decide: Decide<T>,
     dependencies: Vec<Dependency>,
     every: Option<Pause<T>>,
-    max_rounds: u32,
+    max_rounds: Option<u32>,
     first_pause: Duration,
     is_background: bool,
 }
@@ -88,7 +89,7 @@ impl<T: Data> Loop<T> {
             let again = Next::Again { pause: Duration::ZERO, memo: String::new() };
             Ok(if is_done(values, round.value)? { Next::Done } else { again })
         };
-        loop_deciding(needs, decide).max_rounds(DEFAULT_MAX_ROUNDS)
+        loop_deciding(needs, decide)
     }
 
     /// Pauses this long between rounds. The pause counts towards the loop's timeout and the deadline, and holds no slot
@@ -103,14 +104,16 @@ impl<T: Data> Loop<T> {
         self
     }
 
-    /// Fails the loop if it is not done after this many rounds. The default is 1,000.
+    /// Fails the loop if it is not done after this many rounds. The default is 1,000 with [`keep_all`](Self::keep_all),
+    /// and no limit with [`keep_last`](Self::keep_last).
     pub fn max_rounds(mut self, rounds: u32) -> Self {
-        self.max_rounds = rounds;
+        self.max_rounds = Some(rounds);
         self
     }
 
     /// Gives the loop its round. The loop takes the round's name, and its value is the list of all the rounds' values.
-    pub fn keep_all<V>(self, round: impl FnOnce(Handle<Round<T>>) -> Step<V, T>) -> Step<(), Vec<T>> {
+    pub fn keep_all<V>(mut self, round: impl FnOnce(Handle<Round<T>>) -> Step<V, T>) -> Step<(), Vec<T>> {
+        self.max_rounds.get_or_insert(DEFAULT_MAX_ROUNDS);
         keep_all_as(self, |values| values, round)
     }
 
@@ -160,7 +163,7 @@ impl<T: Data> Loop<T> {
             decide: Box::new(decide),
             collect,
             copy: |value| erase(Always::read::<T>(value)),
-            max_rounds,
+            max_rounds: max_rounds.unwrap_or(u32::MAX),
             first_pause,
             keeps_last,
             is_background,
@@ -179,7 +182,7 @@ fn read_round<T: Data>(view: &View<'_>, source: Source) -> Round<T> {
     Round { number, previous: view.record.previous_value(round).map(|value| Always::read::<T>(Some(value))) }
 }
 
-/// A loop that asks `decide` after each round, and has no limit on its rounds. After a crash, `decide` may be asked about
+/// A loop that asks `decide` after each round. After a crash, `decide` may be asked about
 /// the same round again.
 pub fn loop_deciding<N: Needs, T: Data>(
     needs: N,
@@ -189,13 +192,14 @@ pub fn loop_deciding<N: Needs, T: Data>(
         dependencies: dependencies_of(&needs),
         decide: Box::new(move |view, round| decide(needs.read(view)?, round)),
         every: None,
-        max_rounds: u32::MAX,
+        max_rounds: None,
         first_pause: Duration::ZERO,
         is_background: false,
     }
 }
 
-/// Like [`Loop::keep_all`], but the loop's value is what `combine` makes of the list.
+/// Like [`Loop::keep_all`], but the loop's value is what `combine` makes of the list, and its rounds have no
+/// default limit.
 pub fn keep_all_as<V, T: Data, U: Data>(
     rounds: Loop<T>,
     combine: fn(Vec<T>) -> U,

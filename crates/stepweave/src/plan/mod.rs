@@ -228,7 +228,8 @@ impl Plan {
         let label = format!("{}{separator}{}", parent.label, def.name);
         let mut policy = def.policy.clone();
         // `on_failure` steps inherit no pool: an alert about a full pool must not be rejected by that pool.
-        if policy.pool.is_none() && !matches!(def.body, Body::Handlers) {
+        // Nor does a step that returns, which calls nothing.
+        if policy.pool.is_none() && !matches!(def.body, Body::Handlers) && def.returns.is_none() {
             policy.pool.clone_from(&parent.policy.pool);
         }
         policy.access = def.access();

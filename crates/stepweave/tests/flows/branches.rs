@@ -1,7 +1,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use stepweave::unstable::compiler::with_return;
-use stepweave::{Flow, Loop, Needs, Outcome, Status, Step};
+use stepweave::{Flow, Loop, Needs, Outcome, Pool, Status, Step};
 
 use crate::support::*;
 
@@ -124,4 +124,15 @@ async fn exactly_one_branch_runs_even_if_the_condition_changes_its_mind() {
     let run = flow.run(()).await;
     assert_eq!(outcomes(&run), "new skipped, old degraded, next succeeded");
     assert_eq!(run.into_result().unwrap(), (20, Outcome::Degraded));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_return_needs_no_slot_of_the_pool_that_its_flow_was_given() {
+    let pool = Pool::builder("one").limit(1).queue(0).build().unwrap();
+    let (mut inner, _) = Flow::builder::<()>("inner");
+    let slow = inner.step("slow", (), |_, ()| after(100, 1));
+    inner.add(Step::returning("done", constant(2)));
+    let (mut flow, _) = Flow::builder::<()>("outer");
+    let value = flow.add(Step::nested("inner", (), &inner.build(slow).unwrap()).pool(&pool));
+    assert_eq!(flow.build(value).unwrap().run(()).await.into_result().unwrap(), 2);
 }

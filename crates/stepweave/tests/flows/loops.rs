@@ -59,7 +59,7 @@ async fn a_loop_fails_once_it_has_run_its_most_rounds() {
         message(&run),
         "step `count` failed: it is not done after 3 rounds, which is its `max_rounds`"
     );
-    let run = flow_of(up_to(u32::MAX).keep_last(counting)).run(()).await;
+    let run = flow_of(up_to(u32::MAX).keep_all(counting)).run(()).await;
     assert_eq!(run.report().steps[0].rounds, Some(1000));
 }
 
@@ -89,7 +89,7 @@ async fn the_timeout_and_fallback_cover_all_rounds_and_pauses() {
 #[tokio::test(start_paused = true)]
 async fn rounds_that_absorb_their_timeouts_do_not_outlast_the_deadline() {
     let (mut flow, _) = Flow::builder::<()>("late");
-    flow.add(up_to(99).max_rounds(u32::MAX).keep_last(|round| counting(round).fallback(|_| 0)));
+    flow.add(up_to(99).keep_last(|round| counting(round).fallback(|_| 0)));
     let run = flow.deadline(ms(25)).build(()).unwrap().run(()).await;
     assert_eq!(message(&run), "step `count` failed: the run's deadline of 25ms passed");
     assert_eq!(run.report().steps[0].rounds, Some(3));
@@ -99,8 +99,7 @@ async fn rounds_that_absorb_their_timeouts_do_not_outlast_the_deadline() {
 async fn rounds_that_never_wait_starve_neither_other_steps_nor_other_tasks_nor_the_deadline() {
     let stop = Arc::new(AtomicBool::new(false));
     let seen = Arc::clone(&stop);
-    let spin =
-        |done: Loop<()>| done.max_rounds(u32::MAX).keep_last(|_| Step::new("spin", (), async |_, ()| Ok(())));
+    let spin = |done: Loop<()>| done.keep_last(|_| Step::new("spin", (), async |_, ()| Ok(())));
     let (mut flow, _) = Flow::builder::<()>("spin");
     flow.add(spin(Loop::until(move |()| seen.load(Ordering::Relaxed))));
     flow.step("stop", (), async move |_, ()| {
@@ -215,7 +214,7 @@ async fn keep_last_lets_go_of_earlier_values_and_rows() {
         })
     });
     let page = page.build((round, rows).map(|(round, _)| round.number)).unwrap();
-    let flow = flow_of(up_to(4900).max_rounds(5000).keep_last(|round| Step::nested("sync", round, &page)));
+    let flow = flow_of(up_to(4900).keep_last(|round| Step::nested("sync", round, &page)));
     let run = flow.run(()).await;
     assert_eq!(outcomes(&run), "sync succeeded, sync/4900 succeeded, sync/4900/row succeeded");
     let saved: Report = serde_json::from_str(&serde_json::to_string(run.report()).unwrap()).unwrap();
