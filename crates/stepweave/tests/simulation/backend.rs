@@ -12,6 +12,7 @@ use crate::case::{Case, Dice};
 /// Longer than any limit.
 const HANG: u64 = 2000;
 pub const FALLBACK_VALUE: u64 = 1 << 40;
+pub const SIGNAL_VALUE: u64 = 1 << 20;
 
 /// The caller's own value: its number.
 pub struct CallerNumber(pub usize);

@@ -6,6 +6,7 @@ use stepweave::WhenFull;
 
 const DEEPEST: u32 = 2;
 const POOLS: usize = 2;
+pub const SIGNALS: [&str; 2] = ["first", "second"];
 
 pub struct Dice(Xoshiro256PlusPlus);
 
@@ -31,7 +32,7 @@ impl Dice {
         5 * self.below(longest / 5 + 1)
     }
 
-    fn limit(&mut self, odds: u64, longest: u64) -> Option<u64> {
+    pub fn limit(&mut self, odds: u64, longest: u64) -> Option<u64> {
         self.one_in(odds).then(|| 5 + self.time(longest))
     }
 }
@@ -47,6 +48,8 @@ pub struct Case {
     /// One call in this many goes wrong.
     pub fault_odds: u64,
     pub callers: Vec<Caller>,
+    /// Its loops drop their rounds.
+    pub keeps_last: bool,
 }
 
 #[derive(Debug)]
@@ -66,6 +69,8 @@ pub struct Caller {
     pub leaves: Option<u64>,
     /// It leaves by dropping the run, and not by a signal.
     pub drops: bool,
+    /// When it sends each of the [`SIGNALS`].
+    pub signals: [Option<u64>; SIGNALS.len()],
 }
 
 #[derive(Debug)]
@@ -103,6 +108,16 @@ pub enum Body {
     Write { undo_attempts: u32, undo_timeout: u64 },
     Commit,
     Flow(FlowPlan),
+    Loop { round: Box<StepPlan>, rounds: u32, every: u64 },
+    Return,
+    Wait(Wait),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Wait {
+    Timer(u64),
+    /// For one of the [`SIGNALS`].
+    Signal(usize),
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -126,6 +141,7 @@ impl Case {
             deadline: dice.limit(8, 150),
             leaves: dice.limit(4, 100),
             drops: dice.one_in(2),
+            signals: Default::default(),
         };
         // A flow with nothing to undo is polled in place, and any other is spawned.
         let only_reads = dice.one_in(5);
@@ -137,6 +153,7 @@ impl Case {
             retry_budget: dice.pick(&[1, 3]),
             fault_odds: dice.pick(&[2, 5, 12, 40]),
             callers: (0..=dice.below(3)).map(|_| caller(dice)).collect(),
+            keeps_last: false,
         }
     }
 }

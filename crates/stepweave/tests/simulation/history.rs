@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use stepweave::{ErrorKind, Outcome, Report, StepReport};
 
 use crate::backend::{Call, Role, may_have_written, millis};
-use crate::case::{Body, Caller, Case, FanOut, FlowPlan, StepPlan};
-use crate::play::Played;
+use crate::case::{Body, Caller, Case, FanOut, FlowPlan, StepPlan, Wait};
+use crate::play::{Accepted, Played};
 
 pub const NEVER: u64 = u64::MAX;
 
@@ -14,6 +14,7 @@ pub struct History<'a> {
     pub caller: Caller,
     pub report: &'a Report,
     pub output: Option<u64>,
+    pub accepted: Accepted,
     pub calls: Vec<&'a Call>,
     /// The run itself is first, and each node is followed by those inside it.
     pub nodes: Vec<Node<'a>>,
@@ -24,6 +25,9 @@ pub enum Kind<'a> {
     Work(&'a StepPlan),
     Flow(&'a FlowPlan),
     FanOut(FanOut),
+    Loop { round: &'a StepPlan, rounds: u32, every: u64 },
+    Return,
+    Wait(Wait),
 }
 
 pub struct Node<'a> {
@@ -41,6 +45,8 @@ pub struct Node<'a> {
     pub ended: u64,
     /// From its own timeout or deadline alone.
     pub own_limit: u64,
+    /// From its own timeout alone, or the caller's deadline. No wait moves this.
+    pub own_timeout: u64,
     pub pool: Option<usize>,
     calls: Vec<&'a Call>,
 }
@@ -49,7 +55,14 @@ impl<'a> History<'a> {
     pub fn of(case: &'a Case, played: &'a Played, number: usize) -> Self {
         let (caller, run) = (case.callers[number], &played.runs[number]);
         let calls = played.calls.iter().filter(|call| call.caller == number).collect();
-        let mut history = Self { caller, report: &run.report, output: run.output, calls, nodes: Vec::new() };
+        let mut history = Self {
+            caller,
+            report: &run.report,
+            output: run.output,
+            accepted: run.accepted,
+            calls,
+            nodes: Vec::new(),
+        };
         let reports = run.report.steps.iter().map(|step| (&*step.name, step)).collect();
         history.add(&reports, String::new(), Kind::Flow(&case.flow), None, None, Vec::new());
         history
@@ -68,16 +81,14 @@ impl<'a> History<'a> {
         let plan = step.filter(|_| !matches!(kind, Kind::FanOut(_)));
         let started = report.and_then(|report| report.started).map_or(arrives, |at| arrives + millis(at));
         let above = parent.map(|parent| &self.nodes[parent]);
-        let own_limits = [
-            plan.and_then(|plan| plan.timeout),
-            if let Kind::Flow(flow) = kind { flow.deadline } else { None },
-            self.caller.deadline.filter(|_| parent.is_none()),
-        ];
-        let limits = own_limits.into_iter().flatten().map(|limit| started + limit);
+        let timeout =
+            if parent.is_none() { self.caller.deadline } else { plan.and_then(|plan| plan.timeout) };
+        let own_timeout = timeout.map_or(NEVER, |timeout| started + timeout);
         self.nodes.push(Node {
             outcome: report.map_or(Outcome::NotStarted, |report| report.outcome),
             ended: started + millis(report.map_or(self.report.elapsed, |report| report.elapsed)),
-            own_limit: limits.fold(NEVER, u64::min),
+            own_limit: own_timeout.min(kind.deadline_from(started)),
+            own_timeout,
             pool: plan.and_then(|plan| plan.pool).or(above.and_then(|above| above.pool)),
             calls: self.calls.iter().filter(|call| call.path == path).copied().collect(),
             path: path.clone(),
@@ -117,6 +128,14 @@ impl<'a> History<'a> {
                     );
                 }
             }
+            (Kind::Loop { round, rounds, .. }, _) => {
+                let mut before = None;
+                for number in 0..rounds {
+                    let path = format!("{path}/{number}");
+                    let needs = Vec::from_iter(before);
+                    before = Some(self.add(reports, path, Kind::of(round), Some(round), Some(id), needs));
+                }
+            }
             _ => {}
         }
         id
@@ -152,26 +171,37 @@ impl<'a> History<'a> {
         needs.any(|need| self.is_within(earlier, need) || self.comes_after(need, earlier))
     }
 
-    /// Its own work succeeded, or every step in it went well. A fallback does not count.
+    /// Its own work succeeded, or it returned, or every step in it went well. A fallback does not count.
     pub fn went_through(&self, node: &Node) -> bool {
         match node.kind {
-            Kind::Work(_) => node.outcome == Outcome::Succeeded,
+            Kind::Work(_) | Kind::Return | Kind::Wait(_) => node.outcome == Outcome::Succeeded,
             _ if node.id == 0
                 && self.report.error.as_ref().is_some_and(|error| error.kind == ErrorKind::Cancelled) =>
             {
                 false
             }
+            _ if self.returned_by(node).is_some() => true,
+            _ if node.outcome == Outcome::Skipped => false,
             _ => (node.id == 0 || node.went_well()) && self.children(node).all(Node::went_well),
         }
+    }
+
+    pub fn returned_by(&self, flow: &Node) -> Option<&Node<'a>> {
+        self.children(flow)
+            .find(|step| matches!(step.kind, Kind::Return) && step.outcome == Outcome::Succeeded)
+    }
+
+    /// When the first of the flows around it returned.
+    pub fn returned_at(&self, node: &Node) -> u64 {
+        let returns = self.lineage(node).skip(1).filter_map(|above| self.returned_by(above));
+        returns.map(|step| step.ended).min().unwrap_or(NEVER)
     }
 
     /// When the first commit that went through, or may have, ended. Until its last pause is over, it may be retried.
     pub fn committed_at(&self) -> Option<u64> {
         let commits =
             self.workers().filter(|(node, plan)| matches!(plan.body, Body::Commit) && node.took_effect());
-        let work_ended =
-            |node: &Node<'_>| node.calls(Role::Fallback).first().map_or(node.ended, |call| call.began.at);
-        commits.map(|(node, _)| work_ended(node)).min()
+        commits.map(|(node, _)| node.work_ended()).min()
     }
 
     pub fn has_commits(&self) -> bool {
@@ -185,7 +215,21 @@ impl<'a> History<'a> {
 
 impl<'a> Kind<'a> {
     fn of(step: &'a StepPlan) -> Self {
-        if let Body::Flow(flow) = &step.body { Self::Flow(flow) } else { Self::Work(step) }
+        match step.body {
+            Body::Flow(ref flow) => Self::Flow(flow),
+            Body::Loop { ref round, rounds, every } => Self::Loop { round, rounds, every },
+            Body::Return => Self::Return,
+            Body::Wait(wait) => Self::Wait(wait),
+            Body::Read | Body::Write { .. } | Body::Commit => Self::Work(step),
+        }
+    }
+
+    /// When its own deadline passes, if that begins at this time.
+    pub fn deadline_from(self, start: u64) -> u64 {
+        match self {
+            Self::Flow(&FlowPlan { deadline: Some(deadline), .. }) => start + deadline,
+            _ => NEVER,
+        }
     }
 }
 
@@ -198,12 +242,28 @@ impl<'a> Node<'a> {
         self.calls(Role::Work)
     }
 
+    /// When it ended, or went to its fallback.
+    pub fn work_ended(&self) -> u64 {
+        self.calls(Role::Fallback).first().map_or(self.ended, |call| call.began.at)
+    }
+
+    /// The kind of the error with which it failed by itself, before any fallback.
+    pub fn own_error(&self) -> Option<ErrorKind> {
+        let report = self.report?;
+        report
+            .original_error
+            .as_ref()
+            .or(report.error.as_ref())
+            .filter(|error| error.step.is_none())
+            .map(|error| error.kind)
+    }
+
     pub fn took_effect(&self) -> bool {
         may_have_written(&self.work())
     }
 
     pub fn has_started(&self) -> bool {
-        self.id == 0 || self.outcome != Outcome::NotStarted
+        self.id == 0 || self.report.is_some_and(|report| report.started.is_some())
     }
 
     pub fn went_well(&self) -> bool {

@@ -1,14 +1,17 @@
 //! The time limits that the rules give each step.
 //!
 //! Past a commit the deadline no longer applies. What begins at the very instant of the commit may have come before it
-//! or after it, so it has two possible limits.
+//! or after it, so it has two possible limits. The same goes for what begins as a wait ends, which begins the deadlines
+//! around it afresh.
+
+use stepweave::Outcome;
 
 use crate::case::Body;
 use crate::history::{History, Kind, NEVER, Node};
 
 const DEFAULT_TIMEOUT: u64 = 30_000;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Limit {
     /// When it is stopped if it has sent nothing.
     pub unsent: u64,
@@ -62,13 +65,85 @@ fn sides_of_commit(run: &History, at: u64) -> impl Iterator<Item = bool> + use<>
     [(at <= committed).then_some(false), (at >= committed).then_some(true)].into_iter().flatten()
 }
 
-fn around(run: &History, node: &Node) -> Vec<Limit> {
-    node.parent.map_or(vec![NONE], |parent| possible(run, &run.nodes[parent]))
+/// The limits that the node's container may have had at this time.
+fn around(run: &History, node: &Node, at: u64) -> Vec<Limit> {
+    node.parent.map_or(vec![NONE], |parent| of_container(run, &run.nodes[parent], at))
+}
+
+pub fn of_container(run: &History, container: &Node, at: u64) -> Vec<Limit> {
+    let has_ended = |wait: &&Node| wait.outcome == Outcome::Succeeded || wait.own_error().is_some();
+    let waits =
+        run.nodes.iter().filter(|node| matches!(node.kind, Kind::Wait(_)) && run.is_within(node, container));
+    let ends = Vec::from_iter(waits.filter(has_ended).map(Node::work_ended));
+    let mut limits = match ends.iter().filter(|&&end| end < at).max() {
+        Some(&end) => restarted(run, container, end),
+        None => possible(run, container),
+    };
+    if ends.contains(&at) {
+        limits.extend(restarted(run, container, at));
+    }
+    with_loop_past_commit(run, container, at, limits)
+}
+
+/// A container's limits once a wait inside it has ended.
+fn restarted(run: &History, container: &Node, at: u64) -> Vec<Limit> {
+    let own = container.own_timeout.min(container.kind.deadline_from(at));
+    let arounds = container.parent.map_or(vec![NONE], |parent| restarted(run, &run.nodes[parent], at));
+    let mut limits = Vec::new();
+    for Limit { is_past_commit, .. } in possible(run, container) {
+        for around in &arounds {
+            let unsent = if is_past_commit && !around.is_past_commit { own } else { own.min(around.unsent) };
+            limits.push(Limit {
+                unsent,
+                sent: unsent,
+                is_past_commit,
+                earliest: around.earliest.min(unsent),
+            });
+        }
+    }
+    with_loop_past_commit(run, container, at, limits)
+}
+
+/// From its first round after a commit, a loop has the limits of one that began past the commit.
+fn with_loop_past_commit(run: &History, container: &Node, at: u64, mut limits: Vec<Limit>) -> Vec<Limit> {
+    let committed = run.committed_at().unwrap_or(NEVER);
+    if matches!(container.kind, Kind::Loop { .. }) && committed <= at {
+        let rounds = run.children(container).filter(|round| round.has_started() && round.ended < at);
+        if rounds.map(|round| round.ended).max().is_some_and(|ended| committed < ended) {
+            limits.clear();
+        }
+        for at in [container.started, at] {
+            limits
+                .extend(around(run, container, at).into_iter().map(|around| around.of_step(container, true)));
+        }
+    }
+    limits.sort_unstable();
+    limits.dedup();
+    limits
+}
+
+/// When a wait may have to time out. No deadline counts, and past a commit only the timeouts of what began after it.
+pub fn of_wait(run: &History, wait: &Node) -> Vec<u64> {
+    let timeouts = run.lineage(wait).scan(NEVER, |earliest, node| {
+        *earliest = node.own_timeout.min(*earliest);
+        Some((node, *earliest))
+    });
+    let timeouts = Vec::from_iter(timeouts);
+    let committed = run.committed_at().unwrap_or(NEVER);
+    let may_be_outermost = |node: &Node| match node.parent.map(|parent| &run.nodes[parent]) {
+        None => true,
+        Some(parent) => committed <= wait.started && parent.started <= committed,
+    };
+    let may_count = |node: &Node| {
+        wait.started <= committed || committed <= node.started || matches!(node.kind, Kind::Loop { .. })
+    };
+    let counted = timeouts.into_iter().take_while(|(node, _)| may_count(node));
+    counted.filter(|(node, _)| may_be_outermost(node)).map(|(_, timeout)| timeout).collect()
 }
 
 pub fn possible(run: &History, node: &Node) -> Vec<Limit> {
     let mut limits = Vec::new();
-    for around in around(run, node) {
+    for around in around(run, node, node.started) {
         let sides = sides_of_commit(run, node.started).filter(|&is_past| is_past || !around.is_past_commit);
         limits.extend(sides.map(|is_past| around.of_step(node, is_past)));
     }
@@ -80,7 +155,7 @@ pub fn of_fallback(run: &History, node: &Node, began: u64) -> Vec<u64> {
     let limit = |around: Limit, is_past| {
         if is_past { around.without_deadline(node, began, NEVER) } else { around.unsent }
     };
-    let arounds = around(run, node).into_iter();
+    let arounds = around(run, node, began).into_iter();
     arounds
         .flat_map(|around| sides_of_commit(run, began).map(move |is_past| limit(around, is_past)))
         .collect()

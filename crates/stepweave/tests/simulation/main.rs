@@ -4,6 +4,7 @@
 
 mod backend;
 mod case;
+mod control;
 mod flows;
 mod history;
 mod limits;
@@ -12,26 +13,80 @@ mod rules;
 
 use std::collections::BTreeSet;
 
+use stepweave::{ErrorKind, Outcome, StepReport};
+
 use crate::case::Case;
+use crate::play::Played;
 
 /// Cases around a commit that come up only a few times in a million.
 const RARE_SEEDS: [u64; 4] = [245_635, 328_526, 652_848, 887_829];
 
-fn seeds() -> Vec<u64> {
-    let Ok(seeds) = std::env::var("SIMULATION_SEEDS") else { return (0..3000).chain(RARE_SEEDS).collect() };
+fn seeds(usual: impl Iterator<Item = u64>) -> Vec<u64> {
+    let Ok(seeds) = std::env::var("SIMULATION_SEEDS") else { return usual.collect() };
     let (from, to) = seeds.split_once("..").expect("SIMULATION_SEEDS is FROM..TO");
     (from.parse().unwrap()..to.parse().unwrap()).collect()
 }
 
 #[test]
 fn random_flows_with_random_faults_keep_every_rule() {
-    for seed in seeds() {
+    for seed in seeds((0..3000).chain(RARE_SEEDS)) {
         let checked = std::panic::catch_unwind(|| {
             let case = Case::of(seed);
             rules::check(&case, &play::play(&case));
         });
         assert!(checked.is_ok(), "SIMULATION_SEEDS={seed}..{} breaks a rule", seed + 1);
     }
+}
+
+#[test]
+fn random_flows_with_loops_returns_and_waits_keep_every_rule() {
+    let mut seen = BTreeSet::new();
+    let seeds = seeds(0..1500);
+    let mut broken = Vec::new();
+    for &seed in &seeds {
+        match std::panic::catch_unwind(|| check_with_control(seed)) {
+            Ok(came_up) => seen.extend(came_up),
+            Err(_) if broken.len() < 9 => broken.push(format!("{seed}..{}", seed + 1)),
+            Err(_) => break,
+        }
+    }
+    assert!(broken.is_empty(), "these SIMULATION_SEEDS break a rule: {broken:?}");
+    assert!(seen.len() == 6 || seeds.len() < 1000, "some rule was never put to the test: {seen:?}");
+}
+
+/// Gives the names of the things that came up.
+fn check_with_control(seed: u64) -> Vec<&'static str> {
+    let case = Case::with_control(seed);
+    let played = play::play(&case);
+    rules::check(&case, &played);
+    let has_waits = format!("{:?}", case.flow).contains("Wait(");
+    let dropping = play::play(&Case { keeps_last: true, ..case });
+    let is_compared = rules::check_dropped_rounds(&played, &dropping, has_waits);
+    let any_step = |played: &Played, is_match: fn(&StepReport) -> bool| {
+        played.runs.iter().any(|run| run.report.steps.iter().any(is_match))
+    };
+    let any_signal = |answer| has_waits && played.runs.iter().any(|run| run.accepted.contains(&Some(answer)));
+    let seen = [
+        ("a dropped round", is_compared && any_step(&dropping, |step| step.rounds_dropped > 0)),
+        (
+            "a loop that timed out between rounds",
+            any_step(&played, |step| {
+                step.rounds.is_some()
+                    && step
+                        .error
+                        .as_ref()
+                        .is_some_and(|error| error.step.is_none() && error.kind == ErrorKind::Timeout)
+            }),
+        ),
+        ("a return", any_step(&played, |step| step.returned)),
+        (
+            "a read that a return stopped",
+            any_step(&played, |step| step.outcome == Outcome::Skipped && step.attempts > 0),
+        ),
+        ("an accepted signal", any_signal(true)),
+        ("a refused signal", any_signal(false)),
+    ];
+    seen.into_iter().filter(|&(_, came_up)| came_up).map(|(name, _)| name).collect()
 }
 
 /// Or some rules would hold only because nothing puts them to the test.

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use stepweave::{BreakerState, Flow, PoolStats, Report, RunOptions, Step, TraceId};
+use stepweave::{BreakerState, Flow, PoolStats, Report, RunOptions, Signal, Signals, Step, TraceId};
 use tokio::sync::mpsc;
 use tokio::sync::mpsc::error::TryRecvError::Disconnected;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::backend::{Call, CallerNumber, ms};
-use crate::case::{Caller, Case};
+use crate::backend::{Call, CallerNumber, SIGNAL_VALUE, ms};
+use crate::case::{Caller, Case, SIGNALS};
 use crate::flows::{Kit, OPEN_FOR};
 
 /// On the paused clock, only a run that hangs takes this long.
@@ -26,7 +26,11 @@ pub struct Ended {
     pub report: Report,
     /// Unless the run has none, or its caller dropped it.
     pub output: Option<u64>,
+    /// Whether each of the signals was accepted, if it was sent.
+    pub accepted: Accepted,
 }
+
+pub type Accepted = [Option<bool>; SIGNALS.len()];
 
 pub fn play(case: &Case) -> Played {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
@@ -53,14 +57,36 @@ async fn play_out(case: &Case) -> Played {
 
     let pools = kit.pools.iter().map(|pool| pool.stats()).collect();
     every_permit_is_back(case, &kit).await;
-    let runs =
-        reports.into_iter().zip(outputs).map(|(report, output)| Ended { report, output: output.unwrap() });
+    let runs = reports.into_iter().zip(outputs).map(|(report, answers)| {
+        let (output, accepted) = answers.unwrap();
+        Ended { report, output, accepted }
+    });
     Played { runs: runs.collect(), calls: kit.backend.into_calls(), pools }
 }
 
-async fn call(flow: Flow<u64, u64>, number: usize, caller: Caller) -> Option<u64> {
+/// Runs the flow, and sends it signals until the caller has its answer or has left.
+async fn call(flow: Flow<u64, u64>, number: usize, caller: Caller) -> (Option<u64>, Accepted) {
     sleep(ms(caller.arrives)).await;
-    let options = RunOptions::new().trace_id(trace_id(number)).value(CallerNumber(number));
+    let signals = &Signals::new();
+    let mut accepted = Accepted::default();
+    let senders =
+        SIGNALS.into_iter().zip(caller.signals).zip(&mut accepted).map(async |((name, at), accepted)| {
+            if let Some(at) = at {
+                sleep(ms(at)).await;
+                *accepted = Some(signals.send(&Signal::new(name), SIGNAL_VALUE).is_ok());
+            }
+            std::future::pending::<()>().await;
+        });
+    let output = tokio::select! {
+        biased;
+        _ = join_all(senders) => unreachable!("the senders never end"),
+        output = run(flow, number, caller, signals) => output,
+    };
+    (output, accepted)
+}
+
+async fn run(flow: Flow<u64, u64>, number: usize, caller: Caller, signals: &Signals) -> Option<u64> {
+    let options = RunOptions::new().trace_id(trace_id(number)).value(CallerNumber(number)).signals(signals);
     let deadline = caller.deadline.map(|deadline| Instant::now() + ms(deadline));
     let options = deadline.into_iter().fold(options, RunOptions::deadline);
     let run = match caller.leaves.map(ms) {

@@ -18,7 +18,7 @@ pub fn check(run: &History) {
 /// From when it is surely not wanted.
 pub fn halted_at(run: &History, node: &Node) -> u64 {
     let failures = run.lineage(node).skip(1).map(|above| failed_at(run, above));
-    failures.fold(if run.has_commits() { NEVER } else { run.left_at() }, u64::min)
+    failures.fold(if run.has_commits() { NEVER } else { run.left_at() }, u64::min).min(run.returned_at(node))
 }
 
 /// Until when it is surely wanted.
@@ -26,7 +26,7 @@ pub fn wanted_until(run: &History, node: &Node) -> u64 {
     let failing = run.lineage(node).skip(1).filter(|above| !run.went_through(above));
     let inside_those = failing.flat_map(|above| run.nodes.iter().filter(|other| run.is_within(other, above)));
     let failed = inside_those.filter(|other| other.outcome == Outcome::Failed && !run.is_within(node, other));
-    failed.map(|other| other.ended).fold(run.left_at(), u64::min)
+    failed.map(|other| other.ended).fold(run.left_at(), u64::min).min(run.returned_at(node))
 }
 
 /// A required container fails when a step in it does, though it ends only when all of them have.
@@ -132,7 +132,7 @@ fn ends_as_its_calls_did(run: &History, node: &Node) {
                 "too many failed"
             );
         }
-        Kind::Flow(_) => {}
+        Kind::Flow(_) | Kind::Loop { .. } | Kind::Return | Kind::Wait(_) => {}
     }
     let has_degraded = run.children(node).any(|child| child.outcome == Outcome::Degraded);
     ensure!(

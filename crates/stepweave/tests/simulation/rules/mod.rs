@@ -8,6 +8,7 @@ macro_rules! ensure {
 }
 
 mod attempts;
+mod control;
 mod failure;
 mod order;
 mod sharing;
@@ -15,6 +16,7 @@ mod undo;
 
 use std::fmt::Write;
 
+pub use self::control::check_dropped_rounds;
 use crate::case::Case;
 use crate::history::History;
 use crate::play::Played;
@@ -26,6 +28,7 @@ pub fn check(case: &Case, played: &Played) {
         failure::check(run);
         attempts::check(run);
         undo::check(run);
+        control::check(run);
     }
     sharing::check(case, played, &runs);
 }

@@ -2,7 +2,8 @@
 
 use stepweave::Outcome;
 
-use crate::backend::{FALLBACK_VALUE, Reply, Role, value_of};
+use crate::backend::{FALLBACK_VALUE, Reply, Role, SIGNAL_VALUE, value_of};
+use crate::case::Wait;
 use crate::history::{History, Kind, NEVER, Node};
 
 pub fn check(run: &History) {
@@ -14,8 +15,8 @@ pub fn check(run: &History) {
             ensure!(
                 run,
                 node,
-                is_wanted == (node.outcome != Outcome::Skipped),
-                "only its condition skips it"
+                is_wanted == (node.outcome != Outcome::Skipped) || node.ended >= run.returned_at(node),
+                "only its condition or a return skips it"
             );
             ensure!(run, node, node.ended <= run.root().ended, "it outlived its run");
             let keeps_to_report =
@@ -32,7 +33,9 @@ pub fn check(run: &History) {
         }
         let step =
             run.lineage(node).find(|step| matches!(run.nodes[step.parent.unwrap()].kind, Kind::Flow(_)));
-        let sum = step.unwrap().needs.iter().map(|&need| value(run, &run.nodes[need])).sum();
+        let step = step.unwrap();
+        let round_before = if step.id == node.id { &[][..] } else { &node.needs };
+        let sum = step.needs.iter().chain(round_before).map(|&need| value(run, &run.nodes[need])).sum();
         ensure!(run, node, node.work().iter().all(|call| call.given == Some(sum)), "it got wrong values");
     }
     let root = run.root();
@@ -52,6 +55,7 @@ fn starts_in_turn(run: &History, node: &Node) {
             ends.sort_unstable();
             ends.len().checked_sub(fan_out.concurrency).map_or(parent.started, |freed| ends[freed])
         }
+        Kind::Loop { every, .. } => needs.map(|before| before.ended + every).fold(parent.started, u64::max),
         _ => needs.map(|need| need.ended).fold(parent.started, u64::max),
     };
     // A cancellation that comes during a commit holds new steps back until that has ended.
@@ -60,8 +64,13 @@ fn starts_in_turn(run: &History, node: &Node) {
 }
 
 fn value(run: &History, node: &Node) -> u64 {
+    if let Some(step) = run.returned_by(node) {
+        return step.needs.iter().map(|&need| value(run, &run.nodes[need])).sum();
+    }
     match node.kind {
         Kind::Work(_) if run.went_through(node) => value_of(&node.path),
+        Kind::Wait(Wait::Signal(_)) if run.went_through(node) => SIGNAL_VALUE,
+        Kind::Loop { .. } if run.went_through(node) => value(run, run.children(node).last().unwrap()),
         _ if run.went_through(node) => run.children(node).map(|child| value(run, child)).sum(),
         _ if node.calls(Role::Fallback).iter().any(|call| call.reply == Reply::Ok) => FALLBACK_VALUE,
         _ => 0,
