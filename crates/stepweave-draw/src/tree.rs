@@ -101,9 +101,11 @@ impl Node<'_> {
         self.parent.is_some() && self.label.parse::<usize>().is_ok()
     }
 
-    /// When the step ran, or `None` if it was skipped or never started.
+    /// When the step ran, or `None` if it never began. A step that a return skipped may have begun.
     pub fn interval(&self) -> Option<Interval> {
-        let started = self.step.started.filter(|_| self.step.outcome != Outcome::Skipped)?;
+        let has_begun =
+            self.step.outcome != Outcome::Skipped || self.step.attempts > 0 || !self.children.is_empty();
+        let started = self.step.started.filter(|_| has_begun)?;
         Some(started..started + self.step.elapsed)
     }
 

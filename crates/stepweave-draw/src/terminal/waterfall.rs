@@ -154,7 +154,7 @@ fn bar(row: &Row, run_time: Duration, columns: usize) -> String {
 
 #[cfg(test)]
 mod tests {
-    use stepweave::{Flow, Step, StepError};
+    use stepweave::{Flow, Loop, Needs, Step, StepError};
 
     use super::*;
 
@@ -184,6 +184,18 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn steps_undos_and_alerts_are_drawn_in_time_order() {
         insta::assert_snapshot!(plain(&failed_order().await, 80));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_loop_counts_its_rounds_and_a_return_shows_what_it_cut_short() {
+        let (mut flow, _) = Flow::builder::<()>("sync");
+        let pages = flow.add(Loop::until(|&number| number == 4).keep_last(|round| {
+            Step::new("pages", round, async |_, round| after(100).await.map(|()| round.number))
+        }));
+        let slow = flow.step("slow", (), async |_, ()| after(9000).await);
+        flow.step("later", slow, async |_, ()| after(1).await);
+        flow.add(Step::returning("done", pages.map(drop)));
+        insta::assert_snapshot!(plain(flow.build(()).unwrap().run(()).await.report(), 100));
     }
 
     #[tokio::test(start_paused = true)]

@@ -52,6 +52,9 @@ impl Plan {
         returns.peek()?;
         let is_write = |step: &&PlannedStep| step.def.access().is_write() && !step.in_background;
         let writes: Vec<_> = steps.clone().map(|id| self.subtree(id).find(is_write)).collect();
+        if writes.iter().all(Option::is_none) {
+            return None;
+        }
         let specs = &self.specs[steps.clone()];
         returns.find_map(|id| {
             // A step's needs have earlier positions, so one pass in each direction finds all that is ordered.
