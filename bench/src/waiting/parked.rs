@@ -53,6 +53,7 @@ pub async fn measure(runs: usize) {
     print("signal_to_next_step_p99_ms", millis[signals * 99 / 100]);
     print("parked_peak_mib", server.peak_mib());
 
+    sleep(SETTLING).await;
     drop(server);
     let began = Instant::now();
     let server = site.start().await;

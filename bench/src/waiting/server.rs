@@ -53,7 +53,10 @@ impl Site {
         std::thread::spawn(move || {
             for line in log.lines().map_while(Result::ok) {
                 let url = line.find("http://").map(|start| line[start..].to_owned());
-                if url.is_none_or(|url| found.blocking_send(url).is_err()) && !line.is_empty() {
+                let is_address = url.is_some_and(|url| found.blocking_send(url).is_ok());
+                if !is_address
+                    && ["WARN", "ERROR", "error", "panicked"].iter().any(|word| line.contains(word))
+                {
                     eprintln!("{line}");
                 }
             }

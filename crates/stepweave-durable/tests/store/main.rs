@@ -36,12 +36,14 @@ mod cuts;
 mod disk;
 mod flow_steps;
 mod full_disk;
+mod loops;
 mod lost_callers;
 mod one_process;
 mod outages;
 mod parking;
 mod refusals;
 mod saved;
+mod saved_waits;
 mod secrets;
 
 const LISTS_LAG: bool = false;

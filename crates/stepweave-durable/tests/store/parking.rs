@@ -72,6 +72,8 @@ async fn a_store_notices_by_itself_that_the_clock_has_jumped() {
     let (place, shop, clock) = (Place::new(), Shop::default(), TestClock::new());
     let store = clock.open(&place, &later(&shop)).await;
     park(&store, 1).await;
+    // Once it has emptied its log, the store has nothing to do for a minute.
+    eventually(async || std::fs::metadata(place.path().with_extension("db-wal")).unwrap().len() == 0).await;
     clock.set(clock.now() + DAY);
     shop.receives("work", 1).await;
 }

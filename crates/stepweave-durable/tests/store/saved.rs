@@ -1,6 +1,6 @@
 //! Stores that earlier releases wrote. They must open, and their runs must end, in every later one.
 //!
-//! So the two flows here must keep their graphs. When the format gets a new version, keep the old files and add one:
+//! So the two flows here, and those of `saved_waits`, must keep their graphs. When the format gets a new version, keep the old files and add one:
 //! `STEPWEAVE_SAVE_STORE=tests/store/saved/v3.db cargo test -p stepweave-durable --test store saved`.
 
 use std::fs;
@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stepweave::{Flow, RunId, UndoStatus};
-use stepweave_durable::{Query, RunStatus, Submit};
+use stepweave_durable::{Query, RunStatus, StoreBuilder, Submit};
 use stepweave_file::{FlowFile, Loader};
 
+use crate::saved_waits::{WaitingFlows, with_pages};
 use crate::shop::{Fault, Shop};
 use crate::support::*;
+use crate::test_clock::TestClock;
 
 const FILE: &str = "
 name: file
@@ -42,17 +44,25 @@ fn rust_flow(shop: &Shop) -> Flow<String, u64> {
 struct Both {
     store: Opened,
     file: FlowFile,
+    waiting: WaitingFlows,
 }
 
 impl Both {
     async fn open(place: &Place, shop: &Shop) -> Self {
+        Self::open_with(place.builder(), shop).await
+    }
+
+    async fn open_with(builder: StoreBuilder, shop: &Shop) -> Self {
         let (writer, undoer) = (shop.clone(), shop.clone());
         let loader = Loader::new()
             .env("ACCOUNT", ACCOUNT)
             .function("write", async move |cx, _: Value| writer.write(cx).await)
             .function("undo", async move |cx, _: Value| undoer.undo(cx).await);
-        let builder = place.builder().loader(&loader).retention(Duration::MAX).in_flight(1);
-        Self { store: Opened::new(builder, &rust_flow(shop)).await, file: load(&loader, FILE) }
+        let pages = Shop::default();
+        let loader = with_pages(loader, &pages);
+        let mut builder = builder.loader(&loader).retention(Duration::MAX).in_flight(1);
+        let waiting = WaitingFlows::register(&mut builder, &loader, &pages);
+        Self { store: Opened::new(builder, &rust_flow(shop)).await, file: load(&loader, FILE), waiting }
     }
 
     /// One run of each flow. With a key that has them already, it finds them.
@@ -72,8 +82,9 @@ impl Both {
 
 /// Gives the store, and the keys that its interrupted steps were sent with.
 async fn make() -> (Vec<u8>, Vec<String>) {
-    let (place, shop) = (Place::new(), Shop::default());
-    let both = Both::open(&place, &shop).await;
+    let (place, shop, clock) = (Place::new(), Shop::default(), TestClock::new());
+    let both = Both::open_with(clock.builder(&place), &shop).await;
+    both.waiting.make(&both.store, &clock).await;
     both.finish("succeeded").await;
     shop.fail("create", Fault::Refuses(422));
     both.finish("failed").await;
@@ -87,10 +98,13 @@ async fn make() -> (Vec<u8>, Vec<String>) {
     (fs::read(place.path()).unwrap(), shop.calls_of("create").drain(6..).map(|call| call.key).collect())
 }
 
-async fn read_and_finish(saved: &[u8], interrupted: &[String]) {
+/// Opens a saved store a day after it was written, or years after if it is of version 1.
+async fn read_and_finish(saved: &[u8], interrupted: &[String], version: u32) {
     let (place, shop) = (Place::new(), Shop::default());
     fs::write(place.path(), saved).unwrap();
-    let both = Both::open(&place, &shop).await;
+    let clock = TestClock::new();
+    clock.set(if version == 1 { clock.now() + 25_000 * DAY } else { clock.now() + DAY });
+    let both = Both::open_with(clock.builder(&place), &shop).await;
     let label = format!("teapot for north under {ACCOUNT}, lock ");
 
     for key in ["succeeded", "running", "queued"] {
@@ -117,25 +131,32 @@ async fn read_and_finish(saved: &[u8], interrupted: &[String]) {
         assert_ended(&ended(&both.store, run.id).await, RunStatus::Failed, "the shop answered 422");
     }
     assert_eq!((shop.times_and_keys("undo lock"), shop.calls().len()), ((2, 2), 8));
-    assert_eq!(listed(&both.store, Query::new()).await.len(), 10, "a key did not find its run");
+
+    if version == 1 {
+        // The store has been migrated, so it can hold all that a later version can.
+        both.waiting.make(&both.store, &clock).await;
+    } else {
+        both.waiting.finish(&both.store).await;
+    }
+    assert_eq!(listed(&both.store, Query::new()).await.len(), 18, "a key did not find its run");
 }
 
 #[tokio::test]
 async fn a_store_of_version_1_is_read_and_its_runs_are_finished() {
     let keys = Vec::from_iter(include_str!("saved/v1.keys").lines().map(String::from));
-    read_and_finish(include_bytes!("saved/v1.db"), &keys).await;
+    read_and_finish(include_bytes!("saved/v1.db"), &keys, 1).await;
 }
 
 #[tokio::test]
 async fn so_is_a_store_of_version_2() {
     let keys = Vec::from_iter(include_str!("saved/v2.keys").lines().map(String::from));
-    read_and_finish(include_bytes!("saved/v2.db"), &keys).await;
+    read_and_finish(include_bytes!("saved/v2.db"), &keys, 2).await;
 }
 
 #[tokio::test]
 async fn so_is_one_that_this_release_writes() {
     let (store, keys) = make().await;
-    read_and_finish(&store, &keys).await;
+    read_and_finish(&store, &keys, 2).await;
     if let Some(path) = std::env::var_os("STEPWEAVE_SAVE_STORE").map(std::path::PathBuf::from) {
         fs::write(&path, store).unwrap();
         fs::write(path.with_extension("keys"), keys.join("\n") + "\n").unwrap();

@@ -278,3 +278,24 @@ output: ['${env.API_KEY}', '${env.DATABASE}']
     assert_eq!(run.output::<Value>(), Ok(json!(["swordfish", database])));
     assert!(!found.load(Ordering::SeqCst));
 }
+
+#[tokio::test]
+async fn a_credential_in_a_signal_is_never_stored_and_its_value_is_erased_at_the_end() {
+    const WAITS: &str = "
+input: {sku: string}
+steps:
+  token: {wait: {signal: token}, timeout: 1d}
+  use: {post: '${env.SHOP_URL}/use', headers: {x-api-key: '${env.API_KEY}', x-sent: '${steps.token.key}'}}
+output: {}
+";
+    let (place, shop, is_found) = (Place::new(), Shop::default(), Arc::<AtomicBool>::default());
+    let loader = loader_for(&shop).await.env("API_KEY", API_KEY);
+    let search = Search(place.folder(), &[API_KEY], Arc::clone(&is_found));
+    let store = with_commit_hook(place.builder(), search).loader(&loader).open().await.unwrap();
+    let id = start_file(&store, &load(&loader, WAITS)).await;
+    store.signal_json(id, "token", &json!({"key": API_KEY, "cookie": COOKIE}).to_string()).await.unwrap();
+    assert_eq!(ended(&store, id).await.status, RunStatus::Succeeded);
+    assert_eq!(shop.calls_of("use")[0].headers["x-sent"], API_KEY);
+    crash(&store).await;
+    assert!(!is_found.load(Ordering::SeqCst) && !holds(&place.folder(), COOKIE));
+}
