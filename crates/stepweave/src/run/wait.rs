@@ -65,7 +65,8 @@ impl<'p> Driver<'p> {
             (HardLimit::Expiry(owner, expires), _) => record.expiry_message(owner, expires),
             (HardLimit::Caller, _) => "the run's time ran out".to_owned(),
         };
-        Err(StepError::of_kind(ErrorKind::Timeout, message))
+        // A wait changes nothing, so its timeout leaves no doubt.
+        Err(StepError::of_kind(ErrorKind::Timeout, message).no_effect())
     }
 
     /// Makes the job of a wait in memory. An error means that the wait did not begin.
