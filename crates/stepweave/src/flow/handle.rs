@@ -51,8 +51,12 @@ impl<T: Data> Handle<T> {
             Some(id) if matches!(record.shape(id), Shape::FanOut { .. }) => record.nodes[id].children(),
             _ => 0..0,
         };
-        let has_value =
-            outcome.lets_dependents_run() && !step.is_some_and(|id| record.is_skipped_by_return(id));
+        // The type of a step with a condition has a value for being skipped. An undo that reads it after its flow has
+        // returned must see what its step saw.
+        let is_branch = matches!(self.dependency.source, Source::Either(_));
+        let lacks_value =
+            |id| record.is_skipped_by_return(id) && (is_branch || record.def(id).condition.is_none());
+        let has_value = outcome.lets_dependents_run() && !step.is_some_and(lacks_value);
         Settled {
             outcome,
             value: has_value.then(|| (self.read)(view, self.dependency.source)),

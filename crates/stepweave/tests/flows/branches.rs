@@ -136,3 +136,19 @@ async fn a_return_needs_no_slot_of_the_pool_that_its_flow_was_given() {
     let value = flow.add(Step::nested("inner", (), &inner.build(slow).unwrap()).pool(&pool));
     assert_eq!(flow.build(value).unwrap().run(()).await.into_result().unwrap(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_undo_sees_a_skipped_step_as_its_work_did_although_the_flow_has_returned() {
+    let (mut inner, _) = Flow::builder::<()>("inner");
+    let coupon = inner.add(Step::new("coupon", (), async |_, ()| Ok(5)).when(().map(|()| false)));
+    let seen = coupon.settled().map(|coupon| coupon.value);
+    let hold = inner.add(Step::new("hold", seen, async |_, seen| Ok(seen)).undo(async |_, seen, held| {
+        assert_eq!((seen, held), (Some(None), Some(Some(None))));
+        Ok(())
+    }));
+    inner.add(Step::returning("done", hold));
+    let (mut flow, input) = Flow::builder::<()>("outer");
+    let inner = flow.add(Step::nested("inner", input, &inner.build(hold).unwrap()));
+    let last = flow.step("last", inner, async |_, _| Err::<(), _>("closed".into()));
+    assert_eq!(flow.build(last).unwrap().run(()).await.status(), Status::Failed);
+}
