@@ -1,13 +1,15 @@
 //! The same flows, with a coordinator and three executors that keep being lost.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use stepweave::unstable::journal::{
     ActionKind, Coordinator, Entry, ExecutorInbox, ExecutorRequest, Exit, Graph, Mode, ReplayError, SavedRun,
-    run_journalled,
+    SignalChange, run_journalled,
 };
 use stepweave::{Run, RunOptions, Status};
 use tokio::sync::{mpsc, oneshot};
@@ -15,7 +17,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::flows::{Dice, World};
-use crate::{Numbers, Stored, assert_is_mended, assert_nothing_is_left, ends, seeds};
+use crate::{Numbers, Stored, assert_is_mended, assert_nothing_is_left, ends, reach, seeds};
 
 struct Executor {
     requests: mpsc::UnboundedSender<ExecutorRequest>,
@@ -30,18 +32,20 @@ impl Drop for Executor {
 }
 
 pub struct Cluster {
-    stored: Stored,
+    pub stored: Stored,
     journal: Vec<Entry>,
     /// The journal as it was when the run last ended.
     pub written: Vec<Entry>,
     retried_at: Duration,
     /// How many more executors and answers may be lost.
-    losses: u64,
+    pub losses: u64,
+    /// When every process is down.
+    pub outage: Option<Range<Instant>>,
 }
 
 impl Cluster {
     pub fn without_losses(stored: Stored, journal: Vec<Entry>) -> Self {
-        Self { stored, journal, written: Vec::new(), retried_at: Duration::ZERO, losses: 0 }
+        Self { stored, journal, written: Vec::new(), retried_at: Duration::ZERO, losses: 0, outage: None }
     }
 
     fn spawn_executor(&self) -> Executor {
@@ -63,9 +67,12 @@ impl Cluster {
         let mut stops = BTreeMap::<_, oneshot::Sender<()>>::new();
         loop {
             coordinator.set_age(self.stored.began.elapsed());
+            self.deliver_signals(&mut coordinator);
+            coordinator.handle_timeouts();
             for id in coordinator.take_withdrawn() {
                 stops.remove(&id).map(|stop| stop.send(()));
             }
+            self.deliver_signals(&mut coordinator);
             self.journal.extend(coordinator.take_entries());
             self.stored
                 .forbid_finished(self.journal.iter().map(|entry| serde_json::to_value(entry).unwrap()));
@@ -99,15 +106,25 @@ impl Cluster {
                     (dispatch.id, answer, concluder)
                 });
             }
-            let cancel_at = self.stored.cancel_at;
+            assert!(!answers.is_empty() || coordinator.is_asleep(), "the coordinator waits for nothing");
+            self.stored.parks.fetch_add(coordinator.is_parked().into(), Ordering::SeqCst);
+            let signals = coordinator.awaited_signals();
             let (id, answer, concluder) = tokio::select! {
                 biased;
-                () = sleep_until(cancel_at.unwrap_or_else(Instant::now)), if cancel_at.is_some() => {
+                () = reach(self.outage.as_ref().map(|outage| outage.start)) => {
+                    executors = [None, None, None];
+                    sleep_until(self.outage.take().unwrap().end).await;
+                    continue;
+                }
+                () = reach(self.stored.cancel_at) => {
                     self.stored.cancel_at = None;
+                    coordinator.set_age(self.stored.began.elapsed());
                     coordinator.cancel();
                     continue;
                 }
-                next = answers.next() => next.expect("the coordinator waits for nothing"),
+                Some(next) = answers.next() => next,
+                () = self.stored.inbox.any_of(&signals) => continue,
+                () = reach(coordinator.next_due().map(|due| self.stored.began + due)) => continue,
             };
             let faults =
                 executors.iter_mut().flatten().filter_map(|executor| (&mut executor.task).now_or_never());
@@ -123,6 +140,7 @@ impl Cluster {
             {
                 self.journal.extend(coordinator.take_entries());
                 self.written.clone_from(&self.journal);
+                self.stored.inbox.change(SignalChange::CloseAll);
                 if run.status() == Status::Stuck {
                     self.journal = coordinator.into_retried(std::mem::take(&mut self.journal));
                     (self.retried_at, self.stored.cancel_at) = (self.stored.began.elapsed(), None);
@@ -133,8 +151,17 @@ impl Cluster {
         }
     }
 
+    fn deliver_signals(&self, coordinator: &mut Coordinator<'_>) {
+        for change in coordinator.take_signal_changes() {
+            self.stored.inbox.change(change);
+        }
+        while let Some(signal) = self.stored.inbox.take() {
+            coordinator.signal(&signal.name, &signal.value);
+        }
+    }
+
     pub async fn finish(&mut self, dice: &mut Dice) -> Run<u64> {
-        timeout(Duration::from_secs(3600), self.coordinate(dice)).await.expect("the run hangs")
+        timeout(Duration::from_secs(365 * 24 * 3600), self.coordinate(dice)).await.expect("the run hangs")
     }
 }
 

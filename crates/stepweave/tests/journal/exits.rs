@@ -10,8 +10,9 @@ use stepweave::unstable::journal::{
 use stepweave::{Flow, Needs, Run, RunOptions, Status, Step};
 use tokio::time::sleep;
 
+use crate::disk::SlowJournal;
 use crate::restarts::stored;
-use crate::{Numbers, SlowJournal, Stored};
+use crate::{Numbers, Stored};
 
 /// The journal of a store that is closing.
 struct Closing(SlowJournal);
@@ -26,6 +27,10 @@ impl Journal for Closing {
     }
 
     fn begin_write(&mut self) -> bool {
+        false
+    }
+
+    fn begin_wait(&mut self) -> bool {
         false
     }
 }
@@ -56,6 +61,17 @@ async fn a_run_whose_write_is_refused_saves_its_reads_and_is_suspended() {
     assert_eq!(*calls.lock().unwrap(), ["read"]);
     assert_eq!(stored.go_on().await.status(), Status::Succeeded);
     assert_eq!(*calls.lock().unwrap(), ["read", "write"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_is_refused_counts_from_when_the_run_is_resumed() {
+    let (mut flow, input) = Flow::builder::<u64>("order");
+    flow.add(Step::sleep("nap", Duration::from_secs(60)));
+    let stored = stored(flow.build(input).unwrap());
+    let exit = run_while_closing(&stored, RunOptions::new()).await.unwrap();
+    assert_eq!(exit.map(drop), Exit::Suspended(Suspension::Closing));
+    sleep(Duration::from_secs(100)).await;
+    assert_eq!(stored.go_on().await.report().elapsed.as_secs(), 160);
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,26 +1,35 @@
 //! Random flows with random faults, whose process stops again and again, on the paused clock.
 
 mod alike;
+mod disk;
 mod distributed;
 mod exits;
 mod flows;
+mod inbox;
 mod loops;
+mod outages;
+mod pauses;
 mod restarts;
 mod saved;
+mod scenario;
+mod waits;
 
 use std::any::{Any, TypeId};
 use std::collections::HashSet;
 use std::error::Error;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, Mutex};
-use std::task;
 use std::time::{Duration, SystemTime};
 
-use stepweave::unstable::journal::{Codec, Entry, Exit, Journal, Mode, SavedRun, run_journalled};
+use stepweave::unstable::journal::{Codec, Entry, Exit, Mode, SavedRun, Suspension, run_journalled};
 use stepweave::unstable::trace::new_run_id;
 use stepweave::{Flow, Outcome, Run, RunId, RunOptions, Status};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use self::disk::SlowJournal;
 use self::flows::{Dice, World, random_flow};
+use self::inbox::Inbox;
 use self::saved::Saved;
 
 struct Numbers;
@@ -41,35 +50,6 @@ impl Codec for Numbers {
     }
 }
 
-/// Takes 3 ms over each save. What it has not saved when it is dropped is lost.
-struct SlowJournal {
-    disk: Arc<Mutex<Vec<String>>>,
-    unsent: Vec<Entry>,
-    saving: Option<(Vec<Entry>, std::pin::Pin<Box<tokio::time::Sleep>>)>,
-    saved: usize,
-}
-
-impl Journal for SlowJournal {
-    fn append(&mut self, entry: Entry) {
-        self.unsent.push(entry);
-    }
-
-    fn poll_saved(&mut self, cx: &mut task::Context<'_>) -> usize {
-        if let Some((entries, _)) = self.saving.take_if(|(_, wait)| wait.as_mut().poll(cx).is_ready()) {
-            self.saved += entries.len();
-            self.disk
-                .lock()
-                .unwrap()
-                .extend(entries.iter().map(|entry| serde_json::to_string(entry).unwrap()));
-        }
-        if self.saving.is_none() && !self.unsent.is_empty() {
-            self.saving = Some((std::mem::take(&mut self.unsent), Box::pin(sleep(Duration::from_millis(3)))));
-            return self.poll_saved(cx);
-        }
-        self.saved
-    }
-}
-
 #[derive(Clone)]
 struct Stored {
     flow: Flow<u64, u64>,
@@ -78,6 +58,19 @@ struct Stored {
     began: Instant,
     disk: Arc<Mutex<Vec<String>>>,
     cancel_at: Option<Instant>,
+    inbox: Inbox,
+    /// When nothing can be saved.
+    disk_full: Option<Range<Instant>>,
+    /// How many times the run has been parked.
+    parks: Arc<AtomicU32>,
+}
+
+/// Never completes if there is no such time.
+async fn reach(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
 }
 
 impl Stored {
@@ -89,7 +82,17 @@ impl Stored {
         let began = Instant::now();
         let cancel_at = (dice.below(6) == 0).then(|| began + Duration::from_millis(dice.below(100)));
         let flow = random_flow(dice, &world, 0);
-        Self { flow, world, run_id: new_run_id(), began, disk: Arc::default(), cancel_at }
+        Self {
+            flow,
+            world,
+            run_id: new_run_id(),
+            began,
+            disk: Arc::default(),
+            cancel_at,
+            inbox: Inbox::default(),
+            disk_full: None,
+            parks: Arc::default(),
+        }
     }
 
     fn forbid_finished(&self, journal: impl Iterator<Item = serde_json::Value>) {
@@ -105,22 +108,36 @@ impl Stored {
     }
 
     fn journal(&self) -> SlowJournal {
-        SlowJournal { disk: Arc::clone(&self.disk), unsent: vec![], saving: None, saved: 0 }
+        let mut journal = SlowJournal::new(Arc::clone(&self.disk), self.inbox.clone());
+        journal.full.clone_from(&self.disk_full);
+        journal
     }
 
+    /// Runs to the end, and wakes the run as a store would whenever it is parked.
     async fn go_on(&self) -> Run<u64> {
-        let mut journal = self.journal();
-        let mut options = RunOptions::new();
-        if let Some(cancel_at) = self.cancel_at {
-            options = options.cancel_on(tokio::time::sleep_until(cancel_at));
+        let mut cancel_at = self.cancel_at;
+        loop {
+            let mut journal = self.journal();
+            let options = RunOptions::new().cancel_on(reach(cancel_at));
+            let exit =
+                run_journalled(&self.flow, 0, options, self.saved_run(), &Numbers, Mode::Local(&mut journal));
+            match exit.await.unwrap() {
+                Exit::Ended(run) => {
+                    journal.save_rest();
+                    return run;
+                }
+                Exit::Suspended(Suspension::Parked { wake_at, signals }) => {
+                    self.parks.fetch_add(1, Ordering::SeqCst);
+                    cancel_at = cancel_at.filter(|_| !journal.has_handled_cancel);
+                    tokio::select! {
+                        () = reach(wake_at.map(|wake_at| self.began + wake_at)) => {}
+                        () = reach(cancel_at) => {}
+                        () = self.inbox.any_of(&signals) => {}
+                    }
+                }
+                exit => panic!("the run was {exit:?}"),
+            }
         }
-        let exit =
-            run_journalled(&self.flow, 0, options, self.saved_run(), &Numbers, Mode::Local(&mut journal));
-        let Exit::Ended(run) = exit.await.unwrap() else { panic!("the run was suspended") };
-        // A store saves the last entries together with the result.
-        let rest = journal.saving.into_iter().flat_map(|(entries, _)| entries).chain(journal.unsent);
-        self.disk.lock().unwrap().extend(rest.map(|entry| serde_json::to_string(&entry).unwrap()));
-        run
     }
 
     async fn retry(&self, dice: &mut Dice) -> Run<u64> {
@@ -193,7 +210,7 @@ fn assert_nothing_is_left(world: &World, run: &Run<u64>, seed: u64) {
 }
 
 /// `STEPWEAVE_SEEDS` sets how many.
-fn seeds() -> std::ops::Range<u64> {
+fn seeds() -> Range<u64> {
     0..std::env::var("STEPWEAVE_SEEDS").map_or(2000, |seeds| seeds.parse().unwrap())
 }
 
