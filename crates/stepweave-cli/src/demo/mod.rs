@@ -1,15 +1,17 @@
 //! `stepweave demo`: the example flows against a shop on loopback.
 
+mod files;
+mod player;
 mod scenarios;
 mod server;
 mod shop;
 
-use stepweave::RunOptions;
 use stepweave_draw::RowLimits;
 use stepweave_draw::terminal::waterfall;
 use stepweave_draw::text::clipped;
 use stepweave_file::{Json, Loader};
 
+use self::player::{PlayedRun, Player};
 use self::scenarios::SCENARIOS;
 use self::shop::Shop;
 use crate::args::DemoArgs;
@@ -31,7 +33,9 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, CommandError> {
         signals.next().await;
         return Ok(Exit::Done);
     }
-    let mut loader = Loader::new().env("SHOP_URL", &url);
+    let folder = files::write_to_new_folder()?;
+    let mut player =
+        Player { shop: &shop, loader: Loader::new().env("SHOP_URL", &url), folder: folder.path() };
     let width = terminal::width();
     stdout::styled(format_args!(
         "A small shop is listening at {url}. Every bar below is a real HTTP call to it.\n"
@@ -40,10 +44,9 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, CommandError> {
     for (number, scenario) in (1..).zip(SCENARIOS) {
         stdout::styled(format_args!("\n{STRONG}{number}. {}{STRONG:#}\n", scenario.explanation))?;
         let input: Json = scenario.input.parse().map_err(CommandError::failed)?;
-        let flow = loader.load_text(scenario.file.name, scenario.file.text)?;
-        let run = flow.run_with(&input, RunOptions::new()).map_err(CommandError::failed)?.await;
-        stdout::styled(waterfall(run.report(), width, RowLimits::TERMINAL))?;
-        if let Ok(output) = run.result() {
+        let PlayedRun { report, output } = player.play(scenario, &input).await?;
+        stdout::styled(waterfall(&report, width, RowLimits::TERMINAL))?;
+        if let Some(output) = output {
             stdout::styled(format_args!(
                 "{FAINT}output:{FAINT:#} {}\n",
                 clipped(&output.to_string(), width - 8)
@@ -54,10 +57,10 @@ pub async fn demo(args: DemoArgs) -> Result<Exit, CommandError> {
             "{FAINT}  shop:{FAINT:#} {}\n",
             (scenario.describe_shop)(&shop.state(), &input)
         ))?;
-        surprises += usize::from(run.status() != scenario.status);
+        surprises += usize::from(report.status != scenario.status);
     }
     if args.serve {
-        return server::serve(&url, args).await;
+        return server::serve(&url, folder.path(), args).await;
     } else if surprises > 0 {
         return Err(CommandError::failed(format!(
             "{surprises} of the runs did not end as described; is this machine very busy?"

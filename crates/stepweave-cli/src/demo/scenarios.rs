@@ -1,5 +1,7 @@
 //! The runs that the demo shows, in order.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use stepweave::Status;
 use stepweave_draw::text::counted;
@@ -9,35 +11,33 @@ use super::shop::ShopState;
 
 pub struct Scenario {
     pub explanation: &'static str,
-    pub file: ExampleFile,
+    pub file: &'static str,
     pub input: &'static str,
+    /// For a flow that waits, what happens once its run is waiting.
+    pub wake_up: Option<WakeUp>,
     /// The status that the run should end with.
     pub status: Status,
     /// Describes the shop's state after the run, given the run's input.
     pub describe_shop: fn(&ShopState, &Json) -> String,
 }
 
-pub struct ExampleFile {
-    pub name: &'static str,
-    pub text: &'static str,
-}
-
-/// A package holds only what is in its own folder, so these are copies of the repository's examples.
-macro_rules! example {
-    ($name:literal) => {
-        ExampleFile { name: $name, text: include_str!(concat!("flows/", $name)) }
-    };
+pub enum WakeUp {
+    /// Another flow sends the signal, once the shop has been changed as a customer would change it.
+    Flow { file: &'static str, input: &'static str, beforehand: fn(&mut ShopState) },
+    /// Nothing is sent, and the store is opened again this much later.
+    Restart { later: Duration },
 }
 
 const fn order(explanation: &'static str, input: &'static str, status: Status) -> Scenario {
-    Scenario { explanation, file: example!("order.yaml"), input, status, describe_shop: product_summary }
+    Scenario { explanation, file: "order.yaml", input, wake_up: None, status, describe_shop: product_summary }
 }
 
 pub const SCENARIOS: &[Scenario] = &[
     Scenario {
         explanation: "Three lookups run at once. Coupons pass their 300 ms limit, so that call is closed and falls back.",
-        file: example!("user-home.yaml"),
+        file: "user-home.yaml",
         input: r#"{"user_id": 1001}"#,
+        wake_up: None,
         status: Status::Degraded,
         describe_shop: last_abandoned_read,
     },
@@ -68,19 +68,68 @@ pub const SCENARIOS: &[Scenario] = &[
     ),
     Scenario {
         explanation: "A page from five services. The slow product call is hedged, and one recommendation is missing.",
-        file: example!("product-page.yaml"),
+        file: "product-page.yaml",
         input: r#"{"sku": "teapot"}"#,
+        wake_up: None,
         status: Status::Degraded,
         describe_shop: last_abandoned_read,
     },
     Scenario {
         explanation: "A sync pages through a list, and writes it in batches, four at a time.",
-        file: example!("data-sync.yaml"),
+        file: "data-sync.yaml",
         input: r#"{"batch_size": 35}"#,
+        wake_up: None,
+        status: Status::Succeeded,
+        describe_shop: warehouse_summary,
+    },
+    Scenario {
+        explanation: "A nightly sync reads a page and writes it, round by round, and keeps only the last round.",
+        file: "nightly-sync.yaml",
+        input: "{}",
+        wake_up: None,
+        status: Status::Succeeded,
+        describe_shop: warehouse_summary,
+    },
+    Scenario {
+        explanation: "An expense waits up to three days for a person. Another flow sends the decision, and it is paid.",
+        file: "approval.yaml",
+        input: r#"{"number": "E-1", "amount": 250.00}"#,
+        wake_up: Some(WakeUp::Flow {
+            file: "approval-decision.yaml",
+            input: r#"{"number": "E-1", "approved": true}"#,
+            beforehand: |_| {},
+        }),
         status: Status::Succeeded,
         describe_shop: |state, _| {
-            format!("its warehouse holds {}", counted(state.warehouse.len(), "customer"))
+            format!(
+                "it sent {} and made {}",
+                counted(state.mails.len(), "mail"),
+                counted(state.payouts.len(), "payout")
+            )
         },
+    },
+    Scenario {
+        explanation: "A checkout holds the stock and waits for the bank's callback. The customer pays, so it is shipped.",
+        file: "checkout.yaml",
+        input: r#"{"cart": "paid-cart", "sku": "teapot"}"#,
+        wake_up: Some(WakeUp::Flow {
+            file: "checkout-callback.yaml",
+            input: r#"{"reference": "paid-cart"}"#,
+            beforehand: |state| {
+                // If there is no such invoice, the callback fails and says so.
+                let _ = state.pay("paid-cart");
+            },
+        }),
+        status: Status::Succeeded,
+        describe_shop: product_summary,
+    },
+    Scenario {
+        explanation: "This customer never pays. After 30 minutes, and a restart, the checkout is undone.",
+        file: "checkout.yaml",
+        input: r#"{"cart": "unpaid-cart", "sku": "teapot"}"#,
+        wake_up: Some(WakeUp::Restart { later: Duration::from_secs(30 * 60) }),
+        status: Status::Failed,
+        describe_shop: product_summary,
     },
 ];
 
@@ -91,6 +140,10 @@ fn last_abandoned_read(state: &ShopState, _: &Json) -> String {
         }
         None => "no call was closed early".into(),
     }
+}
+
+fn warehouse_summary(state: &ShopState, _: &Json) -> String {
+    format!("its warehouse holds {}", counted(state.warehouse.len(), "customer"))
 }
 
 fn product_summary(state: &ShopState, input: &Json) -> String {
@@ -110,15 +163,4 @@ fn product_summary(state: &ShopState, input: &Json) -> String {
         counted(orders, "order"),
         counted(alerts, "alert")
     )
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_flows_are_those_of_the_examples() {
-        for super::ExampleFile { name, text } in super::SCENARIOS.iter().map(|scenario| &scenario.file) {
-            let example = format!("{}/../../examples/{name}", env!("CARGO_MANIFEST_DIR"));
-            assert_eq!(std::fs::read_to_string(example).unwrap(), *text, "copy {name} to src/demo/flows");
-        }
-    }
 }

@@ -1,5 +1,6 @@
 //! `stepweave demo --serve`: the examples behind a server, with steady traffic.
 
+use std::path::Path;
 use std::time::Duration;
 
 use reqwest::Client;
@@ -7,7 +8,6 @@ use stepweave_durable::Store;
 use stepweave_file::Loader;
 use stepweave_server::Server;
 
-use super::scenarios::SCENARIOS;
 use super::shop::UNLOCK_IS_REFUSED_ONCE;
 use crate::args::{DEFAULT_ADMIN, DEFAULT_LISTEN, DemoArgs};
 use crate::exit::{CommandError, Exit};
@@ -18,28 +18,26 @@ const REQUEST_INTERVAL: Duration = Duration::from_millis(200);
 const GRACE: Duration = Duration::from_secs(2);
 const SKUS: [&str; 9] = ["teapot", "mug", "teapot", "tray", "teapot", "kettle", "teapot", "vase", "teapot"];
 
-pub async fn serve(shop: &str, args: DemoArgs) -> Result<Exit, CommandError> {
+pub async fn serve(shop: &str, folder: &Path, args: DemoArgs) -> Result<Exit, CommandError> {
     let signals = Signals::all()?;
-    let unwritable =
-        |error| CommandError::refused(format!("cannot write the flows to a temporary folder: {error}"));
-    let folder = tempfile::Builder::new().prefix("stepweave-demo-").tempdir().map_err(unwritable)?;
-    for scenario in SCENARIOS {
-        std::fs::write(folder.path().join(scenario.file.name), scenario.file.text).map_err(unwritable)?;
-    }
-    let server = Server::builder(folder.path(), Store::sqlite(folder.path().join("stepweave.db")))
+    let server = Server::builder(folder, Store::sqlite(folder.join("stepweave.db")))
         .loader(Loader::new().env("SHOP_URL", shop))
         .listen(args.listen.unwrap_or_else(|| address_or_any_port(DEFAULT_LISTEN)))
         .admin(args.admin.unwrap_or_else(|| address_or_any_port(DEFAULT_ADMIN)));
     let server = serve::start(server).await?;
     let url = format!("http://{}", server.address());
     stdout::styled(format_args!(
-        "\n{}\nVisitors keep coming until Ctrl-C, and one order is stuck, for you to retry. The shop's books are at\n\
-         {shop}/books. The flows are in {}, and are reloaded when you edit them. Try:\n\n  \
+        "\n{}\nVisitors keep coming until Ctrl-C. One order is stuck, for you to retry, and expense E-2 waits for your decision.\n\
+         The shop's books are at {shop}/books.\n\
+         The flows are in {}, and are reloaded when you edit them. Try:\n\n  \
          curl -i {url}/users/1001/home\n  \
          curl -i {url}/orders -d '{{\"sku\": \"teapot\"}}' -H 'Idempotency-Key: cart-1'\n  \
+         curl -i {url}/expenses/E-2/decision -d '{{\"approved\": true}}'\n  \
+         curl -i {url}/checkouts -d '{{\"cart\": \"c1\", \"sku\": \"mug\"}}'\n  \
+         curl -X POST {shop}/bank/payments/c1 && curl -i {url}/payments/callback -d '{{\"reference\": \"c1\"}}'\n  \
          stepweave runs list --status stuck --admin {}\n",
         serve::banner(&server),
-        folder.path().display(),
+        folder.display(),
         server.admin_address(),
     ))?;
     tokio::spawn(send_traffic(Client::builder().no_proxy().build().map_err(CommandError::refused)?, url));
@@ -55,6 +53,9 @@ async fn send_traffic(client: Client, url: String) {
     let order = |sku: &str| client.post(format!("{url}/orders")).body(format!(r#"{{"sku": "{sku}"}}"#));
     // This order gets stuck, so that there is one to retry.
     tokio::spawn(order(UNLOCK_IS_REFUSED_ONCE).send());
+    tokio::spawn(
+        client.post(format!("{url}/expenses")).body(r#"{"number": "E-2", "amount": 480.00}"#).send(),
+    );
     for number in 0.. {
         let sku = SKUS[number % SKUS.len()];
         let request = match number % 100 {

@@ -18,6 +18,13 @@ async fn the_demo_shows_every_scene_from_any_folder() {
         r#""notified":false"#,
         "product-page degraded",
         "its warehouse holds 207 customers",
+        "its warehouse holds 230 customers",
+        "the run is waiting for `decision`",
+        "it sent 1 mail and made 1 payout",
+        "checkout succeeded",
+        "teapot has 998 in stock, 2 locks, 2 orders",
+        "did not come within 30m",
+        "teapot has 998 in stock, 2 locks, 2 orders",
     ] {
         rest = rest.split_once(shown).unwrap_or_else(|| panic!("no `{shown}` in\n{}", ended.out)).1;
     }

@@ -13,6 +13,8 @@ mod gate;
 mod https;
 #[cfg(unix)]
 mod kills;
+#[cfg(unix)]
+mod kills_in_a_sync;
 mod kills_without_keys;
 mod logs;
 mod manual;
@@ -35,3 +37,5 @@ mod temporal;
 mod tools;
 #[cfg(feature = "otlp")]
 mod traces;
+#[cfg(unix)]
+mod waiting;

@@ -67,6 +67,9 @@ impl<'a> Reviewer<'a> {
                 let needs_non_null = found.expression.null_source() == Some(found.name)
                     && non_null.iter().any(|&expression| ptr::eq(expression, found.expression));
                 self.review_read(&found, &conditions, needs_non_null);
+                if non_null.iter().any(|&expression| ptr::eq(expression, found.expression)) {
+                    self.review_last_success(&found, &conditions);
+                }
             }
             let unguarded = self.first_unguarded_input(step, &conditions, &origins);
             if step.fallback.is_some() || step.when.is_some() {
@@ -130,6 +133,23 @@ impl<'a> Reviewer<'a> {
                 let message = format!("this can fail the run: {}", reason(found, &case, missing));
                 return self.warn("unguarded-read", span, message, advice(found, &case, missing));
             }
+        }
+    }
+
+    /// Warns if `run.last_success_at` stands alone where null fails the step. No run could then be the first to succeed.
+    fn review_last_success(&mut self, found: &Use<'a>, conditions: &Conditions<'a>) {
+        let is_last_success = *found.name == Name::Run && dotted(&found.full_path) == "last_success_at";
+        if is_last_success
+            && found.expression.display_name.starts_with("`${run.last_success_at}`")
+            && conditions.own_guards(found).is_empty()
+            && conditions.fail_guards.is_empty()
+        {
+            self.warn(
+                "unguarded-read",
+                self.file.source.narrow(found.expression.span, "run.last_success_at"),
+                "this can fail the run: `run.last_success_at` is null until one has succeeded".into(),
+                "write `run.last_success_at.orValue('1970-01-01T00:00:00Z')`, or put it in `query`, which leaves a null out",
+            );
         }
     }
 

@@ -19,7 +19,11 @@ pub(super) fn stored_without_retry(files: &[Arc<Definition>]) -> HashMap<*const 
     let mut stored = HashMap::new();
     for file in files.iter().rev() {
         let own = Arc::as_ptr(file);
-        let is_stored = file.background || file.key.is_some() || file.has_undo_or_commit() || file.waits();
+        let is_stored = file.background
+            || file.schedule.is_some()
+            || file.key.is_some()
+            || file.has_undo_or_commit()
+            || file.waits();
         if !(is_stored || stored.contains_key(&own)) {
             continue;
         }

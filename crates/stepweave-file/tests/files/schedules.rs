@@ -119,6 +119,21 @@ fn a_review_gives_the_next_three_ticks() {
     assert!(outline.mermaid().contains("schedule -.-> s0"));
 }
 
+#[test]
+fn a_review_warns_of_what_would_fail_with_nobody_watching() {
+    for (step, expected) in [
+        ("get: 'http://a.test/${run.last_success_at}'", "null until one has succeeded"),
+        ("post: http://a.test", "unrepeatable-write"),
+        ("get: \"http://a.test/${run.last_success_at.orValue('0')}\"", ""),
+        ("get: http://a.test, query: {since: '${run.last_success_at}'}", ""),
+    ] {
+        let flow = format!("schedule: {{every: 1h}}\nsteps: {{a: {{{step}, timeout: 1s}}}}");
+        let folder = folder(&[("sync.yaml", &flow)]);
+        let found = render(&review(&[folder.path().join("sync.yaml")], &Limits::default()).problems, false);
+        assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{step}: {found}");
+    }
+}
+
 #[tokio::test]
 async fn a_run_without_a_tick_is_scheduled_for_its_start() {
     let flow =

@@ -57,6 +57,7 @@ pub fn routes() -> Router<Shop> {
         )
         .route("/products/{sku}", get(product))
         .route("/customers", get(customers))
+        .route("/bank/payments/{reference}", get(payment))
         .route("/books", get(async |State(shop): State<Shop>| respond(Ok(json!(*shop.state())))))
 }
 
@@ -69,6 +70,10 @@ async fn product(State(shop): State<Shop>, uri: Uri, Path(sku): Path<String>) ->
     let is_slow = sku == "teapot" && shop.teapot_lookups.fetch_add(1, Ordering::Relaxed).is_multiple_of(2);
     let body = move |_: &Shop| price(&sku).map(|_| json!({"sku": sku, "category": "kitchen"}));
     shop.look_up(uri, if is_slow { 900 } else { 50 }, body).await
+}
+
+async fn payment(State(shop): State<Shop>, uri: Uri, Path(reference): Path<String>) -> Response {
+    shop.look_up(uri, 50, move |shop| Ok(json!(shop.state().find_invoice(&reference)?))).await
 }
 
 async fn customers(State(shop): State<Shop>, uri: Uri, Query(Page { cursor }): Query<Page>) -> Response {

@@ -1,6 +1,6 @@
 //! The shop's state, and how a backend makes retries and undos safe.
 //!
-//! 1. A write is stored under its idempotency key. The same key again gives the same respond, and does nothing.
+//! 1. A write is stored under its idempotency key. The same key again gives the same answer, and does nothing.
 //! 2. An undo remembers the key even if no such write has arrived, and that key is refused from then on. This
 //!    is what stops a slow write from landing after its own undo.
 
@@ -12,6 +12,7 @@ use serde::Serialize;
 /// The status of an error response, and the code in its body.
 pub type ApiError = (StatusCode, &'static str);
 
+const NO_SUCH_INVOICE: ApiError = (StatusCode::NOT_FOUND, "no_such_invoice");
 const MAX_ABANDONED_READS: usize = 20;
 
 /// Everything that the shop knows. `GET /books` gives it as JSON.
@@ -25,6 +26,11 @@ pub struct ShopState {
     pub alerts: Vec<String>,
     pub notified: BTreeSet<u64>,
     pub warehouse: BTreeSet<u64>,
+    pub shipped: BTreeSet<u64>,
+    /// What each mail was about. Mails, payouts and invoices are stored by their idempotency keys too.
+    pub mails: BTreeMap<String, String>,
+    pub payouts: BTreeMap<String, f64>,
+    pub invoices: BTreeMap<String, Invoice>,
     pub refused_unlocks: BTreeSet<String>,
     abandoned: VecDeque<AbandonedRead>,
     /// The keys that an undo has named.
@@ -45,6 +51,13 @@ pub struct Order {
     pub id: u64,
     pub lock_id: u64,
     pub sku: String,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Invoice {
+    pub reference: String,
+    /// `open` or `paid`.
+    pub status: &'static str,
 }
 
 /// A read whose caller closed the connection before the answer was ready.
@@ -99,6 +112,27 @@ impl ShopState {
     pub fn cancel_order(&mut self, key: &str) -> Result<(), ApiError> {
         self.undone.insert(key.into());
         self.orders.remove(key).map(drop).ok_or((StatusCode::NOT_FOUND, "no_such_order"))
+    }
+
+    pub fn invoice(&mut self, key: &str, reference: String) -> Result<Invoice, ApiError> {
+        self.refuse_if_undone(key)?;
+        Ok(self.invoices.entry(key.into()).or_insert(Invoice { reference, status: "open" }).clone())
+    }
+
+    /// Takes an invoice back, which stands for a refund if it was paid.
+    pub fn void_invoice(&mut self, key: &str) -> Result<(), ApiError> {
+        self.undone.insert(key.into());
+        self.invoices.remove(key).map(drop).ok_or(NO_SUCH_INVOICE)
+    }
+
+    pub fn find_invoice(&mut self, reference: &str) -> Result<&mut Invoice, ApiError> {
+        self.invoices.values_mut().find(|invoice| invoice.reference == reference).ok_or(NO_SUCH_INVOICE)
+    }
+
+    pub fn pay(&mut self, reference: &str) -> Result<Invoice, ApiError> {
+        let invoice = self.find_invoice(reference)?;
+        invoice.status = "paid";
+        Ok(invoice.clone())
     }
 
     pub fn note_abandoned(&mut self, read: AbandonedRead) {

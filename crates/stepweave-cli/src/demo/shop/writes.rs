@@ -30,6 +30,13 @@ pub fn routes() -> Router<Shop> {
         .route("/notifications", keyed(200, notify))
         .route("/alerts", keyed(50, alert))
         .route("/warehouse/batches", keyed(120, store))
+        .route("/shipments", keyed(100, ship))
+        .route("/mail/messages", keyed(100, mail))
+        .route("/mail/reminders", keyed(100, mail))
+        .route("/bank/payouts", keyed(200, pay_out))
+        .route("/bank/invoices", keyed(150, invoice))
+        .route("/bank/invoices/{key}", undo(ShopState::void_invoice))
+        .route("/bank/payments/{reference}", post(pay))
 }
 
 /// A `POST` that needs an idempotency key, and takes `millis` to apply.
@@ -97,11 +104,11 @@ fn order(state: &mut ShopState, key: &str, NewOrder { lock_id }: NewOrder) -> Wr
 }
 
 #[derive(Deserialize)]
-struct Notification {
+struct OrderId {
     order_id: u64,
 }
 
-fn notify(state: &mut ShopState, _key: &str, Notification { order_id }: Notification) -> WriteResult {
+fn notify(state: &mut ShopState, _key: &str, OrderId { order_id }: OrderId) -> WriteResult {
     if state.orders.values().any(|order| order.id == order_id && order.sku == NOTIFY_FAILS) {
         return Err((StatusCode::SERVICE_UNAVAILABLE, "mailer_down"));
     }
@@ -132,4 +139,43 @@ struct Customer {
 fn store(state: &mut ShopState, _key: &str, Batch { customers }: Batch) -> WriteResult {
     state.warehouse.extend(customers.iter().map(|customer| customer.id));
     Ok(json!({"stored": customers.len()}))
+}
+
+fn ship(state: &mut ShopState, _key: &str, OrderId { order_id }: OrderId) -> WriteResult {
+    state.shipped.insert(order_id);
+    Ok(json!({"shipped": order_id}))
+}
+
+#[derive(Deserialize)]
+struct Mail {
+    about: String,
+}
+
+fn mail(state: &mut ShopState, key: &str, Mail { about }: Mail) -> WriteResult {
+    state.mails.insert(key.into(), about);
+    Ok(json!({"sent": true}))
+}
+
+#[derive(Deserialize)]
+struct Payout {
+    amount: f64,
+}
+
+fn pay_out(state: &mut ShopState, key: &str, Payout { amount }: Payout) -> WriteResult {
+    state.payouts.insert(key.into(), amount);
+    Ok(json!({"paid": true}))
+}
+
+#[derive(Deserialize)]
+struct NewInvoice {
+    reference: String,
+}
+
+fn invoice(state: &mut ShopState, key: &str, NewInvoice { reference }: NewInvoice) -> WriteResult {
+    Ok(json!(state.invoice(key, reference)?))
+}
+
+/// The customer pays an invoice. Paying again changes nothing, so this needs no key.
+async fn pay(State(shop): State<Shop>, Path(reference): Path<String>) -> Response {
+    shop.apply(50, move |state| Ok(json!(state.pay(&reference)?))).await
 }
