@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 
 use stepweave_file::unstable::tooling::read_text;
@@ -46,6 +46,19 @@ impl InputText {
         let text = read_text(source, limit.bytes, limit.name).map_err(|error| unreadable(&origin, error))?;
         Ok(Self { origin, text })
     }
+}
+
+/// Reads a file as it is, whether or not it is text.
+pub fn read_bytes(path: &Path, limit: SizeLimit) -> Result<Vec<u8>, CommandError> {
+    let origin = path.display().to_string();
+    let mut bytes = Vec::new();
+    let read = File::open(path)
+        .and_then(|file| file.take((limit.bytes as u64).saturating_add(1)).read_to_end(&mut bytes));
+    if read.map_err(|error| unreadable(&origin, error))? > limit.bytes {
+        let size = bytesize::ByteSize(limit.bytes as u64).display().iec();
+        return Err(unreadable(&origin, format!("it is larger than the {} limit of {size}", limit.name)));
+    }
+    Ok(bytes)
 }
 
 fn unreadable(origin: &str, reason: impl Display) -> CommandError {

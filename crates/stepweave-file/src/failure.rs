@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use stepweave::StepError;
 use stepweave_expr::Value;
 
@@ -49,11 +49,14 @@ impl Failure {
     }
 
     /// The failure in `error`, if it is meant for the caller. Of a backend's headers, which may hold anything, only
-    /// `WWW-Authenticate` and `Retry-After` are kept.
+    /// `WWW-Authenticate`, `Retry-After` and a redirect's `Location` are kept.
     pub(crate) fn for_caller(error: &StepError) -> Option<Self> {
         let failure = error.downcast_ref::<Self>().filter(|failure| failure.meant_for_caller)?;
         let head = failure.head.as_deref().map(|Head { status, headers, .. }| {
-            let passed = headers.iter().filter(|(name, _)| [WWW_AUTHENTICATE, RETRY_AFTER].contains(name));
+            let is_redirect = (300..400).contains(status);
+            let passed = headers.iter().filter(|&(name, _)| {
+                [WWW_AUTHENTICATE, RETRY_AFTER].contains(name) || (is_redirect && name == LOCATION)
+            });
             let headers = passed.map(|(name, value)| (name.clone(), value.clone())).collect();
             Arc::new(Head::new(*status, headers))
         });

@@ -4,10 +4,13 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
+use stepweave::unstable::compiler::value_of;
 use stepweave::{Flow, Run, RunOptions};
 use stepweave_expr::{PathKey, Value};
 
+use crate::headers::RequestHeaders;
 use crate::json::Json;
+use crate::request::{Body, RequestUses, TokenChecker, TokenError};
 use crate::scope::FileConfig;
 use crate::syntax::{Definition, InputError, check_input};
 
@@ -28,6 +31,9 @@ pub(crate) struct Loaded {
     pub config: Arc<FileConfig>,
     /// The generation of the loader's pools and breakers that the flow uses.
     pub generation: u64,
+    pub request_uses: RequestUses,
+    /// Set if the outermost file has `jwt`, except in a flow test.
+    pub token_checker: Option<TokenChecker>,
     /// Caches the files' texts as a store keeps them.
     pub archive: OnceLock<String>,
     /// Caches the name of each header that an expression reads, with `None` where it could read any.
@@ -71,7 +77,47 @@ impl FlowFile {
         input: &I,
         options: RunOptions,
     ) -> Result<impl Future<Output = Run<Json>> + Send + use<I>, InputError> {
+        self.check_authenticated(value_of(&options))?;
         Ok(self.flow.run_with(self.checked(input)?, options))
+    }
+
+    /// Verifies the request's bearer token if the file has `jwt`, and adds its claims for `request.claims`. Such a file
+    /// runs only with the headers that this gives.
+    ///
+    /// # Errors
+    ///
+    /// If the token is missing or not valid, or the issuer's keys cannot be fetched.
+    pub async fn authenticate(&self, mut request: RequestHeaders) -> Result<RequestHeaders, TokenError> {
+        if let Some(checker) = &self.loaded.token_checker {
+            request.content_mut().claims = Box::pin(checker.check(&request.0)).await?;
+        }
+        Ok(request)
+    }
+
+    /// Adds the request's body, for `request.body` and `request.raw`. It is left out if the flow reads neither.
+    ///
+    /// # Errors
+    ///
+    /// If the flow reads `request.body`, and the body is not what its `Content-Type` says.
+    pub fn with_body(&self, mut request: RequestHeaders, body: &[u8]) -> Result<RequestHeaders, InputError> {
+        let uses = &self.loaded.request_uses;
+        if !uses.body.is_empty() {
+            request.content_mut().body = Body::decode(&request.0, body)?;
+        }
+        if uses.reads_body() {
+            request.content_mut().raw = Value::bytes(body);
+        }
+        Ok(request)
+    }
+
+    pub(crate) fn check_authenticated(&self, request: Option<&RequestHeaders>) -> Result<(), InputError> {
+        if self.loaded.token_checker.is_some() && !request.is_some_and(RequestHeaders::is_authenticated) {
+            return Err(InputError(
+                "the file has `jwt`, so it runs only with the headers that `FlowFile::authenticate` gives"
+                    .into(),
+            ));
+        }
+        Ok(())
     }
 
     pub(crate) fn checked(&self, input: &impl Serialize) -> Result<Value, InputError> {

@@ -37,7 +37,7 @@
 //  5. `reader`: typed settings out of that tree
 //  6. `connector`: the seam for kinds of call
 //  7. `protocols`: the connectors, such as HTTP, and their registry
-//  8. `syntax`: a file's definition
+//  8. `syntax`: a file's definition, and then `request`: a caller's body and token
 //  9. `file`, `schema`
 // 10. `compile`: definitions to the engine's flows
 // 11. `loader`, `review`, `testing`
@@ -57,6 +57,7 @@ mod mask;
 mod problem;
 mod protocols;
 mod reader;
+mod request;
 mod review;
 mod schedule;
 mod schema;
@@ -77,4 +78,5 @@ pub use crate::json::Json;
 pub use crate::limits::Limits;
 pub use crate::loader::Loader;
 pub use crate::problem::LoadError;
+pub use crate::request::TokenError;
 pub use crate::syntax::InputError;

@@ -206,6 +206,9 @@ impl Lookup for Scope {
             Name::Request => {
                 Value::object([("headers", headers_value(self.request_headers().map(|headers| &headers.0)))])
             }
+            Name::RequestBody | Name::RequestRaw | Name::RequestClaims => {
+                self.request_headers().map(|request| request.part(name)).unwrap_or_default()
+            }
             Name::Run => run_value(cx),
             Name::Item => self.item.clone(),
             Name::Index => self.index.into(),

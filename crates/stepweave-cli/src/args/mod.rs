@@ -103,6 +103,9 @@ pub struct RunArgs {
     /// Send the run this signal at its start or, with --store, when it is resumed
     #[arg(long = "signal", value_name = "NAME=JSON")]
     pub signals: Vec<String>,
+    /// The body of the request, for request.body and request.raw: text, or @FILE
+    #[arg(long, value_name = "TEXT|@FILE")]
+    pub body: Option<String>,
     /// A header of the request, for request.headers and forward_headers
     #[arg(long = "header", short = 'H', value_name = "NAME: VALUE")]
     pub headers: Vec<String>,

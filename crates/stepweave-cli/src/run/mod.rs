@@ -21,7 +21,7 @@ use self::report_file::ReportFile;
 use self::runner::{NoResult, RESUME_HINT, Runner};
 use crate::args::RunArgs;
 use crate::exit::{CommandError, Exit};
-use crate::input::{InputText, SizeLimit};
+use crate::input::{InputText, SizeLimit, read_bytes};
 use crate::{env, stderr, stdout, telemetry, terminal};
 
 /// Whether the run ends with a waterfall on standard error.
@@ -36,7 +36,8 @@ pub async fn run(args: RunArgs) -> Result<Exit, CommandError> {
     }
     let mut loader = Loader::new().limits(args.limits.limits());
     let flow = loader.load(&args.file)?;
-    let headers = request_headers(&args.headers)?;
+    let headers = flow.authenticate(request_headers(&args.headers)?).await.map_err(CommandError::refused)?;
+    let headers = flow.with_body(headers, &read_body(&args)?).map_err(CommandError::refused)?;
     // Signals are caught only once the input has been read, so that Ctrl-C ends a wait for it.
     let (origin, input) = read_input(&flow, &args)?;
     let runner = Runner::new(flow, &loader, headers, &args).await?;
@@ -114,6 +115,16 @@ fn read_input(flow: &FlowFile, args: &RunArgs) -> Result<(String, Json), Command
         CommandError::refused(format!("{origin} is not JSON: {error}{help}"))
     })?;
     Ok((origin, input))
+}
+
+fn read_body(args: &RunArgs) -> Result<Vec<u8>, CommandError> {
+    let argument = args.body.as_deref().unwrap_or_default();
+    match argument.strip_prefix('@') {
+        Some(path) => {
+            read_bytes(Path::new(path), SizeLimit { bytes: args.max_input_size, name: "input-size" })
+        }
+        None => Ok(argument.into()),
+    }
 }
 
 fn parse_header(line: &str) -> Option<(HeaderName, HeaderValue)> {

@@ -124,10 +124,28 @@ async fn an_address_in_use_is_refused_before_anything_runs() {
 #[tokio::test]
 #[ignore = "needs promtool on the PATH"]
 async fn promtool_finds_nothing_wrong_with_the_metrics() {
-    let mut promtool =
-        Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
-    promtool.stdin.take().unwrap().write_all(every_metric().await.as_bytes()).await.unwrap();
-    assert!(promtool.wait().await.unwrap().success());
+    for metrics in [every_metric().await, a_servers_metrics().await] {
+        let mut promtool =
+            Command::new("promtool").args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
+        promtool.stdin.take().unwrap().write_all(metrics.as_bytes()).await.unwrap();
+        assert!(promtool.wait().await.unwrap().success());
+    }
+}
+
+/// The metrics of a server that has refused a request, parked a run and had a tick.
+async fn a_servers_metrics() -> String {
+    let workdir = Workdir::with(&[
+        ("pause.yaml", "{steps: {pause: {wait: 1h}}, output: 1}"),
+        ("tick.yaml", "{schedule: {every: 1s}, output: 1}"),
+    ]);
+    let server = crate::daemon::Daemon::serve(&workdir, &[]);
+    let pause = client().post(format!("{}/flows/pause", server.url().await));
+    assert_eq!(pause.try_clone().unwrap().send().await.unwrap().status(), 202);
+    assert_eq!(pause.header("origin", "https://other.example").send().await.unwrap().status(), 403);
+    let url = format!("{}/metrics", server.admin_url().await);
+    let scrape = async || client().get(&url).send().await.unwrap().text().await.unwrap();
+    crate::daemon::eventually(async || scrape().await.contains("stepweave_schedule_ticks_total{")).await;
+    scrape().await
 }
 
 /// Each value, by its step, pool or flow. Nothing while Prometheus is starting.

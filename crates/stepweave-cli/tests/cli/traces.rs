@@ -9,6 +9,7 @@ use opentelemetry_proto::tonic::trace::v1::Span;
 use prost::Message;
 use serde_json::Value;
 
+use crate::daemon::{Daemon, ask, client};
 use crate::run::DOUBLE;
 use crate::support::*;
 
@@ -96,8 +97,8 @@ async fn the_report_the_logs_the_spans_and_the_backend_agree() {
         assert!(calls.iter().all(|call| &call[3..35] == trace_id && call.ends_with("-01")), "{calls:?}");
 
         let parents = Vec::from_iter(calls.iter().map(|call| collector.path_to(&call[36..52])));
-        let expected =
-            ["lock", "create", "create", "undo lock"].map(|step| format!("{top}/order/{step}/attempt"));
+        let expected = [("lock", "POST"), ("create", "GET"), ("create", "GET"), ("undo lock", "DELETE")]
+            .map(|(step, method)| format!("{top}/order/{step}/attempt/{method}"));
         assert_eq!(parents, expected);
         assert_ne!(calls[1], calls[2]);
         let failed = spans
@@ -188,5 +189,81 @@ async fn spans_are_flushed_after_ctrl_c() {
     assert_eq!(Ended::from(child.wait_with_output().await.unwrap()).code, 1);
     let mut names = Vec::from_iter(collector.spans().into_iter().map(|span| span.name));
     names.sort();
-    assert_eq!(names, ["attempt", "attempt", "attempt", "create", "lock", "order", "undo lock"]);
+    assert_eq!(
+        names,
+        ["DELETE", "GET", "POST", "attempt", "attempt", "attempt", "create", "lock", "order", "undo lock"]
+    );
+}
+
+/// Such as `server.port=80`, for each attribute whose name has one of these prefixes.
+fn attributes(span: &Span, prefixes: &[&str]) -> Vec<String> {
+    use opentelemetry_proto::tonic::common::v1::any_value::Value::{IntValue, StringValue};
+    let wanted =
+        span.attributes.iter().filter(|pair| prefixes.iter().any(|prefix| pair.key.starts_with(prefix)));
+    let mut found = Vec::from_iter(wanted.map(|pair| match pair.value.clone().unwrap().value.unwrap() {
+        StringValue(text) => format!("{}={text:?}", pair.key),
+        IntValue(number) => format!("{}={number}", pair.key),
+        other => panic!("{other:?}"),
+    }));
+    found.sort();
+    found
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_served_run_is_sampled_as_its_caller_and_the_sampler_say_and_has_the_usual_kinds_of_span() {
+    use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
+    let collector = Collector::start().await;
+    let (workdir, calls) = shop(&collector).await;
+    let order = format!("route: POST /orders/{{id}}\ninput: {{id: string}}\noutput: 1{ORDER}");
+    std::fs::write(workdir.path("order.yaml"), order).unwrap();
+    let mut server = Daemon::serve(&workdir.env("OTEL_TRACES_SAMPLER", "parentbased_always_off"), &[]);
+    let url = format!("{}/orders/7?secret=s", server.url().await);
+    let unsampled = CALLER.replace("4bf9", "1111").replace("-01", "-00");
+    for traceparent in ["", &unsampled, CALLER] {
+        assert_eq!(ask(client().post(&url).header("traceparent", traceparent)).await.0, 502);
+    }
+    send("-TERM", &server.child);
+    server.exit_code().await;
+
+    let (spans, calls) = (collector.spans(), calls.lock().unwrap());
+    assert!(spans.iter().all(|span| hex(&span.trace_id) == CALLER[3..35]), "{spans:?}");
+    assert_eq!(
+        Vec::from_iter(calls.iter().map(|call| &call[53..])),
+        [["00"; 4], ["00"; 4], ["01"; 4]].concat()
+    );
+    assert_eq!(
+        collector.path_to(&calls[9][36..52]),
+        format!("{}/POST /orders/{{id}}/order/create/attempt/GET", &CALLER[36..52])
+    );
+    let of_kind = |kind| spans.iter().filter(move |span| span.kind() == kind);
+    let request = of_kind(SpanKind::Server).next().unwrap();
+    assert_eq!(
+        attributes(request, &["http", "url", "error"]).join(" "),
+        r#"error.type="502" http.request.method="POST" http.response.status_code=502 http.route="/orders/{id}" url.path="/orders/7" url.scheme="http""#
+    );
+    let call = of_kind(SpanKind::Client).find(|span| span.name == "GET").unwrap();
+    assert_eq!(
+        attributes(call, &["http", "server.address", "error"]).join(" "),
+        r#"error.type="503" http.request.method="GET" http.response.status_code=503 server.address="127.0.0.1""#
+    );
+    assert!(attributes(call, &["url.full"])[0].ends_with("/down\""));
+    assert_eq!(of_kind(SpanKind::Client).count(), 4);
+}
+
+#[tokio::test]
+async fn a_stored_run_with_no_callers_trace_begins_its_own_if_the_sampler_says_so() {
+    for (sampler, roots) in [("parentbased_always_on", &["order"][..]), ("parentbased_always_off", &[])] {
+        let collector = Collector::start().await;
+        let workdir = shop(&collector).await.0.env("OTEL_TRACES_SAMPLER", sampler);
+        workdir
+            .run(&["run", "order.yaml", "--store", "runs.db", "--key", "k", "--report", "report.json"])
+            .await;
+        let report: Value = serde_json::from_str(&workdir.read("report.json")).unwrap();
+        let spans = collector.spans();
+        assert!(spans.iter().all(|span| hex(&span.trace_id) == report["trace_id"]));
+        let is_root = |span: &&Span| span.parent_span_id.is_empty();
+        assert_eq!(Vec::from_iter(spans.iter().filter(is_root).map(|span| &span.name)), roots);
+        assert_eq!(spans.is_empty(), roots.is_empty());
+    }
 }

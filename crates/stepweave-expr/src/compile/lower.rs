@@ -273,7 +273,16 @@ impl Lowering<'_> {
             Some(Expr::Index { target, ref key, .. }) if let Expr::Literal(Value::Text(field)) = &**key => {
                 Expr::Has { target, field: Arc::clone(field) }
             }
-            Some(expr @ Expr::Name(Name::Step(_) | Name::InputField(_), _)) => is_not_null(expr),
+            Some(
+                expr @ Expr::Name(
+                    Name::Step(_)
+                    | Name::InputField(_)
+                    | Name::RequestBody
+                    | Name::RequestRaw
+                    | Name::RequestClaims,
+                    _,
+                ),
+            ) => is_not_null(expr),
             Some(expr @ Expr::Call { function, .. }) if matches!(function.name, "@header" | "@optional") => {
                 is_not_null(expr)
             }

@@ -100,10 +100,13 @@ impl<'a> VisibleNames<'a> {
         self.check_error_only(name, word)
     }
 
-    /// Resolves a member of `steps`, `info`, `input` or `env`. Returns `None` for any other parent.
+    /// Resolves a member of `steps`, `info`, `input` or `env`, or a part of `request`. Returns `None` for anything else.
     pub(super) fn member(self, parent: &str, member: &Arc<str>) -> Option<Result<Name, CompileError>> {
         let name = match parent {
             "env" => Ok(Name::Env(Arc::clone(member))),
+            "request" if &**member == "body" => Ok(Name::RequestBody),
+            "request" if &**member == "raw" => Ok(Name::RequestRaw),
+            "request" if &**member == "claims" => Ok(Name::RequestClaims),
             "steps" => self.step(member).map(Name::Step),
             "info" if self.repeating == Some(member) => Ok(Name::Round),
             "info" => self.step(member).map(Name::Info),

@@ -24,6 +24,12 @@ pub enum Name {
     Env(Arc<str>),
     /// `request`: the caller's headers.
     Request,
+    /// `request.body`: the request's body, decoded by its type.
+    RequestBody,
+    /// `request.raw`: the bytes of the request's body.
+    RequestRaw,
+    /// `request.claims`: the claims of the caller's token.
+    RequestClaims,
     /// `run`: the run's ids and start time.
     Run,
     /// `item`: the current item of a `for_each`.
@@ -57,7 +63,7 @@ impl Name {
         match self {
             Self::Info(_) | Self::Round => Some(INFO_FIELDS),
             Self::Error => Some(ERROR_FIELDS),
-            Self::Request => Some(&["headers"]),
+            Self::Request => Some(&["headers", "body", "raw", "claims"]),
             Self::Run => Some(&["id", "trace_id", "started_at", "scheduled_at", "last_success_at"]),
             _ => None,
         }

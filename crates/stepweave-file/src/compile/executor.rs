@@ -22,7 +22,7 @@ use crate::json::{Head, Json};
 use crate::problem::Problem;
 use crate::reader::Spanned;
 use crate::scope::Scope;
-use crate::syntax::{Action, Definition, NestedFlow, RetrySettings, check_input};
+use crate::syntax::{Action, Definition, NestedFlow, RetrySettings, check_input, without_nulls};
 
 /// A registered Rust function, with its types erased.
 pub(crate) type Function =
@@ -185,7 +185,10 @@ async fn call_mock_function(mocks: &Mocks, target: MockTarget, with: Value) -> R
 pub(super) fn nested_input(nested: &NestedFlow, scope: &Scope) -> Result<Value, StepError> {
     let given = nested.with.value.render(scope).map_err(|error| scope.permanent_error(error))?;
     let Some(file) = nested.file.get() else { return Ok(given) };
-    check_input(&file.inputs, &given).map_err(|error| {
+    // A field that `with` lists is null when what it copies was absent, so only a whole object passes its nulls on.
+    let keeps_nulls = nested.with.value.as_expression().is_some() && !scope.snapshot.config.is_version_1;
+    let checked = check_input(&file.inputs, &given);
+    checked.map(|input| if keeps_nulls { input } else { without_nulls(&input) }).map_err(|error| {
         let mut integers = file.inputs.iter().filter(|(_, field)| field.kind == "integer");
         let has_fraction = integers.any(|(name, _)| given.field(name).is_some_and(Value::is_fraction));
         let help = if has_fraction { format!(" ({USE_INT_HINT})") } else { String::new() };

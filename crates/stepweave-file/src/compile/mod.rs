@@ -26,6 +26,7 @@ use crate::connector::{Mocks, Role};
 use crate::file::{CompiledFlow, FlowFile, Loaded};
 use crate::limits::Limits;
 use crate::problem::Problem;
+use crate::request::{RequestUses, TokenChecker};
 use crate::scope::FileConfig;
 use crate::syntax::{Action, Definition, RetrySettings, StepDefinition};
 
@@ -70,16 +71,29 @@ pub(crate) fn compile(
             compiler.compiled.insert(Arc::as_ptr(file), flow.clone());
         }
     }
+    let token_checker = files.last().and_then(|file| compiler.token_checker(file));
     let Compiler { config, problems, .. } = compiler;
     let flow = last.filter(|_| problems.is_empty()).ok_or(problems)?;
     let loaded = Loaded {
         files: files.to_vec(),
         config,
         generation,
+        request_uses: RequestUses::of(files.iter().map(|file| &**file)),
+        token_checker,
         archive: OnceLock::new(),
         headers_read: OnceLock::new(),
     };
     Ok(FlowFile { flow, loaded: Arc::new(loaded) })
+}
+
+impl Compiler<'_> {
+    fn token_checker(&mut self, file: &Definition) -> Option<TokenChecker> {
+        let jwt = file.jwt.as_ref().filter(|_| self.options.mocks.is_none())?;
+        let checker = TokenChecker::new(jwt, &self.config, &mut self.shared.clients).map_err(|error| {
+            self.problems.push_mut(Problem::new(&file.source, error.span, error.message)).help(error.help);
+        });
+        checker.ok()
+    }
 }
 
 /// A handle to a step's definition that a closure can own.

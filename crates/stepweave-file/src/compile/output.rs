@@ -7,10 +7,12 @@ use http::header::CONTENT_TYPE;
 use stepweave::{Outcome, StepError};
 use stepweave_expr::{Dialect, EvalError, Lookup, Name, Reference, Syntax, Template, Value};
 
-use crate::headers::{Format, render_headers};
+use crate::headers::{Format, MediaType, encode_text, render_headers};
 use crate::json::{Head, Json};
 use crate::scope::Scope;
 use crate::syntax::{Action, Definition};
+
+const DEFAULT_STATUS: u16 = 200;
 
 /// The output of a flow that has succeeded: that of the `return` which ended it, or else its `output`.
 pub(super) fn render_result(file: &Definition, scope: &Scope) -> Result<Json, StepError> {
@@ -28,10 +30,11 @@ fn render_output(file: &Definition, scope: &Scope) -> Result<Json, EvalError> {
     if let Some(response) = &file.response {
         render_headers(&response.headers, scope, &mut headers)?;
     }
-    render_with_headers(file, file.output.as_ref(), headers, scope)
+    let status = render_status(file, scope)?;
+    render_with_head(file, file.output.as_ref(), Head::new(status, headers), scope)
 }
 
-/// Like [`render_output`], but leaves out a header that fails for want of a step that was skipped.
+/// Like [`render_output`], but leaves out a header or a status that fails for want of a step that was skipped.
 fn render_return(file: &Definition, output: &Template, scope: &Scope) -> Result<Json, EvalError> {
     let is_skipped = |index| scope.outcome_of(index) == Some(Outcome::Skipped);
     let mut headers = HeaderMap::new();
@@ -45,31 +48,54 @@ fn render_return(file: &Definition, output: &Template, scope: &Scope) -> Result<
             result => result?,
         }
     }
-    render_with_headers(file, Some(output), headers, scope)
+    let mut status_uses = file.response.iter().flat_map(|response| response.status.uses());
+    let status = match render_status(file, scope) {
+        Err(_) if status_uses.any(|found| found.name.step().is_some_and(is_skipped)) => DEFAULT_STATUS,
+        status => status?,
+    };
+    render_with_head(file, Some(output), Head::new(status, headers), scope)
 }
 
-fn render_with_headers(
+fn render_status(file: &Definition, scope: &Scope) -> Result<u16, EvalError> {
+    let Some(response) = &file.response else { return Ok(DEFAULT_STATUS) };
+    let value = response.status.render(scope)?;
+    let status = value.as_int().and_then(|status| u16::try_from(status).ok());
+    status.filter(|status| (200..600).contains(status)).ok_or_else(|| {
+        let found = if value.is_number() { value.to_string() } else { value.kind().into() };
+        EvalError::new(format!("the response's `status` must be from 200 to 599, but it is {found}"))
+    })
+}
+
+fn render_with_head(
     file: &Definition,
     output: Option<&Template>,
-    headers: HeaderMap,
+    head: Head,
     scope: &Scope,
 ) -> Result<Json, EvalError> {
     let holds_word_credential =
         output.is_some_and(|output| scope.snapshot.config.holds_word_credential(output));
-    let Some(response) = &file.response else {
+    if file.response.is_none() {
         return Ok(Json {
             value: render_value(file, output, None, scope)?,
             head: None,
             holds_word_credential,
         });
-    };
-    let content_type = headers.get(CONTENT_TYPE).map(|header| String::from_utf8_lossy(header.as_bytes()));
+    }
+    let content_type =
+        head.headers.get(CONTENT_TYPE).map(|header| String::from_utf8_lossy(header.as_bytes()));
     let syntax = match content_type.as_deref().map(Format::of) {
         Some(Format::Structured(syntax)) if !scope.is_version_1() => Some(syntax),
         _ => None,
     };
     let value = render_value(file, output, syntax, scope)?;
-    Ok(Json { value, head: Some(Arc::new(Head::new(response.status, headers))), holds_word_credential })
+    // Text that the response's charset cannot hold must fail the run, and not reach the caller altered.
+    if let (Value::Text(text), Some(media_type)) = (&value, MediaType::of(&head.headers))
+        && !media_type.is_json()
+        && !scope.is_version_1()
+    {
+        encode_text(text.to_string(), &media_type)?;
+    }
+    Ok(Json { value, head: Some(Arc::new(head)), holds_word_credential })
 }
 
 /// `syntax` is that of the response's `Content-Type`, if values must be escaped in it.

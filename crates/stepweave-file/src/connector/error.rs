@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::HeaderValue;
-use http::header::WWW_AUTHENTICATE;
+use http::header::{LOCATION, WWW_AUTHENTICATE};
+use http::{HeaderName, HeaderValue};
 use stepweave::StepError;
 use stepweave_expr::Value;
 
@@ -16,7 +16,7 @@ use crate::scope::Scope;
 /// How much of a failing reply its error quotes.
 const MAX_QUOTED_BYTES: usize = 200;
 /// How long the name of the request may be in a message, and how long the description of what happened.
-const MAX_PHRASE_BYTES: usize = 300;
+pub(super) const MAX_PHRASE_BYTES: usize = 300;
 
 /// Why a transport has no usable reply.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -96,7 +96,9 @@ impl CallError {
             failure.unmasked_body = Some(unmasked);
         }
         if let Some(head) = &mut head {
-            mask_challenges(head, &masker);
+            // Some backends quote the token that they refused, and a redirect repeats the request's query.
+            mask_header(head, &WWW_AUTHENTICATE, &masker);
+            mask_header(head, &LOCATION, &credential_masker);
         }
         failure.head = head.map(Arc::new);
         let quote = match quote {
@@ -137,12 +139,11 @@ impl ErrorClass {
     }
 }
 
-/// A `WWW-Authenticate` challenge is passed on and stored, and some backends quote the token that they refused in it.
-fn mask_challenges(head: &mut Head, masker: &Masker) {
-    for (_, challenge) in head.headers.iter_mut().filter(|(name, _)| *name == WWW_AUTHENTICATE) {
-        let masked =
-            masker.mask_and_truncate(&String::from_utf8_lossy(challenge.as_bytes()), challenge.len());
-        *challenge = masked.parse().unwrap_or(HeaderValue::from_static(""));
+/// Masks a header that is passed on to the flow's caller.
+fn mask_header(head: &mut Head, masked_name: &HeaderName, masker: &Masker) {
+    for (_, value) in head.headers.iter_mut().filter(|(name, _)| *name == masked_name) {
+        let masked = masker.mask_and_truncate(&String::from_utf8_lossy(value.as_bytes()), value.len());
+        *value = masked.parse().unwrap_or(HeaderValue::from_static(""));
     }
 }
 

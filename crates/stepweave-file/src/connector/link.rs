@@ -6,9 +6,11 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::{Extensions, HeaderName};
+use stepweave::unstable::trace::is_exporting;
 use stepweave::{Context, StepError};
-use stepweave_expr::Span;
+use tracing::{Instrument, Span};
 
+use super::error::MAX_PHRASE_BYTES;
 use super::{Attempt, CallDefinition, CallEffect, CallError, Connector, Mocks, Role, Transport};
 use crate::json::Json;
 use crate::scope::{FileConfig, Scope};
@@ -16,6 +18,12 @@ use crate::scope::{FileConfig, Scope};
 /// Each connector's [`Clients`](Connector::Clients), by type.
 #[derive(Clone, Default)]
 pub(crate) struct SharedClients(Extensions);
+
+impl SharedClients {
+    pub fn of<T: Clone + Default + Send + Sync + 'static>(&mut self) -> &mut T {
+        self.0.get_or_insert_default()
+    }
+}
 
 /// What a call is given when its file is loaded.
 pub(crate) struct LinkOptions<'a> {
@@ -31,7 +39,7 @@ pub(crate) struct LinkOptions<'a> {
 /// Why a call cannot be made in this environment. It becomes a problem of the file.
 #[derive(Debug)]
 pub(crate) struct LinkError {
-    pub span: Span,
+    pub span: stepweave_expr::Span,
     pub message: String,
     pub help: &'static str,
 }
@@ -62,7 +70,7 @@ impl<C: Connector> AnyConnector for C {
         if let Some(transport) = mocks.cloned() {
             return Ok(Box::new(Linked { connector: self, endpoint, transport, effect, role }));
         }
-        let transport = self.transport(&endpoint, clients.0.get_or_insert_default())?;
+        let transport = self.transport(&endpoint, clients.of())?;
         Ok(Box::new(Linked { connector: self, endpoint, transport, effect, role }))
     }
 }
@@ -77,7 +85,9 @@ struct Linked<C: Connector, T> {
 
 impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
     fn attempt<'a>(&'a self, cx: &'a Context, scope: &'a Scope) -> BoxFuture<'a, Result<Json, StepError>> {
-        Box::pin(async move {
+        let span = if is_exporting() { self.connector.open_span(&self.endpoint) } else { Span::none() };
+        let own_span = span.clone();
+        let call = async move {
             let attempt = Attempt { cx, scope, effect: self.effect, role: self.role };
             let request = self
                 .connector
@@ -90,17 +100,44 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
                 Ok(reply) => self.connector.interpret(&request, reply, &attempt),
                 Err(error) => Err(Box::new(error.into())),
             };
+            if !own_span.is_disabled() {
+                self.close_span(&own_span, &request, &result, scope);
+            }
             result.map_err(|error| self.masked(*error, &request, scope))
-        })
+        };
+        if span.is_disabled() { Box::pin(call) } else { Box::pin(call.instrument(span)) }
     }
 }
 
 impl<C: Connector, T> Linked<C, T> {
     fn masked(&self, error: CallError, request: &C::Request, scope: &Scope) -> StepError {
-        let mut sent_secrets = C::encoded_credentials(request);
-        for part in self.connector.request_parts() {
-            sent_secrets.extend(part.secrets(scope));
+        error.into_masked(&C::describe(request), &self.sent_secrets(request, scope), scope)
+    }
+
+    fn close_span(
+        &self,
+        span: &Span,
+        request: &C::Request,
+        result: &Result<Json, Box<CallError>>,
+        scope: &Scope,
+    ) {
+        let mut masker = scope.masker().into_owned();
+        for secret in self.sent_secrets(request, scope) {
+            masker.add(&secret);
         }
-        error.into_masked(&C::describe(request), &sent_secrets, scope)
+        let head = match result {
+            Ok(reply) => reply.head.as_deref(),
+            Err(error) => error.head.as_ref(),
+        };
+        let name = masker.mask_and_truncate(&C::describe(request), MAX_PHRASE_BYTES);
+        C::close_span(span, &name, head.map(|head| head.status));
+    }
+
+    fn sent_secrets(&self, request: &C::Request, scope: &Scope) -> Vec<String> {
+        let mut secrets = C::encoded_credentials(request);
+        for part in self.connector.request_parts() {
+            secrets.extend(part.secrets(scope));
+        }
+        secrets
     }
 }

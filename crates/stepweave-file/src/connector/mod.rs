@@ -167,6 +167,16 @@ pub(crate) trait Connector: CallDefinition + Sized {
     /// Names a request at the start of an error's message, such as `GET https://shop/users/1`. The text is masked.
     fn describe(request: &Self::Request) -> String;
 
+    /// Opens the span of one call, with the attributes that OpenTelemetry gives the protocol. It is asked for only
+    /// while spans are exported.
+    fn open_span(&self, _endpoint: &Self::Endpoint) -> tracing::Span {
+        tracing::Span::none()
+    }
+
+    /// Records how the call ended. `request` is the masked text of [`describe`](Self::describe), and `status` is `None`
+    /// if no reply came.
+    fn close_span(_span: &tracing::Span, _request: &str, _status: Option<u16>) {}
+
     /// Credentials that the connector itself has encoded, and which are therefore not found by the spelling of any
     /// [`RequestPart`]. They are masked in this request's error.
     fn encoded_credentials(_request: &Self::Request) -> Vec<String> {

@@ -28,6 +28,13 @@ pub(crate) fn is_about_delivery(name: &HeaderName) -> bool {
     NAMES.split(' ').any(|known| name == known) || name.as_str().starts_with("x-envoy-")
 }
 
+/// Whether a header holds the signature of a body, or the time or nonce that was signed with it.
+pub(crate) fn is_about_signature(name: &HeaderName) -> bool {
+    name.as_str()
+        .split(['-', '_'])
+        .any(|word| matches!(word, "signature" | "sig" | "sign" | "hmac" | "timestamp" | "nonce"))
+}
+
 /// Whether a header only proves who is asking, and so may be refreshed between a request and its retry.
 ///
 /// Fewer headers prove identity than are masked: `x-account-key`, `x-card-token` and `x-auth-user` say what

@@ -38,7 +38,11 @@ impl<'a> MediaType<'a> {
     }
 
     pub fn charset(&self) -> Option<&'a str> {
-        parameter(self.parameters, "charset").filter(|label| !label.is_empty())
+        self.parameter("charset")
+    }
+
+    pub fn parameter(&self, name: &str) -> Option<&'a str> {
+        parameter(self.parameters, name).filter(|value| !value.is_empty())
     }
 
     /// Each parameter as it is written, such as `charset=utf-8`.

@@ -1,6 +1,8 @@
 //! Headers, which a run's caller, its calls and its `response` all have: as values, and from templates.
 
 mod charset;
+mod content;
+mod decode;
 mod format;
 mod kinds;
 mod links;
@@ -9,6 +11,7 @@ mod parameters;
 mod retry_after;
 
 use std::fmt;
+use std::sync::Arc;
 
 use http::header::SET_COOKIE;
 use http::{HeaderMap, HeaderName, HeaderValue};
@@ -16,9 +19,12 @@ use stepweave::RunOptions;
 use stepweave_expr::{EvalError, Lookup, Name, PathKey, Template, Use, Value};
 
 pub(crate) use self::charset::{Charset, encode_text, xml_encoding};
+use self::content::RequestContent;
+pub(crate) use self::decode::{ReadAs, decode_text};
 pub(crate) use self::format::Format;
 pub(crate) use self::kinds::{
-    is_about_delivery, is_credential_header, is_proof_of_identity, is_trace_context, is_tracing,
+    is_about_delivery, is_about_signature, is_credential_header, is_proof_of_identity, is_trace_context,
+    is_tracing,
 };
 pub(crate) use self::links::links_value;
 pub(crate) use self::media_type::MediaType;
@@ -27,9 +33,10 @@ pub(crate) use self::retry_after::retry_after;
 pub(crate) const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub(crate) const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
-/// The headers of the request that a run serves.
+/// The headers of the request that a run serves, with its [body](crate::FlowFile::with_body) and its
+/// [token's claims](crate::FlowFile::authenticate) if the file uses those.
 #[derive(Clone, Default)]
-pub struct RequestHeaders(pub(crate) HeaderMap);
+pub struct RequestHeaders(pub(crate) HeaderMap, Option<Arc<RequestContent>>);
 
 impl RequestHeaders {
     /// Options for a run that serves this request.
@@ -63,7 +70,7 @@ impl RequestHeaders {
 
 impl From<HeaderMap> for RequestHeaders {
     fn from(headers: HeaderMap) -> Self {
-        Self(headers)
+        Self(headers, None)
     }
 }
 

@@ -4,8 +4,7 @@ mod http;
 #[cfg(test)]
 mod tests;
 
-#[allow(unused_imports)]
-pub(crate) use self::http::{Client, Clients, HttpReply};
+pub(crate) use self::http::{Client, Clients};
 use crate::connector::Registration;
 
 /// Every connector, in the order in which messages and the JSON Schema list their keys.

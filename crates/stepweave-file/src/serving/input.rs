@@ -8,7 +8,9 @@ use stepweave::{Run, RunOptions};
 use stepweave_expr::{Fields, Value};
 
 use super::ServedFile;
+use crate::headers::RequestHeaders;
 use crate::json::Json;
+use crate::request::{Body, Field, FieldValue};
 use crate::syntax::{InputError, check_input};
 
 /// An input that matches what its file declares.
@@ -29,6 +31,7 @@ impl ServedFile {
         &self,
         path: &[(&str, Cow<'_, [u8]>)],
         query: &str,
+        headers: &RequestHeaders,
         body: &[u8],
     ) -> Result<Input, InputError> {
         if let Some((name, _)) = path.iter().find(|(_, text)| matches!(&**text, b"." | b"..")) {
@@ -37,8 +40,21 @@ impl ServedFile {
         let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         let query: Vec<_> = pairs.map(|(name, value)| (form_decode(name), value)).collect();
         let declared = &self.flow.loaded.definition().inputs;
-        let mut given = parse_body(body)?;
+        let body = if self.reads_body { Body::Value(Value::Null) } else { Body::of_input(&headers.0, body)? };
+        let mut given = match &body {
+            Body::Value(Value::Object(fields)) => (**fields).clone(),
+            Body::Value(Value::Null) | Body::Form(_) => Fields::new(),
+            Body::Value(other) => {
+                return Err(InputError(format!(
+                    "the body must be a JSON object, but it is {}",
+                    other.kind()
+                )));
+            }
+        };
         for (name, field) in declared {
+            if let Body::Form(form) = &body {
+                add_form_field(&mut given, name, field.kind, form)?;
+            }
             for (_, text) in path.iter().filter(|(parameter, _)| **parameter == **name) {
                 add_parameter(&mut given, name, field.kind, vec![text.to_vec()])?;
             }
@@ -63,18 +79,27 @@ fn form_decode(text: &str) -> Vec<u8> {
     percent_decode_str(&text.replace('+', " ")).collect()
 }
 
-fn parse_body(body: &[u8]) -> Result<Fields, InputError> {
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(body);
-    if is_malformed {
-        return Err(InputError("the body is not UTF-8 text".into()));
+/// Sets a field of the input from a form. Like a query, a form may have other fields, such as its button's.
+fn add_form_field(given: &mut Fields, name: &Arc<str>, kind: &str, form: &[Field]) -> Result<(), InputError> {
+    let mut texts = Vec::new();
+    for field in form.iter().filter(|field| *field.name == **name) {
+        match (&field.value, kind) {
+            // A browser sends every box of a form, filled in or not.
+            (FieldValue::Text(text), _) if text.is_empty() && kind != "string" => {}
+            (FieldValue::Text(text), "boolean") if text == "on" => texts.push(b"true".to_vec()),
+            (FieldValue::Text(text), _) => texts.push(text.clone().into_bytes()),
+            (FieldValue::File { content, .. }, "bytes") => {
+                texts.push(Value::bytes(&**content).to_text().into_owned().into_bytes());
+            }
+            (FieldValue::File { .. }, _) => {
+                return Err(bad_parameter(
+                    name,
+                    &format!("is a file, but its type is `{kind}` and not `bytes`"),
+                ));
+            }
+        }
     }
-    if text.trim().is_empty() {
-        return Ok(Fields::new());
-    }
-    match Value::parse(&text).map_err(|error| InputError(format!("the body is not JSON: {error}")))? {
-        Value::Object(fields) => Ok((**fields).clone()),
-        other => Err(InputError(format!("the body must be a JSON object, but it is {}", other.kind()))),
-    }
+    if texts.is_empty() { Ok(()) } else { add_parameter(given, name, kind, texts) }
 }
 
 /// Sets a field of the input from the texts of a parameter. It may replace only null or an equal value.

@@ -1,10 +1,12 @@
 //! What a file says about the response to its caller.
 
 use http::HeaderMap;
+use http::header::CONTENT_TYPE;
 use stepweave::StepError;
 use stepweave_expr::Value;
 
 use crate::failure::Failure;
+use crate::headers::{MediaType, encode_text};
 use crate::json::{Head, Json};
 use crate::stored::SavedValue;
 
@@ -39,12 +41,21 @@ impl CallerResponse {
         Self::new(saved.head.as_deref(), saved.body(), saved.has_public_message)
     }
 
-    /// The bytes of a run's `output`, if it is bytes.
-    pub fn output_bytes(&self, output: &Json) -> Option<Vec<u8>> {
+    /// The body to send for a run's `output`, if that is text or bytes and the response's type is not JSON.
+    pub fn unquoted_body(&self, output: &Json) -> Option<Vec<u8>> {
+        let media_type = MediaType::of(&self.headers);
+        if media_type.as_ref().is_some_and(MediaType::is_json) || !self.headers.contains_key(CONTENT_TYPE) {
+            return None;
+        }
         match (&output.value, &self.body.value) {
             (Value::Bytes(bytes), _) => Some(bytes.to_vec()),
             // A stored output is plain JSON. Its saved response says whether it was bytes.
             (Value::Text(text), Value::Bytes(_)) => Some(Value::from_base64(text)?.to_bytes().into_owned()),
+            (Value::Text(text), _) => {
+                let encoded =
+                    media_type.and_then(|media_type| encode_text(text.to_string(), &media_type).ok());
+                Some(encoded.unwrap_or_else(|| text.as_bytes().to_vec()))
+            }
             _ => None,
         }
     }

@@ -50,8 +50,12 @@ pub struct ServedFile {
     pub identifying_headers: BTreeSet<String>,
     /// The file's `deadline`, or the default.
     pub deadline: Duration,
-    /// The status of a successful response.
-    pub status: u16,
+    /// Whether the file has `jwt`.
+    pub needs_token: bool,
+    /// Whether the flow reads `request.body` or `request.raw`, so that the body is not its input.
+    pub reads_body: bool,
+    /// The status of a successful response, or `None` if it is computed.
+    pub status: Option<u16>,
     /// Whether the file's `response` has a `Content-Type` header.
     pub sets_content_type: bool,
     /// The fields of the input.
@@ -126,7 +130,13 @@ impl ServedFile {
             has_caller: file.caller.is_some(),
             identifying_headers: identifying.iter().flatten().map(ToString::to_string).collect(),
             deadline: file.deadline_or_default(),
-            status: file.response.as_ref().map_or(200, |response| response.status),
+            needs_token: file.jwt.is_some(),
+            reads_body: flow.loaded.request_uses.reads_body(),
+            status: match file.response.as_ref().map(|response| &response.status) {
+                Some(Template::Constant(status)) => status.as_int().and_then(|status| status.try_into().ok()),
+                Some(_) => None,
+                None => Some(200),
+            },
             sets_content_type: file
                 .response
                 .as_ref()

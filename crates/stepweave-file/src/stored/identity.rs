@@ -11,9 +11,10 @@ use super::key_scope::KeyScope;
 use super::saved_value::encode_headers;
 use super::{StoredFile, Submission, is_named};
 use crate::headers::{
-    RequestHeaders, headers_in, is_about_delivery, is_proof_of_identity, is_trace_context, is_tracing,
+    RequestHeaders, headers_in, is_about_delivery, is_about_signature, is_proof_of_identity,
+    is_trace_context, is_tracing,
 };
-use crate::syntax::InputError;
+use crate::syntax::{InputError, without_nulls};
 
 const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
@@ -86,13 +87,18 @@ impl StoredFile {
         let known = read.chain(self.forwarded_headers().chain(headers.0.keys()).cloned());
 
         Ok(Some(Identity {
-            input: InputJson { given: to_json(given), filled: to_json(filled) },
+            input: match self.identifying_content(headers, has_caller) {
+                Some(content) => {
+                    InputJson { given: to_json(&(given, &content)), filled: to_json(&(filled, &content)) }
+                }
+                None => InputJson { given: to_json(given), filled: to_json(filled) },
+            },
             headers: headers_json(headers, must_match),
             headers_without_caller: headers_json(headers, must_match_without_caller),
             header_names: known.filter(must_match).map(|name| name.to_string()).collect(),
             v1_keys: self.v1_keys(&key, submission, &KeyScope { input: filled, ..scope }),
             v1_caller: self.v1_caller(headers),
-            v1_input: self.v1_input(given, filled, headers),
+            v1_input: self.v1_input(given, &without_nulls(filled), headers),
             key,
             caller,
         }))
@@ -103,7 +109,9 @@ impl StoredFile {
         let may_read_any = read.contains(&None);
         let is_used =
             is_named(read, name) || self.forwards(name) || (may_read_any && !is_about_delivery(name));
-        is_used && !is_tracing(name) && name != IDEMPOTENCY_KEY
+        // A webhook's sender signs each delivery afresh.
+        let signs_body = self.0.loaded.request_uses.reads_raw && is_about_signature(name);
+        is_used && !signs_body && !is_tracing(name) && name != IDEMPOTENCY_KEY
     }
 }
 

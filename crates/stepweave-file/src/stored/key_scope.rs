@@ -33,6 +33,7 @@ impl Lookup for KeyScope<'_> {
             Name::InputField(field) => self.input.field(field).cloned().unwrap_or_default(),
             Name::Env(name) => self.config.env.get(name).cloned().unwrap_or_default(),
             Name::Request => Value::object([("headers", headers_value(Some(&self.headers.0)))]),
+            Name::RequestBody | Name::RequestRaw | Name::RequestClaims => self.headers.part(name),
             // A file that names anything else here does not load.
             _ => Value::Null,
         }

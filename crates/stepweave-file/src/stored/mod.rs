@@ -8,6 +8,7 @@ mod effects;
 mod error;
 mod identity;
 mod key_scope;
+mod request;
 mod saved_value;
 mod signals;
 
@@ -25,7 +26,6 @@ use self::codec::FileCodec;
 pub use self::error::RestoreError;
 pub use self::identity::{Identity, InputJson};
 pub(crate) use self::saved_value::SavedValue;
-use self::saved_value::{decode_headers, encode_headers};
 use crate::failure::Failure;
 use crate::file::FlowFile;
 use crate::headers::{RequestHeaders, headers_in, is_trace_context};
@@ -53,7 +53,7 @@ pub struct Submission<'a> {
 pub struct SavedRequest {
     /// The input with its defaults, and with stand-ins for any credentials from `env`.
     pub input: String,
-    /// The headers that the run can use, or `None` if the request has none of them.
+    /// The headers, body and claims that the run can use, or `None` if the request has none of them.
     pub headers: Option<String>,
     /// Whether any of those headers may be a secret: all but the ones that tie the run to a trace.
     pub has_secret_headers: bool,
@@ -120,6 +120,7 @@ impl StoredFile {
         input: &impl Serialize,
         submission: &Submission<'_>,
     ) -> Result<SavedRequest, InputError> {
+        self.0.check_authenticated(Some(submission.headers))?;
         let filled = self.0.checked(input)?;
         let identity = self.identify(input, &filled, submission)?;
         let read = self.headers_read();
@@ -130,10 +131,9 @@ impl StoredFile {
                 || matches!(name.as_str(), "traceparent" | "tracestate")
         };
         let headers = &submission.headers.0;
-        let used = encode_headers(headers, is_used);
         Ok(SavedRequest {
             input: self.save_input(&filled),
-            headers: (!used.is_empty()).then(|| serde_json::json!(used).to_string()),
+            headers: self.save_headers_and_content(submission.headers, is_used),
             has_secret_headers: headers.keys().any(|name| is_used(name) && !is_trace_context(name)),
             identity,
         })
@@ -178,9 +178,7 @@ impl StoredFile {
         if let Some(tick) = headers.and_then(Tick::from_json) {
             options = options.value(tick);
         } else if let Some(headers) = headers {
-            let pairs: Vec<_> = serde_json::from_str(&codec.reveal_request(headers)?)
-                .map_err(|_| RestoreError::Damaged("its headers are damaged".into()))?;
-            options = options.value(RequestHeaders::from(decode_headers(&pairs)?));
+            options = options.value(self.restore_request(&codec.reveal_request(headers)?)?);
         }
         Ok(run_journalled(&self.0.flow, input, options, saved, &codec, mode).await?)
     }

@@ -103,6 +103,7 @@ impl<'a> FileSet<'a> {
             reader.check_markup(&flow);
             reader.check_control(&flow);
         }
+        self.problems.extend(super::jwt::unchecked_tokens(&flow));
         self.flows.push(Arc::clone(&flow));
         Some(flow)
     }

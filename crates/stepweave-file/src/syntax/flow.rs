@@ -56,6 +56,7 @@ impl Reader<'_> {
             inputs,
             key: table.get("key").map(|key| self.key_or_caller(key, names)),
             caller: table.get("caller").map(|caller| self.key_or_caller(caller, names)),
+            jwt: table.get("jwt").map(|jwt| self.jwt(jwt, names)),
             deadline: self.duration(table.get("deadline")),
             expires: self.duration(table.get("expires")),
             sequential: self.flag(table.get("sequential")),
@@ -75,6 +76,7 @@ impl Reader<'_> {
             self.refuse_undeclared(step.pool.as_ref(), &flow.pools, "pool");
             self.refuse_undeclared(step.breaker.as_ref(), &flow.breakers, "breaker");
         }
+        self.check_jwt(&flow);
         self.sort_steps(&mut flow);
         Some(flow)
     }
@@ -120,7 +122,8 @@ impl Reader<'_> {
                     self.error(span, "a key is stored and listed as it is, so it cannot hold a credential")
                         .help("put that in `caller`, of which only a hash is stored");
                 }
-                Name::Input | Name::InputField(_) | Name::Request | Name::Env(_) => {}
+                Name::Input | Name::InputField(_) | Name::Env(_) => {}
+                Name::Request | Name::RequestBody | Name::RequestRaw | Name::RequestClaims => {}
                 _ => {
                     self.error(span, format!("there is no `{}` here", found.text)).help(format!(
                         "`{field}` is worked out before the run, from `input`, `request` and `env`"
@@ -133,8 +136,14 @@ impl Reader<'_> {
 
     fn response(&mut self, entry: &Entry, names: VisibleNames<'_>) -> Response {
         let table = self.table(entry, key_names(keys::RESPONSE));
+        let status = match table.get("status") {
+            Some(status) if status.node.text().is_some_and(|text| text.contains("${")) => {
+                self.template_of(Some(status), names, "an HTTP status, or one expression", |_| false)
+            }
+            status => self.status(status, 200, 399).map(|status| Template::Constant(status.into())),
+        };
         Response {
-            status: self.status(table.get("status"), 200, 399).unwrap_or(200),
+            status: status.unwrap_or(Template::Constant(200_u16.into())),
             headers: self.headers(table.get("headers"), names),
         }
     }

@@ -99,7 +99,8 @@ impl Reader<'_> {
     }
 }
 
-/// Checks a run's input, and gives it in the declared order with defaults filled in. Null counts as not given.
+/// Checks a run's input, and gives it in the declared order with defaults filled in. Null gets a field's default.
+/// If there is none it is kept, since a backend may tell null from a field that is left out.
 pub(crate) fn check_input(
     fields: &IndexMap<Arc<str>, InputField>,
     input: &Value,
@@ -121,13 +122,26 @@ pub(crate) fn check_input(
         match given.or(field.default.as_ref()).map(|value| field.check(value)) {
             Some(Ok(value)) => checked.push((Arc::clone(name), value)),
             Some(Err(reason)) => messages.push(format!("input `{name}` {reason}")),
-            None if field.optional => {}
+            None if field.optional => {
+                checked.extend(input.field(name).map(|null| (Arc::clone(name), null.clone())))
+            }
             None => {
                 messages.push(format!("input `{name}` is missing (it must be {})", with_article(field.kind)))
             }
         }
     }
     if messages.is_empty() { Ok(Value::object(checked)) } else { Err(InputError(messages.join("; "))) }
+}
+
+/// An input without its null fields.
+pub(crate) fn without_nulls(input: &Value) -> Value {
+    let Value::Object(fields) = input else { return input.clone() };
+    Value::object(
+        fields
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, value)| (Arc::clone(name), value.clone())),
+    )
 }
 
 /// An input that is not what a file declares. Its message names each field at fault.

@@ -37,6 +37,11 @@ pub(crate) const FLOW: &[KeySpec] = &[
         Shape::Duration,
         "The time limit for the run's whole life, with its waits. By default, none.",
     ),
+    key(
+        "jwt",
+        Shape::Table(super::jwt::JWT),
+        "The request needs a valid bearer token, whose claims are `request.claims`.",
+    ),
     key("sequential", Shape::Flag, "Each step also waits for the one listed above it."),
     key(
         "pools",
@@ -120,7 +125,11 @@ pub(crate) const SERVICE: &[KeySpec] = &[
 ];
 
 pub(crate) const RESPONSE: &[KeySpec] = &[
-    key("status", Shape::Count, "The default is 200."),
+    key(
+        "status",
+        Shape::Either(&[Shape::Count, Shape::Text]),
+        "The default is 200. It may be an expression.",
+    ),
     key("headers", Shape::Named(&Shape::Any), "Values may hold expressions."),
 ];
 

@@ -6,6 +6,7 @@ mod effect;
 mod files;
 mod flow;
 mod input;
+mod jwt;
 pub(crate) mod keys;
 mod login;
 mod markup;
@@ -31,7 +32,8 @@ use self::control::WaitSummary;
 pub(crate) use self::effect::Effect;
 pub(crate) use self::files::FileSet;
 pub use self::input::InputError;
-pub(crate) use self::input::{InputField, check_input};
+pub(crate) use self::input::{InputField, check_input, without_nulls};
+pub(crate) use self::jwt::Jwt;
 pub(crate) use self::policies::{BreakerSettings, PoolSettings, RetrySettings};
 pub(crate) use self::repeat::Repeat;
 pub(crate) use self::signal::SendSignal;
@@ -57,6 +59,7 @@ pub(crate) struct Definition {
     /// `key` and `caller` count only in the outermost file, and are evaluated before its run begins.
     pub key: Option<Template>,
     pub caller: Option<Template>,
+    pub jwt: Option<Jwt>,
     pub deadline: Option<Spanned<Duration>>,
     pub expires: Option<Spanned<Duration>>,
     pub sequential: Option<bool>,
@@ -76,7 +79,8 @@ pub(crate) struct Definition {
 
 #[derive(Debug)]
 pub(crate) struct Response {
-    pub status: u16,
+    /// A constant, or one expression.
+    pub status: Template,
     pub headers: Vec<(HeaderName, Template)>,
 }
 
@@ -113,15 +117,17 @@ impl Definition {
     /// The names that `output` and `response` use. Those of a `return` count as its step's.
     pub fn output_uses(&self) -> impl Iterator<Item = Use<'_>> {
         let headers = self.response.iter().flat_map(|response| &response.headers).map(|(_, value)| value);
-        self.output.iter().chain(headers).flat_map(Template::uses)
+        let status = self.response.iter().map(|response| &response.status);
+        self.output.iter().chain(headers).chain(status).flat_map(Template::uses)
     }
 
     /// The names that any expression in the file uses.
     pub fn uses(&self) -> impl Iterator<Item = Use<'_>> {
-        self.run_uses().chain(self.key.iter().chain(&self.caller).flat_map(Template::uses))
+        let before_run = self.key.iter().chain(&self.caller).chain(self.jwt.iter().flat_map(Jwt::templates));
+        self.run_uses().chain(before_run.flat_map(Template::uses))
     }
 
-    /// The names that are used during a run, which leaves out those of `key` and `caller`.
+    /// The names that are used during a run, which leaves out those of `key`, `caller` and `jwt`.
     pub fn run_uses(&self) -> impl Iterator<Item = Use<'_>> {
         self.steps.iter().flat_map(StepDefinition::uses).chain(self.output_uses())
     }

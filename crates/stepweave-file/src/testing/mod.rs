@@ -2,6 +2,7 @@
 
 mod expect;
 mod read;
+mod request;
 mod signals;
 mod tick;
 
@@ -10,16 +11,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use http::HeaderMap;
 use stepweave::unstable::compiler::starting_at;
 use stepweave::{RunOptions, Signals};
 use stepweave_expr::{Span, Value};
 
 use self::expect::Expectation;
+use self::request::TestRequest;
 use self::signals::{TimedSignal, with_signals};
 use crate::compile::{CompileOptions, SharedResources, compile};
 use crate::connector::{MockScript, MockTarget, Mocks};
-use crate::headers::RequestHeaders;
 use crate::limits::Limits;
 use crate::problem::{Problem, sort_and_dedup};
 use crate::reader::Spanned;
@@ -47,7 +47,7 @@ pub struct Case {
     span: Span,
     env: HashMap<Arc<str>, String>,
     input: Value,
-    headers: HeaderMap,
+    request: TestRequest,
     started_at: SystemTime,
     tick: Tick,
     signals: Vec<TimedSignal>,
@@ -101,12 +101,13 @@ impl Suite {
             observer: None,
         };
         let flow = match compile(&self.flows, &options, &mut SharedResources::default()) {
-            Ok(loaded) => loaded.flow,
+            Ok(loaded) => loaded,
             Err(problems) => return problems,
         };
         let to_problem = |(span, message)| Problem::new(&self.source, span, message);
-        let input = match check_input(&self.flows[self.flows.len() - 1].inputs, &case.input) {
-            Ok(input) => input,
+        let input = check_input(&flow.loaded.definition().inputs, &case.input);
+        let (input, request) = match input.and_then(|input| Ok((input, case.request.for_flow(&flow)?))) {
+            Ok(both) => both,
             Err(error) => {
                 return case
                     .expectation
@@ -116,10 +117,10 @@ impl Suite {
                     .collect();
             }
         };
-        let options = RunOptions::new().value(RequestHeaders(case.headers.clone())).value(case.tick);
+        let options = RunOptions::new().value(request).value(case.tick);
         let inbox = Signals::new();
         let options = starting_at(options.signals(&inbox), case.started_at);
-        let run = with_signals(flow.run_with(input, options), &case.signals, &inbox).await;
+        let run = with_signals(flow.flow.run_with(input, options), &case.signals, &inbox).await;
         let calls = mocks.calls();
         let mut mismatches = case.expectation.mismatches(case.span, &run, &calls);
         let unused = case.item_mocks.iter().filter(|mock| {

@@ -9,6 +9,7 @@ use indexmap::IndexSet;
 use stepweave_expr::{ERROR_KINDS, OUTCOMES, Span, Value, suggest};
 
 use super::expect::{Expectation, ExpectedCalls, INVALID};
+use super::request::TestRequest;
 use super::{Case, Suite};
 use crate::compile::SIGNAL_FIELDS;
 use crate::connector::{MockAnswer, MockReply, MockTarget, Role};
@@ -26,7 +27,8 @@ const MAX_HEADERS: usize = 1000;
 /// A test starts at 2026-01-01T00:00:00Z unless it says otherwise, so that it means the same on every day.
 const DEFAULT_START: Duration = Duration::from_secs(1_767_225_600);
 
-const SETUP: [&str; 7] = ["env", "input", "run", "headers", "mocks", "signals", "started_at"];
+const SETUP: [&str; 9] =
+    ["env", "input", "run", "headers", "body", "claims", "mocks", "signals", "started_at"];
 const ANSWER: [&str; 7] = ["reply", "status", "headers", "delay", "error", "lost", "hang"];
 const EXPECT: [&str; 7] = ["status", "output", "error", "outcomes", "calls", "elapsed", "within"];
 const ERROR: [&str; 5] = ["step", "kind", "message", "status", "body"];
@@ -100,6 +102,7 @@ impl Reader<'_> {
         let input = both("input");
         let run = both("run");
         let headers = both("headers");
+        let claims = both("claims");
         let mocks = both("mocks");
         let signals = both("signals");
         let started_at = own.get("started_at").or(shared.get("started_at"));
@@ -132,7 +135,17 @@ impl Reader<'_> {
                 _ => Value::object(input.iter().map(|entry| (Arc::clone(&entry.key), entry.node.to_value()))),
             },
             tick: self.tick(&run, started_at),
-            headers: self.constant_headers(&headers),
+            request: TestRequest {
+                headers: self.constant_headers(&headers),
+                body: own
+                    .get("body")
+                    .or(shared.get("body"))
+                    .map(|body| body.node.to_value())
+                    .unwrap_or_default(),
+                claims: Value::object(
+                    claims.iter().map(|entry| (Arc::clone(&entry.key), entry.node.to_value())),
+                ),
+            },
             started_at,
             signals: self.timed_signals(&signals, flow),
             script: mocks.iter().map(|mock| (self.call_target(mock, flow), self.answers(mock))).collect(),

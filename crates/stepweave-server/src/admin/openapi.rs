@@ -38,7 +38,10 @@ pub fn document(state: &ServerState) -> impl Serialize + use<> {
         "paths": paths,
         "components": components(),
     });
-    if state.token.is_some() {
+    if catalog.flows().iter().any(|file| file.needs_token) {
+        let scheme = json!({"type": "http", "scheme": "bearer", "bearerFormat": "JWT"});
+        document["components"]["securitySchemes"] = json!({"jwt": scheme});
+    } else if state.token.is_some() {
         document["security"] = json!([{"token": []}]);
         document["components"]["securitySchemes"] = json!({"token": {"type": "http", "scheme": "bearer"}});
     }
@@ -72,7 +75,7 @@ fn operation(file: &ServedFile, route: &str) -> Value {
     let (in_path, others): (Vec<_>, Vec<_>) = file.inputs.iter().partition(is_in_path);
     let has_body = !route.starts_with("GET ") && !route.starts_with("DELETE ");
     let mut parameters = Vec::from_iter(in_path.iter().map(|input| parameter(input, "path")));
-    if !has_body {
+    if !has_body || file.reads_body {
         parameters.extend(others.iter().map(|input| parameter(input, "query")));
     }
     parameters.extend(headers(file));
@@ -85,7 +88,12 @@ fn operation(file: &ServedFile, route: &str) -> Value {
     if let Some(description) = &file.description {
         operation["description"] = description.trim().into();
     }
-    if has_body {
+    if file.needs_token {
+        operation["security"] = json!([{"jwt": []}]);
+    }
+    if has_body && file.reads_body {
+        operation["requestBody"] = json!({"content": {"application/json": {"schema": {}}, "*/*": {}}});
+    } else if has_body {
         let required =
             Vec::from_iter(others.iter().filter(|input| input.is_required).map(|input| &input.name));
         let properties = others.iter().map(|input| (input.name.clone(), schema(input, !input.is_required)));
@@ -108,10 +116,17 @@ fn operation(file: &ServedFile, route: &str) -> Value {
     if !file.is_background {
         let mut success = success(file);
         // A 202 can then mean either success or a stored run, so its body can be either's.
-        if file.status == 202 {
+        if file.status.is_none_or(|status| status == 202) {
             success["content"] = json!({"*/*": {}});
         }
-        operation["responses"][file.status.to_string()] = success;
+        match file.status {
+            Some(status) => operation["responses"][status.to_string()] = success,
+            None => {
+                operation["responses"]["2XX"] = success;
+                operation["responses"]["default"] =
+                    json!({"description": "The flow's output, or a problem", "content": {"*/*": {}}});
+            }
+        }
     }
     operation
 }
@@ -156,9 +171,15 @@ fn parameter(input: &InputShape, location: &str) -> Value {
 }
 
 fn schema(input: &InputShape, may_be_null: bool) -> Value {
-    let kind = if input.kind == "list" { "array" } else { input.kind };
+    let kind = match input.kind {
+        "list" => "array",
+        "bytes" => "string",
+        kind => kind,
+    };
     let mut schema = json!({"type": if may_be_null { json!([kind, "null"]) } else { json!(kind) }});
-    if kind == "integer" {
+    if input.kind == "bytes" {
+        schema["contentEncoding"] = "base64".into();
+    } else if kind == "integer" {
         schema["minimum"] = i64::MIN.into();
         schema["maximum"] = u64::MAX.into();
     }
@@ -188,7 +209,7 @@ fn success(file: &ServedFile) -> Value {
     };
     if file.sets_content_type {
         success["content"] = json!({"*/*": {}});
-    } else if !matches!(file.status, 204 | 205 | 304) {
+    } else if !matches!(file.status, Some(204 | 205 | 304)) {
         success["content"] = json!({"application/json": {"schema": schema}});
     }
     success

@@ -19,6 +19,8 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 pub struct LiveCatalog {
     folder: PathBuf,
     loader: Loader,
+    /// The server has a token of its own, which every request must bear.
+    has_token: bool,
     current: RwLock<Arc<Catalog>>,
     failure: Mutex<Option<ReloadFailure>>,
     /// The files as they were at the last load, whether or not it succeeded. A reload holds this lock throughout.
@@ -41,13 +43,14 @@ enum Trigger {
 }
 
 impl LiveCatalog {
-    pub async fn open(folder: PathBuf, loader: Loader) -> Result<Self, Arc<CatalogError>> {
-        let (catalog, fingerprint) = load(folder.clone(), loader.clone(), Vec::new()).await;
+    pub async fn open(folder: PathBuf, loader: Loader, has_token: bool) -> Result<Self, Arc<CatalogError>> {
+        let (catalog, fingerprint) = load(folder.clone(), loader.clone(), has_token, Vec::new()).await;
         let current = RwLock::new(Arc::new(catalog?));
         metrics::gauge!("stepweave_reload_failed").set(0);
         Ok(Self {
             folder,
             loader,
+            has_token,
             current,
             failure: Mutex::default(),
             last_loaded: fingerprint.into(),
@@ -76,7 +79,8 @@ impl LiveCatalog {
     async fn reload_for(&self, trigger: Trigger) -> Result<(), Arc<CatalogError>> {
         let mut last_loaded = self.last_loaded.lock().await;
         let before = self.current();
-        let (loaded, fingerprint) = load(self.folder.clone(), self.loader.clone(), self.sources()).await;
+        let (loaded, fingerprint) =
+            load(self.folder.clone(), self.loader.clone(), self.has_token, self.sources()).await;
         *last_loaded = fingerprint;
         let outcome = loaded.map(|catalog| {
             *self.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
@@ -147,11 +151,12 @@ fn update_breaker_gauges(before: &Catalog, now: &Catalog) {
 async fn load(
     folder: PathBuf,
     loader: Loader,
+    has_token: bool,
     sources: Vec<PathBuf>,
 ) -> (Result<Catalog, Arc<CatalogError>>, Fingerprint) {
     run_blocking(move || {
         let fingerprint = Fingerprint::take(&folder, &sources);
-        (Catalog::load(&folder, &loader).map_err(Arc::new), fingerprint)
+        (Catalog::load(&folder, &loader, has_token).map_err(Arc::new), fingerprint)
     })
     .await
 }

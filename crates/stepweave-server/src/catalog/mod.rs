@@ -24,6 +24,12 @@ pub enum CatalogError {
     NotAFolder(PathBuf),
     #[error("{} holds no flow to serve: no .yaml, .yml or .json file", .0.display())]
     NoFlows(PathBuf),
+    #[error(
+        "{} has `jwt`, and cannot share the `Authorization` header with the server's own token; serve it from a server \
+         without one",
+        .0.display()
+    )]
+    TwoTokens(PathBuf),
     #[error(transparent)]
     ReadFolder(#[from] ReadFolderError),
     #[error(transparent)]
@@ -41,9 +47,12 @@ pub struct Catalog {
 
 impl Catalog {
     /// Reads and compiles the files, which blocks.
-    fn load(folder: &Path, loader: &Loader) -> Result<Self, CatalogError> {
+    fn load(folder: &Path, loader: &Loader, has_token: bool) -> Result<Self, CatalogError> {
         let generation = Generation::load(loader, &folder::files_to_serve(folder)?)?;
         let routes = Routes::new(&generation.flows)?;
+        if let Some(file) = generation.flows.iter().find(|file| has_token && file.needs_token) {
+            return Err(CatalogError::TwoTokens(file.path.clone()));
+        }
         generation.adopt(loader);
         Ok(Self { generation, routes, loaded_at: SystemTime::now() })
     }

@@ -1,10 +1,12 @@
 //! The address on which flows are served. A request is authenticated, routed, admitted and read, and then its flow runs
 //! in memory or in the store.
 
+mod bearer;
 mod cors;
 mod failure;
 mod request;
 mod response;
+mod span;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,21 +14,22 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::{Bytes, HttpBody};
 use axum::extract::{Request, State};
+use axum::http::StatusCode;
 use axum::http::header::{ALLOW, AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::Submit;
 use stepweave_durable::unstable::host::{signals, submit_for_caller};
-use stepweave_file::RequestHeaders;
 use stepweave_file::unstable::serving::{Input, ServedFile};
+use stepweave_file::{InputError, RequestHeaders};
+use tracing::Span;
 
-use self::request::REQUEST_ID;
+use self::request::{Delivery, REQUEST_ID};
 use self::response::FinishedRun;
 use crate::admission::Permit;
-use crate::catalog::{NoRoute, Target};
+use crate::catalog::{NoRoute, RUN_ROUTE, Target, route_of};
 use crate::extract::SharedState;
 use crate::problem::{Problem, count_refusal};
 use crate::state::ServerState;
@@ -46,13 +49,15 @@ pub fn router(state: &Arc<ServerState>) -> Router {
 async fn handle(State(state): SharedState, mut request: Request) -> Response {
     let id = request::ensure_request_id(request.headers_mut());
     let origin = request.headers().get(ORIGIN).cloned();
-    let mut response = route(&state, request).await.into_response();
+    let span = span::open(&mut request);
+    let mut response = route(&state, request, &span).await.into_response();
+    span::close(&span, response.status());
     response.headers_mut().insert(REQUEST_ID, id);
     cors::add_headers(&state.origins, origin, response.headers_mut());
     response
 }
 
-async fn route(state: &ServerState, request: Request) -> Result<Response, Problem> {
+async fn route(state: &ServerState, request: Request, span: &Span) -> Result<Response, Problem> {
     let (mut head, body) = request.into_parts();
     // A browser sends no token with a preflight.
     if cors::is_preflight(&head) {
@@ -73,6 +78,7 @@ async fn route(state: &ServerState, request: Request) -> Result<Response, Proble
     let (target, parameters) =
         catalog.routes.find(head.method.as_str(), head.uri.path()).map_err(no_route)?;
     let file = if let Target::Flow(index) = target { Some(&catalog.flows()[index]) } else { None };
+    span::name(span, || file.and_then(route_of).unwrap_or_else(|| RUN_ROUTE.into()));
     if !head.method.is_safe() || file.is_some_and(|file| file.can_write) {
         cors::check_origin(&state.origins, &head)?;
     }
@@ -96,13 +102,18 @@ async fn route(state: &ServerState, request: Request) -> Result<Response, Proble
         return Ok(hold_until_sent(permit, response::run_status(&run)));
     };
     request::check_parameters(&parameters)?;
-    let body = request::read_body(&head.headers, body, state.limits).await?;
-    let input = file
-        .input(&parameters, head.uri.query().unwrap_or_default(), &body)
-        .map_err(|error| Problem::bad_request(error.to_string()))?;
+    let delivery = Delivery::of(&head.headers)?;
+    let reading = request::read_body(&head.headers, body, state.limits);
+    // The token is checked first, so that a stranger cannot make the server read a body.
+    let headers = file.flow.authenticate(head.headers.into()).await.map_err(bearer::refusal)?;
+    let body = reading.await?;
+    let invalid = |error: InputError| Problem::bad_request(error.to_string());
+    let input =
+        file.input(&parameters, head.uri.query().unwrap_or_default(), &headers, &body).map_err(invalid)?;
+    let headers = file.flow.with_body(headers, &body).map_err(invalid)?;
     // The run can be long, and does not need the raw body.
     drop(body);
-    let response = run(state, file, input, head.headers).await?;
+    let response = run(state, file, input, headers, delivery).await?;
     Ok(hold_until_sent(permit, response))
 }
 
@@ -141,11 +152,9 @@ async fn run(
     state: &ServerState,
     file: &ServedFile,
     input: Input,
-    headers: HeaderMap,
+    headers: RequestHeaders,
+    Delivery { key, prefers_async }: Delivery,
 ) -> Result<Response, Problem> {
-    let key = request::idempotency_key(&headers)?;
-    let prefers_async = request::prefers_async(&headers);
-    let headers = RequestHeaders::from(headers);
     let is_background = prefers_async || file.is_background;
     let needs_store = is_background || key.is_some() || file.has_key || file.has_undo_or_commit || file.waits;
     if !needs_store {

@@ -21,8 +21,20 @@ pub fn ensure_request_id(headers: &mut HeaderMap) -> HeaderValue {
     id
 }
 
+/// How the caller wants its request to be run and answered.
+pub struct Delivery {
+    pub key: Option<String>,
+    pub prefers_async: bool,
+}
+
+impl Delivery {
+    pub fn of(headers: &HeaderMap) -> Result<Self, Problem> {
+        Ok(Self { key: idempotency_key(headers)?, prefers_async: prefers_async(headers) })
+    }
+}
+
 /// Reads `Idempotency-Key`. The standard puts the key in quotes and many clients do not, so both forms are accepted.
-pub fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Problem> {
+fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Problem> {
     let invalid = |reason| Problem::bad_request(format!("`Idempotency-Key` {reason}"));
     let mut found = None;
     for value in headers.get_all("idempotency-key") {
@@ -66,14 +78,26 @@ pub fn check_parameters(parameters: &Parameters<'_>) -> Result<(), Problem> {
     }
 }
 
-pub fn prefers_async(headers: &HeaderMap) -> bool {
+fn prefers_async(headers: &HeaderMap) -> bool {
     let lines = headers.get_all("prefer").into_iter().filter_map(|line| line.to_str().ok());
     lines
         .flat_map(|line| line.split([',', ';']))
         .any(|preference| preference.trim().eq_ignore_ascii_case("respond-async"))
 }
 
-pub async fn read_body(headers: &HeaderMap, body: Body, limits: Limits) -> Result<Bytes, Problem> {
+/// Nothing is read until the future is polled.
+pub fn read_body(
+    headers: &HeaderMap,
+    body: Body,
+    limits: Limits,
+) -> impl Future<Output = Result<Bytes, Problem>> + use<> {
+    let is_compressed = headers
+        .get(CONTENT_ENCODING)
+        .is_some_and(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity"));
+    read_whole(body, is_compressed, limits)
+}
+
+async fn read_whole(body: Body, is_compressed: bool, limits: Limits) -> Result<Bytes, Problem> {
     let too_large = || {
         count_refusal("too_large");
         let limit = bytesize::ByteSize(limits.body_size as u64).display().iec();
@@ -87,7 +111,7 @@ pub async fn read_body(headers: &HeaderMap, body: Body, limits: Limits) -> Resul
         return Ok(Bytes::new());
     } else if body.size_hint().lower() > limits.body_size as u64 {
         return Err(too_large());
-    } else if headers.get(CONTENT_ENCODING).is_some_and(|coding| coding != "identity") {
+    } else if is_compressed {
         return Err(Problem::invalid(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body must not be compressed"));
     }
     match tokio::time::timeout(limits.read_timeout, Limited::new(body, limits.body_size).collect()).await {

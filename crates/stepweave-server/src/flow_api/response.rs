@@ -116,6 +116,7 @@ fn encode_step_path(path: &str) -> String {
 }
 
 fn success(output: &Json, reply: Option<CallerResponse>) -> Response {
+    let unquoted = reply.as_ref().and_then(|reply| reply.unquoted_body(output));
     let (status, mut headers) = match reply {
         Some(reply) => (reply.status, reply.headers),
         None => (200, HeaderMap::new()),
@@ -127,15 +128,8 @@ fn success(output: &Json, reply: Option<CallerResponse>) -> Response {
     if matches!(status, StatusCode::NO_CONTENT | StatusCode::RESET_CONTENT | StatusCode::NOT_MODIFIED) {
         return (status, headers).into_response();
     }
-    let media_type = headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-    // Under a media type other than JSON, an output that is a string is sent as it is, without quotes.
-    let text = if media_type.to_str().is_ok_and(is_json) { None } else { output.parse::<String>().ok() };
-    (status, headers, text.unwrap_or_else(|| output.to_string())).into_response()
-}
-
-fn is_json(media_type: &str) -> bool {
-    let essence = media_type.split(';').next().unwrap_or_default().trim_end();
-    essence.rsplit(['/', '+']).next().is_some_and(|format| format.eq_ignore_ascii_case("json"))
+    headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    (status, headers, unquoted.unwrap_or_else(|| output.to_string().into_bytes())).into_response()
 }
 
 /// The entries of `Server-Timing`: the whole run, and then its outermost steps, the slowest first.

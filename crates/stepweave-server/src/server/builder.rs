@@ -144,11 +144,19 @@ impl ServerBuilder {
         }
         let token = self.token.map(|text| Token::new(&text, "the token")).transpose()?;
         let admin_token = self.admin_token.map(|text| Token::new(&text, "the admin token")).transpose()?;
+        metrics::describe_counter!(
+            "stepweave_requests_refused_total",
+            "Requests that were turned away before any run began."
+        );
+        metrics::describe_gauge!(
+            "stepweave_reload_failed",
+            "1 while the files cannot be loaded, so that older ones are served."
+        );
         let origins = AllowedOrigins::new(&self.cors)?;
         let activity = Arc::new(Activity::default());
         let observer = Arc::clone(&activity);
         let loader = observed(self.loader, move |report| observer.record(report));
-        let catalog = LiveCatalog::open(self.folder, loader.clone()).await?;
+        let catalog = LiveCatalog::open(self.folder, loader.clone(), token.is_some()).await?;
         let flow_api = bind(&self.listen, Exposure::AnyAddress).await?;
         let admin_exposure =
             if admin_token.is_some() { Exposure::AnyAddress } else { Exposure::LoopbackOnly };

@@ -3,9 +3,11 @@
 mod access;
 mod admission;
 mod answers;
+mod bodies;
 mod corners;
 mod dashboard;
 mod exposure;
+mod jwt;
 mod keys;
 mod origins;
 mod reload;

@@ -5,11 +5,10 @@ use http::header::CONTENT_TYPE;
 use stepweave_expr::Value;
 use url::Position;
 
-use super::decode::decode_text;
 use super::reply::HttpReply;
 use super::request::HttpRequest;
 use crate::connector::{MockReply, TransportError};
-use crate::headers::{MediaType, encode_text, headers_value};
+use crate::headers::{MediaType, decode_text, encode_text, headers_value};
 use crate::json::Head;
 
 pub(super) const FIELDS: &[&str] = &["method", "url", "path", "headers", "body"];

@@ -15,6 +15,7 @@ mod parse;
 mod redirect;
 mod reply;
 mod request;
+mod span;
 mod url;
 
 use http::{HeaderName, Method};
@@ -22,7 +23,6 @@ use stepweave_expr::{EvalError, Part, Template, Value, VisibleNames};
 
 use self::body::Body;
 pub(crate) use self::client::{Client, Clients};
-use self::decode::ReadAs;
 pub(crate) use self::reply::HttpReply;
 use self::request::{Endpoint, HttpRequest};
 use self::url::{UrlTemplate, check_base};
@@ -30,7 +30,7 @@ use crate::connector::{
     Attempt, CallDefinition, CallEffect, CallError, CallKeys, Connector, FailWhen, LinkError, MockReply,
     RequestPart, Transport,
 };
-use crate::headers::Format;
+use crate::headers::{Format, ReadAs};
 use crate::json::Json;
 use crate::reader::{KeySpec, Reader, Spanned};
 use crate::scope::FileConfig;
@@ -178,6 +178,14 @@ impl Connector for HttpCall {
     /// Leaves out the URL's credentials and its query.
     fn describe(HttpRequest { method, url, .. }: &HttpRequest) -> String {
         format!("{method} {}{}", url.origin().ascii_serialization(), url.path())
+    }
+
+    fn open_span(&self, endpoint: &Endpoint) -> tracing::Span {
+        span::open(&self.method, &endpoint.url.start)
+    }
+
+    fn close_span(span: &tracing::Span, request: &str, status: Option<u16>) {
+        span::close(span, request, status);
     }
 
     fn encoded_credentials(request: &HttpRequest) -> Vec<String> {

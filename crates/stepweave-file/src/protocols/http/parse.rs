@@ -6,10 +6,9 @@ use stepweave_expr::{Part, Span, Syntax, Template, Value, VisibleNames};
 
 use super::HttpCall;
 use super::body::{BODY_HAS_NO_PARTS, Body, NEEDS_MULTIPART_TYPE};
-use super::decode::ReadAs;
 use super::url::{check_base, check_origin};
 use crate::connector::{CallKeys, FailWhen};
-use crate::headers::{Charset, Format, MediaType};
+use crate::headers::{Charset, Format, MediaType, ReadAs};
 use crate::reader::{KeySpec, NAMES, Reader, Service, Shape, Spanned, Table, key};
 use crate::yaml::{Entry, NodeKind};
 

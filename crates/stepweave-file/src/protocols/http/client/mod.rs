@@ -88,7 +88,6 @@ impl Transport<HttpCall> for Client {
 
 impl Client {
     /// Reads a URL on this client's origin for no step, with no time limit of its own.
-    #[allow(dead_code)]
     pub async fn get(&self, url: &Url, limit: usize) -> Result<HttpReply, TransportError> {
         let request = HttpRequest {
             method: Method::GET,
