@@ -95,3 +95,8 @@ pub use crate::typed::Registered;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/durable.md")]
 struct Manual;
+
+/// Runs the examples of the manual's page on waiting in Rust as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/waiting-in-rust.md")]
+struct WaitingManual;

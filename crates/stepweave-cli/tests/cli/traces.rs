@@ -217,7 +217,8 @@ async fn a_served_run_is_sampled_as_its_caller_and_the_sampler_say_and_has_the_u
     let (workdir, calls) = shop(&collector).await;
     let order = format!("route: POST /orders/{{id}}\ninput: {{id: string}}\noutput: 1{ORDER}");
     std::fs::write(workdir.path("order.yaml"), order).unwrap();
-    let mut server = Daemon::serve(&workdir.env("OTEL_TRACES_SAMPLER", "parentbased_always_off"), &[]);
+    let workdir = workdir.env("OTEL_TRACES_SAMPLER", "parentbased_always_off");
+    let mut server = Daemon::serve(&workdir, &[]);
     let url = format!("{}/orders/7?secret=s", server.url().await);
     let unsampled = CALLER.replace("4bf9", "1111").replace("-01", "-00");
     for traceparent in ["", &unsampled, CALLER] {

@@ -23,6 +23,7 @@ use crate::schedule::Node;
 use crate::value::{AnyValue, Data, ValueType, erase, peek};
 
 const DEFAULT_CONCURRENCY: usize = 16;
+const CONCURRENCY_AROUND_WAITS: usize = 1000;
 const DEFAULT_ON_FAILURE_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Builds a [`Flow`]. Mistakes are not reported until [`build`](Self::build), which returns the first.
@@ -141,7 +142,7 @@ impl<I: Data> FlowBuilder<I> {
     ) -> Handle<Vec<P::Value<T>>> {
         let position = self.steps.len();
         let step = step(Handle::new(self.id, Source::Item(position), |view, source| view.item(source)));
-        let concurrency = step.concurrency.unwrap_or(DEFAULT_CONCURRENCY);
+        let concurrency = step.concurrency.unwrap_or_else(|| default_concurrency(&step.def));
         let max_failures = step.max_failures.unwrap_or(usize::MAX);
         let mut item = self.check_step(step, UseSite::Item);
         // The fan-out takes over the item's name and dependencies.
@@ -351,6 +352,17 @@ pub fn for_each_with<I: Data, L: Data, S: Data, E: Data, V, T: Data, P: Presence
         Ok((erase(items), length))
     });
     builder.fan_out(list, is_list_journalled, items, step)
+}
+
+/// An item that waits calls nothing meanwhile, and must not keep the next item's wait from beginning.
+fn default_concurrency(item: &StepDef) -> usize {
+    if item.is_wait() {
+        usize::MAX
+    } else if item.has_wait() {
+        CONCURRENCY_AROUND_WAITS
+    } else {
+        DEFAULT_CONCURRENCY
+    }
 }
 
 /// Whether a journal stores the step's value, or the value of each of its items.

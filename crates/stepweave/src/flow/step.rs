@@ -330,7 +330,8 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
         self
     }
 
-    /// In a [fan-out](super::FlowBuilder::for_each), how many items run at once. The default is 16.
+    /// In a [fan-out](super::FlowBuilder::for_each), how many items run at once. The default is 16, or 1,000 for
+    /// nested flows that wait. Items that are themselves waits all begin at once.
     pub fn concurrency(mut self, items: usize) -> Self {
         self.concurrency = Some(items);
         self

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use super::definition::Reader;
-use super::{Body, Plan, PlannedStep};
+use super::{Body, Plan, PlannedStep, StepDef};
 use crate::moment::Moment;
 use crate::signal::KEY_SEPARATOR;
 use crate::value::{AnyValue, ValueType};
@@ -63,6 +63,24 @@ impl SignalNames {
             Self::Exactly(own) => own == name,
             Self::Keyed(own) => name.strip_prefix(own).is_some_and(|key| key.starts_with(KEY_SEPARATOR)),
             Self::Any => true,
+        }
+    }
+}
+
+impl StepDef {
+    /// Whether the step is a wait, with or without reminders.
+    pub fn is_wait(&self) -> bool {
+        self.has_reminders || matches!(self.body, Body::Wait(_))
+    }
+
+    /// Whether the step is a wait, or has one inside it.
+    pub fn has_wait(&self) -> bool {
+        match &self.body {
+            Body::Wait(_) => true,
+            Body::Flow { flow_def, .. } => flow_def.steps.iter().any(|step| step.has_wait()),
+            Body::FanOut(fan_out) => fan_out.item.has_wait(),
+            Body::Loop(rounds) => rounds.round.has_wait(),
+            Body::Work(_) | Body::Handlers => false,
         }
     }
 }

@@ -316,3 +316,13 @@ fn reminders_that_cannot_work_are_refused() {
     assert!(problem(decision(1), 1, "a/b").contains("contain `/`"));
     assert!(problem(Step::new("work", (), async |_, ()| Ok(1)), 1, "remind").contains("only a wait"));
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_waits_of_a_fan_out_begin_together() {
+    let inner = alone(Step::sleep("pause", ms(1000)));
+    let (mut flow, items) = Flow::builder::<Vec<()>>("many");
+    let plain = flow.for_each(items, |_| Step::sleep("plain", ms(1000)));
+    let nested = flow.for_each(items, |item| Step::nested("nested", item, &inner));
+    let run = flow.build((plain, nested)).unwrap().run(vec![(); 100]).await;
+    assert_eq!((run.status(), run.report().elapsed), (Status::Succeeded, ms(1000)));
+}
