@@ -43,7 +43,7 @@ output: ${[input, input.note, has(input.note)]}
 ";
     assert_eq!(
         result(&run(flow, r#"{"note": null, "sku": "A"}"#).await),
-        r#"[{"sku":"A","quantity":1},null,false]"#
+        r#"[{"sku":"A","quantity":1,"note":null},null,false]"#
     );
     let flow = loader().load_text("flow.yaml", flow).unwrap();
     let refusal = |input| flow.run(&input).err().unwrap().to_string();

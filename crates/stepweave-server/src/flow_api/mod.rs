@@ -24,12 +24,11 @@ use stepweave_durable::Submit;
 use stepweave_durable::unstable::host::{signals, submit_for_caller};
 use stepweave_file::unstable::serving::{Input, ServedFile};
 use stepweave_file::{InputError, RequestHeaders};
-use tracing::Span;
 
 use self::request::{Delivery, REQUEST_ID};
 use self::response::FinishedRun;
 use crate::admission::Permit;
-use crate::catalog::{NoRoute, RUN_ROUTE, Target, route_of};
+use crate::catalog::{NoRoute, Target};
 use crate::extract::SharedState;
 use crate::problem::{Problem, count_refusal};
 use crate::state::ServerState;
@@ -49,15 +48,15 @@ pub fn router(state: &Arc<ServerState>) -> Router {
 async fn handle(State(state): SharedState, mut request: Request) -> Response {
     let id = request::ensure_request_id(request.headers_mut());
     let origin = request.headers().get(ORIGIN).cloned();
-    let span = span::open(&mut request);
-    let mut response = route(&state, request, &span).await.into_response();
+    let span = span::open(&state.catalog, &mut request);
+    let mut response = route(&state, request).await.into_response();
     span::close(&span, response.status());
     response.headers_mut().insert(REQUEST_ID, id);
     cors::add_headers(&state.origins, origin, response.headers_mut());
     response
 }
 
-async fn route(state: &ServerState, request: Request, span: &Span) -> Result<Response, Problem> {
+async fn route(state: &ServerState, request: Request) -> Result<Response, Problem> {
     let (mut head, body) = request.into_parts();
     // A browser sends no token with a preflight.
     if cors::is_preflight(&head) {
@@ -78,7 +77,6 @@ async fn route(state: &ServerState, request: Request, span: &Span) -> Result<Res
     let (target, parameters) =
         catalog.routes.find(head.method.as_str(), head.uri.path()).map_err(no_route)?;
     let file = if let Target::Flow(index) = target { Some(&catalog.flows()[index]) } else { None };
-    span::name(span, || file.and_then(route_of).unwrap_or_else(|| RUN_ROUTE.into()));
     if !head.method.is_safe() || file.is_some_and(|file| file.can_write) {
         cors::check_origin(&state.origins, &head)?;
     }

@@ -6,11 +6,13 @@ use stepweave::unstable::trace::{is_exporting, join_remote_trace};
 use tracing::field::Empty;
 use tracing::{Span, info_span};
 
+use crate::catalog::{Catalog, LiveCatalog, RUN_ROUTE, Target, route_of};
+
 const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 
 /// Opens the span, if spans are exported. The request's `traceparent` then names it, which makes it the parent of the
 /// run's span, even in a later process.
-pub fn open(request: &mut Request) -> Span {
+pub fn open(catalog: &LiveCatalog, request: &mut Request) -> Span {
     if !is_exporting() {
         return Span::none();
     }
@@ -25,16 +27,21 @@ pub fn open(request: &mut Request) -> Span {
         Method::OPTIONS,
     ];
     let method = Some(request.method()).filter(|method| usual.contains(method)).map(Method::as_str);
+    let route = matching_route(&catalog.current(), request);
+    let name = match &route {
+        Some(route) => format!("{} {route}", request.method()),
+        None => method.unwrap_or("HTTP").to_owned(),
+    };
     let span = info_span!(
         target: "stepweave::span",
         parent: None,
         "request",
-        otel.name = method.unwrap_or("HTTP"),
+        otel.name = name,
         otel.kind = "server",
         http.request.method = method.unwrap_or("_OTHER"),
         url.scheme = "http",
         url.path = request.uri().path(),
-        http.route = Empty,
+        http.route = route,
         http.response.status_code = Empty,
         error.type = Empty,
         otel.status_code = Empty,
@@ -47,12 +54,13 @@ pub fn open(request: &mut Request) -> Span {
     span
 }
 
-/// Names the span after the route that matched, such as `GET /users/{id}`.
-pub fn name(span: &Span, route: impl FnOnce() -> String) {
-    if !span.is_disabled() {
-        let route = route();
-        span.record("otel.name", &route).record("http.route", route.split_once(' ').map(|(_, path)| path));
-    }
+/// The path of the route that matches, such as `/users/{id}`. A span cannot be renamed once it has an id.
+fn matching_route(catalog: &Catalog, request: &Request) -> Option<String> {
+    let route = match catalog.routes.find(request.method().as_str(), request.uri().path()).ok()? {
+        (Target::Flow(index), _) => route_of(&catalog.flows()[index])?,
+        _ => RUN_ROUTE.to_owned(),
+    };
+    route.split_once(' ').map(|(_, path)| path.to_owned())
 }
 
 pub fn close(span: &Span, status: StatusCode) {
