@@ -19,6 +19,7 @@ mod kills_without_keys;
 mod logs;
 mod manual;
 mod metrics;
+mod oidc;
 mod others_programs;
 mod page;
 #[cfg(unix)]
@@ -39,3 +40,5 @@ mod tools;
 mod traces;
 #[cfg(unix)]
 mod waiting;
+#[cfg(unix)]
+mod webhook;

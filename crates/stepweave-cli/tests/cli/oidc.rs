@@ -18,13 +18,16 @@ async fn log_in(client: &Client, issuer: &str, audience: &str) -> String {
     let form = |request: reqwest::RequestBuilder, body: String| {
         request.header("content-type", "application/x-www-form-urlencoded").body(body)
     };
-    let query = [("client_id", audience), ("redirect_uri", redirect), ("response_type", "code"), ("scope", "openid")];
+    let query =
+        [("client_id", audience), ("redirect_uri", redirect), ("response_type", "code"), ("scope", "openid")];
     let authorize = client.post(format!("{issuer}/oauth2/authorize")).query(&query);
     let answer = form(authorize, "sub=ann".into()).send().await.unwrap();
     let back = Url::parse(answer.headers()["location"].to_str().unwrap()).unwrap();
     let (_, code) = back.query_pairs().find(|(name, _)| name == "code").unwrap();
     let exchange = client.post(format!("{issuer}/oauth2/token")).basic_auth(audience, Some("secret"));
-    let (_, tokens) = ask(form(exchange, format!("grant_type=authorization_code&code={code}&redirect_uri={redirect}"))).await;
+    let (_, tokens) =
+        ask(form(exchange, format!("grant_type=authorization_code&code={code}&redirect_uri={redirect}")))
+            .await;
     tokens["id_token"].as_str().unwrap().into()
 }
 
@@ -35,12 +38,16 @@ async fn a_providers_token_is_accepted_by_its_published_keys() {
     command.args(["--host", "127.0.0.1", "--port", "0"]).kill_on_drop(true);
     command.stdout(std::process::Stdio::piped()).stderr(std::process::Stdio::piped());
     let provider = Daemon::start(command);
-    let port = String::from_iter(provider.says("running on http://127.0.0.1:").await.chars().take_while(char::is_ascii_digit));
+    let port = String::from_iter(
+        provider.says("running on http://127.0.0.1:").await.chars().take_while(char::is_ascii_digit),
+    );
     let issuer = format!("http://127.0.0.1:{port}");
     let client = Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none()).build().unwrap();
     let (_, settings) = ask(client.get(format!("{issuer}/.well-known/openid-configuration"))).await;
     let setting = |name: &str| settings[name].as_str().unwrap();
-    let workdir = Workdir::with(&[("me.yaml", ME)]).env("JWKS_URL", setting("jwks_uri")).env("ISSUER", setting("issuer"));
+    let workdir = Workdir::with(&[("me.yaml", ME)])
+        .env("JWKS_URL", setting("jwks_uri"))
+        .env("ISSUER", setting("issuer"));
     let server = Daemon::serve(&workdir, &[]);
     let url = format!("{}/me", server.url().await);
 
@@ -49,7 +56,8 @@ async fn a_providers_token_is_accepted_by_its_published_keys() {
     let (status, problem) = ask(client.get(&url).bearer_auth(&others)).await;
     assert_eq!((status, &problem["detail"]), (401, &json!("the bearer token is for another audience")));
 
-    let run = async |token| workdir.run(&["run", "me.yaml", "-H", &format!("Authorization: Bearer {token}")]).await;
+    let run =
+        async |token| workdir.run(&["run", "me.yaml", "-H", &format!("Authorization: Bearer {token}")]).await;
     assert_eq!(run(&ours).await.out, "{\"user\":\"ann\"}\n");
     let refused = run(&others).await;
     assert!(refused.code == 2 && refused.err.contains("another audience"), "{refused:?}");
