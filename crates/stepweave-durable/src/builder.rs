@@ -60,13 +60,15 @@ impl StoreBuilder {
         }
     }
 
-    /// How many runs of each flow are under way at once. The others wait on disk, in order. The default is 256.
+    /// How many runs of each flow are under way at once. The others are queued on disk, in order. The default is 256.
     pub fn in_flight(mut self, runs: usize) -> Self {
         self.config.in_flight = runs;
         self
     }
 
-    /// How many runs of each flow may wait for their turn. Further runs are refused. The default is 100,000.
+    /// How many runs of each flow may be queued. Further runs are refused. The default is 100,000.
+    ///
+    /// [Waiting](crate::RunStatus::Waiting) runs count neither here nor against [`in_flight`](Self::in_flight).
     pub fn backlog(mut self, runs: usize) -> Self {
         self.config.backlog = runs;
         self

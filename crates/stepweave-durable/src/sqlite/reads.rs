@@ -30,17 +30,19 @@ pub(super) fn list(db: &Connection, request: &ListRequest) -> Result<Page, Store
         Some(cursor) => cursor.parse().map_err(|_| errors::bad_cursor())?,
         None => RunNumber::MAX,
     };
-    // One condition for both cases, such as `?1 IS NULL OR flow = ?1`, would keep the indexes from being used.
-    let flow_matches = match (flow, status) {
-        (None, _) => "?1 IS NULL",
-        // Few runs have these statuses, and a flow may have millions of others. The `+` rules out the index of flows.
-        (Some(_), Some(RunStatus::Queued | RunStatus::Running | RunStatus::Stuck)) => "+flow = ?1",
-        (Some(_), _) => "flow = ?1",
+    // One condition for all cases, such as `?1 IS NULL OR flow = ?1`, would keep the indexes from being used.
+    let matches = match (flow, status) {
+        (None, None) => "true",
+        (Some(_), None) => "flow = ?1",
+        (None, Some(_)) => "status = ?2",
+        // Searching by status would pass over the waiting runs of other flows, of which there may be millions.
+        (Some(_), Some(RunStatus::Waiting)) => {
+            "number IN (SELECT run FROM parked WHERE flow = ?1 AND run < ?3 ORDER BY run DESC LIMIT ?4)"
+        }
+        (Some(_), Some(_)) => "flow = ?1 AND status = ?2",
     };
-    let status_matches = if status.is_some() { "status = ?2" } else { "?2 IS NULL" };
     let sql = format!(
-        "SELECT {SUMMARY_COLUMNS} FROM runs WHERE {flow_matches} AND {status_matches} AND number < ?3
-         ORDER BY number DESC LIMIT ?4"
+        "SELECT {SUMMARY_COLUMNS} FROM runs WHERE {matches} AND number < ?3 ORDER BY number DESC LIMIT ?4"
     );
     // One extra row shows whether there is a next page.
     let values = params![flow, status.map(RunStatus::as_str), before, *limit as i64 + 1];

@@ -19,6 +19,7 @@ CREATE TABLE parked (
 ) STRICT;
 
 CREATE INDEX parked_by_wake_time ON parked (flow, wake_at);
+CREATE INDEX parked_by_flow ON parked (flow);
 
 -- How many parked runs each definition has, so that neither opening the store nor deleting definitions reads them all.
 CREATE TABLE parked_counts (

@@ -238,3 +238,21 @@ async fn a_signal_is_kept_for_a_run_whose_flow_is_not_registered_here() {
     store.retry(id).await.unwrap();
     assert_eq!(ended(&store, id).await.output(), Ok(4));
 }
+
+#[apply(store_test!)]
+async fn the_waiting_runs_of_one_flow_are_listed_page_by_page() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let mut builder = place.builder();
+    let other_flow = builder.register(&approval(&shop, DAY)).unwrap();
+    let store = Opened::new(builder, &later(&shop)).await;
+    let other = Opened { flow: other_flow, ..store.clone() };
+    let mut newest_first = Vec::new();
+    for _ in 0..3 {
+        newest_first.insert(0, park(&store, 1).await[0]);
+        park(&other, 1).await;
+    }
+    let query = Query::new().flow("later").status(RunStatus::Waiting).limit(2);
+    let cursor = store.list(query.clone()).await.unwrap().next.unwrap();
+    let pages = [listed(&store, query.clone()).await, listed(&store, query.after(cursor)).await];
+    assert_eq!(pages, [&newest_first[..2], &newest_first[2..]]);
+}
