@@ -110,11 +110,7 @@ impl LocalLoop<'_, '_> {
                 self.launch(&saved, cx);
             } else if let Some(suspension) = self.suspension() {
                 return Poll::Ready(Exit::Suspended(suspension));
-            } else if self
-                .executor
-                .poll_timer(cx, timer.as_mut(), self.executor.machine.next_wake())
-                .is_pending()
-            {
+            } else if self.poll_timer(cx, timer.as_mut()).is_pending() {
                 self.executor.driver.jobs.rotate();
                 return Poll::Pending;
             }
@@ -122,6 +118,10 @@ impl LocalLoop<'_, '_> {
         self.saved = self.journal.poll_saved(cx);
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    fn poll_timer(&self, cx: &mut task::Context<'_>, timer: Pin<&mut Option<Sleep>>) -> Poll<()> {
+        self.executor.poll_timer(cx, timer, self.executor.machine.next_wake())
     }
 
     /// Applies an event, queues what follows from it, and appends its entry.

@@ -5,6 +5,7 @@
 //! 2. No action begins while any that is due has yet to be woken, and none is launched while the store may have a signal
 //!    that the run has not seen. So nothing is sent that the end of a wait would have stopped.
 
+use std::collections::BTreeSet;
 use std::task::{self, Poll};
 
 use super::{LocalLoop, Signal};
@@ -65,15 +66,19 @@ impl LocalLoop<'_, '_> {
         true
     }
 
+    /// Takes every action that is due, and closes each signal's name that no step will wait for any longer.
     fn collect_due(&mut self) {
         let now = self.executor.driver.now();
+        let mut names = BTreeSet::new();
         while let Some(id) = self.executor.machine.take_due(now) {
             self.due.push_back(id);
+            names.extend(self.executor.machine.signal_of(id).map(str::to_owned));
+        }
+        for name in names {
             let machine = &self.executor.machine;
-            let is_asleep =
-                |other| machine.action(other).is_some_and(|other| other.state == ActionState::Asleep);
-            if let Some(name) = machine.signal_of(id).filter(|name| !machine.waits_for(name).any(is_asleep)) {
-                self.change_signals(SignalChange::Close(name.to_owned()));
+            let is_asleep = |id| machine.action(id).is_some_and(|action| action.state == ActionState::Asleep);
+            if !machine.waits_for(&name).any(is_asleep) {
+                self.change_signals(SignalChange::Close(name));
             }
         }
     }
