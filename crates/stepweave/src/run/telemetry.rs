@@ -63,6 +63,7 @@ impl Driver<'_> {
         let is_absorbed = record.is_absorbed(id, outcome);
         if is_absorbed || telemetry::is_subscribed() {
             let (attempts, thread) = record.attempts(id, summary.as_ref(), self.thread.as_ref());
+            let attempts = attempts + record.progress(id).map_or(0, attempts_before_pause);
             let cx = &record.context(id);
             let span = &span.unwrap_or_else(Span::none);
             let error = record.root_cause(id).map(|(_, error)| error);
@@ -85,12 +86,20 @@ impl Driver<'_> {
             started: times.start,
             elapsed: times.end.since(times.start),
             queued: std::time::Duration::ZERO,
-            attempts: detail.undo_progress.as_ref().map_or(0, |progress| progress.summary().attempts),
+            attempts: detail
+                .undo_progress
+                .as_ref()
+                .map_or(0, |progress| progress.summary().attempts + attempts_before_pause(progress)),
             thread: Some(&std::thread::current()),
             error: detail.undo_error.as_ref(),
         }
         .undo();
     }
+}
+
+/// How many attempts a stored run made before its last long pause.
+fn attempts_before_pause(progress: &Progress) -> u32 {
+    progress.stored().map_or(0, |stored| stored.earlier_attempts)
 }
 
 impl Record<'_> {
