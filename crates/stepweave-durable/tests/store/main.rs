@@ -47,8 +47,6 @@ mod saved_waits;
 mod secrets;
 
 const LISTS_LAG: bool = false;
-/// How a run ends if its output cannot be stored.
-const UNSTORABLE_OUTPUT_STATUS: stepweave_durable::RunStatus = stepweave_durable::RunStatus::Stuck;
 
 fn store_in(place: &support::Place) -> stepweave_durable::StoreBuilder {
     stepweave_durable::Store::sqlite(place.path())

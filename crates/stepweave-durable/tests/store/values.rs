@@ -280,7 +280,31 @@ async fn so_is_a_list_or_an_output_that_would_come_back_altered() {
 
     let (flow, input) = Flow::builder::<u64>("price");
     let ended = run::<_, _, ()>(&flow.build(input.map(|cents| Price { cents })).unwrap(), 1999).await;
-    assert_ended(&ended, crate::UNSTORABLE_OUTPUT_STATUS, "would read back altered at `cents`");
+    assert_ended(&ended, RunStatus::Failed, "would read back altered at `cents`");
+}
+
+#[apply(store_test!)]
+async fn a_run_whose_output_cannot_be_stored_is_undone_and_does_not_succeed_if_that_is_mended_meanwhile() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let open = async |ratio: f64| {
+        let (mut flow, sku) = Flow::builder::<String>("ratio");
+        let lock = flow.add(shop.undoable("lock", sku));
+        let mut builder = place.builder();
+        let flow = builder.register(&flow.build(lock.map(move |_| ratio)).unwrap()).unwrap();
+        (builder.open().await.unwrap(), flow)
+    };
+    let (store, flow) = open(f64::NAN).await;
+    let submit = async || store.submit(&flow, &"teapot".to_owned(), Submit::new()).await.unwrap();
+    assert_ended(&ended(&store, submit().await).await, RunStatus::Failed, "its output cannot be stored");
+    assert_eq!(shop.calls(), ["lock", "undo lock"]);
+
+    shop.hold("undo lock");
+    let id = submit().await;
+    shop.receives("undo lock", 2).await;
+    crash(&store).await;
+    shop.release("undo lock");
+    let status = ended(&open(0.5).await.0, id).await.status;
+    assert!(matches!(status, RunStatus::Failed | RunStatus::Stuck), "{status}");
 }
 
 #[apply(store_test!)]

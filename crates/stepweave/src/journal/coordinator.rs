@@ -216,7 +216,16 @@ impl<'g> Coordinator<'g> {
     /// must give false while a history of that version is replayed.
     pub fn lost(&mut self, action: ActionId, should_record: impl Fn() -> bool) {
         self.declined(action);
-        let ActionId(id) = action;
+        self.record_as_sent(action, should_record);
+    }
+
+    /// Takes back an action whose executor has shut down. It may have been sent, but that does not count as a failed dispatch.
+    pub fn handed_back(&mut self, action: ActionId) {
+        self.requeue(action);
+        self.record_as_sent(action, || true);
+    }
+
+    fn record_as_sent(&mut self, ActionId(id): ActionId, should_record: impl Fn() -> bool) {
         let Action { kind, sent, .. } = self.action(id);
         match kind {
             ActionKind::Start if sent != Sent::Maybe => self.record(id, Event::Began),

@@ -7,7 +7,6 @@
 //! There is no wait for a journal here. The coordinator has saved every earlier entry before it hands an action out,
 //! and records the action as begun if it is lost.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -23,12 +22,11 @@ use super::entry::{Entry, Event};
 use super::error::ReplayError;
 use super::executor::{Executor, Exit, LiveEvent};
 use super::machine::{ActionKind, ActionState, MachineState, Sent, Stage, Transition, nodes_dropped_by};
-use crate::error::{StepError, catch_panic};
+use crate::error::StepError;
 use crate::policy::DEFAULT_UNDO_TIMEOUT;
 use crate::run::{Driver, ITERATIONS_PER_POLL};
 use crate::schedule::{Effect, Ending, NodeId, ROOT, Shape};
 use crate::status::{Outcome, Status};
-use crate::value::Data;
 
 /// A message to a remote executor.
 pub enum ExecutorRequest {
@@ -55,18 +53,13 @@ pub struct ExecutorInbox {
 }
 
 /// Serves requests until one concludes the run, or there are no more.
-pub(super) async fn run<O: Data>(
+pub(super) async fn run(
     executor: &mut Executor<'_>,
     entries: Vec<Entry>,
     requests: mpsc::UnboundedReceiver<ExecutorRequest>,
 ) -> Result<Exit<Status>, ReplayError> {
     executor.replay(entries)?;
-    let mut run = RemoteLoop {
-        executor,
-        in_progress: BTreeMap::new(),
-        requests,
-        find_output: |output| Some(output.downcast_ref::<Option<O>>()?.as_ref()?),
-    };
+    let mut run = RemoteLoop { executor, in_progress: BTreeMap::new(), requests };
     let mut timer = pin!(None);
     poll_fn(|cx| run.poll(cx, timer.as_mut())).await
 }
@@ -75,8 +68,6 @@ struct RemoteLoop<'a, 'p> {
     executor: &'a mut Executor<'p>,
     in_progress: BTreeMap<NodeId, InProgress>,
     requests: mpsc::UnboundedReceiver<ExecutorRequest>,
-    /// Finds the run's output in the `Option` that the executor keeps it in.
-    find_output: fn(&dyn Any) -> Option<&dyn Any>,
 }
 
 /// An assignment that is being carried out.
@@ -269,50 +260,52 @@ impl RemoteLoop<'_, '_> {
             Some(transition) if !transition.completes_action() => return,
             _ => {}
         }
+        let mut fallback_error = None;
         match (work.assigned, work.running, error) {
             (ActionKind::Undo, _, error) => executor.record_undo(id, error),
-            (ActionKind::Start, ActionKind::Fallback, Some(error)) => {
-                executor.driver.schedule.data_mut(id).detail_mut().error = Some(error);
-            }
+            (_, ActionKind::Fallback, error) => fallback_error = error,
             (ActionKind::Start | ActionKind::Close, _, Some(error)) => {
                 executor.driver.record_failure(id, error)
             }
             _ => {}
         }
-        if let Some(Transition::End(ending)) = transition
-            && work.assigned == ActionKind::Start
-        {
-            // A fallback that writes gets an assignment of its own, so that its loss can be told from the work's.
-            if work.running == ActionKind::Start
+        if let Some(Transition::End(ending)) = transition {
+            let falls_back = work.running == ActionKind::Start
                 && matches!(ending, Ending::Failed { .. })
                 && !work.is_withdrawn
-                && !executor.driver.def(id).fallback_writes()
                 && executor.driver.schedule.may_recover(id)
-                && executor.machine.allows_fallback(&executor.driver.schedule, id)
-            {
+                && executor.machine.allows_fallback(&executor.driver.schedule, id);
+            // A fallback that writes gets an assignment of its own, so that its loss can be told from the work's.
+            if falls_back && !executor.driver.def(id).fallback_writes() {
                 work.running = ActionKind::Fallback;
                 if let Some(event) = executor.launch(id, ActionKind::Fallback, cx) {
                     self.add_to_answer(event, cx);
                 }
                 return;
             }
-            if is_leaf {
+            if is_leaf && !falls_back {
                 let outcome = outcome_of(work.running, ending);
-                self.announce(id, outcome);
+                self.announce(id, outcome, fallback_error);
             }
         }
         self.send_answer(id);
     }
 
     /// Logs and counts a step that has ended here. Every other process will only replay its end.
-    fn announce(&mut self, id: NodeId, outcome: Outcome) {
+    fn announce(&mut self, id: NodeId, outcome: Outcome, fallback_error: Option<StepError>) {
         let driver = &mut self.executor.driver;
         let now = driver.now();
         let data = driver.schedule.data_mut(id);
         data.ended = now;
         let detail = data.detail_mut();
+        let work_error = detail.error.clone();
+        detail.error = fallback_error.or_else(|| work_error.clone());
         detail.recovered = outcome == Outcome::Degraded && detail.error.is_some();
         driver.announce_as(id, outcome);
+        // If the answer is lost, the fallback is run again, and needs the work's error.
+        let detail = driver.schedule.data_mut(id).detail_mut();
+        detail.error = work_error;
+        detail.recovered = false;
     }
 
     fn send_answer(&mut self, id: NodeId) {
@@ -378,7 +371,7 @@ impl RemoteLoop<'_, '_> {
         self.start_telemetry();
         let mut entries = Vec::new();
         if self.executor.machine.kind(ROOT) == Some(ActionKind::Close) {
-            let closed = self.close_run();
+            let closed = self.executor.close(ROOT);
             entries.push(self.executor.apply(closed));
             self.executor.drain_commands();
         }
@@ -388,19 +381,6 @@ impl RemoteLoop<'_, '_> {
         let nodes = 1..driver.schedule.nodes().len();
         announce_containers(driver, nodes);
         Exit::Ended(status)
-    }
-
-    /// An output that cannot be stored fails the run here. Found out any later, it would be too late to undo the run.
-    fn close_run(&mut self) -> LiveEvent {
-        let closed = self.executor.close(ROOT);
-        let output = (self.find_output)(self.executor.driver.output);
-        let (Event::Closed, Some(output)) = (&closed.event, output) else { return closed };
-        let error = match catch_panic(|| self.executor.codec.save(output)) {
-            Ok(Ok(_)) => return closed,
-            Ok(Err(reason)) => StepError::from(format!("its output cannot be stored: {reason}")).permanent(),
-            Err(panic) => panic,
-        };
-        self.executor.failure(ROOT, error, false)
     }
 
     fn is_leaf(&self, id: NodeId) -> bool {

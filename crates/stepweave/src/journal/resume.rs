@@ -68,15 +68,15 @@ pub async fn run_journalled<I: Data, O: Data>(
     let exit = match mode {
         Mode::Local(journal) => {
             let driver = Driver::new(&run, &input, &mut output);
-            let mut executor = Executor::new(driver, codec, Topology::Local, retries);
+            let mut executor = Executor::new::<O>(driver, codec, Topology::Local, retries);
             let exit = local::run(&mut executor, entries, journal, compaction, cancel).await?;
             exit.map(|status| executor.driver.take_final_state(status))
         }
         Mode::Remote(ExecutorInbox { requests, check_size }) => {
             let codec = SizeLimited { codec, check_size };
             let driver = Driver::new(&run, &input, &mut output);
-            let mut executor = Executor::new(driver, &codec, Topology::Distributed, retries);
-            let exit = remote::run::<O>(&mut executor, entries, requests).await?;
+            let mut executor = Executor::new::<O>(driver, &codec, Topology::Distributed, retries);
+            let exit = remote::run(&mut executor, entries, requests).await?;
             exit.map(|status| executor.driver.take_final_state(status))
         }
     };
@@ -98,7 +98,7 @@ fn apply_retries<O: Data>(
         if matches!(entry.event, Event::Retried) {
             let mut output = None::<O>;
             let driver = Driver::new(run, input, &mut output);
-            let mut stuck = Executor::new(driver, codec, Topology::Local, retries.clone());
+            let mut stuck = Executor::new::<O>(driver, codec, Topology::Local, retries.clone());
             let nodes = stuck.replay(current.clone())?;
             let resends = !entry.without_resending;
             current = entries_after_retry(&stuck.driver.schedule, current, &nodes, resends);

@@ -1,6 +1,7 @@
 //! What runs and tasks tell a subscriber and a recorder. Both are global, so each test has names of its own.
 
 mod capture;
+mod distributed;
 mod logs;
 mod metrics;
 #[path = "../support/observe.rs"]

@@ -10,6 +10,7 @@ mod values;
 mod waits;
 mod work;
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::pin::Pin;
 use std::task::{self, Poll};
@@ -28,7 +29,7 @@ use crate::moment::Moment;
 use crate::run::Driver;
 use crate::schedule::{NodeId, ROOT};
 use crate::telemetry;
-use crate::value::AnyValue;
+use crate::value::{AnyValue, Data};
 
 /// How a process's part in a run came to an end.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -97,6 +98,8 @@ pub(super) struct Executor<'p> {
     /// Owns the schedule, whose nodes hold the values. The machine borrows the schedule for each call.
     pub driver: Driver<'p>,
     pub codec: &'p dyn Codec,
+    /// Finds the run's output in the `Option` that the driver keeps it in.
+    find_output: fn(&dyn Any) -> Option<&dyn Any>,
     /// When an operator retried the run, each time. The time limits of flows that opened earlier count from the last.
     retries: Vec<Moment>,
     /// The latest time of any entry so far, and of any `Resumed`.
@@ -109,7 +112,8 @@ pub(super) struct Executor<'p> {
 }
 
 impl<'p> Executor<'p> {
-    pub fn new(
+    /// `O` is the type of the flow's output.
+    pub fn new<O: Data>(
         mut driver: Driver<'p>,
         codec: &'p dyn Codec,
         topology: Topology,
@@ -125,6 +129,7 @@ impl<'p> Executor<'p> {
             machine: Machine::new(driver.plan, topology),
             driver,
             codec,
+            find_output: |output| Some(output.downcast_ref::<Option<O>>()?.as_ref()?),
             retries,
             latest_entry_at: Moment::START,
             resumed_at: Moment::START,

@@ -12,7 +12,7 @@ use crate::journal::machine::{ActionKind, ActionState, Sent, Stage};
 use crate::plan::Body;
 use crate::policy::{Policy, Progress};
 use crate::run::{JobResult, STILL_RUNNING};
-use crate::schedule::NodeId;
+use crate::schedule::{NodeId, ROOT};
 
 const NOT_SENT_AGAIN: &str = "its process stopped while it was under way, so its outcome is unknown, and it has no \
                               retry that allows sending it again";
@@ -73,9 +73,22 @@ impl<'p> Executor<'p> {
         {
             return answer.unwrap_or_else(|error| self.failure(id, error, false));
         }
-        match catch_panic(|| self.driver.compute_value(id)).flatten() {
+        let mut value = catch_panic(|| self.driver.compute_value(id)).flatten();
+        if id == ROOT {
+            value = value.and_then(|value| self.check_output().map(|()| value));
+        }
+        match value {
             Ok(value) => LiveEvent { value, ..LiveEvent::new(id, Event::Closed) },
             Err(error) => self.failure(id, error, false),
+        }
+    }
+
+    /// An output that cannot be stored fails the run as it closes. Found out any later, it would be too late to undo the run.
+    fn check_output(&self) -> Result<(), StepError> {
+        let Some(output) = (self.find_output)(&*self.driver.output) else { return Ok(()) };
+        match catch_panic(|| self.codec.save(output))? {
+            Ok(_) => Ok(()),
+            Err(reason) => Err(StepError::from(format!("its output cannot be stored: {reason}")).permanent()),
         }
     }
 

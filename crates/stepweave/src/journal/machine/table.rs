@@ -10,6 +10,7 @@ use crate::journal::error::IllegalEntry;
 use crate::moment::Moment;
 use crate::report::AttemptReport;
 use crate::schedule::{Ending, NodeId, ROOT, Schedule, Shape};
+use crate::status::Status;
 
 /// All that decides whether an event is legal for a node.
 #[derive(Debug, Clone, Copy)]
@@ -240,7 +241,12 @@ impl Machine<'_> {
             Event::SentOnFailure => Some(ROOT),
             _ => self.find(schedule, &entry.step),
         };
-        let is_legal = |&id: &NodeId| self.transition(schedule, id, self.kind(id), &entry.event).is_some();
+        // A local run does not record its closing. If that failed once, the run must not succeed now that it is being undone.
+        let has_succeeded = matches!(self.status, Some(Status::Succeeded | Status::Degraded));
+        let is_legal = |&id: &NodeId| match self.transition(schedule, id, self.kind(id), &entry.event) {
+            Some(Transition::RememberUndoSent | Transition::RememberUndone) => !has_succeeded,
+            transition => transition.is_some(),
+        };
         node.filter(is_legal).ok_or_else(|| IllegalEntry { step: entry.step.clone() })
     }
 
