@@ -57,9 +57,7 @@ pub trait Backend: Send + Sync {
     fn wait(&self, id: RunId) -> StoreFuture<'_, RunRecord>;
 
     /// Reads a run once it has ended or is waiting.
-    fn wait_while_active(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
-        self.wait(id)
-    }
+    fn wait_while_active(&self, id: RunId) -> StoreFuture<'_, RunRecord>;
 
     /// Like [`submit`](Self::submit), for a run that has no key and whose caller waits for its answer. A backend that
     /// can tell that the caller's process has crashed [withdraws](Self::withdraw) the run then.
@@ -75,33 +73,23 @@ pub trait Backend: Send + Sync {
     /// Ends a run as [withdrawn](crate::outcome::RunOutcome::withdrawn), unless it has begun.
     ///
     /// This is called from `Drop`, so it must not block. The run's submission may have been dropped midway.
-    fn withdraw(&self, _: RunId) {}
+    fn withdraw(&self, id: RunId);
 
     /// Finds the run that holds a key, or else the last one that gave it up.
-    fn find_by_key(&self, _flow: String, _: KeyName) -> StoreFuture<'_, Option<RunId>> {
-        unsupported("take signals")
-    }
+    fn find_by_key(&self, flow: String, name: KeyName) -> StoreFuture<'_, Option<RunId>>;
 
     /// Reads what a run began with. That may be `None` only if the run can never go on, not even by a retry.
-    fn definition(&self, _: RunId) -> StoreFuture<'_, Option<Definition>> {
-        unsupported("take signals")
-    }
+    fn definition(&self, id: RunId) -> StoreFuture<'_, Option<Definition>>;
 
     /// Adds a signal to a run's inbox, if [`judge_signal`](crate::signal::judge_signal) allows. The run may have ended.
-    fn signal(&self, _: RunId, _: NewSignal) -> StoreFuture<'_, ()> {
-        unsupported("take signals")
-    }
+    fn signal(&self, id: RunId, signal: NewSignal) -> StoreFuture<'_, ()>;
 
     /// Reads the latest version of a record, if it was ever written.
-    fn read_record(&self, _name: String) -> StoreFuture<'_, Option<Record>> {
-        unsupported("keep schedules")
-    }
+    fn read_record(&self, name: String) -> StoreFuture<'_, Option<Record>>;
 
     /// Stores `text` as the next version of a record that is at `version`, which is 0 for a new record. Returns false,
     /// and changes nothing, if the record is at another version.
-    fn swap_record(&self, _name: String, _version: u64, _text: String) -> StoreFuture<'_, bool> {
-        unsupported("keep schedules")
-    }
+    fn swap_record(&self, name: String, version: u64, text: String) -> StoreFuture<'_, bool>;
 
     /// Records that a run is to be cancelled.
     fn cancel(&self, id: RunId) -> StoreFuture<'_, ()>;
@@ -132,10 +120,6 @@ pub trait Backend: Send + Sync {
     fn suspend(&self, grace: Duration) -> BoxFuture<'_, ()> {
         self.shutdown(grace)
     }
-}
-
-fn unsupported<T>(what: &'static str) -> StoreFuture<'static, T> {
-    Box::pin(async move { Err(StoreError::invalid(format!("this kind of store cannot {what}"))) })
 }
 
 /// A small named text that never expires, such as a schedule's last tick. It is replaced by compare-and-swap, so that

@@ -7,13 +7,14 @@ use futures_util::future::BoxFuture;
 use stepweave::RunId;
 use stepweave_durable::unstable::backend::errors::{invalid, not_found, shut_down};
 use stepweave_durable::unstable::backend::{
-    Backend, BackendSetup, ListRequest, NewRun, RunRecord, StoreFuture,
+    Backend, BackendSetup, Definition, KeyName, ListRequest, NewRun, NewSignal, Record, RunRecord,
+    StoreFuture,
 };
 use stepweave_durable::{Page, StoreError};
 
 use crate::address::Address;
 use crate::client::{RunExecution, Submitted, TemporalClient};
-use crate::format::Decision;
+use crate::format::{Decision, RunMemo};
 use crate::seal::Keyring;
 use crate::worker::Worker;
 
@@ -69,20 +70,29 @@ impl TemporalBackend {
         client.decide(run, decision).await
     }
 
-    async fn wait_until_ended(&self, run: RunExecution) -> Result<RunExecution, StoreError> {
-        if run.memo.status.has_ended() {
-            return Ok(run);
-        }
+    async fn find(&self, id: RunId) -> Result<RunExecution, StoreError> {
+        let run = self.client()?.find(id).await?;
+        self.worker.release_if_waiting(&run);
+        Ok(run)
+    }
+
+    /// Reads a run once `condition` holds for it.
+    async fn read_when(&self, id: RunId, condition: fn(&RunMemo) -> bool) -> Result<RunRecord, StoreError> {
         let client = &self.worker.client;
-        let ended = client.wait_until(&run.execution, |run| run.status.has_ended());
-        match self.worker.stopped.run_until_cancelled(ended).await {
-            Some(ended) => ended.ok_or_else(|| not_found(run.memo.id)),
-            // The store has shut down, perhaps just because this run ended, so it is read one last time.
-            None => match client.describe(run.execution).await {
-                Ok(Some(run)) if run.memo.status.has_ended() => Ok(run),
-                _ => Err(shut_down()),
-            },
+        let mut run = self.find(id).await?;
+        if !condition(&run.memo) {
+            let waited = client.wait_until(run.execution.clone(), condition);
+            run = match self.worker.stopped.run_until_cancelled(waited).await {
+                Some(run) => run.ok_or_else(|| not_found(id))?,
+                // The store has shut down, perhaps just because this run ended, so it is read one last time.
+                None => match client.find(id).await {
+                    Ok(run) if condition(&run.memo) => run,
+                    _ => return Err(shut_down()),
+                },
+            };
+            self.worker.release_if_waiting(&run);
         }
+        client.read(run, self.keyring()).await
     }
 }
 
@@ -90,6 +100,7 @@ impl Backend for TemporalBackend {
     fn submit(&self, run: NewRun) -> StoreFuture<'_, RunId> {
         Box::pin(async move {
             let client = self.client_for_new_work()?;
+            let unkeyed_id = run.key.is_none().then_some(run.id);
             let submission = client.prepare_run(run, &self.worker.executors.programs, self.keyring())?;
             let queue = self.worker.flow_queue(&submission.flow);
             let reservation = match queue.reserve(client).await {
@@ -99,7 +110,12 @@ impl Backend for TemporalBackend {
                     return client.find_repeated_run(&submission, self.keyring()).await?.ok_or(error);
                 }
             };
-            match client.submit(submission, self.keyring()).await? {
+            let submitted = client.submit(submission, self.keyring()).await;
+            // The workflow may have been started all the same, and its caller has no way to find it.
+            if let (Err(_), Some(id)) = (&submitted, unkeyed_id) {
+                self.worker.withdraw(id);
+            }
+            match submitted? {
                 Submitted::New(id) => {
                     reservation.commit();
                     Ok(id)
@@ -110,25 +126,43 @@ impl Backend for TemporalBackend {
     }
 
     fn get(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
-        Box::pin(async move {
-            let client = self.client()?;
-            client.read(client.find(id).await?, self.keyring()).await
-        })
+        Box::pin(self.read_when(id, |_| true))
     }
 
     fn wait(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
-        Box::pin(async move {
-            let client = self.client()?;
-            let run = self.wait_until_ended(client.find(id).await?).await?;
-            client.read(run, self.keyring()).await
-        })
+        Box::pin(self.read_when(id, |run| run.status.has_ended()))
+    }
+
+    fn wait_while_active(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
+        Box::pin(self.read_when(id, |run| run.status.has_ended() || run.is_parked()))
+    }
+
+    fn withdraw(&self, id: RunId) {
+        self.worker.withdraw(id);
+    }
+
+    fn find_by_key(&self, flow: String, name: KeyName) -> StoreFuture<'_, Option<RunId>> {
+        Box::pin(async move { Ok(self.client()?.find_by_key(&flow, &name).await?.map(|run| run.memo.id)) })
+    }
+
+    fn definition(&self, id: RunId) -> StoreFuture<'_, Option<Definition>> {
+        Box::pin(async move { self.client()?.definition(self.find(id).await?).await })
+    }
+
+    fn signal(&self, id: RunId, signal: NewSignal) -> StoreFuture<'_, ()> {
+        Box::pin(async move { self.client()?.signal(self.find(id).await?, signal, self.keyring()).await })
+    }
+
+    fn read_record(&self, name: String) -> StoreFuture<'_, Option<Record>> {
+        Box::pin(async move { self.client()?.read_record(&name).await })
+    }
+
+    fn swap_record(&self, name: String, version: u64, text: String) -> StoreFuture<'_, bool> {
+        Box::pin(async move { self.client()?.swap_record(&name, version, text).await })
     }
 
     fn cancel(&self, id: RunId) -> StoreFuture<'_, ()> {
-        Box::pin(async move {
-            let client = self.client()?;
-            client.cancel(client.find(id).await?).await
-        })
+        Box::pin(async move { self.client()?.cancel(self.find(id).await?).await })
     }
 
     fn retry(&self, id: RunId) -> StoreFuture<'_, ()> {

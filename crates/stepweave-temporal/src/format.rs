@@ -1,6 +1,6 @@
 //! What is written to Temporal. All of it is a stored format: add to it, but change nothing that is here.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use stepweave::RunId;
 use stepweave::unstable::journal::{Assignment, Entry, Graph};
-use stepweave_durable::unstable::backend::{RunOutcome, TraceContext};
+use stepweave_durable::unstable::backend::{RunOutcome, SignalRefusal, TraceContext};
 use stepweave_durable::{RunFailure, RunStatus};
 use temporalio_common::protos::temporal::api::common::v1::{Payload, Payloads};
 
@@ -17,12 +17,19 @@ use crate::seal::is_sealed;
 
 /// The workflow's type. A release whose runs an earlier one cannot carry on gives them another type.
 pub const WORKFLOW: &str = "stepweave-run-1";
+/// The type of the workflow that holds one of the store's records, such as a schedule's last tick.
+pub const RECORD_WORKFLOW: &str = "stepweave-record-1";
 pub const FLOW_ATTRIBUTE: &str = "StepweaveFlow";
 pub const STATUS_ATTRIBUTE: &str = "StepweaveStatus";
 /// The field of a workflow's memo that holds its [`RunMemo`].
 pub const RUN_MEMO: &str = "run";
 /// The field of a workflow's memo that holds the hashes of the run's key and input.
 pub const INPUT_MEMO: &str = "input_hashes";
+/// The field of a record's memo that holds its [`StoredRecord`].
+pub const RECORD_MEMO: &str = "record";
+/// The activity with which a run that has been parked asks for a slot. Any other run asks with [`TURN`].
+pub const WAKE: &str = "(wake)";
+pub const TURN: &str = "(turn)";
 
 /// The most bytes of an input, a value or an output, as it is written in a payload.
 pub const LARGEST_VALUE: usize = 1 << 20;
@@ -33,12 +40,88 @@ pub const LARGEST_PAYLOAD: usize = 3 << 19;
 /// The most characters of a run's error. The error is in the memo, which is copied into every listing.
 pub const LONGEST_ERROR: usize = 4000;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct WorkflowInput {
     #[serde(rename = "case")]
     pub spec: RunSpec,
     pub graph: Graph,
     pub key: Option<String>,
+    /// Set if the run has continued as new.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continued: Option<Box<Continued>>,
+}
+
+/// What a run takes from one execution of its workflow into the next.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Continued {
+    pub memo: RunMemo,
+    pub generation: Generation,
+    pub state: Carried,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Carried {
+    Inline(RunState),
+    /// The state is too large for an input. The previous execution gives it in this many parts, by query.
+    InParts(usize),
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunState {
+    pub journal: Vec<Entry>,
+    pub signals: BTreeMap<String, SignalState>,
+}
+
+/// What a run knows of one signal's name.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SignalState {
+    Awaited,
+    /// A wait has ended without the signal.
+    Closed,
+    /// The signal has come, and no wait has asked for it yet.
+    Unclaimed(SignalData),
+    Claimed(SignalData),
+}
+
+/// The argument of the update that sends a signal.
+#[derive(Serialize, Deserialize)]
+pub struct SentSignal {
+    pub name: String,
+    pub data: SignalData,
+}
+
+/// A signal's value. If the run is sealed, so are both texts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SignalData {
+    pub value: String,
+    /// The hash by which a repeat is recognised, in hexadecimal.
+    pub digest: String,
+    /// The value's length before it was sealed.
+    pub bytes: usize,
+}
+
+/// Why a workflow rejects a signal. The rejection's message is this, as JSON. A rejected update adds nothing to a history.
+#[derive(Debug, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+#[error("{}", String::from_utf8_lossy(&payload(self).data))]
+pub enum SignalRejection {
+    /// The name has a value already. The sender compares the digests, since the workflow has no key to open them with.
+    Taken {
+        digest: String,
+    },
+    Refused(SignalRefusal),
+    HistoryFull,
+    /// The run has just continued as new, and does not have its signals back yet.
+    Restoring,
+}
+
+/// One version of a record.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct StoredRecord {
+    pub version: u64,
+    pub text: String,
 }
 
 /// All that an executor needs of a run, apart from its journal.
@@ -70,6 +153,33 @@ pub struct RunMemo {
     pub is_sealed: bool,
     /// The run's outcome is in the last activity that completed before this event of the history.
     pub concluded_before: Option<u32>,
+    /// How many times the run has been parked.
+    #[serde(default)]
+    pub parks: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiting: Option<WaitingMemo>,
+    /// Set once the run has continued as new. Until then, it is when the workflow started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub submitted_at: Option<u64>,
+}
+
+/// What a waiting run waits for.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct WaitingMemo {
+    pub until: Option<u64>,
+    pub signals: Vec<String>,
+    /// The run has work to do again, and waits only for a slot.
+    pub is_due: bool,
+}
+
+/// The input of an activity that serves the workflow itself, and is no action of its run.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum InternalActivity {
+    /// End this many microseconds after being scheduled.
+    Pause(u64),
+    /// Give one part of the state that this execution of the workflow left when it continued as new.
+    FetchState { run_id: String, part: usize },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -118,6 +228,8 @@ pub enum ActivityResult {
     Declined(String),
     /// The process may have begun the action, and has stopped it for this reason.
     Abandoned(String),
+    /// The process may have begun the action, and is shutting down. That says nothing against the action.
+    HandedBack,
 }
 
 /// What an operator does with a stuck run.
@@ -150,13 +262,30 @@ impl RunMemo {
             error: None,
             is_sealed: is_sealed(&spec.input),
             concluded_before: None,
+            parks: 0,
+            waiting: None,
+            submitted_at: None,
         }
+    }
+
+    /// The number of the turn that the run has, or will ask for next. It grows each time that the run needs a new slot.
+    pub fn turn(&self) -> u32 {
+        self.generation + self.parks
+    }
+
+    /// Whether the run has nothing to do until a signal comes or a timer fires.
+    pub fn is_parked(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| !waiting.is_due)
     }
 }
 
 /// The first half of a run's id names its workflow. For a run with a key, that half follows from the key.
 pub fn workflow_id(task_queue: &str, run: RunId) -> String {
     format!("{task_queue}/{}", &run.to_string()[..16])
+}
+
+pub fn record_id(task_queue: &str, name: &str) -> String {
+    format!("{task_queue}/record/{}", tag(name))
 }
 
 /// The task queue in which a flow's runs wait until a process has a free slot for them.
@@ -193,12 +322,23 @@ pub fn payload(value: &impl Serialize) -> Payload {
     }
 }
 
+/// A payload that is not JSON, and so needs no quoting.
+pub fn binary_payload(data: Vec<u8>) -> Payload {
+    Payload {
+        metadata: HashMap::from([("encoding".into(), b"binary/plain".into())]),
+        data,
+        ..Payload::default()
+    }
+}
+
 pub fn payloads(value: &impl Serialize) -> Option<Payloads> {
     Some(Payloads { payloads: vec![payload(value)] })
 }
 
 pub fn read<T: DeserializeOwned>(payload: Option<&Payload>) -> Result<T, PayloadError> {
-    serde_json::from_slice(payload.map_or(&[], |payload| &payload.data)).map_err(PayloadError)
+    // The SDK writes `None` as a payload with no data.
+    let data = payload.map(|payload| &*payload.data).filter(|data| !data.is_empty());
+    serde_json::from_slice(data.unwrap_or(b"null")).map_err(PayloadError)
 }
 
 pub fn read_first<T: DeserializeOwned>(payloads: Option<&Payloads>) -> Result<T, PayloadError> {

@@ -18,25 +18,27 @@ use tokio::time::Instant;
 
 use crate::address::Address;
 use crate::client::TemporalClient;
-use crate::format::{ActivityInput, ActivityResult, RUN_MEMO, RunMemo, read, read_first};
+use crate::format::{ActivityInput, ActivityResult, RUN_MEMO, RunMemo, TURN, WAKE, read, read_first};
 use crate::seal::Keyring;
 use crate::worker::Executors;
-use crate::workflow::StoredRunWorkflow;
+use crate::workflow::{RecordWorkflow, StoredRunWorkflow};
 
 const KEY: &str = "a-key-for-tests-and-for-nothing-else";
 
 fn histories() -> Vec<(String, History)> {
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/histories/v1")).unwrap();
+    let releases = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/histories")).unwrap();
+    let files = releases.flat_map(|release| std::fs::read_dir(release.unwrap().path()).unwrap());
     let decoded = |path: PathBuf| {
         (path.display().to_string(), History::decode(&*std::fs::read(path).unwrap()).unwrap())
     };
     let all = Vec::from_iter(files.map(|file| decoded(file.unwrap().path())));
-    assert!(all.len() >= 7);
+    assert!(all.len() >= 13);
     all
 }
 
 async fn replay(history: History) -> Result<(), WorkflowReplayError> {
-    let options = WorkflowReplayerOptions::new().register_workflow::<StoredRunWorkflow>().unwrap().build();
+    let options = WorkflowReplayerOptions::new().register_workflow::<StoredRunWorkflow>().unwrap();
+    let options = options.register_workflow::<RecordWorkflow>().unwrap().build();
     WorkflowReplayer::new(options)?.replay_workflow(history.into()).await
 }
 
@@ -51,13 +53,13 @@ async fn each_replays_and_would_not_if_its_last_activity_were_another() {
             }
             _ => None,
         });
-        // A run that was cancelled at once has none.
+        // A record has none, nor has a run that was cancelled at once.
         let Some(last) = last else { continue };
         last.name = "another".into();
         assert!(replay(history).await.is_err(), "{name}");
         altered += 1;
     }
-    assert!(altered >= 7, "{altered}");
+    assert!(altered >= 11, "{altered}");
 }
 
 /// Concluding a run reads all its journal, and sends nothing.
@@ -81,6 +83,10 @@ async fn each_is_concluded_as_it_was_then() {
         Some((outcome.status, outcome.output, outcome.error, Vec::from_iter(steps)))
     };
     for (name, history) in histories() {
+        // These are not runs of flow files, so no program here can conclude them.
+        if name.contains("continued-") || name.ends_with("record.pb") {
+            continue;
+        }
         let (mut now, mut id) = (None, None);
         for event in history.events {
             match event.attributes.unwrap() {
@@ -88,7 +94,7 @@ async fn each_is_concluded_as_it_was_then() {
                     input,
                     activity_type: Some(kind),
                     ..
-                }) if kind.name != "(turn)"
+                }) if ![TURN, WAKE, "(pause)"].contains(&&*kind.name)
                     && read_first::<ActivityInput>(input.as_ref()).unwrap().assignment.kind
                         == ActionKind::Conclude =>
                 {
@@ -111,5 +117,5 @@ async fn each_is_concluded_as_it_was_then() {
             }
         }
     }
-    assert!(compared >= 7, "{compared}");
+    assert!(compared >= 8, "{compared}");
 }

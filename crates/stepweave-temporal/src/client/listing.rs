@@ -15,6 +15,8 @@ use crate::format::{FLOW_ATTRIBUTE, STATUS_ATTRIBUTE, WORKFLOW, tag};
 use crate::seal::Keyring;
 
 const IS_OPEN: &str = "ExecutionStatus = 'Running'";
+/// A run that has continued as new leaves its earlier executions in the index.
+const IS_LATEST: &str = "ExecutionStatus != 'ContinuedAsNew'";
 /// A workflow that was ended through Temporal itself never updates its status attribute. Its run counts as discarded.
 const WAS_TERMINATED: &str = "ExecutionStatus IN ('Terminated', 'TimedOut')";
 
@@ -86,7 +88,8 @@ impl TemporalClient {
     /// Narrows a condition, which may be empty, to the workflows of this store.
     fn within_store(&self, condition: &str) -> String {
         let and = if condition.is_empty() { "" } else { " AND " };
-        format!("WorkflowType = '{WORKFLOW}' AND TaskQueue = '{}'{and}{condition}", self.address.task_queue)
+        let task_queue = &self.address.task_queue;
+        format!("WorkflowType = '{WORKFLOW}' AND TaskQueue = '{task_queue}' AND {IS_LATEST}{and}{condition}")
     }
 }
 

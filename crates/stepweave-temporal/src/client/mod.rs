@@ -4,9 +4,13 @@ mod attributes;
 mod connect;
 mod health;
 mod listing;
+mod records;
 mod runs;
+mod signals;
 mod submit;
+mod workflow;
 
+use std::collections::HashMap;
 use std::error::Error;
 use std::fmt::Display;
 use std::sync::OnceLock;
@@ -18,13 +22,14 @@ use stepweave_durable::unstable::backend::Clock;
 use stepweave_durable::unstable::backend::errors::unavailable;
 use temporalio_client::tonic::{Code, Request, Response, Status};
 use temporalio_client::{Connection, ConnectionOptions};
-use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
+use temporalio_common::protos::temporal::api::common::v1::{Payload, WorkflowExecution};
 use temporalio_common::protos::temporal::api::enums::v1::TaskQueueKind;
 use temporalio_common::protos::temporal::api::taskqueue::v1::TaskQueue;
 use tokio::sync::watch;
 
-pub use self::runs::{QueryError, RunExecution};
+pub use self::runs::RunExecution;
 pub use self::submit::Submitted;
+pub use self::workflow::QueryError;
 use crate::address::Address;
 
 /// The limit for every call but a long poll.
@@ -101,6 +106,10 @@ pub fn task_queue(name: String) -> Option<TaskQueue> {
 /// Temporal takes an empty run id to mean the workflow's latest execution.
 fn latest_execution(workflow_id: String) -> WorkflowExecution {
     WorkflowExecution { workflow_id, run_id: String::new() }
+}
+
+fn payload_map<const N: usize>(named: [(&str, Payload); N]) -> HashMap<String, Payload> {
+    named.map(|(name, value)| (name.to_owned(), value)).into()
 }
 
 fn unreadable_run(cause: impl Display) -> StoreError {

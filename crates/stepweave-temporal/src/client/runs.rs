@@ -1,35 +1,28 @@
-//! Calls about one run: finding it, reading it, waiting for it, and cancelling, retrying or discarding it.
+//! Calls about one run: finding it, reading it, waiting for it, and cancelling, withdrawing, retrying or discarding it.
 
 use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use stepweave::unstable::trace::new_run_id;
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::unstable::backend::errors::{not_found, not_stuck, wrong_status};
-use stepweave_durable::unstable::backend::{RunOutcome, RunRecord, failure_texts, new_summary};
-use stepweave_durable::{RunStatus, RunSummary, StoreError};
+use stepweave_durable::unstable::backend::{RunOutcome, RunRecord, failure_texts, new_summary, new_waiting};
+use stepweave_durable::{RunStatus, RunSummary, StoreError, StoreErrorKind};
 use temporalio_client::grpc::WorkflowService;
-use temporalio_client::tonic::{Code, Status};
+use temporalio_client::tonic::Code;
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
-use temporalio_common::protos::temporal::api::enums::v1::{
-    HistoryEventFilterType, UpdateWorkflowExecutionLifecycleStage, WorkflowExecutionStatus,
-};
+use temporalio_common::protos::temporal::api::enums::v1::{HistoryEventFilterType, WorkflowExecutionStatus};
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
-use temporalio_common::protos::temporal::api::query::v1::WorkflowQuery;
-use temporalio_common::protos::temporal::api::update::v1 as update;
 use temporalio_common::protos::temporal::api::workflow::v1::WorkflowExecutionInfo;
 use temporalio_common::protos::temporal::api::workflowservice::v1::{
     DescribeWorkflowExecutionRequest, GetWorkflowExecutionHistoryRequest,
-    GetWorkflowExecutionHistoryReverseRequest, QueryWorkflowRequest, SignalWorkflowExecutionRequest,
-    UpdateWorkflowExecutionRequest,
+    GetWorkflowExecutionHistoryReverseRequest,
 };
 use tokio::time::{Instant, sleep};
 
-use super::{TemporalClient, latest_execution, unreadable_run};
-use crate::format::{self, ActivityResult, Decision, INPUT_MEMO, PayloadError, RUN_MEMO, RunMemo, time_of};
+use super::workflow::Updated;
+use super::{CALL_TIMEOUT, TemporalClient, latest_execution, unreadable_run};
+use crate::format::{self, ActivityResult, Decision, INPUT_MEMO, RUN_MEMO, RunMemo, time_of};
 use crate::seal::Keyring;
 
 /// The interval between polls of a run doubles, from the minimum to the maximum.
@@ -45,6 +38,8 @@ pub struct RunExecution {
     /// The hashes that were stored with the run's key, in hexadecimal and perhaps sealed.
     pub(super) input_hashes: Option<[String; 2]>,
     submitted_at: SystemTime,
+    /// The run goes on in a later execution, so this one's memo is out of date.
+    has_continued: bool,
 }
 
 impl RunExecution {
@@ -58,18 +53,19 @@ impl RunExecution {
             let RunOutcome { status, error, .. } =
                 RunOutcome::without_report(RunStatus::Discarded, ErrorKind::Cancelled, message);
             let ended_at = info.close_time.and_then(to_micros);
-            memo = RunMemo { status, error, ended_at, concluded_before: None, ..memo };
+            memo = RunMemo { status, error, ended_at, concluded_before: None, waiting: None, ..memo };
         }
         Ok(Self {
-            memo,
             input_hashes: format::read(memo_field(INPUT_MEMO)).ok(),
-            submitted_at: time_of(info.start_time.and_then(to_micros).unwrap_or(0)),
+            submitted_at: time_of(memo.submitted_at.or(info.start_time.and_then(to_micros)).unwrap_or(0)),
+            memo,
+            has_continued: info.status() == WorkflowExecutionStatus::ContinuedAsNew,
             execution: info.execution.unwrap_or_default(),
         })
     }
 
     pub fn summary(&self, keyring: &Keyring) -> RunSummary {
-        let RunMemo { id, flow, status, key, started_at, ended_at, mut error, is_sealed, .. } =
+        let RunMemo { id, flow, status, key, started_at, ended_at, mut error, is_sealed, waiting, .. } =
             self.memo.clone();
         if is_sealed && let Some(error) = &mut error {
             for text in failure_texts(error) {
@@ -82,17 +78,9 @@ impl RunExecution {
         summary.started_at = started_at.map(time_of);
         summary.ended_at = ended_at.map(time_of);
         summary.error = error;
+        summary.waiting = waiting.map(|waiting| new_waiting(waiting.until.map(time_of), waiting.signals));
         summary
     }
-}
-
-/// Why a query of a workflow failed.
-#[derive(Debug, thiserror::Error)]
-pub enum QueryError {
-    #[error(transparent)]
-    Call(StoreError),
-    #[error(transparent)]
-    Payload(PayloadError),
 }
 
 impl TemporalClient {
@@ -128,34 +116,59 @@ impl TemporalClient {
 
     /// Returns `None` if there is no such execution.
     pub async fn describe(&self, execution: WorkflowExecution) -> Result<Option<RunExecution>, StoreError> {
+        self.describe_workflow(execution).await?.map(RunExecution::from_info).transpose()
+    }
+
+    pub(super) async fn describe_workflow(
+        &self,
+        execution: WorkflowExecution,
+    ) -> Result<Option<WorkflowExecutionInfo>, StoreError> {
         let request =
             DescribeWorkflowExecutionRequest { namespace: self.namespace(), execution: Some(execution) };
         match self.call(WorkflowService::describe_workflow_execution, request).await {
-            Ok(response) => response.workflow_execution_info.map(RunExecution::from_info).transpose(),
+            Ok(response) => Ok(response.workflow_execution_info),
             Err(status) if status.code() == Code::NotFound => Ok(None),
             Err(status) => Err(self.store_error(status)),
         }
     }
 
+    /// Like [`describe`](Self::describe), but follows a run that has continued as new.
+    pub async fn describe_latest(
+        &self,
+        execution: WorkflowExecution,
+    ) -> Result<Option<RunExecution>, StoreError> {
+        match self.describe(execution).await? {
+            Some(run) if run.has_continued => match self.find(run.memo.id).await {
+                Err(error) if error.kind() == StoreErrorKind::NotFound => Ok(None),
+                found => found.map(Some),
+            },
+            described => Ok(described),
+        }
+    }
+
     /// Waits until `condition` holds for a run, through any outage. Returns `None` if its workflow has been deleted.
     ///
-    /// Temporal says at once when a workflow closes. A stuck run's workflow stays open, so the run is polled as well.
+    /// Temporal says at once when a workflow closes. That of a stuck or waiting run stays open, so the run is polled as well.
     pub async fn wait_until(
         &self,
-        execution: &WorkflowExecution,
+        mut execution: WorkflowExecution,
         condition: impl Fn(&RunMemo) -> bool,
     ) -> Option<RunExecution> {
-        let mut closed = pin!(self.wait_until_closed(execution).fuse());
-        let mut interval = MIN_POLL_INTERVAL;
         loop {
-            tokio::select! {
-                () = &mut closed => interval = MIN_POLL_INTERVAL,
-                () = sleep(interval) => interval = MAX_POLL_INTERVAL.min(interval * 2),
-            }
-            match self.describe(execution.clone()).await {
-                Ok(Some(run)) if condition(&run.memo) => return Some(run),
-                Ok(None) => return None,
-                Ok(Some(_)) | Err(_) => {}
+            let watched = execution.clone();
+            let mut closed = pin!(self.wait_until_closed(&watched).fuse());
+            let mut interval = MIN_POLL_INTERVAL;
+            while execution == watched {
+                tokio::select! {
+                    () = &mut closed => interval = MIN_POLL_INTERVAL,
+                    () = sleep(interval) => interval = MAX_POLL_INTERVAL.min(interval * 2),
+                }
+                match self.describe_latest(watched.clone()).await {
+                    Ok(Some(run)) if condition(&run.memo) => return Some(run),
+                    Ok(Some(run)) => execution = run.execution,
+                    Ok(None) => return None,
+                    Err(_) => {}
+                }
             }
         }
     }
@@ -213,6 +226,7 @@ impl TemporalClient {
             let events = page.history.unwrap_or_default().events;
             for event in events.into_iter().filter(|event| event.event_id <= before_event.into()) {
                 if let Some(Attributes::ActivityTaskCompletedEventAttributes(completed)) = event.attributes
+                    && completed.result.is_some()
                     && let ActivityResult::Done { outcome: Some(outcome), .. } =
                         format::read_first(completed.result.as_ref()).map_err(unreadable_run)?
                 {
@@ -226,23 +240,32 @@ impl TemporalClient {
         }
     }
 
-    pub async fn cancel(&self, run: RunExecution) -> Result<(), StoreError> {
-        if run.memo.status.has_ended() {
-            return Ok(());
+    pub async fn cancel(&self, mut run: RunExecution) -> Result<(), StoreError> {
+        while !run.memo.status.has_ended() && !self.notify(run.execution.clone(), "cancel").await? {
+            // The run has ended or continued as new since it was found.
+            let latest = self.find(run.memo.id).await?;
+            if latest.execution == run.execution {
+                break;
+            }
+            run = latest;
         }
-        let request = SignalWorkflowExecutionRequest {
-            namespace: self.namespace(),
-            workflow_execution: Some(run.execution),
-            signal_name: "cancel".into(),
-            identity: self.identity(),
-            request_id: new_run_id().to_string(),
-            ..Default::default()
-        };
-        match self.call(WorkflowService::signal_workflow_execution, request).await {
-            Ok(_) => Ok(()),
-            // The run has ended since it was found.
-            Err(status) if status.code() == Code::NotFound => Ok(()),
-            Err(status) => Err(self.store_error(status)),
+        Ok(())
+    }
+
+    /// Tells a run that has no key not to begin, through any outage. The call that starts it may still be on its way.
+    pub async fn withdraw(&self, id: RunId) {
+        let execution = latest_execution(format::workflow_id(&self.address.task_queue, id));
+        let started_by = Instant::now() + CALL_TIMEOUT;
+        let mut interval = MIN_POLL_INTERVAL / 8;
+        loop {
+            self.until_healthy().await;
+            let is_last_try = Instant::now() >= started_by;
+            match self.notify(execution.clone(), "withdraw").await {
+                Ok(true) => return,
+                Ok(false) if is_last_try => return,
+                Ok(false) | Err(_) => sleep(interval).await,
+            }
+            interval = MAX_POLL_INTERVAL.min(interval * 4);
         }
     }
 
@@ -252,50 +275,10 @@ impl TemporalClient {
         if run.memo.status != RunStatus::Stuck {
             return Err(not_stuck(id));
         }
-        let meta = Some(update::Meta { update_id: new_run_id().to_string(), identity: self.identity() });
-        let input =
-            Some(update::Input { name: "decide".into(), args: format::payloads(&decision), header: None });
-        let request = UpdateWorkflowExecutionRequest {
-            namespace: self.namespace(),
-            workflow_execution: Some(run.execution),
-            wait_policy: Some(update::WaitPolicy {
-                lifecycle_stage: UpdateWorkflowExecutionLifecycleStage::Completed.into(),
-            }),
-            request: Some(update::Request { meta, input, ..Default::default() }),
-            ..Default::default()
-        };
-        let response = self.call(WorkflowService::update_workflow_execution, request).await;
-        match response.map(|response| response.outcome.and_then(|outcome| outcome.value)) {
-            Ok(Some(update::outcome::Value::Success(_))) => Ok(()),
-            Ok(Some(update::outcome::Value::Failure(failure))) => {
-                Err(wrong_status(format!("run {id} {}", failure.message)))
-            }
-            Ok(None) => Err(self.store_error(Status::deadline_exceeded("the workflow did not answer"))),
-            Err(status) if status.code() == Code::NotFound => Err(not_stuck(id)),
-            Err(status) => Err(self.store_error(status)),
+        match self.update(run.execution, "decide", &decision).await? {
+            Updated::Accepted => Ok(()),
+            Updated::Rejected(reason) => Err(wrong_status(format!("run {id} {reason}"))),
+            Updated::Closed => Err(not_stuck(id)),
         }
-    }
-
-    /// Calls one of the workflow's query handlers.
-    pub async fn query<T: DeserializeOwned>(
-        &self,
-        execution: &WorkflowExecution,
-        name: &str,
-        argument: &impl Serialize,
-    ) -> Result<T, QueryError> {
-        let query = Some(WorkflowQuery {
-            query_type: name.into(),
-            query_args: format::payloads(argument),
-            header: None,
-        });
-        let request = QueryWorkflowRequest {
-            namespace: self.namespace(),
-            execution: Some(execution.clone()),
-            query,
-            ..Default::default()
-        };
-        let response = self.call(WorkflowService::query_workflow, request).await;
-        let response = response.map_err(|status| QueryError::Call(self.store_error(status)))?;
-        format::read_first(response.query_result.as_ref()).map_err(QueryError::Payload)
     }
 }

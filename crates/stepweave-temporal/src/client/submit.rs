@@ -3,22 +3,21 @@
 //! The id of a keyed run's workflow is derived from the key. Temporal allows one workflow for each id, so a key holds
 //! across all processes with no lock.
 
-use std::collections::HashMap;
-
 use futures_util::future::try_join_all;
 use sha2::{Digest, Sha256};
 use stepweave::RunId;
+use stepweave::unstable::trace::new_run_id;
 use stepweave_durable::unstable::backend::errors::{invalid, unavailable};
 use stepweave_durable::unstable::backend::{Key, KeyName, KeyedRun, NewRun, Programs};
 use stepweave_durable::{RunStatus, StoreError};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::Code;
-use temporalio_common::protos::temporal::api::common::v1::{Memo, Payload, SearchAttributes, WorkflowType};
+use temporalio_common::protos::temporal::api::common::v1::{Memo, SearchAttributes, WorkflowType};
 use temporalio_common::protos::temporal::api::enums::v1::WorkflowIdReusePolicy;
 use temporalio_common::protos::temporal::api::sdk::v1::UserMetadata;
 use temporalio_common::protos::temporal::api::workflowservice::v1::StartWorkflowExecutionRequest;
 
-use super::{TemporalClient, latest_execution, task_queue, unreadable_run};
+use super::{RunExecution, TemporalClient, latest_execution, payload_map, task_queue, unreadable_run};
 use crate::format::{self, LARGEST_PAYLOAD, RunMemo, RunSpec, WorkflowInput, hex, payload};
 use crate::seal::{KEY_VARIABLE, Keyring};
 
@@ -81,8 +80,12 @@ impl TemporalClient {
             private,
             trace,
         };
-        let workflow_input =
-            WorkflowInput { spec, graph, key: key.as_ref().map(|key| key.name.text.clone()) };
+        let workflow_input = WorkflowInput {
+            spec,
+            graph,
+            key: key.as_ref().map(|key| key.name.text.clone()),
+            continued: None,
+        };
         if format::size_of(&workflow_input) > LARGEST_PAYLOAD {
             return Err(invalid(format!(
                 "flow `{flow}` and its input are together larger than the limit of 1.5 MiB on Temporal"
@@ -153,6 +156,12 @@ impl TemporalClient {
         key.find_run(&Vec::from_iter(found.into_iter().flatten()))
     }
 
+    /// Finds the run that holds a key, or else the last one that gave it up.
+    pub async fn find_by_key(&self, flow: &str, name: &KeyName) -> Result<Option<RunExecution>, StoreError> {
+        let id = keyed_id(&self.key_digest(flow, name), new_run_id());
+        self.describe(latest_execution(format::workflow_id(&self.address.task_queue, id))).await
+    }
+
     async fn run_with_key(
         &self,
         run: &Submission,
@@ -160,8 +169,7 @@ impl TemporalClient {
         keyring: &Keyring,
     ) -> Result<Option<KeyedRun>, StoreError> {
         let digest = self.key_digest(&run.flow, name);
-        let workflow_id = format::workflow_id(&self.address.task_queue, keyed_id(&digest, run.id));
-        let found = self.describe(latest_execution(workflow_id)).await?;
+        let found = self.find_by_key(&run.flow, name).await?;
         // A run that has given its key up keeps its workflow, but no longer counts.
         let Some(found) = found.filter(|found| found.memo.key.is_some()) else { return Ok(None) };
         let id = found.memo.id;
@@ -186,8 +194,4 @@ fn keyed_id(digest: &[u8; 32], random: RunId) -> RunId {
 
 fn unhex(text: &str) -> Option<Vec<u8>> {
     (0..text.len()).step_by(2).map(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok()).collect()
-}
-
-fn payload_map(named: [(&str, Payload); 2]) -> HashMap<String, Payload> {
-    named.map(|(name, value)| (name.to_owned(), value)).into()
 }

@@ -12,7 +12,7 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::RecordActivit
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{ActivityTask, HANDOVER_TIMEOUT, Worker};
+use super::{ActivityTask, HANDOVER_TIMEOUT, Worker, name_of};
 use crate::format::{self, ActivityResult};
 use crate::workflow::HEARTBEAT_TIMEOUT;
 
@@ -36,7 +36,14 @@ impl Worker {
             };
             tokio::select! {
                 (task, polled_at) = self.next_task(&self.client.address.task_queue) => {
-                    self.activities.spawn(Arc::clone(&self).run_activity(task, polled_at));
+                    let worker = Arc::clone(&self);
+                    match format::read_first(task.input.as_ref()) {
+                        Ok(internal) => {
+                            let work = self.activities.track_future(worker.run_internal(task, internal));
+                            self.spawn_until(&self.stopped, work);
+                        }
+                        Err(_) => drop(self.activities.spawn(worker.run_activity(task, polled_at))),
+                    }
                 }
                 () = stop_polling => {}
             }
@@ -59,9 +66,7 @@ impl Worker {
         };
         let execute_and_complete = async {
             let result = self.stopped.run_until_cancelled(execute).await;
-            let result =
-                result.unwrap_or_else(|| ActivityResult::Abandoned("a step's process shut down".into()));
-            self.complete(&task, format::payloads(&result)).await;
+            self.complete(&task, format::payloads(&result.unwrap_or(ActivityResult::HandedBack))).await;
         };
         let handover_timeout = async {
             self.stopped.cancelled().await;
@@ -144,8 +149,4 @@ fn fire(signal: &mut Option<oneshot::Sender<()>>) {
     if let Some(signal) = signal.take() {
         let _ = signal.send(());
     }
-}
-
-fn name_of(task: &ActivityTask) -> Option<&str> {
-    task.activity_type.as_ref().map(|kind| &*kind.name)
 }

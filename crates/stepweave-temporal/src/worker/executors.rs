@@ -95,6 +95,11 @@ impl Executors {
         }
     }
 
+    /// Drops the executors of a run that has been parked.
+    pub fn evict(&self, execution: &WorkflowExecution) {
+        lock(&self.cache).retain(|key, _| key.workflow_run_id != execution.run_id);
+    }
+
     /// A slot is not evicted while the caller holds it.
     fn cache_slot(&self, key: CacheKey) -> CacheSlot {
         let mut cache = lock(&self.cache);
@@ -246,7 +251,7 @@ impl ExecutorHandle {
     async fn outcome(&self) -> Result<RunOutcome, ActivityError> {
         match self.exit.clone().await? {
             Exit::Ended(outcome) => Ok(outcome),
-            Exit::Detached | Exit::Suspended { .. } => Err(ActivityError::NotEnded),
+            Exit::Detached | Exit::Suspended(_) => Err(ActivityError::NotEnded),
         }
     }
 }

@@ -1,21 +1,22 @@
 //! Limits how many runs of a flow this process admits at once, and how many may wait.
 //!
 //! A run's first activity is its *turn*, on a task queue of its flow's own. A process takes a turn only when it has a
-//! free slot. It completes the turn at once, and holds the slot until the run has ended, wherever its steps are done.
+//! free slot. It completes the turn at once, and holds the slot until the run has ended or is parked, wherever its
+//! steps are done.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use stepweave_durable::unstable::backend::StoreConfig;
 use stepweave_durable::unstable::backend::errors::full;
 use stepweave_durable::{RunStatus, StoreError};
-use tokio::sync::Semaphore;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use super::{ActivityTask, Worker, lock};
-use crate::client::TemporalClient;
-use crate::format::{RunMemo, read_first, turn_queue};
+use super::{ActivityTask, Worker, lock, name_of};
+use crate::client::{RunExecution, TemporalClient};
+use crate::format::{RunMemo, WAKE, read_first, turn_queue};
 
 const TURN_POLLERS: usize = 2;
 /// After this long, a count is too old to refuse a run by.
@@ -39,10 +40,20 @@ struct Counts {
     counted_at: Option<Instant>,
     /// When this process added the runs that a count may not show yet.
     added_at: VecDeque<Instant>,
-    /// The runs that hold one of this process's slots.
-    running: usize,
+    /// The slots of this process that runs hold, by their workflows' ids. A run that is parked and woken quickly may be
+    /// given a second before its first is known to be free.
+    running: HashMap<String, Vec<Slot>>,
+    /// How many slots `running` holds.
+    slots_held: usize,
     /// The submissions that hold a [`Reservation`].
     reserved: usize,
+}
+
+struct Slot {
+    /// The [number](RunMemo::turn) of the turn that got this slot.
+    turn: u32,
+    task_token: Vec<u8>,
+    _permit: OwnedSemaphorePermit,
 }
 
 /// A place in a flow's queue for a run that is being submitted. Dropping it gives the place back.
@@ -69,31 +80,46 @@ impl Worker {
 
     async fn poll_turns(self: Arc<Self>, queue: Arc<FlowQueue>) {
         let task_queue = turn_queue(&self.client.address.task_queue, &queue.flow);
-        while let Ok(slot) = Arc::clone(&queue.slots).acquire_owned().await {
-            let (turn, _) = self.next_task(&task_queue).await;
+        while let Ok(permit) = Arc::clone(&queue.slots).acquire_owned().await {
+            let (task, _) = self.next_task(&task_queue).await;
+            let turn = read_first(task.input.as_ref()).unwrap_or_default();
+            let workflow_id = task.workflow_execution.clone().unwrap_or_default().workflow_id;
             {
                 let mut counts = lock(&queue.counts);
-                counts.queued -= 1;
-                counts.running += 1;
+                // A run that wakes had no place in the backlog.
+                counts.queued -= isize::from(name_of(&task) != Some(WAKE));
+                counts.slots_held += 1;
+                let slot = Slot { turn, task_token: task.task_token.clone(), _permit: permit };
+                counts.running.entry(workflow_id.clone()).or_default().push(slot);
             }
             let worker = Arc::clone(&self);
             let queue = Arc::clone(&queue);
             let hold_slot = async move {
-                worker.admit(turn).await;
-                lock(&queue.counts).running -= 1;
-                drop(slot);
+                worker.admit(&task, turn).await;
+                queue.free_slots(&workflow_id, |slot| slot.task_token == task.task_token);
             };
             self.spawn_until(&self.stopped, self.admitted_runs.track_future(hold_slot));
         }
     }
 
-    /// Completes a run's turn, and waits until that generation of the run is over.
-    async fn admit(&self, turn: ActivityTask) {
-        if self.complete(&turn, None).await {
-            // A run can get stuck and be retried between two looks, and it then needs this slot for its next turn.
-            let generation = read_first::<u32>(turn.input.as_ref()).ok();
-            let is_over = |run: &RunMemo| run.status.has_ended() || Some(run.generation) > generation;
-            self.client.wait_until(&turn.workflow_execution.unwrap_or_default(), is_over).await;
+    /// Completes a run's turn, and waits until that turn is over.
+    async fn admit(self: &Arc<Self>, task: &ActivityTask, turn: u32) {
+        if self.complete(task, None).await {
+            // A run can be parked and woken, or get stuck and be retried, between two looks. It then needs this slot again.
+            let is_over = |run: &RunMemo| run.status.has_ended() || run.turn() > turn;
+            let execution = task.workflow_execution.clone().unwrap_or_default();
+            if let Some(run) = self.client.wait_until(execution, is_over).await {
+                self.release_if_waiting(&run);
+            }
+        }
+    }
+
+    /// Frees what this process holds for a run, as soon as anything here has seen that it was parked.
+    pub fn release_if_waiting(self: &Arc<Self>, run: &RunExecution) {
+        if run.memo.status == RunStatus::Waiting {
+            self.flow_queue(&run.memo.flow)
+                .free_slots(&run.execution.workflow_id, |slot| slot.turn < run.memo.turn());
+            self.executors.evict(&run.execution);
         }
     }
 }
@@ -123,9 +149,18 @@ impl FlowQueue {
         Ok(queued)
     }
 
+    fn free_slots(&self, workflow_id: &str, is_free: impl Fn(&Slot) -> bool) {
+        let counts = &mut *lock(&self.counts);
+        let Some(slots) = counts.running.get_mut(workflow_id) else { return };
+        counts.slots_held -= slots.extract_if(.., |slot| is_free(slot)).count();
+        if slots.is_empty() {
+            counts.running.remove(workflow_id);
+        }
+    }
+
     fn try_reserve(&self) -> Option<Reservation<'_>> {
         let mut counts = lock(&self.counts);
-        let taken = (counts.running + counts.reserved).saturating_add_signed(counts.queued);
+        let taken = (counts.slots_held + counts.reserved).saturating_add_signed(counts.queued);
         if taken >= self.config.in_flight.saturating_add(self.config.backlog) {
             return None;
         }

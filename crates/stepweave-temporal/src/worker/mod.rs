@@ -6,6 +6,7 @@
 mod activities;
 mod executors;
 mod flow_queue;
+mod internal;
 mod results;
 mod run_counts;
 mod workflows;
@@ -14,6 +15,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use stepweave::RunId;
 use stepweave_durable::StoreError;
 use stepweave_durable::unstable::backend::{Programs, StoreConfig};
 use temporalio_client::grpc::WorkflowService;
@@ -109,6 +111,12 @@ impl Worker {
         let _ = timeout(HANDOVER_TIMEOUT * 2, hand_over).await;
     }
 
+    /// Withdraws a run in the background.
+    pub fn withdraw(self: &Arc<Self>, id: RunId) {
+        let worker = Arc::clone(self);
+        self.spawn_until(&self.stopped, async move { worker.client.withdraw(id).await });
+    }
+
     fn spawn_until(&self, end: &CancellationToken, work: impl Future<Output = ()> + Send + 'static) {
         self.runtime.spawn(end.clone().run_until_cancelled_owned(work));
     }
@@ -156,6 +164,10 @@ impl Worker {
 async fn close_and_wait(tasks: &TaskTracker) {
     tasks.close();
     tasks.wait().await;
+}
+
+fn name_of(task: &ActivityTask) -> Option<&str> {
+    task.activity_type.as_ref().map(|kind| &*kind.name)
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{HANDOVER_TIMEOUT, Worker};
 use crate::client::error_chain;
-use crate::workflow::StoredRunWorkflow;
+use crate::workflow::{RecordWorkflow, StoredRunWorkflow};
 
 /// How long a workflow waits for the process that had it last, which may be gone.
 const STICKY_TIMEOUT: Duration = Duration::from_secs(2);
@@ -68,7 +68,8 @@ impl Worker {
             .deployment_options(WorkerDeploymentOptions::from_build_id(release))
             .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(WORKFLOW_POLLERS))
             .sticky_queue_schedule_to_start_timeout(STICKY_TIMEOUT)
-            .register_workflow::<StoredRunWorkflow>()?;
+            .register_workflow::<StoredRunWorkflow>()?
+            .register_workflow::<RecordWorkflow>()?;
         let mut worker = temporalio_sdk::Worker::new(&runtime, client, options.build())?;
         let shut_down = worker.shutdown_handle();
         let mut running = pin!(worker.run());

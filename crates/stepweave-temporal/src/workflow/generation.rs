@@ -1,34 +1,34 @@
-//! Turns a coordinator's actions into activities, until the run has ended or is stuck.
+//! Turns a coordinator's actions into activities and its due times into a timer, until the run has ended or is stuck.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use stepweave::unstable::journal::{ActionId, ActionKind, Coordinator, Dispatch, Entry, FanOutSize, clip};
+use stepweave::unstable::journal::{
+    ActionId, ActionKind, Coordinator, Dispatch, Entry, FanOutSize, clip, shorten_journal,
+};
 use stepweave_durable::RunStatus;
 use stepweave_durable::unstable::backend::RunOutcome;
 use temporalio_common::data_converters::RawValue;
 use temporalio_common::{RetryPolicy, UntypedActivity};
 use temporalio_sdk::{
-    ActivityCancellationType, ActivityExecutionError, ActivityOptions, CancellableFuture,
-    WorkflowCancellationToken,
+    ActivityCancellationType, ActivityExecutionError, ActivityOptions, WorkflowCancellationToken,
 };
 
+use super::continuation::{Advice, Continuation, is_worthwhile};
 use super::history_budget::{HistoryBudget, Usage};
-use super::{Concluded, Context, HEARTBEAT_TIMEOUT, cancellation, now};
+use super::timer::Timer;
+use super::turn::Turn;
+use super::{Activity, Completion, Context, Exit, HEARTBEAT_TIMEOUT, cancellation, now, wait_until};
 use crate::client::error_chain;
-use crate::format::{self, ActivityInput, ActivityResult, Generation, WorkflowInput};
+use crate::format::{self, ActivityInput, ActivityResult, Generation, RunMemo, RunState, WorkflowInput};
 
 /// A step that brings its process down, or that no process can do, must not be handed out for ever.
 const MAX_DISPATCHES: u32 = 16;
 /// The worker enforces a step's time limits, and missed heartbeats reveal a lost worker.
 const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
 const LONGEST_NAME: usize = 90;
-
-type Completion = Result<RawValue, ActivityExecutionError>;
-type Activity<'a> = Pin<Box<dyn CancellableFuture<Output = Completion> + 'a>>;
 
 /// Why no further action can be handed out.
 #[derive(Debug, thiserror::Error)]
@@ -45,8 +45,12 @@ struct Dispatcher<'a> {
     ctx: &'a Context,
     input: &'a WorkflowInput,
     generation: Generation,
+    memo: &'a mut RunMemo,
     budget: &'a mut HistoryBudget,
     coordinator: Coordinator<'a>,
+    turn: Turn<'a>,
+    timer: Timer<'a>,
+    continuation: Continuation,
     /// These are kept in the order in which they began, since a replay must poll them in the same order.
     in_flight: Vec<(ActionId, Activity<'a>)>,
     /// The size of the run's spec and journal, which an activity's input may inline.
@@ -54,6 +58,14 @@ struct Dispatcher<'a> {
     /// Why an action was last declined or lost.
     last_failure: String,
     blocked: Option<Blocked>,
+    was_cancelled: bool,
+}
+
+/// What has happened since the dispatcher last looked, apart from what the coordinator and the inbox can tell.
+#[derive(Default)]
+struct Events {
+    is_cancelled: bool,
+    completed: Vec<(ActionId, Completion)>,
 }
 
 /// Runs one generation: from the run's start, or an operator's retry, until the run ends or is stuck. If that leaves
@@ -62,8 +74,9 @@ pub async fn run(
     ctx: &Context,
     input: &WorkflowInput,
     generation: Generation,
+    memo: &mut RunMemo,
     budget: &mut HistoryBudget,
-) -> Concluded {
+) -> Exit {
     // Version 1 left no markers at a retry, and the journal's size decides how many steps run at once.
     let has_markers = ctx.state(|state| state.journal.iter().any(Entry::is_retry_marker));
     if has_markers && !ctx.patched(&format!("notes-of-retry-{}", generation.number)) {
@@ -74,65 +87,147 @@ pub async fn run(
     }
     let coordinator = match ctx.state(|state| Coordinator::new(&input.graph, &state.journal)) {
         Ok(coordinator) => coordinator,
-        Err(error) => return Concluded::ByWorkflow(RunOutcome::cannot_resume(error)),
+        Err(error) => return Exit::ByWorkflow(RunOutcome::cannot_resume(error)),
     };
     let mut dispatcher = Dispatcher {
         ctx,
         input,
         generation,
+        turn: Turn::of(memo),
+        memo,
         budget,
         coordinator,
+        timer: Timer::default(),
+        continuation: Continuation::default(),
         in_flight: Vec::new(),
         inline_bytes: ctx.state(|state| format::size_of(&(&input.spec, &state.journal))),
         last_failure: String::new(),
         blocked: None,
+        was_cancelled: false,
     };
-    let concluded = match dispatcher.run().await {
-        Ok(outcome) if outcome.status != RunStatus::Stuck => return Concluded::ByActivity(outcome),
-        Ok(stuck) => Concluded::ByActivity(stuck),
-        Err(blocked) => Concluded::ByWorkflow(RunOutcome::cannot_resume(blocked)),
-    };
-    dispatcher.write_journal();
-    ctx.state_mut(|state| {
-        state.journal = dispatcher.coordinator.into_retried(std::mem::take(&mut state.journal));
-    });
-    concluded
+    let exit = dispatcher.run().await;
+    dispatcher.timer.set(ctx, None, Duration::ZERO);
+    if let Exit::ByActivity(outcome) | Exit::ByWorkflow(outcome) = &exit
+        && outcome.status == RunStatus::Stuck
+    {
+        dispatcher.write_journal();
+        ctx.state_mut(|state| {
+            state.journal = dispatcher.coordinator.into_retried(std::mem::take(&mut state.journal));
+        });
+    }
+    exit
 }
 
 impl Dispatcher<'_> {
-    async fn run(&mut self) -> Result<RunOutcome, Blocked> {
-        let mut cancelled = pin!(cancellation(self.ctx).fuse());
+    async fn run(&mut self) -> Exit {
         let mut is_first = true;
         loop {
-            let mut completed = Vec::new();
-            let is_cancelled = poll_fn(|cx| {
-                let is_cancelled = cancelled.as_mut().poll(cx).is_ready();
-                self.in_flight.retain_mut(|(id, activity)| match activity.as_mut().poll(cx) {
-                    Poll::Ready(completion) => {
-                        completed.push((*id, completion));
-                        false
-                    }
-                    Poll::Pending => true,
-                });
-                let has_work = is_cancelled || !completed.is_empty() || std::mem::take(&mut is_first);
-                if has_work { Poll::Ready(is_cancelled) } else { Poll::Pending }
-            })
-            .await;
-            let age = now(self.ctx).saturating_sub(self.generation.started_at);
-            self.coordinator.set_age(Duration::from_micros(age));
-            if is_cancelled {
-                self.coordinator.cancel();
+            let events = self.next_events(std::mem::take(&mut is_first)).await;
+            let age = Duration::from_micros(now(self.ctx).saturating_sub(self.generation.started_at));
+            self.coordinator.set_age(age);
+            if let Some(outcome) = self.handle_events(events) {
+                return Exit::ByActivity(outcome);
             }
-            for (id, completion) in completed {
-                if let Some(outcome) = self.handle_completion(id, completion) {
-                    return Ok(outcome);
+            self.stop_withdrawn();
+            let advice = self.advise();
+            if advice == Advice::Try
+                && let Some(state) = self.state_to_carry()
+            {
+                return Exit::Continues(self.generation, state);
+            }
+            if advice != Advice::Drain && matches!(self.turn, Turn::Held) {
+                self.dispatch_all();
+            }
+            self.exchange_signals();
+            if self.in_flight.is_empty() {
+                let is_live = self.coordinator.is_asleep() || self.coordinator.next_dispatch().is_some();
+                if let Some(blocked) = self.blocked.take().or((!is_live).then_some(Blocked::NothingToDo)) {
+                    return Exit::ByWorkflow(RunOutcome::cannot_resume(blocked));
                 }
             }
-            self.dispatch_all();
-            if self.in_flight.is_empty() {
-                return Err(self.blocked.take().unwrap_or(Blocked::NothingToDo));
+            self.turn.update(self.ctx, self.memo, &self.coordinator);
+            self.timer.set(self.ctx, self.coordinator.next_due(), age);
+        }
+    }
+
+    /// Waits for an event of the history. Temporal also wakes a workflow for an update that it rejects, and a replay does
+    /// not see that, so nothing may be decided at any other time.
+    async fn next_events(&mut self, is_first: bool) -> Events {
+        let mut cancelled = pin!(cancellation(self.ctx));
+        let mut signalled = pin!(wait_until(self.ctx, |state| state.inbox.has_arrivals()));
+        poll_fn(|cx| {
+            let mut events =
+                Events { is_cancelled: cancelled.as_mut().poll(cx).is_ready(), ..Events::default() };
+            self.in_flight.retain_mut(|(id, activity)| match activity.as_mut().poll(cx) {
+                Poll::Ready(completion) => {
+                    events.completed.push((*id, completion));
+                    false
+                }
+                Poll::Pending => true,
+            });
+            let others = [
+                signalled.as_mut().poll(cx),
+                self.timer.poll(cx),
+                self.turn.poll_granted(self.ctx, self.memo, cx),
+            ];
+            let has_news =
+                events.is_cancelled || !events.completed.is_empty() || others.iter().any(Poll::is_ready);
+            if is_first || has_news { Poll::Ready(events) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    /// Gives the run's outcome if an activity has concluded the run.
+    fn handle_events(&mut self, Events { is_cancelled, completed }: Events) -> Option<RunOutcome> {
+        // Their senders have been told that these signals were in time, so they come before all else.
+        self.exchange_signals();
+        // A second cancellation can only matter to a run that waits past its point of no return.
+        if is_cancelled && (!self.was_cancelled || self.coordinator.is_asleep()) {
+            self.was_cancelled = true;
+            self.coordinator.cancel();
+        }
+        for (id, completion) in completed {
+            if let Some(outcome) = self.handle_completion(id, completion) {
+                return Some(outcome);
             }
         }
+        self.exchange_signals();
+        self.coordinator.handle_timeouts();
+        self.exchange_signals();
+        None
+    }
+
+    fn exchange_signals(&mut self) {
+        let events = self.ctx.history_length();
+        self.ctx.state_mut(|state| {
+            self.budget.add_result(state.inbox.exchange(&mut self.coordinator));
+            state.is_history_full = !self.budget.allows_signal(events);
+        });
+    }
+
+    /// Says whether the run is to continue as new.
+    fn advise(&mut self) -> Advice {
+        let next = self.coordinator.next_dispatch();
+        if self.blocked.is_some() || next.is_some_and(|next| next.assignment.kind == ActionKind::Conclude) {
+            return Advice::GoOn;
+        }
+        let is_idle = self.in_flight.is_empty();
+        match self.turn {
+            // A turn is an activity too, and none other starts until it is granted.
+            Turn::Requested(_) => Advice::GoOn,
+            _ => self.continuation.advise(self.ctx, self.budget.size(self.ctx.history_length()), is_idle),
+        }
+    }
+
+    /// What the run would continue as new with, or `None` if that would gain too little.
+    fn state_to_carry(&mut self) -> Option<RunState> {
+        self.exchange_signals();
+        self.write_journal();
+        let mut state = self.ctx.state(|state| RunState {
+            journal: shorten_journal(state.journal.clone()),
+            signals: state.inbox.saved(),
+        });
+        is_worthwhile(self.input, &mut state, self.budget.size(self.ctx.history_length())).then_some(state)
     }
 
     /// Gives the run's outcome if this activity has concluded the run.
@@ -165,6 +260,7 @@ impl Dispatcher<'_> {
                 self.last_failure = reason;
                 self.coordinator.lost(id, || self.ctx.patched("lost-undos"));
             }
+            ActivityResult::HandedBack => self.coordinator.handed_back(id),
         }
         None
     }
@@ -185,15 +281,20 @@ impl Dispatcher<'_> {
         self.coordinator.answered(id, entries);
     }
 
-    /// Cancels the activities that the run no longer needs, and starts as many as the history has space for.
+    /// Cancels the activities that the run no longer needs.
+    fn stop_withdrawn(&mut self) {
+        for withdrawn in self.coordinator.take_withdrawn() {
+            if let Some((_, activity)) = self.in_flight.iter().find(|(id, _)| *id == withdrawn) {
+                activity.cancel();
+            }
+        }
+        self.write_journal();
+    }
+
+    /// Starts as many activities as the history has space for.
     fn dispatch_all(&mut self) {
         loop {
-            for withdrawn in self.coordinator.take_withdrawn() {
-                if let Some((_, activity)) = self.in_flight.iter().find(|(id, _)| *id == withdrawn) {
-                    activity.cancel();
-                }
-            }
-            self.write_journal();
+            self.stop_withdrawn();
             if self.blocked.is_some() {
                 return;
             }

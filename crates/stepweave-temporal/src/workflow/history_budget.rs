@@ -6,9 +6,20 @@
 use crate::format::{LARGEST_PAYLOAD, WorkflowInput, size_of};
 
 #[derive(Clone, Copy)]
-struct HistorySize {
-    events: usize,
-    bytes: usize,
+pub struct HistorySize {
+    pub events: usize,
+    pub bytes: usize,
+}
+
+impl HistorySize {
+    /// Whether this is as large as `other` by either measure.
+    pub fn reaches(self, other: Self) -> bool {
+        self.events >= other.events || self.bytes >= other.bytes
+    }
+
+    pub fn percent(self, percent: usize) -> Self {
+        Self { events: self.events * percent / 100, bytes: self.bytes / 100 * percent }
+    }
 }
 
 /// Ordinary steps stop here, which leaves the rest for undos, `on_failure` steps and the conclusion.
@@ -42,6 +53,11 @@ impl HistoryBudget {
         Self { bytes: size_of(input), inlined_bytes: 0 }
     }
 
+    /// The size of a history that has this many events.
+    pub fn size(&self, events: u32) -> HistorySize {
+        HistorySize { events: events as usize, bytes: self.bytes }
+    }
+
     pub fn add_activity(&mut self, input_bytes: usize) {
         self.bytes += ACTIVITY.bytes + input_bytes;
     }
@@ -68,6 +84,11 @@ impl HistoryBudget {
             + (usage.activities_in_flight + 1) * LARGEST_PAYLOAD
             + undos * (ACTIVITY.bytes + TYPICAL_UNDO_PAYLOADS);
         if bytes > limit.bytes { 0 } else { limit.events.saturating_sub(events) / ACTIVITY.events }
+    }
+
+    /// Whether a history that has this many events has space for a signal.
+    pub fn allows_signal(&self, events: u32) -> bool {
+        !self.size(events).reaches(FORWARD_LIMIT)
     }
 
     /// Whether a stuck run whose history has this many events has space for another activity.

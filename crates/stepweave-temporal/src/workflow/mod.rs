@@ -1,41 +1,49 @@
-//! The one workflow, of which every run is an instance. It runs none of the user's code, so it replays on any process.
+//! The workflow of which every run is an instance. It runs none of the user's code, so it replays on any process.
 //!
 //! Stored histories are replayed through it: whatever changes the commands that it gives, or their order, must be
 //! put behind `patched`.
 
+mod continuation;
 mod generation;
 mod history_budget;
+mod inbox;
+mod record;
+mod timer;
+mod turn;
 
 use std::error::Error;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::future::select;
 use stepweave::unstable::journal::Entry;
 use stepweave_durable::RunStatus;
 use stepweave_durable::unstable::backend::RunOutcome;
 use temporalio_common::data_converters::RawValue;
 use temporalio_common::search_attributes::SearchAttributeKey;
-use temporalio_common::{RetryPolicy, UntypedActivity};
 use temporalio_sdk::workflows::{workflow, workflow_methods};
 use temporalio_sdk::{
-    ActivityOptions, ApplicationFailure, CancellableFuture, MemoValue, SyncWorkflowContext,
+    ActivityExecutionError, ApplicationFailure, CancellableFuture, MemoValue, SyncWorkflowContext,
     WaitConditionOptions, WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult,
 };
 
+pub use self::continuation::FETCH_TIMEOUT;
 use self::history_budget::HistoryBudget;
+use self::inbox::Inbox;
+pub(crate) use self::record::RecordWorkflow;
 use crate::format::{
-    self, Decision, Generation, JournalRange, LARGEST_VALUE, RunMemo, RunSpec, WorkflowInput,
+    self, Continued, Decision, Generation, JournalRange, LARGEST_PAYLOAD, LARGEST_VALUE, RunMemo, RunSpec,
+    RunState, SentSignal, SignalRejection, WorkflowInput,
 };
 
 /// After this long without a heartbeat, Temporal takes an activity for lost, and its step is handed out again or undone.
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A process completes a turn as soon as it takes one, so a turn that takes longer was lost on its way.
-const TURN_TIMEOUT: Duration = Duration::from_secs(3);
 /// Temporal takes 2,000 updates for a workflow. Each retry is one, and one must be left for discarding the run.
 const MAX_GENERATIONS: u32 = 1000;
 
 type Context = WorkflowContext<StoredRunWorkflow>;
+type Completion = Result<RawValue, ActivityExecutionError>;
+type Activity<'a> = Pin<Box<dyn CancellableFuture<Output = Completion> + 'a>>;
 
 /// The state that the workflow shares with its signal, update and query handlers.
 #[workflow]
@@ -44,20 +52,39 @@ pub(crate) struct StoredRunWorkflow {
     spec: Option<RunSpec>,
     generation: u32,
     journal: Vec<Entry>,
+    inbox: Inbox,
+    /// A cancellation has come, and the run has yet to act on it.
     cancel_requested: bool,
     /// A cancellation through Temporal itself stays in force for good, and must not cancel a later retry too.
     has_seen_workflow_cancel: bool,
+    /// The run's caller has left, so it is not to begin.
+    is_withdrawn: bool,
+    is_history_full: bool,
     is_stuck: bool,
     can_be_retried: bool,
     decision: Option<Decision>,
+    restore: Restore,
+    /// The [`RunState`] that the next execution fetches, if it is too large for that one's input.
+    left_state: Vec<u8>,
 }
 
-/// Who says how a generation has ended.
-enum Concluded {
-    /// An executor does, which has logged and counted the run. The outcome is in the history as its activity's result.
+/// Whether an execution that continues another has that one's journal and signals.
+#[derive(Default, PartialEq)]
+enum Restore {
+    #[default]
+    Pending,
+    Done,
+    Failed,
+}
+
+/// How this execution's part in a generation has ended.
+enum Exit {
+    /// An executor has concluded the run, and has logged and counted it. The outcome is its activity's result.
     ByActivity(RunOutcome),
-    /// The workflow does, because the run was cancelled in its queue or cannot go on.
+    /// The workflow concludes the run, because that was cancelled in its queue or cannot go on.
     ByWorkflow(RunOutcome),
+    /// The generation goes on in a new execution.
+    Continues(Generation, RunState),
 }
 
 #[workflow_methods]
@@ -67,39 +94,35 @@ impl StoredRunWorkflow {
         ctx: &mut WorkflowContext<Self>,
         input: WorkflowInput,
     ) -> WorkflowResult<RunStatus> {
-        let mut memo = RunMemo::queued(&input);
         let mut budget = HistoryBudget::new(&input);
+        let mut input = input;
         ctx.state_mut(|state| state.spec = Some(input.spec.clone()));
+        let mut memo = RunMemo::queued(&input);
         loop {
-            let concluded = if wait_for_turn(ctx, &memo).await {
-                let started_at = *memo.started_at.get_or_insert(now(ctx));
-                publish(ctx, &mut memo, RunStatus::Running)?;
-                let generation = Generation {
-                    number: ctx.state(|state| state.generation),
-                    started_at,
-                    after: now(ctx).saturating_sub(started_at),
-                };
-                generation::run(ctx, &input, generation, &mut budget).await
-            } else {
-                Concluded::ByWorkflow(RunOutcome::cancelled_in_queue())
+            let exit = match input.continued.take() {
+                Some(continued) => go_on(ctx, &input, *continued, &mut memo, &mut budget).await,
+                None => begin(ctx, &input, &mut memo, &mut budget).await,
             };
-            let RunOutcome { status, error, frees_key, .. } = match concluded {
-                Concluded::ByActivity(outcome) => {
+            let RunOutcome { status, error, frees_key, .. } = match exit {
+                Exit::ByActivity(outcome) => {
                     memo.concluded_before = Some(ctx.history_length());
                     outcome
                 }
-                Concluded::ByWorkflow(outcome) => {
+                Exit::ByWorkflow(outcome) => {
                     if !ctx.is_replaying() {
                         outcome.log_and_count(memo.id, &memo.flow, Some(&input.spec.trace));
                     }
                     outcome
+                }
+                Exit::Continues(generation, state) => {
+                    match continuation::continue_as_new(ctx, input, memo, generation, state)? {}
                 }
             };
             memo.error = error;
             if frees_key {
                 memo.key = None;
             }
-            publish(ctx, &mut memo, status)?;
+            publish(ctx, &mut memo, status);
             if frees_key && input.key.is_some() {
                 // Temporal gives the id of a workflow that failed to just one of those who ask for it.
                 let reason = "the run failed before it wrote anything, and gives its key up";
@@ -109,14 +132,19 @@ impl StoredRunWorkflow {
                 return Ok(status);
             }
             if wait_for_decision(ctx, &budget).await == Decision::Discard {
-                publish(ctx, &mut memo, RunStatus::Discarded)?;
+                publish(ctx, &mut memo, RunStatus::Discarded);
                 return Ok(RunStatus::Discarded);
             }
             memo.error = None;
             memo.concluded_before = None;
             memo.generation += 1;
-            publish(ctx, &mut memo, RunStatus::Queued)?;
+            publish(ctx, &mut memo, RunStatus::Queued);
         }
+    }
+
+    #[signal(name = "withdraw")]
+    fn withdraw(&mut self, _: &mut SyncWorkflowContext<Self>) {
+        self.is_withdrawn = true;
     }
 
     #[signal(name = "cancel")]
@@ -132,6 +160,8 @@ impl StoredRunWorkflow {
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
         if !self.is_stuck {
             Err("is not stuck".into())
+        } else if *decision == Decision::Retry && self.restore == Restore::Failed {
+            Err("has lost its journal; it can only be discarded".into())
         } else if *decision == Decision::Retry && !self.can_be_retried {
             Err("has no room left in its history for a retry; it can only be discarded".into())
         } else {
@@ -144,6 +174,39 @@ impl StoredRunWorkflow {
         self.decision = Some(decision);
         self.is_stuck = false;
         self.cancel_requested = false;
+        self.inbox.reopen();
+    }
+
+    /// Handlers run before the workflow's own code. So a signal wins over a timer that has fired, but has not been acted on.
+    #[update_validator(add_signal)]
+    fn may_add_signal(
+        &self,
+        view: &WorkflowContextView,
+        signal: &SentSignal,
+    ) -> Result<(), Box<dyn Error + Send + Sync>> {
+        if view.continued_from_run_id().is_some() && self.restore == Restore::Pending {
+            return Err(SignalRejection::Restoring.into());
+        }
+        let is_open = !self.is_stuck && !self.cancel_requested && self.decision != Some(Decision::Discard);
+        self.inbox.judge(signal, is_open)?;
+        if self.is_history_full { Err(SignalRejection::HistoryFull.into()) } else { Ok(()) }
+    }
+
+    #[update(name = "signal")]
+    fn add_signal(&mut self, _: &mut SyncWorkflowContext<Self>, signal: SentSignal) {
+        self.inbox.add(signal);
+    }
+
+    /// A workflow that has closed takes no update, but still answers this.
+    #[query(name = "digest")]
+    fn digest(&self, _: &WorkflowContextView, name: String) -> Option<String> {
+        self.inbox.digest(&name)
+    }
+
+    #[query(name = "state")]
+    fn state_part(&self, _: &WorkflowContextView, part: usize) -> RawValue {
+        let part = self.left_state.chunks(LARGEST_PAYLOAD).nth(part).unwrap_or_default();
+        RawValue::new(vec![format::binary_payload(part.to_vec())])
     }
 
     #[query(name = "case")]
@@ -167,33 +230,38 @@ impl StoredRunWorkflow {
     }
 }
 
-/// Waits until some process has a free slot for the run, and completes its turn. Gives false if the run is cancelled
-/// before it has ever begun.
-async fn wait_for_turn(ctx: &Context, memo: &RunMemo) -> bool {
-    let options = ActivityOptions::with_start_to_close_timeout(TURN_TIMEOUT)
-        .task_queue(format::turn_queue(ctx.task_queue(), &memo.flow))
-        .summary(format!("wait for a turn of {}", format::tag(&memo.flow)))
-        .retry_policy(
-            RetryPolicy::builder()
-                .initial_interval(Duration::from_millis(100))
-                .backoff_coefficient(1.0)
-                .build(),
-        )
-        .cancellation_token(WorkflowCancellationToken::new())
-        .build();
-    let generation = RawValue::new(vec![format::payload(&memo.generation)]);
-    let mut turn = pin!(ctx.execute_activity(UntypedActivity::new("(turn)"), generation, options));
-    if memo.started_at.is_some() {
-        // A retried run may have steps to undo, so it needs its turn even to be cancelled.
-        let _ = turn.await;
-    } else if let Either::Left(_) = select(pin!(cancellation(ctx)), turn.as_mut()).await {
-        turn.cancel();
-        return false;
+/// Runs a generation from its place in the queue.
+async fn begin(ctx: &Context, input: &WorkflowInput, memo: &mut RunMemo, budget: &mut HistoryBudget) -> Exit {
+    if let Some(outcome) = turn::wait_in_queue(ctx, memo).await {
+        return Exit::ByWorkflow(outcome);
     }
-    true
+    let started_at = *memo.started_at.get_or_insert(now(ctx));
+    publish(ctx, memo, RunStatus::Running);
+    let generation = Generation {
+        number: ctx.state(|state| state.generation),
+        started_at,
+        after: now(ctx).saturating_sub(started_at),
+    };
+    generation::run(ctx, input, generation, memo, budget).await
 }
 
-/// Completes when the run is cancelled, by our own signal or through Temporal.
+/// Runs a generation from where the previous execution left it.
+async fn go_on(
+    ctx: &Context,
+    input: &WorkflowInput,
+    continued: Continued,
+    memo: &mut RunMemo,
+    budget: &mut HistoryBudget,
+) -> Exit {
+    *memo = continued.memo;
+    ctx.state_mut(|state| state.generation = continued.generation.number);
+    match continuation::restore(ctx, continued.state, budget).await {
+        Ok(()) => generation::run(ctx, input, continued.generation, memo, budget).await,
+        Err(lost) => Exit::ByWorkflow(RunOutcome::cannot_resume(lost)),
+    }
+}
+
+/// Completes at the next cancellation of the run, by our own signal or through Temporal.
 async fn cancellation(ctx: &Context) {
     let through_temporal = async {
         if ctx.state(|state| state.has_seen_workflow_cancel) {
@@ -203,6 +271,7 @@ async fn cancellation(ctx: &Context) {
         ctx.state_mut(|state| state.has_seen_workflow_cancel = true);
     };
     select(pin!(wait_until(ctx, |state| state.cancel_requested)), pin!(through_temporal)).await;
+    ctx.state_mut(|state| state.cancel_requested = false);
 }
 
 /// Waits for an operator to retry or discard the stuck run.
@@ -228,13 +297,20 @@ async fn wait_until(ctx: &Context, condition: fn(&StoredRunWorkflow) -> bool) {
 }
 
 /// Sets the run's status, and writes it where clients look: in a search attribute, and in the memo.
-fn publish(ctx: &Context, memo: &mut RunMemo, status: RunStatus) -> WorkflowResult<()> {
+fn publish(ctx: &Context, memo: &mut RunMemo, status: RunStatus) {
     memo.status = status;
     memo.ended_at = status.has_ended().then(|| now(ctx));
+    if status != RunStatus::Waiting {
+        memo.waiting = None;
+    }
     ctx.upsert_search_attributes([
         SearchAttributeKey::keyword(format::STATUS_ATTRIBUTE).value_set(status.to_string())
     ]);
-    Ok(ctx.upsert_memo([(format::RUN_MEMO, Some(MemoValue::new(memo.clone())))])?)
+    publish_memo(ctx, memo);
+}
+
+fn publish_memo(ctx: &Context, memo: &RunMemo) {
+    ctx.upsert_memo([(format::RUN_MEMO, Some(MemoValue::new(memo.clone())))]).expect("a memo is plain data");
 }
 
 /// Microseconds since 1970, by Temporal's clock.

@@ -13,6 +13,7 @@ use temporalio_client::tonic::Request;
 use temporalio_client::{Connection, ConnectionOptions};
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
 use temporalio_common::protos::temporal::api::enums::v1::EventType;
+use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 use temporalio_common::protos::temporal::api::history::v1::{History, HistoryEvent};
 use temporalio_common::protos::temporal::api::workflowservice::v1::GetWorkflowExecutionHistoryRequest;
 
@@ -21,22 +22,46 @@ use crate::support::*;
 use crate::{server, workflow_id};
 
 async fn history(place: &Place, id: RunId) -> History {
-    let url = format!("http://{}", server()).parse::<temporalio_client::Url>().unwrap();
+    histories(&server(), workflow_id(place, id)).await.pop().unwrap()
+}
+
+/// The history of each execution of a workflow that may have continued as new, the oldest first.
+pub async fn histories(server: &str, workflow_id: String) -> Vec<History> {
+    let url = format!("http://{server}").parse::<temporalio_client::Url>().unwrap();
     let mut connection = Connection::connect(ConnectionOptions::new(url).build()).await.unwrap();
-    let execution = Some(WorkflowExecution { workflow_id: workflow_id(place, id), run_id: String::new() });
-    let request =
-        GetWorkflowExecutionHistoryRequest { namespace: "default".into(), execution, ..Default::default() };
-    let page = connection.get_workflow_execution_history(Request::new(request)).await.unwrap().into_inner();
-    assert!(page.next_page_token.is_empty());
-    page.history.unwrap()
+    let mut request =
+        GetWorkflowExecutionHistoryRequest { namespace: "default".into(), ..Default::default() };
+    let mut run_id = String::new();
+    let mut all = Vec::new();
+    loop {
+        request.execution = Some(WorkflowExecution { workflow_id: workflow_id.clone(), run_id });
+        let mut events = Vec::new();
+        while events.is_empty() || !request.next_page_token.is_empty() {
+            let page = connection.get_workflow_execution_history(Request::new(request.clone())).await;
+            let page = page.unwrap().into_inner();
+            events.extend(page.history.unwrap().events);
+            request.next_page_token = page.next_page_token;
+        }
+        let Some(Attributes::WorkflowExecutionStartedEventAttributes(started)) = &events[0].attributes else {
+            panic!("a history begins with its start");
+        };
+        run_id = started.continued_execution_run_id.clone();
+        all.insert(0, History { events });
+        if run_id.is_empty() {
+            return all;
+        }
+    }
+}
+
+pub fn save_if_asked(history: &History, name: &str) {
+    if let Some(folder) = std::env::var_os("STEPWEAVE_RECORD") {
+        std::fs::write(Path::new(&folder).join(format!("{name}.pb")), history.encode_to_vec()).unwrap();
+    }
 }
 
 async fn record(place: &Place, store: &Store, id: RunId, name: &str, status: RunStatus) {
     assert_eq!(ended(store, id).await.status, status, "{name}");
-    if let Some(folder) = std::env::var_os("STEPWEAVE_RECORD") {
-        let bytes = history(place, id).await.encode_to_vec();
-        std::fs::write(Path::new(&folder).join(format!("{name}.pb")), bytes).unwrap();
-    }
+    save_if_asked(&history(place, id).await, name);
 }
 
 const SYNC: &str = "
@@ -102,4 +127,34 @@ async fn every_way_through_the_workflow_ends_as_it_should() {
     store.cancel(cancelled).await.unwrap();
     shop.release("copy/2");
     record(&place, &store, cancelled, "interrupted-and-cancelled", RunStatus::Cancelled).await;
+}
+
+const APPROVAL: &str = "
+deadline: 1h
+input: {sku: string}
+sequential: true
+steps:
+  pages:
+    post: SHOP/pages/${iteration}
+    repeat: {while: '${iteration < 2}', every: 100ms, keep: last}
+  settle: {wait: 1500ms}
+  decision:
+    wait: {signal: decision}
+    timeout: 3d
+    remind: {every: 1d, post: SHOP/reminders}
+  refused: {when: '${!steps.decision.approved}', return: {approved: false}}
+  pay: {post: SHOP/pay, commit: true}
+output: {approved: true}
+";
+
+#[apply(store_test!)]
+async fn a_run_with_a_loop_a_timer_and_a_signal_ends_as_it_should() {
+    let (place, shop, loader) = (Place::new(), Shop::default(), Loader::new());
+    let store = place.open_for(&loader).await;
+    let id = start_file(&store, &load(&loader, &APPROVAL.replace("SHOP", &shop.serve().await))).await;
+    assert_eq!(parked(&store, id).await.signals, ["decision"]);
+    store.signal_json(id, "decision", r#"{"approved": false}"#).await.unwrap();
+    record(&place, &store, id, "waited", RunStatus::Succeeded).await;
+    assert_eq!(ended(&store, id).await.output(), Ok(json!({"approved": false})));
+    assert_eq!(shop.calls(), ["pages/0", "pages/1", "pages/2"]);
 }

@@ -16,29 +16,41 @@ mod shop;
 mod support;
 
 // What any kind of store must do.
+#[path = "../../../stepweave-durable/tests/store/callers.rs"]
+mod callers;
 #[path = "../../../stepweave-durable/tests/store/environment.rs"]
 mod environment;
+#[path = "../../../stepweave-durable/tests/store/file_signals.rs"]
+mod file_signals;
 #[path = "../../../stepweave-durable/tests/store/keys.rs"]
 mod keys;
 #[path = "../../../stepweave-durable/tests/store/limits.rs"]
 mod limits;
+#[path = "../../../stepweave-durable/tests/store/records.rs"]
+mod records;
 #[path = "../../../stepweave-durable/tests/store/recovery.rs"]
 mod recovery;
 #[path = "../../../stepweave-durable/tests/store/runs.rs"]
 mod runs;
+#[path = "../../../stepweave-durable/tests/store/signals.rs"]
+mod signals;
 #[path = "../../../stepweave-durable/tests/store/stuck.rs"]
 mod stuck;
 #[path = "../../../stepweave-durable/tests/store/undo.rs"]
 mod undo;
 #[path = "../../../stepweave-durable/tests/store/values.rs"]
 mod values;
+#[path = "../../../stepweave-durable/tests/store/waiting.rs"]
+mod waiting;
 #[path = "../../../stepweave-durable/tests/store/writes.rs"]
 mod writes;
 
 // What only Temporal must do.
 mod cluster;
 mod histories;
+mod long_runs;
 mod outages;
+mod parking;
 mod saved_keys;
 mod secrets;
 mod sizes;
@@ -53,8 +65,6 @@ use stepweave_temporal::Temporal;
 use crate::support::Place;
 
 const LISTS_LAG: bool = true;
-/// How a run ends if its output cannot be stored. On Temporal it is undone.
-const UNSTORABLE_OUTPUT_STATUS: stepweave_durable::RunStatus = stepweave_durable::RunStatus::Failed;
 const KEY: &str = "a-key-for-tests-and-for-nothing-else";
 
 fn server() -> String {
@@ -80,9 +90,12 @@ fn workflow_id(place: &Place, id: RunId) -> String {
 
 /// Runs `temporal workflow …` on a run's workflow.
 async fn tell(place: &Place, id: RunId, arguments: &[&str]) -> String {
-    let workflow = workflow_id(place, id);
+    tell_workflow(&workflow_id(place, id), arguments).await
+}
+
+async fn tell_workflow(workflow: &str, arguments: &[&str]) -> String {
     let mut command = Command::new("temporal");
-    command.arg("workflow").args(arguments).args(["--address", &server(), "--workflow-id", &workflow]);
+    command.arg("workflow").args(arguments).args(["--address", &server(), "--workflow-id", workflow]);
     let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

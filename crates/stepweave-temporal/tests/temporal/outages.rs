@@ -101,7 +101,7 @@ async fn a_write_that_reaches_its_process_after_it_was_undone_is_not_sent() {
     let (place, shop) = (Place::new(), Shop::default());
     let (mut flow, sku) = Flow::builder::<String>("order");
     let lock = flow.add(shop.undoable("lock", sku));
-    let flow = flow.deadline(Duration::from_secs(9)).build(lock).unwrap();
+    let flow = flow.expires(Duration::from_secs(9)).build(lock).unwrap();
     let cable = Cable::to(&place).await;
     let (stalled, other) = (cable.open(&flow).await, place.open(&flow).await);
     stalled.run().await;

@@ -2,6 +2,7 @@
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
+use stepweave::{Flow, Signal, Step};
 use stepweave_durable::{Query, RunStatus, StoreErrorKind};
 
 use crate::shop::{Fault, Shop};
@@ -85,4 +86,29 @@ async fn a_run_is_stuck_without_its_key_and_goes_on_once_that_is_listed_after_a_
     store.retry(id).await.unwrap();
     assert_eq!(ended(&store, id).await.status, RunStatus::Succeeded);
     assert_eq!(store.get(finished).await.unwrap().output::<u64>(), Ok(2));
+}
+
+#[apply(store_test!)]
+async fn a_signal_is_sealed_like_its_run_and_so_cannot_be_sent_without_the_key() {
+    const CODE: Signal<String> = Signal::new("code");
+    let (mut flow, _) = Flow::builder::<String>("login");
+    let code = flow.add(Step::signal("code", &CODE, DAY));
+    let length = flow.step("length", code, async |_, code| Ok(code.len() as u64));
+    let (place, flow) = (Place::new(), flow.build(length).unwrap());
+    let store = place.open(&flow).await;
+    let id = store.start().await;
+    parked(&store, id).await;
+    let keyless = Opened::new(temporal(&place).store(), &flow).await;
+    let code = "one-time-code".to_owned();
+    assert_refused(
+        keyless.signal(id, &CODE, &code).await,
+        StoreErrorKind::Unavailable,
+        "STEPWEAVE_STORE_KEY",
+    );
+    crash(&keyless).await;
+
+    store.signal(id, &CODE, &code).await.unwrap();
+    assert_eq!(ended(&store, id).await.output(), Ok(code.len()));
+    let history = readable(&events(&place, id).await.into());
+    assert!(history.contains(r#""digest":"sealed:"#) && !history.contains(&code));
 }
