@@ -55,6 +55,10 @@ pub fn graph(args: &GraphArgs) -> Result<Exit, CommandError> {
     found.problems.retain(|problem| !problem.is_warning());
     match found.outlines.first() {
         Some(outline) if found.problems.is_empty() => stdout::raw(outline.mermaid()).map(|()| Exit::Done),
+        None if found.problems.is_empty() => Err(CommandError::refused(format!(
+            "{} is a file of services, and not a flow",
+            args.file.display()
+        ))),
         _ => Err(CommandError::problems(&found.problems)),
     }
 }

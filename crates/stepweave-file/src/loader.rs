@@ -127,6 +127,7 @@ impl Loader {
         files.archive = Some(sources);
         files.is_version_1 = is_version_1;
         files.open(path);
+        files.problems.retain(|problem| !(is_version_1 && problem.is_allowed_in_version_1));
         let mut shared = self.shared();
         let mut own = shared.for_old_version(&files.flows);
         let flow = self.compile(files, &mut own)?;

@@ -19,6 +19,8 @@ pub struct Problem {
     pub(crate) location: Option<Location>,
     pub(crate) message: String,
     pub(crate) help: Option<String>,
+    /// Whether a file that version 1 stored loads despite this error, so that its runs can end.
+    pub(crate) is_allowed_in_version_1: bool,
 }
 
 /// The part of a file that a problem is about.
@@ -38,7 +40,13 @@ impl Problem {
     }
 
     pub(crate) fn without_location(message: impl Into<String>) -> Self {
-        Self { warning: None, location: None, message: message.into(), help: None }
+        Self {
+            warning: None,
+            location: None,
+            message: message.into(),
+            help: None,
+            is_allowed_in_version_1: false,
+        }
     }
 
     pub(crate) fn help(&mut self, help: impl Into<String>) -> &mut Self {

@@ -25,6 +25,8 @@ pub(crate) struct FailWhen {
     pub condition: Template,
     status: Template,
     message: Option<Template>,
+    /// Whether the rule is a service's, and so was not written with this call's reply in mind.
+    pub is_default: bool,
 }
 
 /// The failure that `fail_when` makes of a reply.
@@ -62,7 +64,7 @@ impl FailWhen {
             _ => Template::Constant(reader.status(status, 400, 599).unwrap_or(DEFAULT_FAIL_STATUS).into()),
         };
         let message = message.map(|message| reader.template(&message.node, names));
-        Some(Self { condition: reader.condition(condition, names)?, status, message })
+        Some(Self { condition: reader.condition(condition, names)?, status, message, is_default: false })
     }
 
     pub fn expressions(&self) -> Vec<&Expression> {

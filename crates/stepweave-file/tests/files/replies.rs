@@ -202,6 +202,15 @@ async fn read_as_overrules_the_content_type() {
 }
 
 #[tokio::test]
+async fn json_lines_can_be_read_however_few_they_are() {
+    let flow = GET.replace("${steps.a}", "${parseJsonLines(steps.a)}");
+    for (body, rows) in [("", "[]"), ("1", "[1]"), ("1\r\n{}\r\n", "[1,{}]")] {
+        let backend = Backend::always(reply(200, "content-type: application/x-ndjson", body)).await;
+        assert_eq!(backend.result(&flow, "{}").await, rows);
+    }
+}
+
+#[tokio::test]
 async fn set_cookie_is_a_list_even_of_one() {
     let flow = GET.replace("${steps.a}", "${info.a.headers.set-cookie}");
     for (headers, value) in [

@@ -106,6 +106,22 @@ steps:
     assert_eq!(backend.lines(), ["POST /lock", "GET /exempt", "GET /judged", "POST /unlock"]);
 }
 
+#[tokio::test]
+async fn the_fail_when_of_a_service_lets_a_204_and_a_file_pass() {
+    let flow = "
+services: {shop: {url: '${env.URL}', fail_when: '${reply.code != 0}'}}
+steps: {a: {service: shop, get: /a}}
+";
+    for (reply, status) in [
+        (reply(204, "", ""), Status::Succeeded),
+        (reply(200, "content-type: application/pdf", "%PDF"), Status::Succeeded),
+        (reply(200, "content-type: text/html", "<p>Log in</p>"), Status::Failed),
+        (json(200, ""), Status::Failed),
+    ] {
+        assert_eq!(Backend::always(reply).await.run(flow, "{}").await.status(), status);
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_timeout_of_a_service_bounds_a_call_and_not_a_poll_or_an_undo() {
     let flow = "

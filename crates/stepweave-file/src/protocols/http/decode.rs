@@ -5,7 +5,7 @@ use http::header::CONTENT_ENCODING;
 use stepweave_expr::Value;
 
 use crate::connector::TransportError;
-use crate::headers::{MediaType, ReadAs, decode_text};
+use crate::headers::{Format, MediaType, ReadAs, decode_text};
 use crate::json::Head;
 
 /// Decodes a body as `read_as` says, or else by its `Content-Type`. A body with neither is JSON if it parses as JSON.
@@ -46,10 +46,18 @@ pub(super) fn decode(
         Some(ReadAs::Json) if text.trim().is_empty() => Ok(Value::Null),
         Some(ReadAs::Json) => Value::parse(&text)
             .map_err(|error| TransportError::Unusable(format!("is not usable JSON: {error}"))),
-        None if text.is_empty() => Ok(Value::Null),
+        None if text.is_empty() && (is_version_1 || !has_no_lines(head, media_type.as_ref())) => {
+            Ok(Value::Null)
+        }
         None if media_type.is_none() => Ok(Value::parse(&text).unwrap_or_else(|_| text.as_ref().into())),
         _ => Ok(text.as_ref().into()),
     }
+}
+
+/// Whether an empty body is JSON Lines with no rows, and not the lack of a body.
+fn has_no_lines(head: &Head, media_type: Option<&MediaType<'_>>) -> bool {
+    head.status == 200
+        && media_type.is_some_and(|media_type| Format::of(&media_type.essence).is_json_or_lines())
 }
 
 /// Finds a compression that is still on the body, since the client removes the header of what it decompresses.

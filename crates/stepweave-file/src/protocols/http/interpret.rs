@@ -66,6 +66,8 @@ pub(super) fn interpret(
                     format!("answered {}, which `fail_when` counts as {}", head.status, status_line(status));
                 return Err(failed(Head { status, ..head }, description, value, message));
             }
+            // A service's rule reads the service's usual body, which these replies cannot have.
+            Err(_) if rule.is_default && (head.status == 204 || matches!(value, Value::Bytes(_))) => {}
             Err(error) => return Err(unusable(error, head)),
         }
     }

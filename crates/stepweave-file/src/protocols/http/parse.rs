@@ -69,7 +69,7 @@ pub(super) fn call(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNa
         body,
         read_as: table.get("read_as").and_then(|entry| read_as(reader, entry)),
         accept_status: statuses(reader, table.get("accept_status")),
-        fail_when: FailWhen::parse(reader, keys.or_of_service("fail_when"), names),
+        fail_when: fail_when(reader, keys, names),
         pass_status: statuses(reader, table.get("pass_status")),
         idempotency_key: table.get("idempotency_key").map(|key| reader.template(&key.node, names)),
         forward_headers: table.get("forward_headers").map(|list| reader.forward_headers(Some(list))),
@@ -152,6 +152,12 @@ fn headers(
     headers
 }
 
+fn fail_when(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNames<'_>) -> Option<FailWhen> {
+    let mut rule = FailWhen::parse(reader, keys.or_of_service("fail_when"), names)?;
+    rule.is_default = keys.table.get("fail_when").is_none();
+    Some(rule)
+}
+
 fn read_as(reader: &mut Reader<'_>, entry: &Entry) -> Option<ReadAs> {
     Some(match reader.word(entry, READ_AS, "kind of reply")? {
         "json" => ReadAs::Json,
@@ -181,7 +187,11 @@ fn body(
         headers.iter().find(|(name, _)| name == CONTENT_TYPE)
         && let Some(media_type) = MediaType::parse(content_type)
     {
+        let problems_before = reader.problems.len();
         check_type(reader, entry, &body, &media_type);
+        for problem in &mut reader.problems[problems_before..] {
+            problem.is_allowed_in_version_1 = true;
+        }
     }
     Some(body)
 }

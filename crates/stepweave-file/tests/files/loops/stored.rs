@@ -10,6 +10,7 @@ use stepweave::{RunId, RunOptions};
 use stepweave_file::unstable::stored::StoredFile;
 use stepweave_file::{Json, Loader};
 
+use crate::backend::{Backend, reply};
 use crate::result;
 
 const PAGES: &str = "
@@ -75,6 +76,44 @@ async fn a_crash_at_any_entry_repeats_at_most_one_round() {
             assert_eq!((&*resumed.result, &resumed.calls[..]), (output, &whole.calls[rounds_done..]));
         }
     }
+}
+
+#[tokio::test]
+async fn a_relative_link_leads_to_the_same_page_after_a_crash() {
+    let backend = Backend::start(|request| match &*request.line {
+        "GET /" => reply(200, "", r#"{"next": "a/"}"#),
+        "GET /a/" => reply(200, "", r#"{"next": "b/"}"#),
+        line => reply(200, "", json!({"next": null, "line": line}).to_string()),
+    })
+    .await;
+    let flow = "
+steps:
+  pages: {get: 'URL', link: '${previous.?next}', repeat: {while: '${previous.next != null}'}}
+output: ${steps.pages[2].line}
+"
+    .replace("URL", &backend.url);
+    let whole = resume(Some(2), &flow, &[]).await;
+    for saved in 0..=whole.appended.len() {
+        assert_eq!(resume(Some(2), &flow, &whole.appended[..saved]).await.result, r#""GET /a/b/""#);
+    }
+}
+
+#[tokio::test]
+async fn a_run_of_version_1_sends_and_reads_what_it_did_then() {
+    let headers = "content-type: application/octet-stream\nset-cookie: a=1\nset-cookie: b=2";
+    let backend = Backend::always(reply(200, headers, "text")).await;
+    let flow = "
+sequential: true
+steps:
+  a: {put: 'URL', headers: {content-type: 'text/plain; charset=gbk'}, body: 库}
+  b: {put: 'URL', headers: {content-type: 'text/plain; charset=utf8mb4'}, body: 库}
+  c: {put: 'URL', headers: {content-type: multipart/form-data}, body: {a: 1}}
+output: ${[steps.a, info.a.headers.set-cookie]}
+"
+    .replace("URL", &backend.url);
+    assert_eq!(resume(None, &flow, &[]).await.result, r#"["text","a=1, b=2"]"#);
+    let bodies: Vec<_> = backend.requests().into_iter().map(|request| request.body).collect();
+    assert_eq!(bodies, ["库", "库", r#"{"a":1}"#]);
 }
 
 #[tokio::test(start_paused = true)]
