@@ -308,6 +308,9 @@ fn undo_label(node: &Node<'_>) -> &'static str {
 
 fn step_remarks(step: &StepReport) -> Vec<String> {
     let mut remarks = remarks(step.attempts as usize, step.queued);
+    if let Some(usage) = step.cache {
+        remarks.push(format!("cache {usage}"));
+    }
     if let Some(rounds) = step.rounds {
         remarks.push(counted(rounds as usize, "round"));
     }

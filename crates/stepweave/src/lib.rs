@@ -38,12 +38,13 @@
 // 1. ambient, ids, moment, status, sync: small types that need nothing else.
 // 2. error, access, value, signal, schedule, report, meters: plain data and decisions, with no knowledge of a live run.
 // 3. context, telemetry: what work knows about its run, and the logs and spans that are made from that.
-// 4. pool, policy: how one piece of work is admitted, retried and hedged.
+// 4. pool, policy, cache: how one piece of work is admitted, retried, hedged and shared.
 // 5. plan, run: a flow with its types erased, and the driver that runs it in memory.
 // 6. flow, task: the typed API.
 // 7. journal, unstable: durable runs, and the seams for other crates.
 mod access;
 mod ambient;
+mod cache;
 mod context;
 mod error;
 mod flow;
@@ -67,6 +68,7 @@ mod telemetry;
 pub mod unstable;
 mod value;
 
+pub use crate::cache::Cache;
 pub use crate::context::Context;
 pub use crate::error::{BuildError, ErrorKind, RunError, StepError, TaskError};
 pub use crate::flow::{
@@ -78,7 +80,7 @@ pub use crate::pool::{Overflow, Pool, PoolBuilder, PoolStats, ThreadPool, Thread
 pub use crate::report::{AttemptReport, ErrorReport, Report, StepReport};
 pub use crate::run::{Run, RunOptions};
 pub use crate::signal::{Signal, SignalError, Signals};
-pub use crate::status::{Outcome, Status, UndoStatus};
+pub use crate::status::{CacheUse, Outcome, Status, UndoStatus};
 pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 pub use crate::value::Data;
 
@@ -99,6 +101,9 @@ mod manual {
 
     #[doc = include_str!("../../../docs/pools.md")]
     struct Pools;
+
+    #[doc = include_str!("../../../docs/cache.md")]
+    struct Cache;
 
     #[doc = include_str!("../../../docs/tasks.md")]
     struct Tasks;

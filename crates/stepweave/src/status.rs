@@ -1,4 +1,4 @@
-//! The ways in which a run, a step and an undo can end.
+//! The ways in which a run, a step and an undo can end, and in which a cache is used.
 
 use std::fmt;
 
@@ -73,6 +73,20 @@ named_states! {
         Failed = "failed",
         /// The undo was not tried, because the undo of a later step failed.
         Owed = "owed",
+    }
+}
+
+named_states! {
+    /// What a step's [cache](crate::Step::cache) did for it.
+    CacheUse {
+        /// The cache had a fresh value, so no call was made.
+        Hit = "hit",
+        /// The step made a call of its own.
+        Miss = "miss",
+        /// The step waited for an equal call that another had begun.
+        Shared = "shared",
+        /// The step failed, and a value that was no longer fresh stood in.
+        Stale = "stale",
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod branches;
 mod builder;
+mod cache;
 mod erased;
 mod handle;
 mod needs;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 pub use self::branches::with_return;
 pub use self::builder::{FlowBuilder, for_each_with};
+pub use self::cache::with_cache;
 pub use self::handle::{Always, Handle, Maybe, Presence, Settled, items_of};
 pub use self::needs::{Derived, Needs, run_context};
 pub use self::remind::Remind;

@@ -21,7 +21,7 @@ use crate::value::{Data, ValueType, erase, peek};
 /// A piece of work that is given a `V` and returns a `T`, with the policies for when it goes wrong.
 ///
 /// Whatever order they are set in, policies nest in one order, outermost first:
-/// fallback > timeout > retry or hedge > breaker > pool > attempt timeout > the work.
+/// fallback > timeout > cache > retry or hedge > breaker > pool > attempt timeout > the work.
 ///
 /// A step is required unless it is [`optional`](Self::optional) or has a [`fallback`](Self::fallback). When a
 /// required step fails, nothing more starts, running steps are cancelled, and the run fails. A panic in the
@@ -32,7 +32,7 @@ pub struct Step<V, T, P = Always> {
     pub(super) dependencies: Vec<Dependency>,
     pub(super) concurrency: Option<usize>,
     pub(super) max_failures: Option<usize>,
-    values: Derived<V>,
+    pub(super) values: Derived<V>,
     types: PhantomData<fn() -> (T, P)>,
 }
 

@@ -9,6 +9,7 @@ use crate::error::{ErrorKind, Marks};
 use crate::moment::Moment;
 use crate::policy::ATTEMPTS_LOGGED;
 use crate::report::AttemptReport;
+use crate::status::CacheUse;
 
 /// Version 1 has no `FallbackBegan`, `UndoBegan` or `SentOnFailure`, no marks of errors, no containers' inputs, and no
 /// waits, pauses, restarts or rounds.
@@ -27,6 +28,9 @@ pub struct Entry {
     pub(super) event: Event,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) attempts: Vec<AttemptReport>,
+    /// On a step's end: what its cache did for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) cache: Option<CacheUse>,
     /// The run has been retried since this entry. On `Began` and `UndoBegan`, that allows one more send.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) before_retry: bool,
@@ -351,6 +355,7 @@ impl Entry {
             step,
             event,
             attempts: Vec::new(),
+            cache: None,
             before_retry: false,
             without_resending: false,
             still_running: false,

@@ -43,7 +43,7 @@ impl Graph {
             effect: spec.effect,
             needs: spec.needs.clone(),
             optional: step.def.optional,
-            fallback: step.def.fallback.is_some(),
+            fallback: step.def.has_fallback(),
         })))
     }
 
@@ -123,7 +123,7 @@ pub fn graph_outline<I: Data, O: Data>(flow: &Flow<I, O>) -> String {
         let marks = [
             (step.def.condition.is_some(), " when"),
             (step.def.optional, " optional"),
-            (step.def.fallback.is_some(), " fallback"),
+            (step.def.has_fallback(), " fallback"),
             (spec.effect == Effect::Undoable, " undo"),
             (spec.effect == Effect::Commit, " commit"),
             (spec.effect == Effect::Return, " return"),

@@ -11,7 +11,7 @@ use metrics::{Counter, Histogram};
 pub(crate) use self::recorder::PerRecorder;
 use crate::error::ErrorKind;
 use crate::schedule::SpecId;
-use crate::status::{Outcome, Status, UndoStatus};
+use crate::status::{CacheUse, Outcome, Status, UndoStatus};
 
 /// Task names may be generated at run time, so only this many for each step get series of their own.
 const MAX_TASK_NAMES: usize = 200;
@@ -79,6 +79,7 @@ pub(crate) struct StepMeters {
     errors: [OnceLock<Counter>; 6],
     retries: [OnceLock<Counter>; 2],
     undos: [OnceLock<Counter>; 3],
+    cache_uses: [OnceLock<Counter>; 4],
     duration: OnceLock<Histogram>,
     queue: OnceLock<Histogram>,
     /// The metrics of the flows that are embedded in the step's work and in its undo.
@@ -113,6 +114,10 @@ impl StepMeters {
 
     pub fn undone(&self, status: UndoStatus) {
         self.count(&self.undos[status as usize], "stepweave_undos_total", "result", status.as_str());
+    }
+
+    pub fn used_cache(&self, usage: CacheUse) {
+        self.count(&self.cache_uses[usage as usize], "stepweave_cache_total", "result", usage.as_str());
     }
 
     pub fn embedded_flow(&self, steps: usize, is_undo: bool) -> &FlowMeters {

@@ -96,6 +96,10 @@ fn describe() {
     );
     describe_counter!("stepweave_retries_total", "Retries that went ahead, or that their budget refused.");
     describe_counter!("stepweave_undos_total", "Undos that have ended.");
+    describe_counter!(
+        "stepweave_cache_total",
+        "Steps that hit their cache, missed it or shared a call, and stale values that then stood in."
+    );
     describe_gauge!("stepweave_pool_active", "Work that holds a slot or a thread of the pool.");
     describe_gauge!("stepweave_pool_queued", "Work that waits for the pool.");
     describe_gauge!("stepweave_pool_overrunning", "Blocking work that was told to stop, and has not.");

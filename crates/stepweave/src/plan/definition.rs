@@ -4,7 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{LoopDef, NodeData, Return, View, Wait, Work};
+use super::{LoopDef, NodeData, Return, StepCache, View, Wait, Work};
 use crate::access::{Access, Classifier};
 use crate::error::StepError;
 use crate::moment::shorter_limit;
@@ -34,6 +34,7 @@ pub(crate) struct StepDef {
     pub condition: Option<Reader<bool>>,
     pub timeout: Option<Duration>,
     pub policy: Policy,
+    pub cache: Option<Box<dyn StepCache>>,
     pub optional: bool,
     pub fallback: Option<Box<dyn Work>>,
     /// The fallback only computes a value, and has no effects.
@@ -106,6 +107,7 @@ impl StepDef {
             condition: None,
             timeout: None,
             policy: Policy::default(),
+            cache: None,
             optional: false,
             fallback: None,
             is_fallback_pure: false,
@@ -151,6 +153,11 @@ impl StepDef {
         }
     }
 
+    /// Whether something may stand in for the step if it fails: its fallback, or a stale value.
+    pub fn has_fallback(&self) -> bool {
+        self.fallback.is_some() || self.cache.as_ref().is_some_and(|cache| cache.keeps_stale())
+    }
+
     /// An async fallback is assumed to do the step's job in another way, so it may write unless the step is read-only.
     pub fn fallback_may_write(&self) -> bool {
         self.fallback.is_some() && !self.is_fallback_pure && self.access() != Access::Read
@@ -168,6 +175,12 @@ impl StepDef {
             Some("a name cannot be empty or contain `/`, which separates the parts of a step's path")
         } else if self.commit && self.undo.is_some() {
             Some("a commit is the point of no return, so it cannot have an undo")
+        } else if self.cache.is_some() && (self.access().is_write() || self.commit || self.undo.is_some()) {
+            Some("a cache leaves out calls, so it is only for reads, not for a step that writes")
+        } else if self.cache.is_some() && (!matches!(self.body, Body::Work(_)) || self.returns.is_some()) {
+            Some(
+                "only a step that makes a call can have a cache, not a nested flow, a loop, a wait or a return",
+            )
         } else if let Some(problem) = self.returns.and_then(|_| self.problem_of_return()) {
             Some(problem)
         } else if let Body::Loop(rounds) = &self.body {

@@ -25,7 +25,7 @@ pub use self::rounds::{EndedRound, Next};
 pub(crate) use self::view::{Source, View, typed};
 pub use self::wait::Until;
 pub(crate) use self::wait::{BegunWait, SignalNames, Wait};
-pub(crate) use self::work::{BoundWork, Work};
+pub(crate) use self::work::{BoundWork, StepCache, Work};
 use crate::access::Access;
 use crate::context::{FlowInfo, StepInfo};
 use crate::error::BuildError;
@@ -237,14 +237,15 @@ impl Plan {
         let classifier = own_flow.and_then(|flow| flow.classifier.as_ref());
         policy.classifier = classifier.or(parent.policy.classifier.as_ref()).cloned();
         let outer_limit = if matches!(def.body, Body::Handlers) { None } else { parent.time_allowed };
+        let has_no_policy = policy.is_empty() && def.cache.is_none();
         // A store has the run's own input already, so the journal need not repeat it.
         let is_run_input =
             parent.depth == 0 && matches!(&def.body, Body::FanOut(fan_out) if fan_out.lists_input);
         PlannedStep {
             time_allowed: shorter_limit(outer_limit, def.time_limit()),
             journalled_input: if is_run_input { None } else { def.journalled_input },
-            fast_path: policy.is_empty() && def.condition.is_none() && parent.depth == 0,
-            has_no_policy: policy.is_empty(),
+            fast_path: has_no_policy && def.condition.is_none() && parent.depth == 0,
+            has_no_policy,
             time_limit: Moment::START.after(def.time_limit()),
             def,
             label,
@@ -270,7 +271,7 @@ impl Plan {
             shape: Shape::Leaf,
             needs: def.needs.clone(),
             dependents: Vec::new(),
-            can_degrade: def.optional || def.fallback.is_some(),
+            can_degrade: def.optional || def.has_fallback(),
             effect,
         });
         self.steps.push(step);

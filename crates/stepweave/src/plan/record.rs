@@ -15,7 +15,7 @@ use crate::moment::Moment;
 use crate::policy::{AttemptSummary, Progress};
 use crate::report::AttemptReport;
 use crate::schedule::{Node, NodeId, ROOT, Shape, ancestors, position};
-use crate::status::{Outcome, Status};
+use crate::status::{CacheUse, Outcome, Status};
 use crate::value::AnyValue;
 
 /// The data that the driver keeps for each node of the schedule.
@@ -53,6 +53,8 @@ pub(crate) struct NodeDetail {
     pub failed_at: Option<Moment>,
     /// The node failed, and the run went on with its fallback's value or with none.
     pub recovered: bool,
+    /// The use of its cache that `progress` does not have: a stale value, or what a journal recorded.
+    pub cache_use: Option<CacheUse>,
     /// The node's `tracing` span while it runs, and later its undo's.
     pub span: Option<Span>,
     pub undo_times: Option<Range<Moment>>,
@@ -111,6 +113,11 @@ impl<'a> Record<'a> {
 
     pub fn progress(self, id: NodeId) -> Option<&'a Progress> {
         self.nodes[id].data.detail.as_ref()?.progress.as_deref()
+    }
+
+    pub fn cache_use(self, id: NodeId) -> Option<CacheUse> {
+        let detail = self.nodes[id].data.detail.as_ref().filter(|_| self.def(id).cache.is_some())?;
+        detail.cache_use.or_else(|| detail.progress.as_ref()?.cache_use())
     }
 
     pub fn is_recovered(self, id: NodeId) -> bool {

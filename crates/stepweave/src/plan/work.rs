@@ -1,10 +1,12 @@
 //! Users' async functions, with their types erased.
 
 use std::pin::Pin;
+use std::sync::Arc;
 
 use super::View;
 use crate::context::Context;
 use crate::error::StepError;
+use crate::policy::Progress;
 use crate::value::AnyValue;
 
 type StepFuture<'a> = Pin<Box<dyn Future<Output = Result<AnyValue, StepError>> + Send + 'a>>;
@@ -19,4 +21,21 @@ pub(crate) trait Work: Send + Sync {
 
     /// Reads the work's inputs, for a policy that may make several attempts.
     fn bind(&self, view: &View<'_>) -> Result<BoundWork, StepError>;
+}
+
+/// A step's cache, with the way to its key.
+pub(crate) trait StepCache: Send + Sync {
+    /// Wraps `work`, which is the step's under its policy and has not been polled.
+    fn around(
+        &self,
+        view: &View<'_>,
+        cx: Context,
+        progress: Arc<Progress>,
+        work: AnyValue,
+    ) -> Result<AnyValue, StepError>;
+
+    fn keeps_stale(&self) -> bool;
+
+    /// The value that may stand in for the step, which has failed.
+    fn stale_value(&self, view: &View<'_>, cx: &Context) -> Result<Option<AnyValue>, StepError>;
 }

@@ -14,7 +14,7 @@ use crate::context::{Context, Interrupt, ThreadStart};
 use crate::error::StepError;
 use crate::meters::StepMeters;
 use crate::moment::Moment;
-use crate::status::Outcome;
+use crate::status::{CacheUse, Outcome};
 use crate::sync::Mutex;
 
 /// If there are more attempts than this, the log keeps the first ones and the last.
@@ -56,6 +56,7 @@ pub(crate) struct AttemptSummary {
     pub thread: Option<Thread>,
     /// An attempt has failed after it reached its backend, or may have.
     pub has_sent: bool,
+    cache_use: Option<CacheUse>,
     in_flight: u32,
     waiting: u32,
     queued_since: Option<Instant>,
@@ -163,6 +164,14 @@ impl Progress {
         // The replaced record holds the user's error, so it is dropped outside the lock.
         drop(log);
         drop(replaced);
+    }
+
+    pub fn note_cache(&self, usage: CacheUse) {
+        self.summary.lock().cache_use = Some(usage);
+    }
+
+    pub fn cache_use(&self) -> Option<CacheUse> {
+        self.summary.lock().cache_use
     }
 
     pub fn summary(&self) -> AttemptSummary {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{ErrorKind, StepError};
 use crate::ids::{RunId, TraceId};
-use crate::status::{Outcome, Status, UndoStatus};
+use crate::status::{CacheUse, Outcome, Status, UndoStatus};
 
 /// What happened in one run, whether or not it failed.
 ///
@@ -90,6 +90,9 @@ pub struct StepReport {
     /// first 99 and the last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attempt_log: Vec<AttemptReport>,
+    /// What the step's cache did for it, if it has one. The attempts of a shared call are those of the step that began it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cache: Option<CacheUse>,
     /// How many rounds began, if the step is a loop.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rounds: Option<u32>,

@@ -24,9 +24,15 @@ impl Driver<'_> {
             let nodes = self.schedule.nodes();
             nodes[nodes[id].parent()].data.limit.min(own_limit)
         };
+        if let Some(value) = self.stale_value(id) {
+            return Some(Ok(Job::new(id, Role::Fallback, limit, value)));
+        }
         let record = self.record();
-        let fallback = self.def(id).fallback.as_ref()?;
         let (_, error) = record.root_cause(id)?;
+        let Some(fallback) = &self.def(id).fallback else {
+            // A required step gets here only for a stale value. It has none, and declines its error.
+            return (!self.def(id).optional).then(|| Err(error.clone()));
+        };
         let context = Context { limit, role: Role::Fallback, ..record.context(id) };
         let call =
             |cx| record.span(id).in_scope(|| fallback.call(&View::around(record, id).with_error(error), cx));

@@ -118,6 +118,7 @@ impl Assembler<'_> {
             elapsed: between(data.started, record.ended(id)),
             attempts: attempts + earlier_threads().count() as u32 + unlisted,
             attempt_log,
+            cache: record.cache_use(id),
             rounds: record.rounds_begun(id),
             rounds_dropped: record.rounds_dropped(id),
             returned: record.nodes[node.parent()].returned_by() == Some(id),

@@ -134,7 +134,10 @@ impl<'p> Driver<'p> {
             context.limit = detail.limit_once_sent.unwrap_or(limit);
             let progress = Progress::of_step(detail.follows_unknown_outcome, Some(limit));
             let progress = Arc::clone(detail.progress.insert(Arc::new(progress)));
-            self.under_policy(id, work, context, progress)?
+            match &step.def.cache {
+                None => self.under_policy(id, work, context, progress)?,
+                Some(cache) => self.under_cache(id, &**cache, work, context, progress)?,
+            }
         };
         self.record_thread(id);
         Ok(Job::new(id, Role::Work, limit, work))

@@ -4,16 +4,18 @@
 //! - To build steps: [`for_each_with`], [`items_of`], [`run_context`], [`with_journalled_input`] and
 //!   [`with_pure_fallback`].
 //! - To loop: [`loop_deciding`] and [`keep_all_as`]. To end early: [`with_return`].
+//! - To cache: [`with_cache`] and [`copying_with`].
 //! - To wait: [`wait_step`], and [`starting_at`] for tests of it.
 //! - To check a run's options before it begins: [`value_of`].
 //! - To run a flow as the work of one step: [`embedded_in`], and then [`writes_of`] to learn whether
 //!   the flow wrote.
 //! - To replace a step's error without changing how the policies treat it: [`with_marks_of`] and [`retryable`].
 
+pub use crate::cache::copying_with;
 pub use crate::error::{retryable, with_marks_of};
 pub use crate::flow::{
-    for_each_with, items_of, keep_all_as, loop_deciding, run_context, wait_step, with_journalled_input,
-    with_pure_fallback, with_return,
+    for_each_with, items_of, keep_all_as, loop_deciding, run_context, wait_step, with_cache,
+    with_journalled_input, with_pure_fallback, with_return,
 };
 pub use crate::plan::{EndedRound, Next, Until};
 pub use crate::run::{WaitObserver, Writes, embedded_in, starting_at, value_of, writes_of};

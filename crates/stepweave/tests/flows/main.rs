@@ -3,6 +3,7 @@
 mod branches;
 mod building;
 mod busy;
+mod cache;
 mod commit;
 mod context;
 mod errors;

@@ -1,5 +1,5 @@
 use stepweave::unstable::compiler::embedded_in;
-use stepweave::{Flow, Outcome, Pool, Status, Step, Task};
+use stepweave::{Cache, Flow, Outcome, Pool, Status, Step, Task};
 
 use crate::observe::Metrics;
 use crate::{after, ms, order};
@@ -73,4 +73,20 @@ async fn a_flow_that_is_one_steps_work_is_counted_and_reported_as_part_of_the_ou
     assert_eq!(whole.error.as_ref().unwrap().step.as_deref(), Some("whole/slow"));
     assert_eq!(metrics.counter("stepweave_steps_total{flow=outer,step=whole/slow,outcome=degraded}"), 1);
     assert_eq!(metrics.lines("flow=inner"), [""; 0]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_use_of_a_cache_is_counted_once() {
+    let metrics = Metrics::global();
+    let cache = Cache::new(ms(100), 1 << 20, |_: &(), _| 0).stale(ms(1000));
+    let (mut flow, millis) = Flow::builder::<u64>("cached");
+    flow.add(Step::new("get", millis, |_, millis| after(millis)).timeout(ms(50)).cache(&cache, |_, _| ()));
+    let flow = flow.build(()).unwrap();
+    drop(tokio::join!(flow.run(10), flow.run(10), flow.run(10), flow.run(10)));
+    drop(flow.run(10).await);
+    tokio::time::sleep(ms(100)).await;
+    assert_eq!(flow.run(60).await.status(), Status::Degraded);
+    let count =
+        |result| metrics.counter(&format!("stepweave_cache_total{{flow=cached,step=get,result={result}}}"));
+    assert_eq!(["hit", "miss", "shared", "stale"].map(count), [1, 2, 3, 1]);
 }

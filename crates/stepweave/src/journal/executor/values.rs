@@ -38,6 +38,9 @@ impl Executor<'_> {
             }
             AttemptInfo::Nothing | AttemptInfo::Begun(_) | AttemptInfo::NeverMade => Vec::new(),
         };
+        if matches!(entry.event, Event::Succeeded { .. } | Event::Failed { .. } | Event::Degraded { .. }) {
+            entry.cache = self.driver.record().cache_use(id);
+        }
         entry
     }
 
@@ -162,6 +165,9 @@ impl Executor<'_> {
         let at = entry.at();
         let attempts = std::mem::take(&mut entry.attempts);
         let data = self.driver.schedule.data_mut(id);
+        if entry.cache.is_some() {
+            data.detail_mut().cache_use = entry.cache;
+        }
         match entry.event.attempts() {
             AttemptInfo::Nothing | AttemptInfo::Added(_) => {}
             AttemptInfo::Begun(Role::Undo) => {

@@ -1,0 +1,43 @@
+//! Asks a step's cache for a value before the step's work begins, and for a stale one after it has failed.
+
+use std::sync::Arc;
+
+use super::driver::Driver;
+use crate::context::Context;
+use crate::error::StepError;
+use crate::plan::{StepCache, Work};
+use crate::policy::Progress;
+use crate::schedule::NodeId;
+use crate::status::CacheUse;
+use crate::value::AnyValue;
+
+impl Driver<'_> {
+    #[inline(never)]
+    pub(super) fn under_cache(
+        &self,
+        id: NodeId,
+        cache: &dyn StepCache,
+        work: &dyn Work,
+        context: Context,
+        progress: Arc<Progress>,
+    ) -> Result<AnyValue, StepError> {
+        let work = self.under_policy(id, work, context.clone(), Arc::clone(&progress))?;
+        self.read(id, |view| cache.around(view, context, progress, work))
+    }
+
+    /// The stale value for a failed step. One whose condition or input failed never asked its cache, and gets none.
+    pub(super) fn stale_value(&mut self, id: NodeId) -> Option<AnyValue> {
+        let cache = self.def(id).cache.as_ref().filter(|cache| cache.keeps_stale())?;
+        let record = self.record();
+        if record.cache_use(id).is_none() || record.root_cause(id)?.1.is_permanent() {
+            return None;
+        }
+        let cx = record.context(id);
+        let value = self.read(id, |view| cache.stale_value(view, &cx)).ok()??;
+        self.schedule.data_mut(id).detail_mut().cache_use = Some(CacheUse::Stale);
+        if let Some(meters) = self.run.step_meters(cx.spec) {
+            meters.used_cache(CacheUse::Stale);
+        }
+        Some(value)
+    }
+}
