@@ -70,7 +70,7 @@ install_programs() {
     command -v chromedriver >/dev/null || install_debian chromium chromium-driver fonts-dejavu-core
     command -v npm >/dev/null || install_debian nodejs npm
     npm install --silent --prefix "$tools/node" --no-save --no-audit eslint@9.39.1 @eslint/js@9.39.1 typescript@5.9.3 \
-        @types/node@20
+        @types/node@20 oauth2-mock-server@8.2.3
     # It looks for what it imports beside itself.
     cp .ci/eslint.config.mjs "$tools/node"
     export PATH="$tools/node/node_modules/.bin:$PATH"

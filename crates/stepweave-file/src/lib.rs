@@ -30,9 +30,9 @@
 //! The manual describes the files themselves.
 
 // The layers, from the bottom up. A module imports only from the layers below its own.
-//  1. `limits`, `json`, `headers`, `key_text`, `signals`
+//  1. `limits`, `digest`, `json`, `headers`, `key_text`, `signals`
 //  2. `source`, `failure`, `mask`, `schedule`
-//  3. `problem`, and `scope`: what expressions see in a run
+//  3. `problem`, `auth`, and over that `scope`: what expressions see in a run
 //  4. `yaml`: text to a tree with spans
 //  5. `reader`: typed settings out of that tree
 //  6. `connector`: the seam for kinds of call
@@ -44,8 +44,10 @@
 // 12. `stored`: what a store needs
 // 13. `serving`: what a server needs
 // 14. `unstable`: the seams for the other crates
+mod auth;
 mod compile;
 mod connector;
+mod digest;
 mod failure;
 mod file;
 mod headers;

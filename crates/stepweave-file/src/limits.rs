@@ -14,6 +14,7 @@ pub struct Limits {
     pub(crate) file_size: usize,
     pub(crate) steps: usize,
     pub(crate) reply_size: usize,
+    pub(crate) cache_size: usize,
     pub(crate) items: usize,
     pub(crate) expression_work: usize,
     pub(crate) value_size: usize,
@@ -26,6 +27,7 @@ impl Default for Limits {
             file_size: 4 * MIB,
             steps: 10_000,
             reply_size: 64 * MIB,
+            cache_size: 64 * MIB,
             items: 1_000_000,
             expression_work,
             value_size,
@@ -47,6 +49,11 @@ impl Limits {
     /// The size of one reply in bytes, after decompression. The default is 64 MiB.
     pub fn reply_size(self, reply_size: usize) -> Self {
         Self { reply_size, ..self }
+    }
+
+    /// The bytes of the replies that steps with a `cache` keep, in all of a loader's files. The default is 64 MiB.
+    pub fn cache_size(self, cache_size: usize) -> Self {
+        Self { cache_size, ..self }
     }
 
     /// The items of one `for_each`. The default is 1,000,000.

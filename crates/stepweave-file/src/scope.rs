@@ -9,6 +9,7 @@ use http::HeaderName;
 use stepweave::{Context, Outcome, StepError};
 use stepweave_expr::{EvalLimits, Lookup, Name, Template, Value};
 
+use crate::auth::Credentials;
 use crate::failure::{Failure, error_value};
 use crate::headers::{
     RequestHeaders, headers_value, is_credential_header, joined_headers_value, links_value,
@@ -89,6 +90,8 @@ pub(crate) struct Extras {
     pub result: Value,
     pub key: Value,
     pub reply: Value,
+    /// What the call sends for its service's `auth`. No expression can read it.
+    pub credentials: Option<Arc<Credentials>>,
 }
 
 impl Scope {
@@ -114,9 +117,17 @@ impl Scope {
         self.snapshot.cx.value()
     }
 
-    /// The masker for what people read: it has all of `env`, and the caller's secret headers.
+    pub fn credentials(&self) -> Option<&Credentials> {
+        self.extras.as_ref()?.credentials.as_deref()
+    }
+
+    /// The masker for what people read: it has all of `env`, the caller's secret headers, and the call's credentials.
     pub fn masker(&self) -> Cow<'_, Masker> {
-        self.with_headers(&self.snapshot.config.secrets.masker, |_| true)
+        let mut masker = self.with_headers(&self.snapshot.config.secrets.masker, |_| true);
+        if let Some(credentials) = self.credentials() {
+            credentials.add_values_to(masker.to_mut());
+        }
+        masker
     }
 
     /// The masker for an error's body as expressions see it: it has only the credentials.
@@ -131,6 +142,9 @@ impl Scope {
             for value in names.flat_map(|name| headers.0.get_all(name)) {
                 masker.to_mut().add(&String::from_utf8_lossy(value.as_bytes()));
             }
+        }
+        if let Some(credentials) = self.credentials() {
+            credentials.add_tokens_to(masker.to_mut());
         }
         masker
     }

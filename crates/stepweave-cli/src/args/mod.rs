@@ -189,6 +189,9 @@ pub struct LimitArgs {
     /// Bytes of one reply, after decompression [default: 64MiB]
     #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_REPLY_SIZE", value_parser = bytes)]
     max_reply_size: Option<usize>,
+    /// Bytes of the replies that steps with a cache keep [default: 64MiB]
+    #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_CACHE_SIZE", value_parser = bytes)]
+    max_cache_size: Option<usize>,
     /// Items of one for_each [default: 1000000]
     #[arg(long, value_name = "N", env = "STEPWEAVE_MAX_ITEMS")]
     max_items: Option<usize>,
@@ -211,6 +214,9 @@ impl LimitArgs {
         }
         if let Some(limit) = self.max_reply_size {
             limits = limits.reply_size(limit);
+        }
+        if let Some(limit) = self.max_cache_size {
+            limits = limits.cache_size(limit);
         }
         if let Some(limit) = self.max_items {
             limits = limits.items(limit);

@@ -19,6 +19,8 @@ mod kills_without_keys;
 mod logs;
 mod manual;
 mod metrics;
+#[cfg(unix)]
+mod oauth2;
 mod oidc;
 mod others_programs;
 mod page;

@@ -45,6 +45,7 @@ mod refusals;
 mod saved;
 mod saved_waits;
 mod secrets;
+mod services;
 
 const LISTS_LAG: bool = false;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use http::HeaderName;
 use http::header::{AUTHORIZATION, COOKIE};
-use stepweave_expr::{Expression, Name, Value};
+use stepweave_expr::{Expression, Name, Template, Value};
 
 use super::CompileOptions;
 use crate::connector::RequestPart;
@@ -14,7 +14,7 @@ use crate::headers::{headers_in, is_credential_header};
 use crate::mask::{Secrets, is_credential_variable};
 use crate::problem::Problem;
 use crate::scope::FileConfig;
-use crate::syntax::Definition;
+use crate::syntax::{Auth, Definition};
 
 pub(super) fn file_config(
     files: &[Arc<Definition>],
@@ -75,9 +75,9 @@ fn credential_variables(files: &[Arc<Definition>]) -> HashSet<Arc<str>> {
                 variables.insert(Arc::clone(name));
             }
         }
-        for found in
-            file.request_parts().flat_map(RequestPart::credential_expressions).flat_map(Expression::uses)
-        {
+        let of_auth = file.auth.values().filter_map(Auth::secret).flat_map(Template::expressions);
+        let sent = file.request_parts().flat_map(RequestPart::credential_expressions).chain(of_auth);
+        for found in sent.flat_map(Expression::uses) {
             if let Name::Env(name) = found.name {
                 variables.insert(Arc::clone(name));
             }

@@ -15,7 +15,9 @@ use super::policies::wants_retry;
 use super::sent_writes::{SentWrites, WriteKind, mark_follows_write};
 use super::signal::send_signal;
 use super::{Compiler, StepRef};
-use crate::connector::{Call, LinkError, LinkOptions, LinkedCall, MockTarget, Mocks, Role, TransportError};
+use crate::connector::{
+    AuthorizedCall, Call, LinkError, LinkOptions, LinkedCall, MockTarget, Mocks, Role, TransportError,
+};
 use crate::failure::Failure;
 use crate::file::CompiledFlow;
 use crate::json::{Head, Json};
@@ -77,7 +79,11 @@ impl Compiler<'_> {
             clients: &mut self.shared.clients,
             mocks: self.options.mocks,
         };
-        match call.link(options) {
+        let linked = call.link(options).and_then(|linked| match self.login(call, file)? {
+            Some(login) => Ok(Box::new(AuthorizedCall { call: linked, login }) as Box<dyn LinkedCall>),
+            None => Ok(linked),
+        });
+        match linked {
             Ok(linked) => Some(Callee::Connector(linked)),
             Err(LinkError { span, message, help }) => {
                 self.problems.push_mut(Problem::new(&file.source, span, message)).help(help);
@@ -106,6 +112,10 @@ impl Compiler<'_> {
 }
 
 impl ActionExecutor {
+    pub fn linked_call(&self) -> Option<&dyn LinkedCall> {
+        if let Callee::Connector(call) = &self.callee { Some(&**call) } else { None }
+    }
+
     pub async fn execute(self: Arc<Self>, cx: Context, scope: Scope) -> Result<Json, StepError> {
         if let Some(kind) = self.write_kind
             && let Some(sent) = cx.value::<SentWrites>().cloned()

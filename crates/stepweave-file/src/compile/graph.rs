@@ -116,7 +116,9 @@ impl Compiler<'_> {
         work: Arc<ActionExecutor>,
         scope: Derived<Scope>,
     ) -> Step<Scope, Json> {
-        let built = Step::new(name, scope, move |cx, scope| work.execute(cx, scope));
+        let owned = Arc::clone(&work);
+        let built = Step::new(name, scope, move |cx, scope| owned.execute(cx, scope));
+        let built = self.with_cache(built, step, &work);
         self.with_call_policies(with_effect(built, step.effect()), step)
     }
 

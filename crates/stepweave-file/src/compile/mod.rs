@@ -1,5 +1,7 @@
 //! Compiles definitions into flows that the engine can run, with the environment filled in.
 
+mod auth;
+mod cache;
 mod config;
 mod executor;
 mod graph;
@@ -13,7 +15,7 @@ mod shared;
 mod signal;
 mod wait;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::env::VarError;
 use std::sync::{Arc, OnceLock};
 
@@ -22,13 +24,14 @@ use stepweave::Report;
 pub(crate) use self::executor::Function;
 pub(crate) use self::shared::SharedResources;
 pub(crate) use self::signal::SIGNAL_FIELDS;
+use crate::auth::Login;
 use crate::connector::{Mocks, Role};
 use crate::file::{CompiledFlow, FlowFile, Loaded};
 use crate::limits::Limits;
 use crate::problem::Problem;
 use crate::request::{RequestUses, TokenChecker};
 use crate::scope::FileConfig;
-use crate::syntax::{Action, Definition, RetrySettings, StepDefinition};
+use crate::syntax::{Action, Auth, Definition, RetrySettings, StepDefinition};
 
 /// Is called with the report of each run that ends.
 pub(crate) type Observer = Arc<dyn Fn(&Report) + Send + Sync>;
@@ -52,6 +55,10 @@ struct Compiler<'a> {
     problems: Vec<Problem>,
     /// The files that have been compiled so far, for those that run them.
     compiled: HashMap<*const Definition, CompiledFlow>,
+    /// The logins that calls have asked for so far.
+    logins: HashMap<*const Auth, Arc<Login>>,
+    /// The files that are run to log in.
+    login_files: HashSet<*const Definition>,
 }
 
 /// Compiles the last of `files`, in which each file comes after those that it runs.
@@ -62,7 +69,15 @@ pub(crate) fn compile(
 ) -> Result<FlowFile, Vec<Problem>> {
     let config = Arc::new(config::file_config(files, options)?);
     let generation = shared.generation;
-    let mut compiler = Compiler { config, options, shared, problems: Vec::new(), compiled: HashMap::new() };
+    let mut compiler = Compiler {
+        config,
+        options,
+        shared,
+        problems: Vec::new(),
+        compiled: HashMap::new(),
+        logins: HashMap::new(),
+        login_files: auth::login_files(files),
+    };
     let mut last = None;
     for (index, file) in files.iter().enumerate() {
         compiler.shared.declare(file, &mut compiler.problems);

@@ -32,6 +32,10 @@ impl Compiler<'_> {
         if let Some(delay) = step.hedge {
             built = built.hedge(delay.value);
         }
+        // The calls that wait for a login hold slots of their pool, or are their breaker's probes.
+        if self.login_files.contains(&Arc::as_ptr(&step.file)) {
+            return built;
+        }
         if let Some(breaker) = step.breaker.as_ref().and_then(|name| self.shared.breakers.get(&name.value)) {
             built = built.breaker(breaker);
         }

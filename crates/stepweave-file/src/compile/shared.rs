@@ -1,11 +1,13 @@
-//! What all the files of one loader share: pools, breakers, services and connections.
+//! What all the files of one loader share: pools, breakers, services, connections, logins and the cache.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
 use stepweave::{Breaker, BuildError, Pool};
 
+use super::auth::Logins;
+use super::cache::ReplyCache;
 use crate::connector::SharedClients;
 use crate::problem::Problem;
 use crate::reader::{Service, Spanned};
@@ -18,6 +20,9 @@ pub(crate) struct SharedResources {
     /// Nothing is built from a service, but the files must agree on it.
     services: Registry<Service, ()>,
     pub(super) clients: SharedClients,
+    pub(super) logins: Logins,
+    /// It is made for the first step that has a `cache`.
+    pub(super) cache: Arc<OnceLock<ReplyCache>>,
     /// How many times the whole set of files has been replaced.
     pub generation: u64,
 }
@@ -58,6 +63,8 @@ impl SharedResources {
             breakers: self.breakers.successor(),
             services: Registry::default(),
             clients: self.clients.clone(),
+            logins: Arc::clone(&self.logins),
+            cache: Arc::clone(&self.cache),
             generation: self.generation + 1,
         }
     }

@@ -12,6 +12,7 @@ use tracing::{Instrument, Span};
 
 use super::error::MAX_PHRASE_BYTES;
 use super::{Attempt, CallDefinition, CallEffect, CallError, Connector, Mocks, Role, Transport};
+use crate::digest::Digester;
 use crate::json::Json;
 use crate::scope::{FileConfig, Scope};
 
@@ -48,6 +49,9 @@ pub(crate) struct LinkError {
 pub(crate) trait LinkedCall: Send + Sync {
     /// Makes one attempt. Its error is free of secrets.
     fn attempt<'a>(&'a self, cx: &'a Context, scope: &'a Scope) -> BoxFuture<'a, Result<Json, StepError>>;
+
+    /// Renders the request, and adds it to the key of a `cache`.
+    fn add_to_cache_key(&self, key: &mut Digester, cx: &Context, scope: &Scope) -> Result<(), StepError>;
 }
 
 /// A [`Connector`] with its types erased.
@@ -106,6 +110,14 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
             result.map_err(|error| self.masked(*error, &request, scope))
         };
         if span.is_disabled() { Box::pin(call) } else { Box::pin(call.instrument(span)) }
+    }
+
+    fn add_to_cache_key(&self, key: &mut Digester, cx: &Context, scope: &Scope) -> Result<(), StepError> {
+        let attempt = Attempt { cx, scope, effect: self.effect, role: self.role };
+        let request =
+            self.connector.render(&self.endpoint, &attempt).map_err(|error| scope.permanent_error(error))?;
+        C::add_to_cache_key(&request, key);
+        Ok(())
     }
 }
 

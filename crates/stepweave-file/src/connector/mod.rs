@@ -17,6 +17,7 @@
 //!
 //! The seam is private to this crate, because it hands out the YAML reader and the scope.
 
+mod authorized;
 mod call;
 mod error;
 mod fail_when;
@@ -25,17 +26,22 @@ mod mock;
 mod request_part;
 
 use std::fmt::Debug;
+use std::time::Duration;
 
 use http::HeaderName;
 use stepweave::Context;
 use stepweave_expr::{EvalError, Template, Value, VisibleNames};
+use tokio::time::Instant;
 
+pub(crate) use self::authorized::AuthorizedCall;
 pub(crate) use self::call::{Call, CallKeys, Registration};
 pub(crate) use self::error::{CallError, ErrorClass, TransportError};
 pub(crate) use self::fail_when::{DEFAULT_FAIL_STATUS, FailWhen, Rejection};
 pub(crate) use self::link::{LinkError, LinkOptions, LinkedCall, SharedClients};
 pub(crate) use self::mock::{MockAnswer, MockReply, MockScript, MockTarget, Mocks, RecordedCall};
 pub(crate) use self::request_part::RequestPart;
+use crate::digest::Digester;
+use crate::headers::is_tracing;
 use crate::json::Json;
 use crate::reader::{KeySpec, Reader};
 use crate::scope::{FileConfig, Scope};
@@ -80,6 +86,12 @@ pub(crate) trait CallDefinition: Debug + Send + Sync + 'static {
     /// Whether the step may have the key `read_only`.
     fn accepts_read_only(&self) -> bool {
         true
+    }
+
+    /// Whether the call's service may have `auth`. [`Connector::render`] must then send `scope.credentials()`, and
+    /// [`Connector::interpret`] must give the status 401 and a known outcome if the backend refuses them.
+    fn accepts_auth(&self) -> bool {
+        false
     }
 
     /// Whether a call of this kind can be a login, which a flow's retry may repeat after a 401 or a 403.
@@ -183,6 +195,25 @@ pub(crate) trait Connector: CallDefinition + Sized {
         Vec::new()
     }
 
+    /// Adds all of a request that its reply can depend on to the key of a `cache`, which has the call's settings and
+    /// variables already. The default suits a connector whose [`mock_request`](Self::mock_request) leaves nothing out.
+    fn add_to_cache_key(request: &Self::Request, key: &mut Digester) {
+        let Value::Object(fields) = Self::mock_request(request) else { unreachable!("it is an object") };
+        for (name, field) in fields.iter() {
+            key.add(&**name);
+            match field {
+                Value::Object(headers) if &**name == "headers" => {
+                    let differs_each_time = |name: &str| {
+                        name == "grpc-timeout" || name.parse().is_ok_and(|name| is_tracing(&name))
+                    };
+                    let kept = headers.iter().filter(|(name, _)| !differs_each_time(name));
+                    key.add(Value::object(kept.map(|(name, value)| (&**name, value.clone()))).to_string());
+                }
+                _ => key.add(field.to_string()),
+            }
+        }
+    }
+
     /// A request as a flow test's `calls` sees it: an object of [`MOCK_FIELDS`](Self::MOCK_FIELDS).
     fn mock_request(request: &Self::Request) -> Value;
 
@@ -243,4 +274,14 @@ pub(crate) fn chosen_idempotency_key(
         key if key.to_text().is_empty() => Err(EvalError::new("the idempotency key is empty")),
         key => Ok(Some(key.to_text().into_owned())),
     }
+}
+
+/// When to give up on what must come before a send, such as a connection or a login. A write that its deadline cuts off
+/// has an unknown outcome, while one that gives up first has failed for certain.
+pub(crate) fn shortly_before(deadline: Instant) -> Instant {
+    const MIN_MARGIN: Duration = Duration::from_millis(10);
+    const MAX_MARGIN: Duration = Duration::from_millis(250);
+    let now = Instant::now();
+    let left = deadline.saturating_duration_since(now);
+    now + left.saturating_sub((left / 10).clamp(MIN_MARGIN, MAX_MARGIN))
 }

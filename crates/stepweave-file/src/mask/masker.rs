@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use stepweave_expr::Value;
 use url::{Position, Url};
 
-use super::credentials::passwords_in;
+use super::credentials::{is_ordinary_word, passwords_in};
 use super::matcher::{Matcher, searchable};
 use super::spelling::{BASE64_DIGITS, Spelling};
 use super::unescape::{LONGEST_ESCAPE, Unescaped};
@@ -35,6 +35,18 @@ impl Masker {
             }
         }
         self.add_spellings(secret.trim());
+    }
+
+    /// Adds a token that is masked in data too, where a word of it or a short one would be found by chance.
+    pub fn add_token(&mut self, token: &str) {
+        if token.len() >= SHORTEST_DISTINCT && !is_ordinary_word(token) {
+            self.add_spellings(token);
+        }
+    }
+
+    pub fn add_all(&mut self, other: &Self) {
+        self.secrets.add_all(&other.secrets);
+        self.in_base64.add_all(&other.in_base64);
     }
 
     fn add_spellings(&mut self, secret: &str) {
@@ -161,6 +173,10 @@ impl Masker {
         // Bytes are shown as base64, which is how a variable may hold a binary key.
         let shown = masked.to_text();
         if self.has_distinct_secret(&shown) { self.mask(&shown).into() } else { masked }
+    }
+
+    pub fn finds_any(&self, text: &str) -> bool {
+        !self.find(text).is_empty()
     }
 
     fn has_distinct_secret(&self, text: &str) -> bool {

@@ -15,6 +15,12 @@ pub(super) struct Match<'a, T> {
     pub data: &'a T,
 }
 
+impl Matcher {
+    pub fn add_all(&mut self, other: &Self) {
+        self.patterns.extend(other.patterns.clone());
+    }
+}
+
 impl<T> Matcher<T> {
     /// Adds a pattern, unless it is there already. Most secrets are the same in several spellings.
     pub fn add(&mut self, pattern: String, data: T) {

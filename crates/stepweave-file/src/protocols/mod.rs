@@ -4,7 +4,7 @@ mod http;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::http::{Client, Clients};
+pub(crate) use self::http::{Client, Clients, OAuth2Client, OAuth2Settings};
 use crate::connector::Registration;
 
 /// Every connector, in the order in which messages and the JSON Schema list their keys.

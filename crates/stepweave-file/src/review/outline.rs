@@ -8,7 +8,7 @@ use humantime::format_duration;
 use stepweave_expr::{Template, Value};
 
 use crate::connector::{Call, CallEffect, FailWhen};
-use crate::syntax::{Action, Definition, StepDefinition, Wait, describe_name};
+use crate::syntax::{Action, Definition, StepDefinition, Wait, auth_kind, describe_name};
 
 /// Describes a file that has no errors.
 pub struct Outline {
@@ -95,6 +95,8 @@ impl Outline {
                 step.for_each.as_ref().map(|_| "for each".into()),
                 step.repeat.as_ref().map(|_| "repeat".into()),
                 step.timeout.map(|timeout| format_duration(timeout.value).to_string()),
+                cache_label(step),
+                auth_label(step),
                 step.remind.as_ref().map(|_| "remind".into()),
                 fail_when(step).map(|_| "fail_when".into()),
                 step.undo.as_ref().map(|_| "undo".into()),
@@ -132,6 +134,14 @@ impl Outline {
 
 fn fail_when(step: &StepDefinition) -> Option<&FailWhen> {
     step.action.connector_call()?.definition().fail_when()
+}
+
+fn cache_label(step: &StepDefinition) -> Option<String> {
+    step.cache.as_ref().map(|cache| format!("cache {}", format_duration(cache.ttl)))
+}
+
+fn auth_label(step: &StepDefinition) -> Option<String> {
+    auth_kind(step.action.connector_call()?.service()?).map(|kind| format!("auth {}", kind.key))
 }
 
 fn call_label(call: &Call) -> String {
@@ -180,6 +190,8 @@ pub(crate) fn describe_limits(step: &StepDefinition) -> Vec<String> {
         }),
         step.pool.as_ref().map(|pool| format!("pool {}", pool.value)),
         step.breaker.as_ref().map(|breaker| format!("breaker {}", breaker.value)),
+        cache_label(step),
+        auth_label(step),
     ];
     limits.into_iter().flatten().collect()
 }
@@ -191,6 +203,10 @@ fn failure_plan(step: &StepDefinition) -> String {
         Some(_) => "go on with the fallback",
         None if step.on_failure => "log it",
         None => "fail the run",
+    };
+    let last = match step.cache.as_ref().filter(|cache| !cache.stale.is_zero()) {
+        Some(cache) => &format!("a value up to {} stale, or else {last}", format_duration(cache.stale)),
+        None => last,
     };
     let first = step.retry.as_ref().map(|retry| {
         if retry.is_unlimited() {

@@ -85,11 +85,12 @@ impl Generation {
 }
 
 /// Stops serving the files that other files run, unless they have a `route` or a `schedule`. A caller who could run a
-/// nested file directly would bypass the checks of the file that runs it.
+/// nested file directly would bypass the checks of the file that runs it, and one who could run a login would get its token.
 fn remove_nested(flows: &mut Vec<ServedFile>) {
     let canonical = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
     let nested = flows.iter().flat_map(|file| file.sources.iter().filter(|source| **source != file.path));
-    let nested: HashSet<_> = nested.map(canonical).collect();
+    let logins = flows.iter().flat_map(|file| &file.flow.loaded.files).flat_map(|file| file.login_paths());
+    let nested: HashSet<_> = nested.map(canonical).chain(logins.map(|path| canonical(&path))).collect();
     flows.retain(|file| {
         file.route.is_some() || file.schedule.is_some() || !nested.contains(&canonical(&file.path))
     });

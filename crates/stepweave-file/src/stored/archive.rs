@@ -35,6 +35,9 @@ impl Archive {
         if let (Some(relative), Some(services)) = (&file.services.path, file.source.included()) {
             self.sources.insert(beside(relative).to_string_lossy().into(), services.text.clone());
         }
+        for (login, inner) in file.login_flows() {
+            self.add(&beside(&login.path.value), inner);
+        }
         for action in file.actions() {
             if let (Action::Flow(nested), Some(inner)) = (action, action.nested()) {
                 self.add(&beside(&nested.path.value), inner);

@@ -6,9 +6,10 @@ use super::StoredFile;
 use crate::syntax::{Definition, Effect, StepDefinition};
 
 impl StoredFile {
-    /// Whether a run can do more than read. `on_failure` steps and reminders count.
+    /// Whether a run can do more than read. `on_failure` steps and reminders count, and logins do not.
     pub fn can_write(&self) -> bool {
-        let mut steps = self.files().flat_map(|file| &file.steps).flat_map(StepDefinition::and_reminder);
+        let files = self.0.loaded.definition().and_nested();
+        let mut steps = files.iter().flat_map(|file| &file.steps).flat_map(StepDefinition::and_reminder);
         steps.any(|step| step.effect() != Effect::Read)
     }
 

@@ -168,7 +168,12 @@ impl Reader<'_> {
         Action::Function { name: self.plain_text(entry), with, effect: Effect::of_function(read_only) }
     }
 
-    fn nested_flow(&mut self, entry: &Entry, with: Option<&Entry>, names: VisibleNames<'_>) -> NestedFlow {
+    pub(super) fn nested_flow(
+        &mut self,
+        entry: &Entry,
+        with: Option<&Entry>,
+        names: VisibleNames<'_>,
+    ) -> NestedFlow {
         let value = self.object(with, names).unwrap_or_else(|| Template::Constant(Value::object::<&str>([])));
         let span =
             with.map_or(entry.node.span, |with| Span { start: with.key_span.start, end: with.node.span.end });

@@ -98,6 +98,7 @@ impl<'a> FileSet<'a> {
                 }
             }
         }
+        self.link_logins(&flow);
         if self.problems.is_empty() && !self.is_version_1 {
             let mut reader = Reader::new(&source, &mut self.problems);
             reader.check_markup(&flow);
@@ -142,7 +143,7 @@ impl<'a> FileSet<'a> {
     }
 
     /// Reads the file that a `flow` action of `source` runs, and checks the action's `with` against its inputs.
-    fn link(&mut self, source: &Arc<Source>, nested: &NestedFlow) -> Option<Arc<Definition>> {
+    pub(super) fn link(&mut self, source: &Arc<Source>, nested: &NestedFlow) -> Option<Arc<Definition>> {
         let NestedFlow { path, with, file, .. } = nested;
         if path.value.is_empty() {
             return None;

@@ -63,6 +63,7 @@ impl Reader<'_> {
             pools: self.named(table.get("pools"), Self::pool),
             breakers: self.named(table.get("breakers"), Self::breaker),
             services: self.services.cloned().unwrap_or_default(),
+            auth: IndexMap::new(),
             forward_headers: self.forward_headers(table.get("forward_headers")),
             response: table.get("response").map(|response| self.response(response, names)),
             steps,
@@ -71,6 +72,7 @@ impl Reader<'_> {
             has_undo_or_commit: OnceLock::new(),
             wait_summary: OnceLock::new(),
         };
+        flow.auth = self.auth_of_calls(&flow);
         self.declare_pools_of_services(&mut flow);
         for step in flow.steps.iter().flat_map(StepDefinition::and_reminder) {
             self.refuse_undeclared(step.pool.as_ref(), &flow.pools, "pool");

@@ -107,6 +107,7 @@ pub(crate) const BREAKER: &[KeySpec] = &[
 pub(crate) const SERVICE: &[KeySpec] = &[
     key("url", Shape::Text, "Where the service is. Each call adds its path to this."),
     key("description", Shape::Text, "What the service is for."),
+    key("auth", Shape::Table(super::auth::AUTH), "How its calls log in. All runs share the credentials."),
     key("headers", Shape::Named(&Shape::Any), "Headers for every call. A call's own replace them by name."),
     key(
         "timeout",
@@ -189,6 +190,11 @@ const STEP_ONLY: &[KeySpec] = &[
         "hedge",
         Shape::Duration,
         "For reads: a second call if the first is this slow. The first success wins.",
+    ),
+    key(
+        "cache",
+        Shape::Either(&[Shape::Duration, Shape::Table(super::cache::CACHE)]),
+        "For reads: keeps the reply this long, and makes equal calls in flight one.",
     ),
     key("fallback", Shape::Any, "The value if the step fails. It can use `error`."),
     key("optional", Shape::Flag, "If the step fails, its value is null and the run goes on."),

@@ -1,6 +1,8 @@
 //! Reads a flow file into a [`Definition`], and checks all that can be checked without its environment.
 
 mod action;
+mod auth;
+mod cache;
 mod control;
 mod effect;
 mod files;
@@ -28,6 +30,8 @@ use indexmap::IndexMap;
 use stepweave_expr::{Template, Use};
 
 pub(crate) use self::action::{Action, NestedFlow};
+pub(crate) use self::auth::{Auth, LOGIN_OUTPUT, OAuth2, Setting, auth_kind};
+use self::cache::CacheSettings;
 use self::control::WaitSummary;
 pub(crate) use self::effect::Effect;
 pub(crate) use self::files::FileSet;
@@ -66,6 +70,8 @@ pub(crate) struct Definition {
     pub pools: IndexMap<Arc<str>, Spanned<PoolSettings>>,
     pub breakers: IndexMap<Arc<str>, Spanned<BreakerSettings>>,
     pub services: Services,
+    /// The `auth` of the services that the file calls, by their names.
+    pub auth: IndexMap<Arc<str>, Auth>,
     pub forward_headers: Vec<HeaderName>,
     pub response: Option<Response>,
     /// The steps as they are listed, with the `on_failure` steps last.
@@ -124,10 +130,11 @@ impl Definition {
     /// The names that any expression in the file uses.
     pub fn uses(&self) -> impl Iterator<Item = Use<'_>> {
         let before_run = self.key.iter().chain(&self.caller).chain(self.jwt.iter().flat_map(Jwt::templates));
+        let before_run = before_run.chain(self.auth.values().flat_map(Auth::templates));
         self.run_uses().chain(before_run.flat_map(Template::uses))
     }
 
-    /// The names that are used during a run, which leaves out those of `key`, `caller` and `jwt`.
+    /// The names that are used during a run, which leaves out those of `key`, `caller`, `jwt` and `auth`.
     pub fn run_uses(&self) -> impl Iterator<Item = Use<'_>> {
         self.steps.iter().flat_map(StepDefinition::uses).chain(self.output_uses())
     }

@@ -125,6 +125,7 @@ impl Reader<'_> {
             }
         }
         self.entries(table.get("headers"));
+        self.check_auth(table);
         self.duration(table.get("timeout"));
         self.retry(table.get("retry"), VisibleNames::new(&Declarations::default()));
         for policy in ["pool", "breaker"].into_iter().filter_map(|key| table.get(key)) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use stepweave_expr::{Expression, Span, Template, Use, Value, VisibleNames, is_identifier_char};
 
-use super::{Action, Effect, Reminder, Repeat, RetrySettings, keys};
+use super::{Action, CacheSettings, Effect, Reminder, Repeat, RetrySettings, keys};
 use crate::connector::{Call, RequestPart};
 use crate::reader::{Reader, Spanned, Table, key_names};
 use crate::yaml::{Entry, NodeKind};
@@ -24,6 +24,7 @@ pub(crate) struct StepDefinition {
     pub round_timeout: Option<Duration>,
     pub retry: Option<RetrySettings>,
     pub hedge: Option<Spanned<Duration>>,
+    pub cache: Option<CacheSettings>,
     /// An `optional` step has null as its fallback.
     pub fallback: Option<Template>,
     pub pool: Option<Spanned<Arc<str>>>,
@@ -172,6 +173,7 @@ impl Reader<'_> {
             round_timeout: None,
             retry: self.retry(table.get("retry"), names),
             hedge: self.duration(table.get("hedge")),
+            cache: None,
             fallback: fallback.or(optional.then_some(Template::Constant(Value::Null))),
             pool: self.setting(table.get("pool"), "a pool's name", |node| node.text().map(Arc::from)),
             breaker: self
@@ -182,6 +184,7 @@ impl Reader<'_> {
             commit,
             undo: table.get("undo").map(|undo| self.undo(undo, VisibleNames { undo: true, ..round_names })),
         };
+        step.cache = self.cache(&step, table);
         self.apply_service_policies(&mut step, names);
         if step.for_each.as_ref().is_some_and(|for_each| for_each.max_failures > Some(0)) {
             step.fallback.get_or_insert(Template::Constant(Value::Null));

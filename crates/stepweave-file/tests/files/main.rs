@@ -1,7 +1,9 @@
 //! Flow files from the outside: against a backend on loopback, or with registered functions on the paused clock.
 
+mod auth;
 mod backend;
 mod bodies;
+mod cache;
 mod connections;
 mod expressions;
 mod flow_tests;

@@ -5,12 +5,14 @@
 mod body;
 mod client;
 mod compression;
+mod credentials;
 mod decode;
 mod form;
 mod interpret;
 mod link;
 mod mock;
 mod multipart;
+mod oauth2;
 mod parse;
 mod redirect;
 mod reply;
@@ -23,6 +25,7 @@ use stepweave_expr::{EvalError, Part, Template, Value, VisibleNames};
 
 use self::body::Body;
 pub(crate) use self::client::{Client, Clients};
+pub(crate) use self::oauth2::{OAuth2Client, OAuth2Settings};
 pub(crate) use self::reply::HttpReply;
 use self::request::{Endpoint, HttpRequest};
 use self::url::{UrlTemplate, check_base};
@@ -30,6 +33,7 @@ use crate::connector::{
     Attempt, CallDefinition, CallEffect, CallError, CallKeys, Connector, FailWhen, LinkError, MockReply,
     RequestPart, Transport,
 };
+use crate::digest::Digester;
 use crate::headers::{Format, ReadAs};
 use crate::json::Json;
 use crate::reader::{KeySpec, Reader, Spanned};
@@ -101,6 +105,10 @@ impl CallDefinition for HttpCall {
 
     fn accepts_read_only(&self) -> bool {
         matches!(self.method, Method::GET | Method::POST)
+    }
+
+    fn accepts_auth(&self) -> bool {
+        true
     }
 
     fn may_be_login(&self) -> bool {
@@ -193,6 +201,10 @@ impl Connector for HttpCall {
             Some(header) => vec![String::from_utf8_lossy(header.as_bytes()).into_owned()],
             None => Vec::new(),
         }
+    }
+
+    fn add_to_cache_key(request: &HttpRequest, key: &mut Digester) {
+        request.add_to(key);
     }
 
     fn mock_request(request: &HttpRequest) -> Value {

@@ -15,6 +15,7 @@ use http::{HeaderValue, Method};
 use percent_encoding::{AsciiSet, percent_encode};
 
 use super::HttpCall;
+use super::credentials::add_query;
 use super::interpret::{interpret, status_line};
 use super::link::{Destination, ResolveError, resolve};
 use super::reply::HttpReply;
@@ -72,7 +73,7 @@ pub(super) async fn follow(
     let as_read = Attempt { effect: CallEffect::Read, ..*attempt };
     let mut refusal = None;
     while is_followed(call, &reply) {
-        if let Err(reason) = chain.advance(&reply.head, attempt.is_write()) {
+        if let Err(reason) = chain.advance(&reply.head, attempt) {
             refusal = Some(reason);
             break;
         }
@@ -98,8 +99,8 @@ pub(super) async fn follow(
 
 impl Chain {
     /// Makes the request that a redirect asks for.
-    fn advance(&mut self, redirect: &Head, call_writes: bool) -> Result<(), Refusal> {
-        let is_write = call_writes && !self.has_written;
+    fn advance(&mut self, redirect: &Head, attempt: &Attempt<'_>) -> Result<(), Refusal> {
+        let is_write = attempt.is_write() && !self.has_written;
         if is_write && matches!(redirect.status, 301 | 302) {
             return Err(Refusal::AmbiguousForWrite);
         } else if self.visited.len() >= MAX_REDIRECTS {
@@ -110,6 +111,9 @@ impl Chain {
         let location = percent_encode(location.as_bytes(), &AsciiSet::EMPTY);
         let Destination { url, given_query } = resolve(&self.request.url, &location.to_string())?;
         let mut next = HttpRequest { url, given_query, ..self.request.clone() };
+        if let Some(credentials) = attempt.scope.credentials() {
+            add_query(&mut next, credentials);
+        }
         let (from, to) = (self.request.path_and_query().into_owned(), next.path_and_query().into_owned());
         if matches!(redirect.status, 302 | 303) {
             next.method = Method::GET;

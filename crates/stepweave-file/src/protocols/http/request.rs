@@ -11,11 +11,13 @@ use url::{Position, Url};
 
 use super::HttpCall;
 use super::body::RenderedBody;
+use super::credentials::add_credentials;
 use super::form::encode_form;
 use super::link::{Destination, render_link};
 use super::url::UrlTemplate;
 use crate::connector::Attempt;
-use crate::headers::{Charset, REQUEST_ID, TRACEPARENT, append_header, render_headers};
+use crate::digest::Digester;
+use crate::headers::{Charset, REQUEST_ID, TRACEPARENT, append_header, is_tracing, render_headers};
 
 /// Room for the headers of a typical request.
 const HEADER_CAPACITY: usize = 6;
@@ -33,7 +35,7 @@ pub(crate) struct Endpoint {
 pub(crate) struct HttpRequest {
     pub method: Method,
     pub url: Url,
-    /// The query of a link or a redirect as it was given, if `url` spells it otherwise.
+    /// The query to send, if it is not that of `url`: a link's or a redirect's as it was given, or one with credentials.
     pub given_query: Option<Box<str>>,
     pub headers: HeaderMap,
     pub body: Option<RenderedBody>,
@@ -44,6 +46,20 @@ impl HttpRequest {
         match &self.given_query {
             Some(query) => format!("{}?{query}", self.url.path()).into(),
             None => self.url[Position::BeforePath..Position::AfterQuery].into(),
+        }
+    }
+
+    /// Adds the whole request, byte for byte, except for its tracing headers.
+    pub(super) fn add_to(&self, digest: &mut Digester) {
+        digest.add(self.method.as_str());
+        digest.add(self.url.as_str());
+        digest.add(&*self.path_and_query());
+        digest.add(self.body.as_ref().map_or(&[][..], |body| &body.bytes));
+        let mut headers = Vec::from_iter(self.headers.iter().filter(|(name, _)| !is_tracing(name)));
+        headers.sort_by_key(|&(name, _)| name.as_str());
+        for (name, value) in headers {
+            digest.add(name);
+            digest.add(value);
         }
     }
 
@@ -83,7 +99,11 @@ pub(super) fn render(
     };
     let mut headers = headers(call, endpoint, attempt)?;
     let body = call.body.as_ref().map(|body| body.render(&mut headers, scope)).transpose()?;
-    Ok(HttpRequest { method: call.method.clone(), url, given_query, headers, body })
+    let mut request = HttpRequest { method: call.method.clone(), url, given_query, headers, body };
+    if let Some(credentials) = scope.credentials() {
+        add_credentials(&mut request, call, credentials);
+    }
+    Ok(request)
 }
 
 /// The caller's forwarded headers replace the default ones, and the call's own replace both.

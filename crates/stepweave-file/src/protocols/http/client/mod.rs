@@ -14,7 +14,6 @@ mod pool;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::{HeaderMap, Method};
 use tokio::time::{Instant, timeout_at};
@@ -27,15 +26,11 @@ use super::HttpCall;
 use super::compression::decompress;
 use super::reply::HttpReply;
 use super::request::HttpRequest;
-use crate::connector::{Attempt, Transport, TransportError};
+use crate::connector::{Attempt, Transport, TransportError, shortly_before};
 
 /// How often a request that was not processed is sent in all. In a large burst, one request can be turned away
 /// by several connections in a row, each of which serves its share and ends.
 const MAX_SENDS: u32 = 20;
-
-/// A write stops connecting a tenth of its time before its deadline, within these bounds.
-const MIN_MARGIN: Duration = Duration::from_millis(10);
-const MAX_MARGIN: Duration = Duration::from_millis(250);
 
 /// The clients, by origin.
 #[derive(Clone, Default)]
@@ -80,7 +75,6 @@ impl Transport<HttpCall> for Client {
         attempt: &Attempt<'_>,
     ) -> impl Future<Output = Result<HttpReply, TransportError>> + Send {
         let is_read = !attempt.is_write();
-        // A write that its deadline cuts off has an unknown outcome. One that gives up first has failed for certain.
         let connect_by = if is_read { None } else { attempt.cx.deadline().map(shortly_before) };
         self.fetch(request, Delivery { is_read, connect_by, limit: attempt.scope.limits().reply_size })
     }
@@ -96,7 +90,16 @@ impl Client {
             headers: HeaderMap::new(),
             body: None,
         };
-        self.fetch(&request, Delivery { is_read: true, connect_by: None, limit }).await
+        self.read(&request, limit).await
+    }
+
+    /// Like [`get`](Self::get), for any request that is safe to repeat.
+    pub(super) async fn read(
+        &self,
+        request: &HttpRequest,
+        limit: usize,
+    ) -> Result<HttpReply, TransportError> {
+        self.fetch(request, Delivery { is_read: true, connect_by: None, limit }).await
     }
 
     async fn fetch(&self, request: &HttpRequest, delivery: Delivery) -> Result<HttpReply, TransportError> {
@@ -141,10 +144,4 @@ impl Client {
             }
         }
     }
-}
-
-fn shortly_before(deadline: Instant) -> Instant {
-    let now = Instant::now();
-    let left = deadline.saturating_duration_since(now);
-    now + left.saturating_sub((left / 10).clamp(MIN_MARGIN, MAX_MARGIN))
 }
