@@ -6,6 +6,8 @@ use crate::support::*;
 mod cluster;
 #[cfg(feature = "temporal")]
 mod credentials;
+#[cfg(feature = "temporal")]
+mod waiting;
 
 const FLOW: (&str, &str) = ("one.yaml", "{steps: {one: {value: 1}}, output: {one: '${steps.one}'}}");
 

@@ -49,7 +49,7 @@ impl Temporal {
         self.running.take().unwrap().child.kill().await.unwrap();
     }
 
-    fn serve(&self, workdir: &Workdir) -> Daemon {
+    pub fn serve(&self, workdir: &Workdir) -> Daemon {
         let store = format!("temporal://127.0.0.1:{}/default", self.port);
         Daemon::serve(workdir, &["--store", &store, "--max-running", "4"])
     }
