@@ -39,6 +39,7 @@ const OTHER_NAMES: &[(&[&str], &[&str])] = &[
     (&["decodeuricomponent", "unquote"], &["urlDecode"]),
     (&["tohex", "hexencode"], &["hex"]),
     (&["hmacsha256", "hmacsha1", "hmacsha512"], &["hmac"]),
+    (&["hash", "digest", "checksum"], &["sha256"]),
     (&["sign"], &["hmac", "math.sign"]),
 ];
 
@@ -50,6 +51,10 @@ const RECIPES: &[(&[&str], &str)] = &[
     (&["values", "objectvalues"], "write `object.transformList(key, value, value)`"),
     (&["parsecsv", "csv"], "there is no reader for CSV; `split` can part lines and plain fields"),
     (&["parseyaml", "yaml"], "there is no reader for YAML"),
+    (
+        &["list", "tolist", "array", "toarray"],
+        "write a list as `[a, b]`, and an object's keys as `object.map(key, key)`",
+    ),
     (&["find"], "write `list.filter(x, …).first()`"),
     (&["avg", "mean", "average"], "write `sum(list) / size(list)`"),
     (&["concat", "append"], "join strings, bytes or lists with `+`"),

@@ -58,6 +58,10 @@ pub(super) fn call(name: &str, arguments: &[Value], budget: &mut Budget) -> Resu
                 "`secureEquals` does not apply to a string and bytes (convert the bytes with `hex` or `base64.encode`)",
             ));
         }
+        // A variable that is set but empty would let anybody sign.
+        ("hmac", [_, key @ (Text(_) | Bytes(_)), _]) if key.to_bytes().is_empty() => {
+            return Err(EvalError::new("`hmac` failed: its key is empty"));
+        }
         ("hmac", [Text(algorithm), key @ (Text(_) | Bytes(_)), data @ (Text(_) | Bytes(_))]) => {
             (algorithm_named(algorithm)?.hmac)(&key.to_bytes(), &data.to_bytes())
         }

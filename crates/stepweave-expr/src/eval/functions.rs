@@ -52,6 +52,12 @@ impl Function {
             ("escapeXml", [value]) => escape_xml(value, budget)?,
             ("int" | "uint" | "double", [Text(text)]) => numbers::convert(self.name, text, budget)?,
             ("duration", [Text(text)]) => duration::parse(text, budget)?,
+            ("timestamp", [Int(seconds)]) if *seconds > timestamp::LAST_SECOND.into() => {
+                return Err(EvalError::new(
+                    "`timestamp` failed: it takes seconds since 1970, and this number is past the year 9999 \
+                     (for milliseconds, write `timestamp(int(x / 1000))`)",
+                ));
+            }
             ("timestamp", [Text(text)]) => timestamp::parse(text, None, budget)?,
             ("timestamp", [Text(text), Text(zone)]) => timestamp::parse(text, Some(zone), budget)?,
             ("string", [Bytes(bytes)]) => {

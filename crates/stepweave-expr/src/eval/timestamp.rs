@@ -14,6 +14,9 @@ use crate::value::Value;
 /// Reading a timestamp costs about this many operations.
 const PARSE_COST: usize = 20;
 
+/// The last second of the year 9999, counted from 1970.
+pub(super) const LAST_SECOND: i64 = 253_402_300_799;
+
 /// Why a text is not a timestamp.
 #[derive(Debug, thiserror::Error)]
 pub enum TimestampError {
@@ -54,10 +57,12 @@ pub(super) fn parse(text: &str, zone: Option<&str>, budget: &mut Budget) -> Resu
 /// A text that has no offset of its own is in `zone`, or else in UTC.
 fn read(text: &str, zone: Option<&str>) -> Result<DateTime<Utc>, TimestampError> {
     let text = text.trim();
+    // A wrong zone must show at once, and not only when a text comes that has no offset.
+    let zone = Zone::parse(zone.unwrap_or("UTC"))?;
     let time = match split_local_time(text) {
-        Some((local, "")) => in_zone(local, zone.unwrap_or("UTC"))?,
+        Some((local, "")) => zone.instant_of(local).ok_or(TimestampError::Skipped)?,
         Some((local, offset)) => at_offset(local, offset).ok_or(TimestampError::Malformed)?,
-        None => DateTime::parse_from_rfc2822(text).map_err(|_| TimestampError::Malformed)?.to_utc(),
+        None => read_rfc_2822(text).ok_or(TimestampError::Malformed)?,
     };
     if (1..=9999).contains(&time.year()) { Ok(time) } else { Err(TimestampError::OutOfRange) }
 }
@@ -78,16 +83,40 @@ fn split_local_time(text: &str) -> Option<(NaiveDateTime, &str)> {
     Some((date.and_time(time), rest.trim_start()))
 }
 
-fn in_zone(local: NaiveDateTime, zone: &str) -> Result<DateTime<Utc>, TimestampError> {
-    if let Some(time) = at_offset(local, zone) {
-        return Ok(time);
+/// Reads the form of HTTP and email. Go and Python write its zone as `UTC`, which the RFC does not have.
+fn read_rfc_2822(text: &str) -> Option<DateTime<Utc>> {
+    let time = match text.strip_suffix(" UTC") {
+        Some(local) => DateTime::parse_from_rfc2822(&format!("{local} GMT")),
+        None => DateTime::parse_from_rfc2822(text),
+    };
+    // The parser would take every military zone, such as `A`, for UTC.
+    let is_military = matches!(text.as_bytes(), [.., b' ', b'A'..=b'Y' | b'a'..=b'y']);
+    Some(time.ok().filter(|_| !is_military)?.to_utc())
+}
+
+enum Zone {
+    Offset(FixedOffset),
+    Named(Tz),
+}
+
+impl Zone {
+    fn parse(text: &str) -> Result<Self, TimestampError> {
+        match parse_offset(text) {
+            Some(offset) => Ok(Self::Offset(offset)),
+            None => text.parse().map(Self::Named).map_err(|_| TimestampError::UnknownZone),
+        }
     }
-    let zone: Tz = zone.parse().map_err(|_| TimestampError::UnknownZone)?;
-    Ok(zone.from_local_datetime(&local).earliest().ok_or(TimestampError::Skipped)?.to_utc())
+
+    fn instant_of(&self, local: NaiveDateTime) -> Option<DateTime<Utc>> {
+        Some(match self {
+            Self::Offset(offset) => offset.from_local_datetime(&local).earliest()?.to_utc(),
+            Self::Named(zone) => zone.from_local_datetime(&local).earliest()?.to_utc(),
+        })
+    }
 }
 
 fn at_offset(local: NaiveDateTime, offset: &str) -> Option<DateTime<Utc>> {
-    Some(parse_offset(offset)?.from_local_datetime(&local).single()?.to_utc())
+    Zone::Offset(parse_offset(offset)?).instant_of(local)
 }
 
 /// Reads `Z`, `UTC`, `GMT`, `+07`, `+0700` or `+07:00`.

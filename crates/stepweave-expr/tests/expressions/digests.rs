@@ -50,6 +50,8 @@ fn what_is_missing_is_never_signed_and_never_matches() {
     ]);
     check_failures(&[
         ("hmac('sha256', item.none, 'data')", "does not apply to a string and null and a string"),
+        ("hmac('sha256', '', 'data')", "its key is empty"),
+        ("hmac('sha256', b'', 'data')", "its key is empty"),
         ("sha256(item.rows)", "does not apply to a list"),
         ("hmac('key', 'data', 'sha256')", "its first argument must be one of `sha256`"),
         ("secureEquals('00', sha256(''))", "convert the bytes with `hex`"),

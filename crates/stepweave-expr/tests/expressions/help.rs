@@ -26,6 +26,8 @@ fn only_a_near_name_is_offered() {
 fn an_unknown_function_leads_to_the_one_that_does_its_job() {
     let help = |name: &str| compile(&format!("{name}(1)")).unwrap_err().remove(0).help.unwrap();
     for (unknown, expected) in [
+        ("hash", "did you mean `sha256`?"),
+        ("list", "write a list as `[a, b]`, and an object's keys as `object.map(key, key)`"),
         ("json", "did you mean `parseJson` or `toJson`?"),
         ("JSON.stringify", "did you mean `toJson`?"),
         ("Math.floor", "did you mean `math.floor`?"),

@@ -16,6 +16,7 @@ fn a_timestamp_is_read_in_its_usual_forms() {
         (" 2024-03-01 10:00:00 UTC ", "2024-03-01T10:00:00Z"),
         ("2024-03-01t10:00:00z", "2024-03-01T10:00:00Z"),
         ("Fri, 01 Mar 2024 10:00:00 GMT", "2024-03-01T10:00:00Z"),
+        ("Fri, 01 Mar 2024 10:00:00 UTC", "2024-03-01T10:00:00Z"),
     ] {
         check(&[(&format!("timestamp('{text}')"), &format!("{expected:?}"))]);
     }
@@ -27,6 +28,7 @@ fn a_timestamp_is_read_in_its_usual_forms() {
         "2024-03-01 10:00:99",
         "2024-03-01 10:00 07:00",
         "2024-03-01T10:00+0760",
+        "01 Mar 2024 10:00:00 A",
         "1709287200",
         "é€",
     ] {
@@ -35,7 +37,11 @@ fn a_timestamp_is_read_in_its_usual_forms() {
             "write a real date and time as in `2024-03-01T10:00:00Z`",
         )]);
     }
-    check_failures(&[("timestamp('9999-12-31T23:00:00-02:00')", "from 1 to 9999")]);
+    check_failures(&[
+        ("timestamp('9999-12-31T23:00:00-02:00')", "from 1 to 9999"),
+        ("timestamp(1709287200000)", "it takes seconds"),
+    ]);
+    check(&[("timestamp(253402300799)", r#""9999-12-31T23:59:59Z""#)]);
 }
 
 #[test]
@@ -48,6 +54,7 @@ fn a_local_time_is_read_in_the_zone_that_is_given() {
     ]);
     check_failures(&[
         ("timestamp('2024-03-31 02:30', 'Europe/Paris')", "the clocks skip"),
+        ("timestamp('2024-03-01T10:00:00Z', 'Paris')", "as in `Europe/Paris`"),
         ("timestamp('2024-03-01', 'Paris')", "as in `Europe/Paris`"),
     ]);
 }
