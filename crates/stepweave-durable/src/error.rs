@@ -45,6 +45,8 @@ pub enum StoreErrorKind {
     TooLarge,
     /// The run holds as many signals as it may that no wait has asked for yet.
     InboxFull,
+    /// The key's run began with another signature, and may yet turn out to be forged. Try again later.
+    KeyUnverified,
 }
 
 impl StoreError {

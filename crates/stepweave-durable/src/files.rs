@@ -136,6 +136,7 @@ fn file_key(identity: Identity, submit: &Submit) -> Key {
     let headers = KeyHeaders {
         hash: Sha256::digest(&identity.headers).into(),
         names: identity.header_names.into_iter().collect(),
+        signature: identity.signature.map(|signature| Sha256::digest(signature).into()),
         before_caller,
         v1_names: identity.v1_keys.into_iter().map(|text| KeyName { text, caller: v1_caller }).collect(),
         v1_input: [identity.v1_input.given, identity.v1_input.filled]

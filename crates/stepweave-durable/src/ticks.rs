@@ -38,6 +38,7 @@ fn tick_key(tick: Tick) -> Key {
     key.headers = Some(KeyHeaders {
         hash: caller,
         names: Vec::new(),
+        signature: None,
         before_caller: None,
         v1_names: Vec::new(),
         v1_input: [caller; 2],

@@ -128,6 +128,7 @@ impl From<StoreError> for Problem {
             StoreErrorKind::SignalTooLate => StatusCode::GONE,
             StoreErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             StoreErrorKind::InboxFull => StatusCode::TOO_MANY_REQUESTS,
+            StoreErrorKind::KeyUnverified => return Self::try_later(ErrorKind::Rejected, error.to_string()),
             StoreErrorKind::Full => {
                 count_refusal("backlog");
                 return Self::try_later(ErrorKind::Rejected, "too many runs are queued");

@@ -6,12 +6,15 @@
 use stepweave::RunId;
 
 use super::{Hash, Key, KeyName, KeyedRun, run_named, salted};
-use crate::error::StoreError;
+use crate::error::{StoreError, StoreErrorKind};
+use crate::status::RunStatus;
 
 pub(crate) struct KeyHeaders {
     pub hash: Hash,
     /// The names of the headers that went into `hash`, for error messages.
     pub names: Vec<String>,
+    /// A hash of all that a check of the request's signature can depend on, if the flow may make one.
+    pub signature: Option<Hash>,
     /// Set if the flow has a `caller`.
     pub before_caller: Option<BeforeCaller>,
     /// The names that version 1 could have given this request, the likeliest first.
@@ -32,6 +35,7 @@ impl KeyHeaders {
         if let Some(run) = run_named(candidates, &key.name)
             && !is_v1(run)
         {
+            self.check_not_forged(key, run)?;
             return if !run.has_input(&key.input) {
                 Err(key.reused_with_other_input())
             } else if !has_headers(run, &self.hash) {
@@ -74,10 +78,28 @@ impl KeyHeaders {
     ) -> Result<Option<RunId>, StoreError> {
         let Some(BeforeCaller { name, headers }) = &self.before_caller else { return Ok(None) };
         match run_named(candidates, name).filter(|run| run.has_input(&key.input)) {
-            Some(run) if has_headers(run, headers) => Ok(Some(run.id)),
+            Some(run) if has_headers(run, headers) => self.check_not_forged(key, run).map(|()| Some(run.id)),
             Some(_) => Err(reused_by_unknown_caller(key)),
             None => Ok(None),
         }
+    }
+
+    /// A signature is checked by the run, so until then a forged request holds the key. A real one must neither join
+    /// that run nor be refused for good.
+    fn check_not_forged(&self, key: &Key, run: &KeyedRun) -> Result<(), StoreError> {
+        // A run that has failed and still holds its key has sent a write, which comes after the check.
+        let is_verified =
+            matches!(run.status, RunStatus::Succeeded | RunStatus::Degraded | RunStatus::Failed);
+        let stored = run.hashes[1].get(2 * size_of::<Hash>()..).filter(|hash| !hash.is_empty());
+        let own = self.signature.map(|signature| salted(&run.salt, &signature));
+        if is_verified || stored == own.as_ref().map(Hash::as_slice) {
+            return Ok(());
+        }
+        let message = format!(
+            "the key `{}` is held by a request with another signature, whose run has not succeeded yet",
+            key.name.text.escape_debug()
+        );
+        Err(StoreError::new(StoreErrorKind::KeyUnverified, message))
     }
 
     fn reused_with_other_headers(&self, key: &Key) -> StoreError {

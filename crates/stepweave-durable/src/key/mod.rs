@@ -5,7 +5,8 @@
 //! 1. A request that may be a repeat never gets a second run.
 //! 2. A request that may be somebody else's never gets the first run's result.
 //!
-//! A request that could be either is refused.
+//! A request that could be either is refused. So, for the time being, is one that could be joined to a forged request's
+//! run, and be lost with it.
 
 pub(crate) mod fingerprint;
 #[cfg_attr(not(feature = "files"), allow(dead_code))]
@@ -17,6 +18,7 @@ use stepweave::RunId;
 use self::fingerprint::{Numbers, fingerprint};
 use self::headers::KeyHeaders;
 use crate::error::{StoreError, StoreErrorKind};
+use crate::status::RunStatus;
 
 pub(crate) type Hash = [u8; 32];
 
@@ -47,6 +49,8 @@ pub struct Key {
 pub struct KeyedRun {
     /// The run's id.
     pub id: RunId,
+    /// The run's status when it was found to hold the key.
+    pub status: RunStatus,
     /// The name that the run was found by, or `None` if it was found by [text alone](Key::texts_for_any_caller).
     pub name: Option<KeyName>,
     /// The salt that was passed to [`Key::hashes`] when the run was stored.
@@ -64,12 +68,16 @@ impl Key {
     }
 
     /// The two hashes to store with a new run. Each is a hash of the input, followed by a hash of the request's headers
-    /// if it has any. This is a stored format.
+    /// if it has any. The second ends with a hash of the signature, if the request is signed. This is a stored format.
     pub fn hashes(&self, salt: &[u8]) -> [Vec<u8>; 2] {
-        self.input.map(|input| match &self.headers {
+        let mut hashes = self.input.map(|input| match &self.headers {
             Some(headers) => [salted(salt, &input), salted(salt, &headers.hash)].concat(),
             None => salted(salt, &input).to_vec(),
-        })
+        });
+        if let Some(KeyHeaders { signature: Some(signature), .. }) = &self.headers {
+            hashes[1].extend(salted(salt, signature));
+        }
+        hashes
     }
 
     /// The names that the backend must look up, starting with the key's own.

@@ -212,10 +212,17 @@ impl Transaction<'_> {
     }
 
     fn runs_with_key(&self, flow: &str, key: &Key) -> rusqlite::Result<Vec<KeyedRun>> {
-        const SELECT: &str = "SELECT id, input_hash, filled_input_hash FROM runs WHERE flow = ? AND key = ?";
+        const SELECT: &str =
+            "SELECT id, input_hash, filled_input_hash, status FROM runs WHERE flow = ? AND key = ?";
         let read = |row: &Row<'_>, name: Option<&KeyName>| {
-            let hashes = [row.get(1)?, row.get(2)?];
-            Ok(KeyedRun { id: read_run_id(row, 0)?, name: name.cloned(), salt: self.salt.to_vec(), hashes })
+            let (id, hashes) = (read_run_id(row, 0)?, [row.get(1)?, row.get(2)?]);
+            Ok(KeyedRun {
+                id,
+                status: read_status(row, 3)?,
+                name: name.cloned(),
+                salt: self.salt.to_vec(),
+                hashes,
+            })
         };
         let mut runs = Vec::new();
         let mut by_name = self.db.prepare_cached(&format!("{SELECT} AND caller_hash = ?"))?;

@@ -25,6 +25,8 @@ pub struct Use<'a> {
     pub full_path: Vec<PathKey>,
     /// Whether the value is only tested for null, or is given a default.
     pub is_tested: bool,
+    /// Whether the occurrence is inside an argument of `hmac` or of a digest.
+    pub is_digested: bool,
     /// The literal strings that the value is compared with.
     pub compared_with: Vec<&'a str>,
     /// The conditions under which this occurrence is evaluated.
@@ -35,6 +37,7 @@ pub struct Use<'a> {
 pub(super) struct Occurrence<'a> {
     pub root: &'a Expr,
     pub access: Access<'a>,
+    is_digested: bool,
     guards: Vec<Guard<'a>>,
 }
 
@@ -57,7 +60,7 @@ impl Expression {
     /// Every occurrence of a name in the expression.
     pub fn uses(&self) -> Vec<Use<'_>> {
         let mut uses = Vec::new();
-        for Occurrence { root, access, guards } in occurrences(&self.root) {
+        for Occurrence { root, access, is_digested, guards } in occurrences(&self.root) {
             if let Expr::Name(name, text) = root {
                 let Access { required_path, full_path, is_tested, compared_with } = access;
                 uses.push(Use {
@@ -67,6 +70,7 @@ impl Expression {
                     required_path,
                     full_path,
                     is_tested,
+                    is_digested,
                     compared_with,
                     guards,
                 });
@@ -88,6 +92,8 @@ struct Visitor<'a> {
     guards: Vec<Guard<'a>>,
     /// How many variables are in scope at that node.
     locals: usize,
+    /// Whether that node is inside an argument of `hmac` or of a digest.
+    is_digested: bool,
     found: Vec<Occurrence<'a>>,
 }
 
@@ -107,7 +113,8 @@ impl<'a> Visitor<'a> {
         match expr {
             Expr::Literal(_) => {}
             Expr::Name(..) | Expr::Local(..) => {
-                self.found.push(Occurrence { root: expr, access, guards: self.guards.clone() });
+                let (is_digested, guards) = (self.is_digested, self.guards.clone());
+                self.found.push(Occurrence { root: expr, access, is_digested, guards });
             }
             Expr::Index { target, key, optional } => {
                 let field = match &**key {
@@ -181,9 +188,13 @@ impl<'a> Visitor<'a> {
                     function.name,
                     "@optional" | "hasValue" | "optional.ofNonZeroValue" | "secureEquals"
                 );
+                let was_digested = self.is_digested;
+                self.is_digested |=
+                    matches!(function.name, "hmac" | "sha256" | "sha384" | "sha512" | "sha1" | "md5");
                 for argument in arguments {
                     self.visit(argument, Access::tested(is_test));
                 }
+                self.is_digested = was_digested;
             }
         }
     }

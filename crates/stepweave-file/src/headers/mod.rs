@@ -3,6 +3,7 @@
 mod charset;
 mod content;
 mod decode;
+mod disposition;
 mod format;
 mod kinds;
 mod links;
@@ -21,6 +22,7 @@ use stepweave_expr::{EvalError, Lookup, Name, PathKey, Template, Use, Value};
 pub(crate) use self::charset::{Charset, encode_text, xml_encoding};
 use self::content::RequestContent;
 pub(crate) use self::decode::{ReadAs, decode_text};
+pub(crate) use self::disposition::Disposition;
 pub(crate) use self::format::Format;
 pub(crate) use self::kinds::{
     is_about_delivery, is_about_signature, is_credential_header, is_proof_of_identity, is_trace_context,

@@ -37,12 +37,14 @@ impl From<BodyError> for InputError {
 }
 
 impl Body {
-    /// Reads a body that is a flow's input: a form if its type says so, and otherwise JSON.
+    /// Reads a body that is a flow's input: a form if its type says so, and otherwise JSON. Clients label JSON
+    /// carelessly, so JSON in UTF-8 is read as that under any label.
     pub fn of_input(headers: &HeaderMap, bytes: &[u8]) -> Result<Self, BodyError> {
         let media_type = MediaType::of(headers);
         match form_of(media_type.as_ref(), bytes) {
-            Some(fields) => fields.map(Self::Form),
-            None => json(media_type.as_ref(), bytes).map(Self::Value),
+            Some(Ok(fields)) => Ok(Self::Form(fields)),
+            Some(Err(error)) => json(None, bytes).map(Self::Value).map_err(|_| error),
+            None => json(None, bytes).or_else(|_| json(media_type.as_ref(), bytes)).map(Self::Value),
         }
     }
 

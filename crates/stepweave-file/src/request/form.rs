@@ -10,7 +10,7 @@ use percent_encoding::percent_decode;
 use stepweave_expr::Value;
 
 use super::body::BodyError;
-use crate::headers::{MediaType, decode_text};
+use crate::headers::{Disposition, MediaType, decode_text};
 
 /// A field costs far more memory than the two bytes that it takes to send one.
 const MAX_FIELDS: usize = 10_000;
@@ -18,11 +18,13 @@ const MAX_FIELDS: usize = 10_000;
 pub(crate) struct Field {
     pub name: String,
     pub value: FieldValue,
+    /// The bytes that were sent, if the field is a part of a multipart form.
+    pub content: Option<Bytes>,
 }
 
 pub(crate) enum FieldValue {
     Text(String),
-    File { content: Bytes, filename: Option<String>, media_type: Option<String> },
+    File { filename: Option<String>, media_type: Option<String> },
 }
 
 pub(super) fn url_encoded(encoding: &'static Encoding, body: &[u8]) -> Result<Vec<Field>, BodyError> {
@@ -38,7 +40,7 @@ pub(super) fn url_encoded(encoding: &'static Encoding, body: &[u8]) -> Result<Ve
         let mut parts = pair.splitn(2, |&byte| byte == b'=');
         let name = decode(parts.next().unwrap_or_default())?;
         let value = FieldValue::Text(decode(parts.next().unwrap_or_default())?);
-        add(&mut fields, Field { name, value })?;
+        add(&mut fields, Field { name, value, content: None })?;
     }
     Ok(fields)
 }
@@ -50,29 +52,34 @@ pub(super) fn multipart(media_type: &MediaType<'_>, body: &[u8]) -> Result<Vec<F
     let read = async {
         let mut fields = Vec::new();
         while let Some(part) = parts.next_field().await? {
-            let name = part.name().unwrap_or_default().to_owned();
-            let filename = part.file_name().map(str::to_owned);
+            let Disposition { name, filename } = Disposition::of(part.headers());
             let media_type = part.content_type().map(ToString::to_string);
             let content = part.bytes().await?;
-            let text = match filename {
-                Some(_) => None,
-                None => {
-                    decode_text(media_type.as_deref().and_then(MediaType::parse).as_ref(), &content, None)
-                        .ok()
-                }
-            };
+            let text = if filename.is_none() { text_of_part(media_type.as_deref(), &content) } else { None };
             let value = match text {
-                Some(text) => FieldValue::Text(text.into_owned()),
+                Some(text) => FieldValue::Text(text),
                 // A browser sends this for a file input in which no file was chosen.
                 None if filename.as_deref() == Some("") && content.is_empty() => continue,
-                None => FieldValue::File { content, filename, media_type },
+                None => FieldValue::File { filename, media_type },
             };
-            add(&mut fields, Field { name, value })?;
+            add(&mut fields, Field { name: name.unwrap_or_default(), value, content: Some(content) })?;
         }
         Ok(fields)
     };
     // The whole body is there, so the parser waits only if some of it is missing.
     read.now_or_never().unwrap_or(Err(multer::Error::IncompleteStream.into()))
+}
+
+/// Only the part's own type says what its encoding is. An XML declaration does not, since it may have been pasted into a box.
+fn text_of_part(media_type: Option<&str>, content: &[u8]) -> Option<String> {
+    let has_charset = |media_type: &MediaType<'_>| {
+        media_type.charset().is_some_and(|label| Encoding::for_label(label.as_bytes()).is_some())
+    };
+    match media_type.and_then(MediaType::parse) {
+        Some(known) if known.is_binary() => None,
+        Some(known) if has_charset(&known) => decode_text(Some(&known), content, None).ok().map(String::from),
+        _ => str::from_utf8(content).ok().map(String::from),
+    }
 }
 
 fn add(fields: &mut Vec<Field>, field: Field) -> Result<(), BodyError> {
@@ -86,11 +93,11 @@ fn add(fields: &mut Vec<Field>, field: Field) -> Result<(), BodyError> {
 /// An object in which a repeated name has a list. A file has the shape that a step's `multipart` takes.
 pub(super) fn to_value(fields: Vec<Field>) -> Value {
     let mut by_name = IndexMap::<_, Vec<_>>::new();
-    for Field { name, value } in fields {
+    for Field { name, value, content } in fields {
         by_name.entry(name).or_default().push(match value {
             FieldValue::Text(text) => text.into(),
-            FieldValue::File { content, filename, media_type } => Value::object([
-                ("content", Value::bytes(&*content)),
+            FieldValue::File { filename, media_type } => Value::object([
+                ("content", Value::bytes(&*content.unwrap_or_default())),
                 ("filename", filename.into()),
                 ("type", media_type.into()),
             ]),

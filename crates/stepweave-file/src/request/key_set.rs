@@ -9,12 +9,11 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use jsonwebtoken::jwk::{Jwk, KeyAlgorithm, PublicKeyUse};
-use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header};
 use serde::Deserialize;
 use tokio::time::Instant;
 use url::Url;
 
+use super::key::{DropReason, DroppedKey, Key};
 use crate::connector::TransportError;
 use crate::protocols::Client;
 
@@ -27,13 +26,16 @@ const UNKNOWN_KEY_INTERVAL: Duration = Duration::from_secs(5);
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_SIZE: usize = 1 << 20;
+const MAX_LOGGED_KEYS: usize = 20;
+
+type Fetched = Result<Vec<Result<Key, DroppedKey>>, FetchError>;
 
 /// The key sets of one loader's files, by URL.
 #[derive(Clone, Default)]
 pub(super) struct KeySets(pub HashMap<Url, Arc<KeySet>>);
 
 pub(super) struct KeySet {
-    fetch: Box<dyn Fn() -> BoxFuture<'static, Result<Vec<Key>, FetchError>> + Send + Sync>,
+    fetch: Box<dyn Fn() -> BoxFuture<'static, Fetched> + Send + Sync>,
     /// Logs name only the origin, since the rest of the URL may be secret.
     origin: String,
     state: Mutex<State>,
@@ -42,16 +44,12 @@ pub(super) struct KeySet {
 #[derive(Default)]
 struct State {
     keys: Option<(Arc<[Key]>, Instant)>,
+    /// The keys that the last fetch left out, which have been logged.
+    dropped: Vec<DroppedKey>,
     fetching: Option<Shared<BoxFuture<'static, ()>>>,
     /// When the last fetch ended, if it failed.
     failed_at: Option<Instant>,
     fetched_for_unknown_key_at: Option<Instant>,
-}
-
-pub(super) struct Key {
-    id: Option<String>,
-    algorithm: Option<KeyAlgorithm>,
-    pub decoding: DecodingKey,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,27 +62,6 @@ enum FetchError {
     Status(u16),
     #[error("its answer is not a JSON object with `keys`")]
     NotAKeySet,
-}
-
-impl Key {
-    /// Gives `None` for a key that cannot check a signature. A shared secret that is published is no proof.
-    fn from_json(json: serde_json::Value) -> Option<Self> {
-        let jwk: Jwk = serde_json::from_value(json).ok()?;
-        let decoding =
-            DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
-        let is_for_signatures = matches!(jwk.common.public_key_use, None | Some(PublicKeyUse::Signature));
-        is_for_signatures.then_some(Self {
-            id: jwk.common.key_id,
-            algorithm: jwk.common.key_algorithm,
-            decoding,
-        })
-    }
-
-    pub fn fits(&self, header: &Header) -> bool {
-        (self.id.is_none() || header.kid.is_none() || self.id == header.kid)
-            && self.decoding.family() == header.alg.family()
-            && self.algorithm.is_none_or(|own| own == header.alg.into())
-    }
 }
 
 impl KeySet {
@@ -140,11 +117,22 @@ impl KeySet {
         tokio::spawn(fetch);
     }
 
-    fn fetch_ended(&self, fetched: Result<Vec<Key>, FetchError>) {
+    fn fetch_ended(&self, fetched: Fetched) {
         let mut state = self.lock();
         state.fetching = None;
         match fetched {
-            Ok(keys) => {
+            Ok(published) => {
+                let (mut keys, mut dropped) = (Vec::new(), Vec::new());
+                for key in published {
+                    match key {
+                        Ok(key) => keys.push(key),
+                        Err(key) => dropped.push(key),
+                    }
+                }
+                if dropped != state.dropped {
+                    self.log_dropped(&dropped);
+                    state.dropped = dropped;
+                }
                 state.keys = Some((keys.into(), Instant::now()));
                 state.failed_at = None;
             }
@@ -158,12 +146,24 @@ impl KeySet {
         }
     }
 
+    fn log_dropped(&self, dropped: &[DroppedKey]) {
+        for DroppedKey { id: kid, reason } in dropped.iter().take(MAX_LOGGED_KEYS) {
+            let origin = &self.origin;
+            // Many issuers publish their keys for encryption in the same set.
+            if *reason == DropReason::OtherUse {
+                tracing::info!(target: "stepweave::server", origin, kid, %reason, "a key at `jwks_url` is not used");
+            } else {
+                tracing::warn!(target: "stepweave::server", origin, kid, %reason, "a key at `jwks_url` is not used");
+            }
+        }
+    }
+
     fn lock(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-async fn fetch_keys(client: Client, url: Url) -> Result<Vec<Key>, FetchError> {
+async fn fetch_keys(client: Client, url: Url) -> Fetched {
     /// Each key is read apart, so that one of an unknown kind does not spoil the rest.
     #[derive(Deserialize)]
     struct Published {
@@ -175,7 +175,7 @@ async fn fetch_keys(client: Client, url: Url) -> Result<Vec<Key>, FetchError> {
         return Err(FetchError::Status(reply.head.status));
     }
     let published: Published = serde_json::from_slice(&reply.body?).map_err(|_| FetchError::NotAKeySet)?;
-    Ok(published.keys.into_iter().filter_map(Key::from_json).collect())
+    Ok(published.keys.into_iter().map(Key::from_json).collect())
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod body;
 mod form;
+mod key;
 mod key_set;
 mod token;
 
@@ -17,6 +18,10 @@ use crate::syntax::Definition;
 #[derive(Default)]
 pub(crate) struct RequestUses {
     pub reads_raw: bool,
+    /// Whether `request.raw` goes into `hmac` or a digest, as it does when a signature is checked.
+    pub digests_raw: bool,
+    /// Whether `request.raw` is used in any other way.
+    pub uses_raw_as_data: bool,
     /// The path of each use of `request.body`.
     pub body: Vec<Vec<PathKey>>,
     /// The path of each use of `request.claims` during a run. Those in `key` and `caller` are left out.
@@ -29,7 +34,11 @@ impl RequestUses {
         for file in files {
             for found in file.uses() {
                 match found.name {
-                    Name::RequestRaw => uses.reads_raw = true,
+                    Name::RequestRaw => {
+                        uses.reads_raw = true;
+                        uses.digests_raw |= found.is_digested;
+                        uses.uses_raw_as_data |= !found.is_digested;
+                    }
                     Name::RequestBody => uses.body.push(found.full_path),
                     _ => {}
                 }

@@ -9,7 +9,8 @@ use jsonwebtoken::{AlgorithmFamily, Header, Validation};
 use stepweave_expr::{Template, Value};
 use url::Url;
 
-use super::key_set::{Key, KeySet, KeySets};
+use super::key::Key;
+use super::key_set::{KeySet, KeySets};
 use crate::connector::{LinkError, SharedClients};
 use crate::json::Json;
 use crate::protocols::Clients;
@@ -94,11 +95,16 @@ impl TokenChecker {
         validation.reject_tokens_expiring_in_less_than = CLOCK_SKEW;
         keys.iter().filter(|key| key.fits(header)).find_map(|key| {
             let error = match jsonwebtoken::decode::<Json>(token, &key.decoding, &validation) {
-                Ok(decoded) => return Some(Ok(decoded.claims.value)),
+                Ok(decoded) if matches!(decoded.claims.value.field("iss"), Some(Value::Text(_))) => {
+                    return Some(Ok(decoded.claims.value));
+                }
+                // The crate also accepts a list that has the issuer in it.
+                Ok(_) => return Some(Err(TokenError::Invalid("has an `iss` that is not a string"))),
                 Err(error) => error,
             };
             Some(Err(TokenError::Invalid(match error.kind() {
-                ErrorKind::ExpiredSignature => "has expired",
+                // Once its header has been read, a token is `InvalidToken` only for an `exp` that is close to 0.
+                ErrorKind::ExpiredSignature | ErrorKind::InvalidToken => "has expired",
                 ErrorKind::ImmatureSignature => "is not valid yet",
                 ErrorKind::InvalidIssuer => "is from another issuer",
                 ErrorKind::InvalidAudience => "is for another audience",

@@ -43,6 +43,15 @@ impl ServedFile {
         let body = if self.reads_body { Body::Value(Value::Null) } else { Body::of_input(&headers.0, body)? };
         let mut given = match &body {
             Body::Value(Value::Object(fields)) => (**fields).clone(),
+            // `curl -d` labels any text as a form, so this is most likely JSON with a mistake in it.
+            Body::Form(form)
+                if !form.is_empty()
+                    && !form.iter().any(|field| declared.iter().any(|(name, _)| **name == *field.name)) =>
+            {
+                return Err(InputError(
+                    "the body is not JSON, nor a form with any of the flow's inputs".into(),
+                ));
+            }
             Body::Value(Value::Null) | Body::Form(_) => Fields::new(),
             Body::Value(other) => {
                 return Err(InputError(format!(
@@ -87,10 +96,11 @@ fn add_form_field(given: &mut Fields, name: &Arc<str>, kind: &str, form: &[Field
             // A browser sends every box of a form, filled in or not.
             (FieldValue::Text(text), _) if text.is_empty() && kind != "string" => {}
             (FieldValue::Text(text), "boolean") if text == "on" => texts.push(b"true".to_vec()),
-            (FieldValue::Text(text), _) => texts.push(text.clone().into_bytes()),
-            (FieldValue::File { content, .. }, "bytes") => {
+            // A part carries bytes as they are, so it is never base64, whether or not it has a file's name.
+            (_, "bytes") if let Some(content) = &field.content => {
                 texts.push(Value::bytes(&**content).to_text().into_owned().into_bytes());
             }
+            (FieldValue::Text(text), _) => texts.push(text.clone().into_bytes()),
             (FieldValue::File { .. }, _) => {
                 return Err(bad_parameter(
                     name,

@@ -32,6 +32,9 @@ pub struct Identity {
     pub headers_without_caller: String,
     /// The names of the headers that a repeat must share, sent or not, for an error's message.
     pub header_names: BTreeSet<String>,
+    /// The headers and the body that a check of the request's signature can depend on, if the flow may make one. A
+    /// repeat must share these too, until the first run has passed that check.
+    pub signature: Option<Vec<u8>>,
     /// The texts under which version 1 could have stored the key, the likeliest first.
     pub v1_keys: Vec<String>,
     /// The names and values of the headers that identified the caller in version 1.
@@ -96,6 +99,7 @@ impl StoredFile {
             headers: headers_json(headers, must_match),
             headers_without_caller: headers_json(headers, must_match_without_caller),
             header_names: known.filter(must_match).map(|name| name.to_string()).collect(),
+            signature: self.signature(headers),
             v1_keys: self.v1_keys(&key, submission, &KeyScope { input: filled, ..scope }),
             v1_caller: self.v1_caller(headers),
             v1_input: self.v1_input(given, &without_nulls(filled), headers),
@@ -105,13 +109,32 @@ impl StoredFile {
     }
 
     fn can_affect_run(&self, name: &HeaderName) -> bool {
+        // A webhook's sender signs each delivery afresh.
+        let signs_body = self.0.loaded.request_uses.reads_raw && is_about_signature(name);
+        self.uses_header(name) && !signs_body
+    }
+
+    /// Whether the flow reads or forwards a header, other than one that may differ in any retry.
+    fn uses_header(&self, name: &HeaderName) -> bool {
         let read = self.headers_read();
         let may_read_any = read.contains(&None);
         let is_used =
             is_named(read, name) || self.forwards(name) || (may_read_any && !is_about_delivery(name));
-        // A webhook's sender signs each delivery afresh.
-        let signs_body = self.0.loaded.request_uses.reads_raw && is_about_signature(name);
-        is_used && !signs_body && !is_tracing(name) && name != IDEMPOTENCY_KEY
+        is_used && !is_tracing(name) && name != IDEMPOTENCY_KEY
+    }
+
+    /// The body counts as well as the headers, because a real signature can be copied onto a forged body.
+    fn signature(&self, request: &RequestHeaders) -> Option<Vec<u8>> {
+        let uses = &self.0.loaded.request_uses;
+        let is_signature = |name: &HeaderName| is_about_signature(name) && self.uses_header(name);
+        if !(uses.digests_raw || (uses.reads_raw && request.0.keys().any(is_signature))) {
+            return None;
+        }
+        let mut signature = headers_json(request, |name| self.uses_header(name)).into_bytes();
+        if let Some(content) = request.content() {
+            signature.extend_from_slice(&content.raw.to_bytes());
+        }
+        Some(signature)
     }
 }
 

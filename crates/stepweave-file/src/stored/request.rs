@@ -67,22 +67,28 @@ impl StoredFile {
     ///
     /// That is what the files read of the body and the claims, since a webhook's redelivery may differ elsewhere. A
     /// token's subject counts too unless `caller` says whose key it is, so that no user gets another's answer.
+    /// Its issuer always counts, because a subject is unique only within its issuer.
     pub(super) fn identifying_content(&self, request: &RequestHeaders, has_caller: bool) -> Option<Value> {
         let uses = &self.0.loaded.request_uses;
         let content = request.content()?;
         let mut parts = Vec::from_iter(uses.body.iter().map(|path| read_part(&content.body, path)));
-        if uses.body.is_empty() && uses.reads_raw {
+        if uses.uses_raw_as_data || (uses.reads_raw && uses.body.is_empty()) {
             parts.push(content.raw.clone());
         }
         if let Value::Object(claims) = &content.claims {
             let lasting = claims.iter().filter(|(name, _)| !CLAIMS_OF_ONE_TOKEN.contains(&&***name));
             let lasting = Value::object(lasting.map(|(name, value)| (name.clone(), value.clone())));
-            parts.extend(uses.claims.iter().map(|path| read_part(&lasting, path)));
+            // A claim that the flow asks for counts even if it is of one token, as the session to end is.
+            let read = |path: &Vec<PathKey>| {
+                read_part(if path.is_empty() { &lasting } else { &content.claims }, path)
+            };
+            parts.extend(uses.claims.iter().map(read));
+            parts.push(read_part(&lasting, &[Some("iss".into())]));
             if !has_caller {
-                let subject = lasting
+                let has_subject = lasting
                     .field("sub")
-                    .map(|sub| Value::list([lasting.field("iss").cloned().into(), sub.clone()]));
-                parts.push(subject.unwrap_or(lasting));
+                    .is_some_and(|sub| !sub.is_null() && !sub.to_text().trim().is_empty());
+                parts.push(if has_subject { read_part(&lasting, &[Some("sub".into())]) } else { lasting });
             }
         }
         let mut parts = Vec::from_iter(parts.into_iter().map(|part| (part.to_string(), part)));

@@ -26,7 +26,13 @@ pub fn document(state: &ServerState) -> impl Serialize + use<> {
         let Some(route) = route_of(file) else { continue };
         add_operation(&mut paths, &route, operation(file, &route));
     }
-    add_operation(&mut paths, RUN_ROUTE, stored_run());
+    let has_jwt = catalog.flows().iter().any(|file| file.needs_token);
+    let mut run_status = stored_run();
+    if has_jwt {
+        // Only the runs of a flow that has `jwt` need the token.
+        run_status["security"] = json!([{"jwt": []}, {}]);
+    }
+    add_operation(&mut paths, RUN_ROUTE, run_status);
     let mut address = state.address;
     if address.ip().is_unspecified() {
         address.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
@@ -38,7 +44,7 @@ pub fn document(state: &ServerState) -> impl Serialize + use<> {
         "paths": paths,
         "components": components(),
     });
-    if catalog.flows().iter().any(|file| file.needs_token) {
+    if has_jwt {
         let scheme = json!({"type": "http", "scheme": "bearer", "bearerFormat": "JWT"});
         document["components"]["securitySchemes"] = json!({"jwt": scheme});
     } else if state.token.is_some() {

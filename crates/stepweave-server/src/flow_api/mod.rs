@@ -93,9 +93,12 @@ async fn route(state: &ServerState, request: Request) -> Result<Response, Proble
         let id = parameters.first().and_then(|(_, id)| RunId::parse(str::from_utf8(id).ok()?));
         let id = id.ok_or_else(|| Problem::not_found("there is no such run"))?;
         let run = state.store.get(id).await?;
-        // A flow that only its schedule starts has no callers, and its output was not written for any.
-        if catalog.named(&run.flow).is_some_and(|file| !file.is_callable()) {
-            return Err(Problem::not_found("there is no such run"));
+        if let Some(file) = catalog.named(&run.flow) {
+            // A flow that only its schedule starts has no callers, and its output was not written for any.
+            if !file.is_callable() {
+                return Err(Problem::not_found("there is no such run"));
+            }
+            file.flow.authenticate(head.headers.into()).await.map_err(bearer::refusal)?;
         }
         return Ok(hold_until_sent(permit, response::run_status(&run)));
     };

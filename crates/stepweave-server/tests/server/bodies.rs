@@ -141,6 +141,54 @@ async fn a_form_fills_the_input() {
 }
 
 #[tokio::test]
+async fn a_part_keeps_its_bytes_and_its_names_however_they_are_written() {
+    let site = Site::with(&[ECHO, SIGNUP]);
+    let served = site.start().await;
+    let send = async |route, disposition: &[u8], content: &[u8]| {
+        let head = [b"--XX\r\nContent-Disposition: form-data; ", disposition, b"\r\n\r\n"].concat();
+        let body = [&head, content, b"\r\n--XX--\r\n"].concat();
+        both(typed(served.request(route), MULTIPART, body)).await.json
+    };
+    let cases: [(&[u8], Value); 8] = [
+        (b"name=photo; filename=a; filename*=UTF-8''%C3%A9.txt", json!("é.txt")),
+        (b"name=photo; filename*=iso-8859-1'fr'%E9.txt", json!("é.txt")),
+        (b"name=\"photo\"; filename=\"\xe9.txt\"", json!("é.txt")),
+        (br#"filename="my name=x; y.txt"; name="photo""#, json!("my name=x; y.txt")),
+        (br#"Name="photo"; FileName="'a'""#, json!("'a'")),
+        (br#"name="photo"; filename="a\\b\".txt""#, json!(r#"a\b".txt"#)),
+        (br#"name="photo"; filename="C:\my\a.txt""#, json!(r"C:\my\a.txt")),
+        (b"name=photo\r\nContent-Type: application/octet-stream", Value::Null),
+    ];
+    for (disposition, filename) in cases {
+        let file = &send("POST /echo", disposition, b"abcd").await["body"]["photo"];
+        assert_eq!((&file["content"], &file["filename"]), (&json!("YWJjZA=="), &filename));
+        assert_eq!(send("POST /signup?name=a", disposition, b"abcd").await["photo"], "61626364");
+    }
+    assert_eq!(send("POST /signup?name=a", b"name=photo", b"abcd").await["photo"], "61626364");
+
+    let xml = r#"<?xml version="1.0" encoding="ISO-8859-1"?><a>é</a>"#;
+    let answer = send("POST /echo", br#"name="a filename=x""#, xml.as_bytes()).await;
+    assert_eq!(answer["body"], json!({"a filename=x": xml}));
+    let answer = send("POST /echo", b"name=a\r\nContent-Type: text/plain; charset=gbk", b"\xbf\xe2").await;
+    assert_eq!(answer["body"], json!({"a": "库"}));
+}
+
+#[tokio::test]
+async fn json_is_input_under_any_label_and_a_mistake_in_it_is_not_an_empty_form() {
+    let site = Site::with(&[SIGNUP]);
+    let served = site.start().await;
+    for label in ["application/json; charset=GBK", "text/plain; charset=utf-16", MULTIPART, FORM] {
+        let answer = both(typed(served.request("POST /signup"), label, r#"{"name": "库存"}"#)).await;
+        assert_eq!(answer.json["input"]["name"], "库存", "{label}");
+    }
+    let in_gbk =
+        typed(served.request("POST /signup"), "application/json; charset=GBK", b"{\"name\": \"\xbf\xe2\"}");
+    assert_eq!(both(in_gbk).await.json["input"]["name"], "库");
+    let mistaken = typed(served.request("POST /signup?name=a"), FORM, r#"age: "x=1""#);
+    both(mistaken).await.is_problem(400, "invalid", "not JSON, nor a form");
+}
+
+#[tokio::test]
 async fn a_null_in_the_input_is_kept_and_what_was_absent_stays_absent() {
     let inputs = "input: {note: {type: string, optional: true}, size: {type: integer, default: 1}}";
     let outer = format!(
@@ -190,6 +238,70 @@ output: {number: '${steps.record}'}
     assert_eq!(deliver(again, again, "2").await.json, json!({"number": 1}));
     assert_eq!(deliver(other, other, "3").await.status, 422);
     assert_eq!((site.backend.begun("paid"), site.backend.begun("refunded")), (1, 0));
+}
+
+#[tokio::test]
+async fn a_real_delivery_is_not_lost_to_a_forged_one_that_is_still_running() {
+    let hook = "
+route: POST /hook
+key: ${request.body.id}
+deadline: 1h
+sequential: true
+steps:
+  hold: {call: work, with: hold, read_only: true}
+  forged:
+    when: ${!secureEquals(request.headers['x-signature'].split(',')[0], hex(md5(b'' + request.raw)))}
+    fail: {status: 401, message: the signature is wrong}
+  record: {call: work, with: '${request.body.kind}'}
+output: ${steps.record}
+";
+    let site = Site::with(&[("hook.yaml", hook), ("sign.yaml", "output: ${hex(md5(request.raw))}")]);
+    let served = site.start().await;
+    let deliver = |body: &str, signature: &str| {
+        typed(served.request("POST /hook"), "application/json", body).header("x-signature", signature)
+    };
+    let begin = async |body: &str, signature: &str| {
+        deliver(body, signature).header("prefer", "respond-async").ask().await
+    };
+    for (id, forged_kind, copies_signature) in [(1, "paid", false), (2, "refunded", false), (3, "paid", true)]
+    {
+        let real = json!({"id": id, "kind": "paid"}).to_string();
+        let signed = served.request("POST /flows/sign").body(real.clone()).ask().await.json;
+        let signature = signed.as_str().unwrap();
+        let space = if copies_signature { " " } else { "" };
+        let forged = format!("{}{space}", json!({"id": id, "kind": forged_kind}));
+        let forged_signature = if copies_signature { signature } else { "00" };
+
+        site.backend.hold("hold", true);
+        let first = begin(&forged, forged_signature).await;
+        assert_eq!(
+            (first.status, &first.json["id"]),
+            (202, &begin(&forged, forged_signature).await.json["id"])
+        );
+        let answer = begin(&real, signature).await;
+        answer.is_problem(503, "rejected", "another signature");
+        assert_eq!(answer.header("retry-after"), "1");
+
+        site.backend.hold("hold", false);
+        assert_eq!(deliver(&forged, forged_signature).ask().await.status, 401);
+        assert_eq!(deliver(&real, signature).ask().await.json, id);
+        assert_eq!(deliver(&real, &format!("{signature},again")).ask().await.json, id);
+    }
+}
+
+#[tokio::test]
+async fn a_key_is_not_reused_for_other_bytes_that_the_flow_passes_on() {
+    let relay = "
+key: ${request.body.id}
+steps: {send: {call: work, with: '${string(request.raw)}'}}
+output: ${steps.send}
+";
+    let site = Site::with(&[("relay.yaml", relay)]);
+    let served = site.start().await;
+    for (amount, status) in [(5, 200), (5, 200), (900, 422)] {
+        let body = json!({"id": 1, "amount": amount}).to_string();
+        assert_eq!(served.request("POST /flows/relay").body(body).ask().await.status, status);
+    }
 }
 
 #[tokio::test]

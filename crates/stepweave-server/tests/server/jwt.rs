@@ -4,9 +4,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use aws_lc_rs::rand::SystemRandom;
-use aws_lc_rs::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair};
+use aws_lc_rs::rsa::KeySize;
+use aws_lc_rs::signature::{
+    ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RSA_PKCS1_SHA256, RsaKeyPair,
+};
 use axum::Router;
-use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE, BASE64_URL_SAFE_NO_PAD, Engine};
 use jsonwebtoken::jwk::Jwk;
 use jsonwebtoken::{Algorithm, EncodingKey, Header, get_current_timestamp};
 use serde_json::{Value, json};
@@ -94,6 +97,8 @@ async fn only_a_valid_token_runs_the_flow() {
         jsonwebtoken::encode(&header, &claims(json!({})), &EncodingKey::from_secret(&[7; 32]).unwrap());
     for (token, words) in [
         (signer.token(json!({"exp": now - 2})), "has expired"),
+        (signer.token(json!({"exp": 0})), "has expired"),
+        (signer.token(json!({"iss": ["other", "https://id.example"]})), "not a string"),
         (signer.token(json!({"nbf": now + 600})), "not valid yet"),
         (signer.token(json!({"aud": ["other"]})), "another audience"),
         (signer.token(json!({"iss": "https://id.example/"})), "another issuer"),
@@ -136,6 +141,96 @@ async fn keys_are_cached_across_flows_and_reloads_and_a_new_one_is_fetched() {
     *issuer.keys.lock().unwrap() = json!([new.public()]);
     assert_eq!((status("me", &new).await, issuer.fetches.load(Ordering::Relaxed)), (200, 2));
     assert_eq!(status("me", &old).await, 401);
+}
+
+#[tokio::test]
+async fn a_key_is_read_as_issuers_write_it_and_used_only_as_they_allow() {
+    let rsa = RsaKeyPair::generate(KeySize::Rsa2048).unwrap();
+    // In DER, the modulus follows two headers of four bytes and a zero.
+    let modulus = &rsa.public_key().as_ref()[9..9 + 256];
+    let rsa_key = |id: &str, n: String, operation: &str| json!({"kty": "RSA", "kid": id, "n": n, "e": "AQAB", "key_ops": [operation]});
+    let curve = Signer::new("curve");
+    let mut curve_key = curve.public();
+    let x = BASE64_URL_SAFE_NO_PAD.decode(curve_key["x"].as_str().unwrap()).unwrap();
+    curve_key["x"] = BASE64_URL_SAFE.encode([&[0], &x[..]].concat()).into();
+    let edwards = Ed25519KeyPair::generate().unwrap();
+    let x = BASE64_URL_SAFE.encode(edwards.public_key());
+    let issuer = Issuer::with(json!([
+        rsa_key("zero", BASE64_URL_SAFE_NO_PAD.encode([&[0], modulus].concat()), "verify"),
+        rsa_key("padded", BASE64_STANDARD.encode(modulus), "verify"),
+        rsa_key("encrypts", BASE64_URL_SAFE_NO_PAD.encode(modulus), "encrypt"),
+        curve_key,
+        {"kty": "OKP", "crv": "Ed25519", "alg": "Ed25519", "x": x},
+    ]))
+    .await;
+    let site = Site::with(&[("me.yaml", &me(""))]);
+    let served = issuer.serve(&site).await;
+    let status = async |token: String| served.request("POST /flows/me").bearer_auth(token).ask().await.status;
+    let encode = |part: Value| BASE64_URL_SAFE_NO_PAD.encode(part.to_string());
+    let message = |header| format!("{}.{}", encode(header), encode(claims(json!({}))));
+
+    for (id, expected) in [("zero", 200), ("padded", 200), ("encrypts", 401)] {
+        let message = message(json!({"alg": "RS256", "kid": id}));
+        let mut signature = [0; 256];
+        rsa.sign(&RSA_PKCS1_SHA256, &SystemRandom::new(), message.as_bytes(), &mut signature).unwrap();
+        assert_eq!(
+            status(format!("{message}.{}", BASE64_URL_SAFE_NO_PAD.encode(signature))).await,
+            expected,
+            "{id}"
+        );
+    }
+    assert_eq!(status(curve.token(json!({}))).await, 200);
+    let message = message(json!({"alg": "EdDSA"}));
+    let signature = BASE64_URL_SAFE_NO_PAD.encode(edwards.sign(message.as_bytes()));
+    assert_eq!(status(format!("{message}.{signature}")).await, 200);
+}
+
+#[tokio::test]
+async fn a_key_is_not_shared_across_issuers_sessions_or_users_with_no_subject() {
+    let signer = Signer::new("one");
+    let issuer = Issuer::with(json!([signer.public()])).await;
+    let flow = |more: &str| {
+        let jwt = JWT.replace("'https://id.example'", "['https://id.example', other]");
+        format!("{jwt}\nsteps: {{a: {{call: work, with: a}}}}\n{more}")
+    };
+    let site = Site::with(&[
+        ("mine.yaml", &flow("caller: ${request.claims.sub}\noutput: 1")),
+        ("session.yaml", &flow("output: ${request.claims.sid}")),
+        ("whole.yaml", &flow("output: ${request.claims}")),
+        ("blind.yaml", &flow("output: 1")),
+    ]);
+    let served = issuer.serve(&site).await;
+    let without_subject = |sub: Value, user: &str| {
+        let mut claims = claims(json!({"uid": user}));
+        claims["sub"] = sub;
+        jsonwebtoken::encode(&Header::new(Algorithm::ES256), &claims, &signer.key).unwrap()
+    };
+    let cases = [
+        ("mine", signer.token(json!({})), signer.token(json!({"iss": "other"})), 422),
+        ("session", signer.token(json!({"sid": "a"})), signer.token(json!({"sid": "b"})), 422),
+        ("whole", signer.token(json!({"sid": "a"})), signer.token(json!({"sid": "b"})), 200),
+        ("blind", without_subject(Value::Null, "ann"), without_subject(Value::Null, "bo"), 422),
+        ("blind", without_subject(json!(""), "ann"), without_subject(json!(""), "bo"), 422),
+    ];
+    for (key, (flow, first, second, expected)) in cases.into_iter().enumerate() {
+        let call = || served.request(&format!("POST /flows/{flow}")).header("idempotency-key", key);
+        assert_eq!(call().bearer_auth(first).ask().await.status, 200, "{flow}");
+        assert_eq!(call().bearer_auth(second).ask().await.status, expected, "{flow}");
+    }
+}
+
+#[tokio::test]
+async fn a_stored_run_is_shown_only_for_its_flows_token() {
+    let signer = Signer::new("one");
+    let issuer = Issuer::with(json!([signer.public()])).await;
+    let site = Site::with(&[("me.yaml", &me("background: true"))]);
+    let served = issuer.serve(&site).await;
+    let token = signer.token(json!({}));
+    let accepted = served.request("POST /flows/me").bearer_auth(&token).ask().await;
+    let show = || served.request(&format!("GET {}", accepted.header("location")));
+    show().ask().await.is_problem(401, "invalid", "needs a bearer token");
+    assert_eq!(show().bearer_auth(Signer::new("one").token(json!({}))).ask().await.status, 401);
+    assert_eq!(show().bearer_auth(&token).ask().await.json["id"], accepted.json["id"]);
 }
 
 #[tokio::test]

@@ -178,7 +178,8 @@ impl TemporalClient {
             unhex(&hash).ok_or_else(|| unreadable_run("the hash of its input is not hexadecimal"))
         };
         let [given, filled] = found.input_hashes.unwrap_or_default().map(read_hash);
-        Ok(Some(KeyedRun { id, name: Some(name.clone()), salt: digest.into(), hashes: [given?, filled?] }))
+        let (status, hashes) = (found.memo.status, [given?, filled?]);
+        Ok(Some(KeyedRun { id, status, name: Some(name.clone()), salt: digest.into(), hashes }))
     }
 
     /// Names the workflow of the run that has this key, and salts that run's hashes. This is a stored format.
