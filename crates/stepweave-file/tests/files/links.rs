@@ -186,6 +186,35 @@ async fn a_search_that_has_moved_keeps_its_body_and_an_accepted_redirect_is_the_
 }
 
 #[tokio::test(start_paused = true)]
+async fn no_retry_sends_a_write_again_after_a_303() {
+    for (retry, result) in [
+        ("{attempts: 3, attempt_timeout: 1s}", "{reply: 7, delay: 1m}"),
+        ("{attempts: 3, when: '${true}', attempt_timeout: 1s}", "{reply: 7, delay: 1m}"),
+    ] {
+        let flow = format!(
+            "steps: {{a: {{post: '${{env.URL}}/a', follow_redirects: true, retry: {retry}, fallback: 0}}}}\noutput: ${{steps.a}}"
+        );
+        let tests = format!(
+            "
+tests:
+  all:
+    mocks: {{a: [{{status: 303, headers: {{location: /b}}}}, {result}]}}
+    expect: {{status: degraded, output: 0, calls: {{a: [{{method: POST}}, {{method: GET}}]}}}}
+"
+        );
+        assert_eq!(flow_test_failures(&flow, &tests).await, "", "{retry}");
+    }
+}
+
+#[tokio::test]
+async fn a_get_that_writes_is_not_led_back_to_its_own_url() {
+    let backend = redirecting(&[("GET /pay", 303, "/result"), ("GET /result", 302, "/pay")]).await;
+    let flow = "steps: {a: {get: '${env.URL}/pay', read_only: false, follow_redirects: true, retry: 3}}";
+    assert!(backend.result(flow, "{}").await.contains("the write has been sent there already"));
+    assert_eq!(backend.lines(), ["GET /pay", "GET /result"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_mock_can_redirect() {
     let flow = "steps: {a: {post: '${env.URL}/a', follow_redirects: true}}\noutput: ${steps.a}";
     let tests = "

@@ -13,6 +13,7 @@
 use http::header::{CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_TYPE, LOCATION, SET_COOKIE};
 use http::{HeaderValue, Method};
 use percent_encoding::{AsciiSet, percent_encode};
+use tokio::time::timeout_at;
 
 use super::HttpCall;
 use super::credentials::add_query;
@@ -20,7 +21,9 @@ use super::interpret::{interpret, status_line};
 use super::link::{Destination, ResolveError, resolve};
 use super::reply::HttpReply;
 use super::request::{HttpRequest, IDEMPOTENCY_KEY};
-use crate::connector::{Attempt, CallEffect, CallError, ErrorClass, Transport};
+use crate::connector::{
+    Attempt, CallEffect, CallError, ErrorClass, Transport, TransportError, shortly_before,
+};
 use crate::json::{Head, Json};
 
 const MAX_REDIRECTS: usize = 5;
@@ -52,8 +55,9 @@ pub(super) fn is_followed(call: &HttpCall, reply: &HttpReply) -> bool {
 /// The requests of one attempt so far.
 struct Chain {
     request: HttpRequest,
-    /// The path and query of each earlier request.
-    visited: Vec<String>,
+    redirects: usize,
+    /// The method, path and query of each request that was a write.
+    writes: Vec<(Method, String)>,
     /// Whether a 303 has said that the write was handled.
     has_written: bool,
     /// The cookies that the redirects have set, as the answer to a login often does.
@@ -68,16 +72,25 @@ pub(super) async fn follow(
     transport: &impl Transport<HttpCall>,
     attempt: &Attempt<'_>,
 ) -> Result<Json, Box<CallError>> {
-    let mut chain =
-        Chain { request: request.clone(), visited: Vec::new(), has_written: false, cookies: Vec::new() };
-    let as_read = Attempt { effect: CallEffect::Read, ..*attempt };
+    let mut chain = Chain {
+        request: request.clone(),
+        redirects: 0,
+        writes: Vec::new(),
+        has_written: false,
+        cookies: Vec::new(),
+    };
     let mut refusal = None;
     while is_followed(call, &reply) {
         if let Err(reason) = chain.advance(&reply.head, attempt) {
             refusal = Some(reason);
             break;
         }
-        match transport.send(&chain.request, if chain.has_written { &as_read } else { attempt }).await {
+        let sent = if chain.has_written {
+            fetch_result(&chain.request, transport, attempt).await
+        } else {
+            transport.send(&chain.request, attempt).await
+        };
+        match sent {
             Ok(next) => reply = next,
             Err(error) => return Err(chain.failed(Box::new(error.into()), false)),
         }
@@ -97,13 +110,27 @@ pub(super) async fn follow(
     })
 }
 
+/// Sends the GET after a 303. It gives up just before the attempt's time limit, because the engine would take its own
+/// timeout as a reason to begin again with the write.
+async fn fetch_result(
+    request: &HttpRequest,
+    transport: &impl Transport<HttpCall>,
+    attempt: &Attempt<'_>,
+) -> Result<HttpReply, TransportError> {
+    let as_read = Attempt { effect: CallEffect::Read, ..*attempt };
+    let sending = transport.send(request, &as_read);
+    let Some(deadline) = attempt.cx.deadline() else { return sending.await };
+    let sent = timeout_at(shortly_before(deadline), sending).await;
+    sent.unwrap_or_else(|_| Err(TransportError::Lost("the time ran out".into())))
+}
+
 impl Chain {
     /// Makes the request that a redirect asks for.
     fn advance(&mut self, redirect: &Head, attempt: &Attempt<'_>) -> Result<(), Refusal> {
         let is_write = attempt.is_write() && !self.has_written;
         if is_write && matches!(redirect.status, 301 | 302) {
             return Err(Refusal::AmbiguousForWrite);
-        } else if self.visited.len() >= MAX_REDIRECTS {
+        } else if self.redirects >= MAX_REDIRECTS {
             return Err(Refusal::TooMany);
         }
         let location = redirect.headers.get(LOCATION).ok_or(Refusal::NoLocation)?;
@@ -122,20 +149,22 @@ impl Chain {
                 next.headers.remove(name);
             }
         }
-        // A `get` that writes would write again if its result were fetched from its own URL.
-        let repeats_method = next.method == self.request.method;
-        if is_write && repeats_method && (to == from || self.visited.contains(&to)) {
+        if is_write {
+            self.writes.push((self.request.method.clone(), from));
+        }
+        // A `get` that writes would also write again if the way to its result led back to its own URL.
+        if self.writes.iter().any(|(method, url)| *method == next.method && *url == to) {
             return Err(Refusal::WouldRepeatWrite);
         }
         self.has_written |= is_write && redirect.status == 303;
         self.cookies.extend(redirect.headers.get_all(SET_COOKIE).iter().cloned());
-        self.visited.push(from);
+        self.redirects += 1;
         self.request = next;
         Ok(())
     }
 
     fn failed(&self, mut error: Box<CallError>, is_judged_unapplied: bool) -> Box<CallError> {
-        if !self.visited.is_empty() {
+        if self.redirects > 0 {
             error.description = format!("(redirected to {}) {}", self.request.url.path(), error.description);
         }
         // Another attempt would begin with the write again.
