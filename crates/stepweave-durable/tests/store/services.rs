@@ -4,10 +4,10 @@ use std::fs;
 
 use serde_json::{Value, json};
 use stepweave::CacheUse;
-use stepweave_durable::Submit;
+use stepweave_durable::{RunStatus, Submit};
 use stepweave_file::Loader;
 
-use crate::shop::Shop;
+use crate::shop::{Fault, Shop};
 use crate::support::*;
 
 const LOGIN: &str =
@@ -55,4 +55,34 @@ async fn a_resumed_run_logs_in_afresh_keeps_no_token_on_disk_and_reports_its_cac
     let uses = Vec::from_iter(run.report().unwrap().steps.iter().map(|step| step.cache));
     assert_eq!(uses, [Some(CacheUse::Miss), Some(CacheUse::Hit), None]);
     assert!(!holds_token());
+}
+
+#[tokio::test]
+async fn a_stale_value_is_journalled_and_a_step_that_has_none_fails() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let text = "
+deadline: 1h
+sequential: true
+steps:
+  stock: {get: '${env.SHOP_URL}/stock/a', cache: {ttl: 0s, stale: 1h}}
+  create: {post: '${env.SHOP_URL}/orders', retry: 2}
+output: ${steps.stock.available}
+";
+    let loader = loader_for(&shop).await;
+    let (flow, store) = (load(&loader, text), place.open_for(&loader).await);
+    let submit = async || store.submit_file(&flow, &(), Submit::new()).await.unwrap();
+    shop.fail("stock", Fault::Refuses(503));
+    assert_ended(&ended(&store, submit().await).await, RunStatus::Failed, "503");
+    shop.mend("stock");
+    assert_eq!(ended(&store, submit().await).await.status, RunStatus::Succeeded);
+
+    shop.fail("stock", Fault::Refuses(503));
+    shop.hold("create");
+    let id = submit().await;
+    shop.receives("create", 2).await;
+    crash(&store).await;
+    shop.release("create");
+    let run = ended(&place.open_for(&loader_for(&shop).await).await, id).await;
+    assert_eq!((run.status, run.output()), (RunStatus::Degraded, Ok(5)));
+    assert_eq!(run.report().unwrap().steps[0].cache, Some(CacheUse::Stale));
 }

@@ -184,6 +184,9 @@ impl<K: Data + Eq + Hash, T: Data> Ticket<K, T> {
     fn keep(&self, value: &T) -> bool {
         let Cache { store, is_shareable, copy, .. } = &self.cache;
         let is_shareable = is_shareable(value);
+        if self.cache.ttl.is_zero() && !self.cache.keeps_stale() {
+            return is_shareable;
+        }
         let overhead = ENTRY_OVERHEAD + size_of::<K>() + size_of::<T>();
         let entry = Entry {
             value: is_shareable.then(|| Arc::new(copy(value))),
