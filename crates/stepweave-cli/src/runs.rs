@@ -55,7 +55,7 @@ struct Waiting {
 impl Waiting {
     fn describe(&self) -> String {
         let awaited = match &self.signals[..] {
-            [] => "a timer".into(),
+            [] => "a timer, or to retry a step or an undo".into(),
             [name] => format!("the signal `{name}`"),
             names => format!("the signals `{}`", names.join("`, `")),
         };

@@ -122,7 +122,7 @@ pub mod errors {
 
     /// A flow's queue has reached its limits.
     pub fn full(flow: &str, in_flight: usize, backlog: usize) -> StoreError {
-        let limits = format!("{in_flight} runs may be under way and {backlog} waiting");
+        let limits = format!("{in_flight} runs may be under way and {backlog} queued");
         StoreError::new(Full, format!("the queue of flow `{flow}` is full: {limits}"))
     }
 
@@ -133,7 +133,9 @@ pub mod errors {
                 (SignalConflict, "it has that signal already, with another value".into())
             }
             SignalRefusal::WaitIsOver => (SignalTooLate, "its wait for that signal is over".into()),
-            SignalRefusal::RunIsOver => (SignalTooLate, "it has ended, is failing or was cancelled".into()),
+            SignalRefusal::RunIsOver => {
+                (SignalTooLate, "it has ended, has expired, is failing or was cancelled".into())
+            }
             SignalRefusal::InboxFull => (
                 InboxFull,
                 format!(

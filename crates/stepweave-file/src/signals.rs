@@ -5,6 +5,9 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use stepweave_expr::quoted;
 
+pub(crate) const CREDENTIAL_IN_NAME: &str =
+    "a signal's name is stored and listed as it is, so it cannot hold a credential";
+
 /// Delivers the signals of `signal` steps. A store implements it.
 pub trait SignalSender: Send + Sync + 'static {
     /// Succeeds if the run's wait gets, or will get, this value. Sending the same signal again must succeed too.
@@ -77,6 +80,9 @@ pub enum SignalError {
         /// The names that the flow waits for, with `…` for each part that is computed.
         known: Vec<String>,
     },
+    /// The name holds one of the flow's credentials.
+    #[error("{CREDENTIAL_IN_NAME}")]
+    CredentialInName,
     /// The value does not parse.
     #[error("the signal is not JSON: {0}")]
     NotJson(String),

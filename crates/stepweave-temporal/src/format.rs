@@ -204,6 +204,9 @@ pub struct Generation {
     pub started_at: u64,
     /// How many microseconds later this generation began.
     pub after: u64,
+    /// How many microseconds the run was queued before its first generation, if that was long enough to matter.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub queued: Option<u64>,
 }
 
 /// The argument of the query for a generation's journal.

@@ -1,4 +1,5 @@
-//! What the writer tells a running run: how much of what it sent is on disk, and which signals have come.
+//! What the writer tells a running run: how much of what it sent is on disk, which signals have come, and whether
+//! it is cancelled.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -13,6 +14,8 @@ pub(super) struct Feedback {
     saved_entries: AtomicUsize,
     saved_signal_changes: AtomicUsize,
     has_failed_to_save: AtomicBool,
+    /// How many times the run has been asked to cancel since its task began.
+    cancels: AtomicUsize,
     signals: Mutex<VecDeque<Signal>>,
     waker: AtomicWaker,
 }
@@ -38,6 +41,15 @@ impl Feedback {
         self.waker.wake();
     }
 
+    pub fn cancel(&self) {
+        self.cancels.fetch_add(1, Ordering::Release);
+        self.waker.wake();
+    }
+
+    pub fn cancels(&self) -> usize {
+        self.cancels.load(Ordering::Acquire)
+    }
+
     pub fn set_failed_to_save(&self) {
         self.has_failed_to_save.store(true, Ordering::Relaxed);
     }
@@ -52,6 +64,11 @@ impl Feedback {
     pub fn saved_entries(&self, cx: &task::Context<'_>) -> usize {
         self.waker.register(cx.waker());
         self.saved_entries.load(Ordering::Acquire)
+    }
+
+    pub fn poll_cancels(&self, cx: &task::Context<'_>) -> usize {
+        self.waker.register(cx.waker());
+        self.cancels()
     }
 
     /// Gives `None` once this many changes are saved, and every signal that was accepted before them has been taken.

@@ -3,10 +3,12 @@
 //! Both go through the writer's one thread. So if a signal and a timeout come together, exactly one of them is first,
 //! and the other is told. Only a run's own task copies a signal into its journal.
 
+use std::time::Duration;
+
 use rusqlite::{OptionalExtension, params};
 use stepweave::unstable::journal::{Signal, SignalChange};
 
-use super::columns::RunNumber;
+use super::columns::{RunNumber, to_micros};
 use super::request::Applied;
 use super::transaction::{ChangeResult, RunState, Transaction};
 use crate::error::errors;
@@ -20,8 +22,11 @@ impl Transaction<'_> {
         let digest = salted(self.salt, digest);
         let name_state = self.name_state(state.run, name, &digest)?;
         let is_awaited = name_state == NameState::Awaited;
+        // A run that is stuck only because it could not be resumed goes on waiting once it is retried.
+        let can_go_on = !state.status.has_ended() || (state.status == RunStatus::Stuck && !state.has_report);
+        let has_expired = state.expires_at.is_some_and(|time| time <= to_micros(self.now));
         let is_run_open =
-            !state.status.has_ended() && !state.cancel_wanted && (is_awaited || !state.refuses_signals);
+            can_go_on && !has_expired && !state.cancel_wanted && (is_awaited || !state.refuses_signals);
         let unclaimed =
             if name_state == NameState::Unused { self.unclaimed(state.run)? } else { Unclaimed::default() };
         match judge_signal(name_state, is_run_open, unclaimed, text.len()) {
@@ -66,6 +71,13 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// `after` counts from when the run first began.
+    pub fn set_expiry(&self, run: RunNumber, after: Option<Duration>) -> rusqlite::Result<()> {
+        let micros = after.and_then(|time| i64::try_from(time.as_micros()).ok());
+        let sql = "UPDATE runs SET expires_at = started_at + ?1 WHERE number = ?2 AND expires_at IS NOT started_at + ?1";
+        self.execute(sql, params![micros, run])
+    }
+
     pub fn has_any_signal(&self, run: RunNumber, names: &[String]) -> rusqlite::Result<bool> {
         let mut statement = self
             .db
@@ -81,7 +93,7 @@ impl Transaction<'_> {
     /// Forgets which names were closed, since a retry may begin their waits again.
     pub fn reopen_inbox(&self, run: RunNumber) -> rusqlite::Result<()> {
         self.execute("DELETE FROM signals WHERE run = ? AND digest IS NULL", [run])?;
-        self.execute("UPDATE runs SET refuses_signals = 0 WHERE number = ? AND refuses_signals", [run])
+        self.execute("UPDATE runs SET refuses_signals = 0, expires_at = NULL WHERE number = ?", [run])
     }
 
     /// Erases the values of a run that can never go on. Their digests stay until the run expires.

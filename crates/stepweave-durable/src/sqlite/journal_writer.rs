@@ -23,6 +23,8 @@ pub(super) struct JournalWriter {
     last_part: i64,
     batch: Batch,
     counts: Counts,
+    /// How many cancellations the run has been told of.
+    cancels: usize,
     feedback: Arc<Feedback>,
     requests: mpsc::Sender<Request>,
     write_gate: WriteGate,
@@ -45,6 +47,7 @@ impl JournalWriter {
             last_part,
             batch: Batch::default(),
             counts: Counts::default(),
+            cancels: 0,
             feedback,
             requests,
             write_gate,
@@ -123,8 +126,17 @@ impl Journal for JournalWriter {
         self.feedback.poll_signal(cx, self.counts.signal_changes)
     }
 
+    fn take_cancel(&mut self, cx: &mut task::Context<'_>) -> bool {
+        let cancels = self.feedback.poll_cancels(cx);
+        std::mem::replace(&mut self.cancels, cancels) < cancels
+    }
+
+    fn set_expiry(&mut self, expires_at: Option<Duration>) {
+        self.batch.expiry = Some(expires_at);
+    }
+
     fn cancel_handled(&mut self) {
-        self.batch.has_handled_cancel = true;
+        self.batch.handled_cancels = Some(self.cancels);
     }
 
     fn take_unwritable(&mut self) -> bool {

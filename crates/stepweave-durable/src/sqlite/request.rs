@@ -133,7 +133,10 @@ pub(super) struct Batch {
     /// One entry on each line.
     pub entries: String,
     pub signal_changes: Vec<SignalChange>,
-    pub has_handled_cancel: bool,
+    /// How many cancellations the run's task has dealt with, if that has grown.
+    pub handled_cancels: Option<usize>,
+    /// How long after it first began the run expires, if that has changed.
+    pub expiry: Option<Option<Duration>>,
 }
 
 impl Batch {
@@ -141,6 +144,7 @@ impl Batch {
         self.entries.is_empty()
             && self.replacement.is_none()
             && self.signal_changes.is_empty()
-            && !self.has_handled_cancel
+            && self.handled_cancels.is_none()
+            && self.expiry.is_none()
     }
 }

@@ -6,8 +6,7 @@ use std::sync::{Arc, mpsc};
 use futures_util::FutureExt;
 use rusqlite::{Connection, ErrorCode};
 use stepweave::RunId;
-use stepweave::unstable::journal::{Exit, Mode, SavedRun, Suspension};
-use tokio::sync::oneshot;
+use stepweave::unstable::journal::{Exit, Mode, QueuedFor, SavedRun, Suspension};
 use tokio::task::JoinHandle;
 
 use super::columns::{RunNumber, from_micros};
@@ -32,18 +31,10 @@ pub(super) struct Runner {
 
 pub(super) struct RunHandle {
     task: JoinHandle<()>,
-    cancel: Option<oneshot::Sender<()>>,
     pub feedback: Arc<Feedback>,
 }
 
 impl RunHandle {
-    /// Asks the run to stop and roll back.
-    pub fn cancel(&mut self) {
-        if let Some(cancel) = self.cancel.take() {
-            let _ = cancel.send(());
-        }
-    }
-
     /// Stops the run where it is, as a crash would, with nothing undone.
     pub fn abort(self) -> JoinHandle<()> {
         self.task.abort();
@@ -55,6 +46,7 @@ impl RunHandle {
 struct RunRow {
     definition: Definition,
     cancel_wanted: bool,
+    submitted_at: i64,
     started_at: i64,
     trace: String,
     private: Option<String>,
@@ -72,16 +64,12 @@ impl Runner {
     /// ended, is parked or is suspended.
     pub fn start(&self, db: &Connection, ClaimedRun { run, id, flow }: ClaimedRun) -> RunHandle {
         let row = RunRow::read(db, run);
-        let (cancel, cancelled) = oneshot::channel();
-        let cancel = if row.as_ref().is_ok_and(|row| row.cancel_wanted) {
-            // This comes before the task is spawned, so that the run begins no further step.
-            let _ = cancel.send(());
-            None
-        } else {
-            Some(cancel)
-        };
         let last_part = row.as_ref().map_or(0, RunRow::last_part);
         let feedback = Arc::<Feedback>::default();
+        if row.as_ref().is_ok_and(|row| row.cancel_wanted) {
+            // This comes before the task is spawned, so that the run begins no further step.
+            feedback.cancel();
+        }
         let mut journal = JournalWriter::new(
             run,
             last_part,
@@ -96,7 +84,7 @@ impl Runner {
             let trace = row.as_ref().map(|row| row.trace.clone()).unwrap_or_default();
             let execution = async {
                 let row = row.map_err(|error| unreadable_row(&error))?;
-                row.execute(id, &programs, &clock, cancelled, &mut journal).await
+                row.execute(id, &programs, &clock, &mut journal).await
             };
             let result = AssertUnwindSafe(execution).catch_unwind().await;
             let outcome = match result.unwrap_or(Err(ResumeError::Panicked)) {
@@ -124,7 +112,7 @@ impl Runner {
             }
             journal.send(Progress::End { run, id, flow, outcome });
         });
-        RunHandle { task, cancel, feedback }
+        RunHandle { task, feedback }
     }
 }
 
@@ -134,13 +122,14 @@ impl RunRow {
             .prepare_cached("SELECT part, entries FROM journal WHERE run = ? ORDER BY part")?
             .query_map([run], |row| Ok(JournalPart { number: row.get(0)?, entries: row.get(1)? }))?
             .collect::<Result<_, _>>()?;
-        let sql = "SELECT kind, flow, text, hash, cancel_wanted, started_at, trace, private, input
+        let sql =
+            "SELECT kind, flow, text, hash, cancel_wanted, submitted_at, started_at, trace, private, input
                    FROM runs JOIN definitions ON hash = definition WHERE number = ?";
         db.prepare_cached(sql)?.query_row([run], |row| {
-            let (kind, flow, text, hash, cancel_wanted, started_at, trace, private, input) =
+            let (kind, flow, text, hash, cancel_wanted, submitted_at, started_at, trace, private, input) =
                 row.try_into()?;
             let definition = Definition { kind, flow, text, hash };
-            Ok(Self { definition, cancel_wanted, started_at, trace, private, input, journal })
+            Ok(Self { definition, cancel_wanted, submitted_at, started_at, trace, private, input, journal })
         })
     }
 
@@ -153,7 +142,6 @@ impl RunRow {
         run_id: RunId,
         programs: &Programs,
         clock: &Clock,
-        cancelled: oneshot::Receiver<()>,
         journal: &mut JournalWriter,
     ) -> Result<Exit<RunOutcome>, ResumeError> {
         let program = programs.find(&self.definition)?;
@@ -162,13 +150,9 @@ impl RunRow {
         // The text may be large, and would otherwise be held for as long as the run lasts.
         drop(self.journal);
         let options = serde_json::from_str::<TraceContext>(&self.trace).map_err(unreadable_json)?.options();
-        let options = options.cancel_on(async {
-            // A closing store drops the sender, which must not count as a cancellation.
-            if cancelled.await.is_err() {
-                std::future::pending::<()>().await;
-            }
-        });
         let started_at = from_micros(self.started_at);
+        let queued = started_at.duration_since(from_micros(self.submitted_at)).unwrap_or_default();
+        let options = options.value(QueuedFor(queued));
         let saved = SavedRun { run_id, started_at, age: clock.elapsed_since(started_at), entries };
         let invocation = Invocation { input: self.input, private: self.private, options, saved };
         program.run(invocation, Mode::Local(journal)).await

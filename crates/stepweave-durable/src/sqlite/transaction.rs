@@ -10,6 +10,7 @@ use stepweave::RunId;
 use stepweave::unstable::journal::{Entry, Signal};
 
 use super::columns::{RunNumber, from_micros, read_run_id, read_status, to_json, to_micros};
+use super::feedback::Feedback;
 use super::queues::Queues;
 use super::request::{Applied, Batch, Change, Progress, Resend, RunChange};
 use crate::backend::{NewRun, StoreConfig};
@@ -61,6 +62,9 @@ pub(super) struct RunState {
     pub status: RunStatus,
     pub cancel_wanted: bool,
     pub refuses_signals: bool,
+    pub expires_at: Option<i64>,
+    /// Of a stuck run, this tells one that has failed from one that could not be resumed.
+    pub has_report: bool,
     turn: Option<i64>,
     started_at: Option<i64>,
 }
@@ -71,7 +75,9 @@ pub(super) type ChangeResult = rusqlite::Result<Result<Applied, StoreError>>;
 impl Transaction<'_> {
     pub fn record_progress(&mut self, progress: &Progress) -> rusqlite::Result<()> {
         match progress {
-            Progress::Batch { run, part, batch, .. } => self.save_batch(*run, *part, batch),
+            Progress::Batch { run, part, batch, feedback, .. } => {
+                self.save_batch(*run, *part, batch, feedback)
+            }
             Progress::Suspended { claimed: ClaimedRun { run, id, flow }, resumes_at_once } => {
                 self.queues.queue_mut(flow).running -= 1;
                 self.queues.suspended.insert(*run);
@@ -96,10 +102,16 @@ impl Transaction<'_> {
     }
 
     /// A commit that was reported as failed may have reached the disk, so saving a batch twice must change nothing.
-    fn save_batch(&mut self, run: RunNumber, part: i64, batch: &Batch) -> rusqlite::Result<()> {
+    fn save_batch(
+        &mut self,
+        run: RunNumber,
+        part: i64,
+        batch: &Batch,
+        feedback: &Feedback,
+    ) -> rusqlite::Result<()> {
         // Replacing a part is safe only because nothing but a run's own task writes its journal while it is running.
         const ADD_PART: &str = "INSERT OR REPLACE INTO journal VALUES (?, ?, ?)";
-        let Batch { replacement, entries, signal_changes, has_handled_cancel } = batch;
+        let Batch { replacement, entries, signal_changes, handled_cancels, expiry } = batch;
         if let Some(parts) = replacement {
             self.execute("DELETE FROM journal WHERE run = ?", [run])?;
             for (part, entries) in (1_i64..).zip(parts) {
@@ -112,7 +124,11 @@ impl Transaction<'_> {
         for change in signal_changes {
             self.change_inbox(run, change)?;
         }
-        if *has_handled_cancel {
+        if let Some(expiry) = *expiry {
+            self.set_expiry(run, expiry)?;
+        }
+        // A cancellation that the task has yet to see stays wanted, in case the task parks first.
+        if *handled_cancels == Some(feedback.cancels()) {
             self.execute("UPDATE runs SET cancel_wanted = 0 WHERE number = ?", [run])?;
         }
         Ok(())
@@ -326,7 +342,8 @@ impl Transaction<'_> {
     }
 
     fn read_state(&self, id: RunId) -> rusqlite::Result<Option<RunState>> {
-        let sql = "SELECT number, flow, status, cancel_wanted, refuses_signals, turn, started_at FROM runs WHERE id = ?";
+        let sql = "SELECT number, flow, status, cancel_wanted, refuses_signals, turn, started_at, expires_at, report IS NOT NULL
+                   FROM runs WHERE id = ?";
         let state = self.db.prepare_cached(sql)?.query_row([id.to_string()], |row| {
             Ok(RunState {
                 run: row.get(0)?,
@@ -336,6 +353,8 @@ impl Transaction<'_> {
                 refuses_signals: row.get(4)?,
                 turn: row.get(5)?,
                 started_at: row.get(6)?,
+                expires_at: row.get(7)?,
+                has_report: row.get(8)?,
             })
         });
         state.optional()

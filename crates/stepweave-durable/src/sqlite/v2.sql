@@ -5,6 +5,8 @@ CREATE INDEX runs_by_freed_key ON runs (flow, freed_key, caller_hash) WHERE free
 ALTER TABLE runs ADD COLUMN caller_waits INTEGER NOT NULL DEFAULT 0;
 -- The run is failing or cancelled, and takes only the signals that a wait has opened since.
 ALTER TABLE runs ADD COLUMN refuses_signals INTEGER NOT NULL DEFAULT 0;
+-- When a run that has waits expires, and so takes no more signals.
+ALTER TABLE runs ADD COLUMN expires_at INTEGER;
 
 -- One row for each run whose status is 'waiting'. Such a run has no turn.
 CREATE TABLE parked (

@@ -339,8 +339,8 @@ impl Writer {
             }
         }
         for run in effects.cancelled {
-            if let Some(handle) = self.running.get_mut(&run) {
-                handle.cancel();
+            if let Some(handle) = self.running.get(&run) {
+                handle.feedback.cancel();
             }
         }
         for (pending, result) in self.pending_changes.drain(..).zip(results) {

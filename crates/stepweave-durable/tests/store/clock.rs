@@ -1,6 +1,6 @@
 //! What a store does by the time of day, on a clock that the test sets.
 
-use stepweave::Flow;
+use stepweave::{Flow, Step};
 use stepweave_durable::{RunStatus, StoreErrorKind};
 
 use crate::shop::{Fault, Shop};
@@ -74,5 +74,44 @@ async fn expires_counts_the_time_during_which_no_process_was_up() {
         let store = clock.open(&place, &within_a_day(&shop)).await;
         assert_ended(&ended(&store, id).await, expected, words);
         assert_eq!(shop.calls().contains(&"undo lock".to_owned()), expected == RunStatus::Failed);
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_expires_in_the_queue_begins_no_step() {
+    let (place, shop, clock) = (Place::new(), Shop::default(), TestClock::new());
+    let store = Opened::new(clock.builder(&place).in_flight(1), &within_a_day(&shop)).await;
+    shop.hold("work");
+    store.start().await;
+    shop.receives("work", 1).await;
+    let queued = store.start().await;
+    clock.advance(&store, 25 * HOUR).await;
+    shop.release("work");
+    assert_ended(&ended(&store, queued).await, RunStatus::Failed, "the run expired after 1day");
+    assert_eq!(shop.calls(), ["lock", "work"]);
+}
+
+#[tokio::test]
+async fn a_run_that_has_expired_takes_no_signal_unless_it_is_past_its_commit() {
+    for commits in [false, true] {
+        let (place, shop, clock) = (Place::new(), Shop::default(), TestClock::new());
+        let (mut flow, sku) = Flow::builder::<String>("offer");
+        flow.add(if commits { shop.step("pay", sku).commit() } else { shop.step("pay", sku) });
+        let decision = flow.add(Step::signal("decision", &DECISION, WEEK));
+        let flow = flow.expires(DAY).build(decision).unwrap();
+        let store = clock.open(&place, &flow).await;
+        let id = store.start().await;
+        parked(&store, id).await;
+        crash(&store).await;
+
+        clock.set(clock.now() + 2 * DAY);
+        let store = Opened::new(clock.builder(&place).recover(false), &flow).await;
+        let sent = store.signal(id, &DECISION, &1).await;
+        if commits {
+            assert_eq!((sent, ended(&store, id).await.output()), (Ok(id), Ok(1)));
+        } else {
+            assert_refused(sent, StoreErrorKind::SignalTooLate, "`decision`");
+            assert_ended(&ended(&store, id).await, RunStatus::Failed, "expired");
+        }
     }
 }

@@ -23,7 +23,7 @@ async fn runs_wait_their_turn_until_the_backlog_is_full() {
     assert_refused(
         store.try_submit(Submit::new()).await,
         StoreErrorKind::Full,
-        "1 runs may be under way and 2 waiting",
+        "1 runs may be under way and 2 queued",
     );
     assert_eq!(store.start_with_key("first").await, ids[0], "a duplicate needs no room");
 

@@ -28,7 +28,7 @@ async fn runs_beyond_those_in_flight_wait_and_beyond_the_backlog_are_refused() {
 
     let store = open().await;
     let refused = store.try_submit(Submit::new().key("late")).await;
-    assert_refused(refused, StoreErrorKind::Full, "2 runs may be under way and 3 waiting");
+    assert_refused(refused, StoreErrorKind::Full, "2 runs may be under way and 3 queued");
     store.cancel(accepted[3]).await.unwrap();
     let late = store.start_with_key("late").await;
     shop.release("work");

@@ -232,6 +232,11 @@ async fn a_signal_is_kept_for_a_run_whose_flow_is_not_registered_here() {
     let store = place.builder().open().await.unwrap();
     store.signal(id, &DECISION, &4).await.unwrap();
     assert_ended(&ended(&store, id).await, RunStatus::Stuck, "no flow `approval` is registered");
+    assert_eq!(
+        store.signal_json(id, "other", "1").await,
+        Ok(id),
+        "a run that is only stuck here takes signals"
+    );
     crash(&store).await;
 
     let store = place.open(&approval(&shop, DAY)).await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use stepweave::{Flow, Step};
+use stepweave::{Flow, Loop, Step};
 use stepweave_durable::{Query, RunStatus, StoreErrorKind};
 
 use crate::shop::Shop;
@@ -109,9 +109,47 @@ async fn a_cancel_that_came_too_late_does_not_end_a_later_wait() {
     shop.hold("ship");
     let id = store.start().await;
     shop.receives("ship", 1).await;
-    store.cancel(id).await.unwrap();
+    for _ in 0..2 {
+        store.cancel(id).await.unwrap();
+    }
     shop.release("ship");
     parked(&store, id).await;
     store.signal(id, &DECISION, &3).await.unwrap();
     assert_eq!(ended(&store, id).await.output(), Ok(3));
+}
+
+#[apply(store_test!)]
+async fn past_the_point_of_no_return_a_second_cancel_ends_a_loop() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let (mut flow, sku) = Flow::builder::<String>("shipment");
+    let pay = flow.add(shop.step("pay", sku).commit());
+    let ship = flow.add(shop.step("ship", sku).after(pay));
+    let poll = Loop::until(|_| false).every(Duration::from_millis(50)).keep_last(|_| shop.step("poll", sku));
+    flow.add(poll.after(ship));
+    let store = place.open(&flow.build(pay).unwrap()).await;
+    shop.hold("ship");
+    let id = store.start().await;
+    shop.receives("ship", 1).await;
+    store.cancel(id).await.unwrap();
+    shop.release("ship");
+    shop.receives("poll/1", 1).await;
+    store.cancel(id).await.unwrap();
+    assert_ended(&ended(&store, id).await, RunStatus::Stuck, "cancelled while this step repeated");
+}
+
+#[apply(store_test!)]
+async fn expires_counts_from_submission() {
+    const EXPIRES: Duration = Duration::from_secs(4);
+    let (place, shop) = (Place::new(), Shop::default());
+    let (mut flow, sku) = Flow::builder::<String>("offer");
+    let pay = flow.add(shop.step("pay", sku).commit());
+    let store = Opened::new(place.builder().in_flight(1), &flow.expires(EXPIRES).build(pay).unwrap()).await;
+    shop.hold("pay");
+    store.start().await;
+    shop.receives("pay", 1).await;
+    let queued = store.start().await;
+    tokio::time::sleep(EXPIRES).await;
+    shop.release("pay");
+    assert_ended(&ended(&store, queued).await, RunStatus::Failed, "the run expired after 4s");
+    assert_eq!(shop.calls(), ["pay"]);
 }

@@ -11,7 +11,7 @@ use crate::failure::Failure;
 use crate::json::{Head, Json};
 use crate::key_text::render_key;
 use crate::scope::Scope;
-use crate::signals::{OutgoingSignal, SendError, Signals};
+use crate::signals::{CREDENTIAL_IN_NAME, OutgoingSignal, SendError, Signals};
 use crate::syntax::SendSignal;
 
 /// What a flow test can expect of a signal.
@@ -37,6 +37,9 @@ pub(super) async fn send_signal(
         name: text("name", &action.name)?,
         value: value.to_string(),
     };
+    if holds_credential(&action.name, &signal.name, scope) {
+        return Err(scope.permanent_error(CREDENTIAL_IN_NAME));
+    }
     let result = match (mocks, cx.value::<Signals>()) {
         (Some(mocks), _) => {
             let target = MockTarget { path: cx.step().into(), role };
@@ -52,6 +55,14 @@ pub(super) async fn send_signal(
         }
     };
     result.map(|()| Json::default()).map_err(|error| step_error(&error, scope))
+}
+
+/// Whether a signal's name has come to hold a credential by a way that the file does not show, as through another step.
+pub(super) fn holds_credential(template: &Template, name: &str, scope: &Scope) -> bool {
+    let secrets = &scope.snapshot.config.secrets;
+    // Only the scope's masker knows the caller's headers. Both also mask short words, which a name may hold by chance.
+    let holds_header = || scope.credential_masker().mask(name) != secrets.credential_masker.mask(name);
+    !matches!(template, Template::Constant(_)) && (secrets.would_conceal(name) || holds_header())
 }
 
 fn step_error(error: &SendError, scope: &Scope) -> StepError {

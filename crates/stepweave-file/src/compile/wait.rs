@@ -8,11 +8,13 @@ use stepweave::{Derived, Needs, Remind, Step};
 use stepweave_expr::{EvalError, Template, Value};
 
 use super::executor::ActionExecutor;
+use super::signal::holds_credential;
 use super::{Compiler, StepRef};
 use crate::json::Json;
 use crate::key_text::render_key;
 use crate::reader::parse_duration;
 use crate::scope::Scope;
+use crate::signals::CREDENTIAL_IN_NAME;
 use crate::syntax::{Action, TIME_FORMAT, Wait, parse_time};
 
 impl Compiler<'_> {
@@ -63,9 +65,11 @@ fn end_of(wait: &Wait, scope: &Scope) -> Result<Until, EvalError> {
             render_as("wait", time, wanted, parse_length, scope).map(Until::Elapsed)
         }
         Wait::Until(time) => render_as("until", time, TIME_FORMAT, parse_time, scope).map(Until::Time),
-        Wait::Signal(name) => render_key(name, scope)
-            .map(Until::Signal)
-            .map_err(|error| EvalError::new(format!("the signal has no name: {error}"))),
+        Wait::Signal(template) => match render_key(template, scope) {
+            Ok(name) if holds_credential(template, &name, scope) => Err(EvalError::new(CREDENTIAL_IN_NAME)),
+            Ok(name) => Ok(Until::Signal(name)),
+            Err(error) => Err(EvalError::new(format!("the signal has no name: {error}"))),
+        },
     }
 }
 

@@ -43,6 +43,13 @@ impl Secrets {
         replace_in_value(json, value, self.stand_ins())
     }
 
+    /// Whether a text holds a credential that must not be stored.
+    pub fn would_conceal(&self, text: &str) -> bool {
+        let value = Value::from(text);
+        let json = value.to_string();
+        self.conceal_value(json.clone(), &value) != json
+    }
+
     /// Like [`conceal_value`](Self::conceal_value), ordinary words included. It is for a value that a file built from
     /// `env` alone, where such a word cannot occur by chance.
     pub fn conceal_with_words(&self, json: String, value: &Value) -> String {

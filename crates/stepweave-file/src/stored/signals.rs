@@ -1,6 +1,6 @@
 //! What a store needs to know of a file's waits, and a signal as it is stored.
 
-use stepweave_expr::Value;
+use stepweave_expr::{Template, Value};
 
 use super::StoredFile;
 use super::saved_value::SavedValue;
@@ -27,9 +27,14 @@ impl StoredFile {
     ///
     /// # Errors
     ///
-    /// If the flow never waits for this name, or the value is not JSON.
+    /// If the flow never waits for this name, the name holds a credential, or the value is not JSON.
     pub fn save_signal(&self, name: &str, json: &str) -> Result<String, SignalError> {
         let awaited = self.0.loaded.definition().awaited_signals();
+        let is_written_out =
+            |own: &&Template| matches!(own, Template::Constant(_)) && can_be_named(own, name);
+        if self.secrets().would_conceal(name) && !awaited.iter().any(is_written_out) {
+            return Err(SignalError::CredentialInName);
+        }
         if !awaited.iter().any(|own| can_be_named(own, name)) {
             let mut known: Vec<_> = awaited.into_iter().map(describe_name).collect();
             known.sort();

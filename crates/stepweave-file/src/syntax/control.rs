@@ -1,21 +1,32 @@
 //! Checks where waits, loops and `return` stand in a flow. These checks need the files that it runs.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
-use stepweave_expr::{Name, Template, Use};
+use stepweave_expr::{Name, Template};
 
 use super::{Action, Definition, Effect, StepDefinition, Wait, describe_name};
 use crate::reader::Reader;
 
 /// How many items of a nested flow with a long wait run at once by default.
 const WAITING_FLOWS_AT_ONCE: u32 = 1000;
+/// How many signals of one file are followed into the files that run it. Nesting could double them at each level.
+const MOST_FIXED_SIGNALS: usize = 100;
 
 /// What the files that run a file need to know of its waits.
 #[derive(Debug, Default)]
 pub(super) struct WaitSummary {
     longest: Option<Duration>,
-    /// The name of a signal that is the same whatever input the file is given.
-    fixed_signal: Option<String>,
+    /// The signals whose names are the same whenever the file is given the same input.
+    fixed_signals: Vec<SignalName>,
+}
+
+/// The name of a signal that a step waits for, itself or in its nested flow.
+#[derive(Debug)]
+struct SignalName {
+    described: String,
+    /// What the name is made of, as the step's own file calls it.
+    reads: HashSet<Name>,
 }
 
 impl Definition {
@@ -33,14 +44,10 @@ impl Definition {
     fn wait_summary(&self) -> &WaitSummary {
         self.wait_summary.get_or_init(|| WaitSummary {
             longest: self.steps.iter().filter_map(StepDefinition::longest_wait).max(),
-            fixed_signal: self.steps.iter().find_map(|step| match step.awaited_signal() {
-                Some(name) => {
-                    let is_fixed =
-                        |found: Use<'_>| matches!(found.name, Name::Env(_) | Name::Run | Name::Request);
-                    name.uses().all(is_fixed).then(|| describe_name(name))
-                }
-                None => step.action.nested()?.wait_summary().fixed_signal.clone(),
-            }),
+            fixed_signals: (self.steps.iter().flat_map(StepDefinition::signal_names))
+                .filter(|signal| signal.reads.iter().all(is_input_or_of_run))
+                .take(MOST_FIXED_SIGNALS)
+                .collect(),
         })
     }
 
@@ -80,6 +87,21 @@ impl StepDefinition {
         Some(self.timeout.map_or(own, |timeout| timeout.value.min(own)))
     }
 
+    /// The step's own signal, or those of its nested flow whose names depend on nothing but its `with` and the run.
+    fn signal_names(&self) -> Vec<SignalName> {
+        if let Some(name) = self.awaited_signal() {
+            return vec![SignalName { described: describe_name(name), reads: names_in(name).collect() }];
+        }
+        let (Action::Flow(nested), Some(inner)) = (&self.action, self.action.nested()) else {
+            return Vec::new();
+        };
+        let as_given = |signal: &SignalName| SignalName {
+            described: signal.described.clone(),
+            reads: signal.reads.iter().flat_map(|name| sources_of(name, &nested.with.value)).collect(),
+        };
+        inner.wait_summary().fixed_signals.iter().map(as_given).collect()
+    }
+
     /// How many items run at once if the file does not say, where that is not the engine's default. An item that waits
     /// keeps its place, so with that default most waits would begin late.
     pub fn default_concurrency(&self) -> Option<u32> {
@@ -114,27 +136,27 @@ impl Reader<'_> {
 
     /// A run has one value for each name, so items or rounds that share a name would all get the first signal.
     fn refuse_shared_signal(&mut self, step: &StepDefinition) {
-        let (unit, example) = match (&step.for_each, &step.repeat) {
-            (Some(_), _) if !varies(step, &[Name::Item, Name::Index]) => ("item", "item"),
-            (_, Some(_)) if !varies(step, &[Name::Iteration, Name::Index, Name::Previous, Name::Round]) => {
-                ("round", "iteration")
+        let signals = step.signal_names();
+        let shared = |varying: &[Name]| {
+            signals.iter().find(|signal| !varying.iter().any(|name| signal.reads.contains(name)))
+        };
+        let (signal, unit, example) = match (&step.for_each, &step.repeat) {
+            (Some(_), _) if let Some(signal) = shared(&[Name::Item, Name::Index]) => (signal, "item", "item"),
+            (_, Some(_))
+                if let Some(signal) =
+                    shared(&[Name::Iteration, Name::Index, Name::Previous, Name::Round]) =>
+            {
+                (signal, "round", "iteration")
             }
             _ => return,
         };
-        let (name, help) = match (step.awaited_signal(), step.action.nested()) {
-            (Some(name), _) => (
-                describe_name(name),
-                format!("give each its own name, as in `signal: \"decision-${{{example}}}\"`"),
-            ),
-            (None, Some(inner)) if let Some(name) = &inner.wait_summary().fixed_signal => (
-                name.clone(),
-                format!("pass `${{{example}}}` to the nested flow, and put it in the signal's name"),
-            ),
-            _ => return,
+        let help = match step.awaited_signal() {
+            Some(_) => format!("give each its own name, as in `signal: \"decision-${{{example}}}\"`"),
+            None => format!("pass `${{{example}}}` to the nested flow, and put it in the signal's name"),
         };
         let message = format!(
-            "every {unit} of `{}` waits for `{name}`, so one signal would answer them all",
-            step.name
+            "every {unit} of `{}` waits for `{}`, so one signal would answer them all",
+            step.name, signal.described
         );
         self.error(step.span, message).help(help);
     }
@@ -170,7 +192,24 @@ impl Reader<'_> {
     }
 }
 
-/// Whether the step's own signal has one of these names in its name. That of a nested flow cannot.
-fn varies(step: &StepDefinition, names: &[Name]) -> bool {
-    step.awaited_signal().is_some_and(|signal| signal.uses().any(|found| names.contains(found.name)))
+/// Whether a name has one value for all the runs of a nested flow that one run gives the same input.
+fn is_input_or_of_run(name: &Name) -> bool {
+    let is_of_request =
+        matches!(name, Name::Request | Name::RequestBody | Name::RequestRaw | Name::RequestClaims);
+    is_of_request || matches!(name, Name::Input | Name::InputField(_) | Name::Env(_) | Name::Run)
+}
+
+/// The names from which a step's `with` makes this name of its nested flow.
+fn sources_of(name: &Name, with: &Template) -> Vec<Name> {
+    match (name, with) {
+        (Name::InputField(field), Template::Object(fields)) => {
+            fields.iter().filter(|(key, _)| key == field).flat_map(|(_, value)| names_in(value)).collect()
+        }
+        (Name::Input | Name::InputField(_), _) => names_in(with).collect(),
+        _ => vec![name.clone()],
+    }
+}
+
+fn names_in(template: &Template) -> impl Iterator<Item = Name> {
+    template.uses().map(|found| found.name.clone())
 }

@@ -48,7 +48,11 @@ impl Reader<'_> {
             found
         });
         let with = with.map_or(Template::Constant(Value::Null), |with| self.template(&with.node, names));
-        self.refuse_credentials(&with);
+        self.refuse_credentials(
+            &with,
+            "a signal is stored as it is, so it cannot hold a credential",
+            "send who the sender is, and let the receiving flow use its own credentials",
+        );
         Some(SendSignal {
             flow: self.plain_text(flow?),
             key: self.key_part(key?, names),
@@ -66,8 +70,8 @@ impl Reader<'_> {
     }
 
     /// The receiving run stores a signal, and does not know the sender's credentials, so it could not conceal them.
-    fn refuse_credentials(&mut self, with: &Template) {
-        for found in with.uses() {
+    pub(super) fn refuse_credentials(&mut self, template: &Template, message: &str, help: &str) {
+        for found in template.uses() {
             let span = self.source.narrow(found.expression.span, found.text);
             let is_credential = match found.name {
                 Name::Env(name) => is_credential_variable(name),
@@ -79,8 +83,7 @@ impl Reader<'_> {
                 }),
             };
             if is_credential {
-                self.error(span, "a signal is stored as it is, so it cannot hold a credential")
-                    .help("send who the sender is, and let the receiving flow use its own credentials");
+                self.error(span, message).help(help);
             }
         }
     }

@@ -6,6 +6,7 @@ use stepweave_expr::{Part, Template, Value, VisibleNames, parse_timestamp};
 
 use super::{Action, StepDefinition, keys};
 use crate::reader::{Reader, Spanned, Table, has_key, key_names};
+use crate::signals::CREDENTIAL_IN_NAME;
 use crate::yaml::{Entry, NodeKind};
 
 /// The store refuses a signal with a longer name.
@@ -130,7 +131,15 @@ impl Reader<'_> {
     /// Reads the name of a signal, as it is waited for or sent.
     pub(super) fn signal_name(&mut self, entry: &Entry, names: VisibleNames<'_>) -> Template {
         match entry.node.text() {
-            Some(text) if text.contains("${") => return self.template(&entry.node, names),
+            Some(text) if text.contains("${") => {
+                let name = self.template(&entry.node, names);
+                self.refuse_credentials(
+                    &name,
+                    CREDENTIAL_IN_NAME,
+                    "name it after what it answers, such as an order's number",
+                );
+                return name;
+            }
             Some(text) if !text.trim().is_empty() && text.len() <= MAX_SIGNAL_NAME_BYTES => {
                 return Template::Constant(text.into());
             }

@@ -86,6 +86,12 @@ fn a_signal_step_that_cannot_work_is_refused() {
             ("steps: {a: {signal: {flow: '${run.id}', key: k, name: n}}}", "cannot hold an expression"),
             (&with("hedge: 1s"), "only reads can be hedged"),
             (&with("with: '${env.API_TOKEN}'"), "cannot hold a credential"),
+            ("steps: {a: {signal: {flow: f, key: k, name: '${env.API_TOKEN}'}}}", "cannot hold a credential"),
+            ("steps: {a: {wait: {signal: 'cb-${env.API_TOKEN}'}, timeout: 1d}}", "cannot hold a credential"),
+            (
+                "steps: {a: {wait: {signal: '${request.headers.authorization}'}, timeout: 1d}}",
+                "cannot hold a credential",
+            ),
             (&with("with: '${request.headers}'"), "cannot hold a credential"),
             (&with("with: {by: '${request.headers.authorization}'}"), "cannot hold a credential"),
         ],
@@ -124,5 +130,24 @@ steps:
         file.save_signal("vote", "1").unwrap_err().to_string(),
         "the flow never waits for a signal named `vote`, only for `decision`, `vote-…`"
     );
+    assert!(
+        file.save_signal("vote-sk-0123456789", "1")
+            .unwrap_err()
+            .to_string()
+            .ends_with("cannot hold a credential")
+    );
     assert!(file.save_signal("decision", "{").unwrap_err().to_string().starts_with("the signal is not JSON"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_credential_that_reaches_a_signals_name_through_another_step_fails_the_step() {
+    for action in [
+        "wait: {signal: 'cb-${steps.token}'}, timeout: 1d",
+        "signal: {flow: f, key: k, name: '${steps.token}'}",
+    ] {
+        let flow = format!("steps: {{token: {{value: '${{env.API_TOKEN}}'}}, a: {{{action}}}}}");
+        let file = loader().env("API_TOKEN", "sk-0123456789").load_text("flow.yaml", &flow).unwrap();
+        let error = file.run(&serde_json::json!({})).unwrap().await.into_result().unwrap_err().to_string();
+        assert!(error.ends_with("cannot hold a credential"), "{error}");
+    }
 }

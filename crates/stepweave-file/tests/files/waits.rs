@@ -278,3 +278,20 @@ steps:
         "{chart}"
     );
 }
+
+#[test]
+fn a_nested_signal_whose_name_cannot_differ_between_rounds_or_items_is_refused() {
+    let inner =
+        "{input: {who: string, n: integer}, steps: {w: {wait: {signal: 'ok-${input.who}'}, timeout: 1d}}}";
+    let middle = "{input: {id: string}, steps: {m: {flow: inner.yaml, with: {who: '${input.id}', n: 1}}}}";
+    for (step, is_refused) in [
+        ("repeat: {while: true}, flow: inner.yaml, with: {who: '${run.id}', n: '${iteration}'}", true),
+        ("repeat: {while: true}, flow: inner.yaml, with: {who: 'r${iteration}', n: 1}", false),
+        ("for_each: [a], flow: middle.yaml, with: {id: ann}", true),
+        ("for_each: [a], flow: middle.yaml, with: {id: '${item}'}", false),
+    ] {
+        let flow = format!("steps: {{a: {{{step}}}}}");
+        let found = checked(&[("flow.yaml", &flow), ("middle.yaml", middle), ("inner.yaml", inner)]);
+        assert_eq!(found.contains("waits for `ok-…`, so one signal"), is_refused, "{step}: {found}");
+    }
+}

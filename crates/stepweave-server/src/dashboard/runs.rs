@@ -128,7 +128,7 @@ pub async fn waiting(state: &ServerState, flow: Option<&str>) -> Markup {
 
 fn awaited(waiting: &Waiting) -> Markup {
     html! {
-        @match waiting.signals.len() { 0 => "a timer", 1 => "the signal ", _ => "the signals " }
+        @match waiting.signals.len() { 0 => "a timer, or to retry a step or an undo", 1 => "the signal ", _ => "the signals " }
         @for (index, name) in waiting.signals.iter().take(MAX_SIGNALS).enumerate() {
             @if index > 0 { ", " }
             code { bdi { (untrusted(name)) } }

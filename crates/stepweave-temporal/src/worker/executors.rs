@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use stepweave::RunId;
 use stepweave::unstable::journal::{
-    ActionKind, Assignment, Entry, ExecutorInbox, ExecutorRequest, Exit, Mode, SavedRun,
+    ActionKind, Assignment, Entry, ExecutorInbox, ExecutorRequest, Exit, Mode, QueuedFor, SavedRun,
 };
 use stepweave_durable::unstable::backend::{Definition, Invocation, Programs, ResumeError, RunOutcome};
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
@@ -221,7 +221,8 @@ impl Executors {
         // The workflow has rewritten the journal already. This entry only says from when the deadline counts.
         let entries = vec![Entry::retried(Duration::from_micros(generation.after))];
         let saved = SavedRun { run_id: id, started_at: time_of(generation.started_at), age, entries };
-        let invocation = Invocation { input, private, options: trace.options(), saved };
+        let options = trace.options().value(QueuedFor(Duration::from_micros(generation.queued.unwrap_or(0))));
+        let invocation = Invocation { input, private, options, saved };
         let (requests, received) = mpsc::unbounded_channel();
         let inbox = ExecutorInbox { requests: received, check_size: |text| Ok(format::check_size(text)?) };
         let task = tokio::spawn(async move { program.run(invocation, Mode::Remote(inbox)).await });

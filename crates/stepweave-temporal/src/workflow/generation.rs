@@ -181,8 +181,8 @@ impl Dispatcher<'_> {
     fn handle_events(&mut self, Events { is_cancelled, completed }: Events) -> Option<RunOutcome> {
         // Their senders have been told that these signals were in time, so they come before all else.
         self.exchange_signals();
-        // A second cancellation can only matter to a run that waits past its point of no return.
-        if is_cancelled && (!self.was_cancelled || self.coordinator.is_asleep()) {
+        // A second cancellation can only matter to a run that waits or loops past its point of no return.
+        if is_cancelled && (!self.was_cancelled || self.coordinator.heeds_second_cancel()) {
             self.was_cancelled = true;
             self.coordinator.cancel();
         }

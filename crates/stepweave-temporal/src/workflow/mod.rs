@@ -61,6 +61,8 @@ pub(crate) struct StoredRunWorkflow {
     is_withdrawn: bool,
     is_history_full: bool,
     is_stuck: bool,
+    /// The run is stuck only because no process could resume it, so its waits go on after a retry.
+    could_not_resume: bool,
     can_be_retried: bool,
     decision: Option<Decision>,
     restore: Restore,
@@ -103,7 +105,7 @@ impl StoredRunWorkflow {
                 Some(continued) => go_on(ctx, &input, *continued, &mut memo, &mut budget).await,
                 None => begin(ctx, &input, &mut memo, &mut budget).await,
             };
-            let RunOutcome { status, error, frees_key, .. } = match exit {
+            let RunOutcome { status, error, frees_key, report, .. } = match exit {
                 Exit::ByActivity(outcome) => {
                     memo.concluded_before = Some(ctx.history_length());
                     outcome
@@ -131,6 +133,7 @@ impl StoredRunWorkflow {
             if status != RunStatus::Stuck {
                 return Ok(status);
             }
+            ctx.state_mut(|state| state.could_not_resume = report.is_none());
             if wait_for_decision(ctx, &budget).await == Decision::Discard {
                 publish(ctx, &mut memo, RunStatus::Discarded);
                 return Ok(RunStatus::Discarded);
@@ -187,7 +190,9 @@ impl StoredRunWorkflow {
         if view.continued_from_run_id().is_some() && self.restore == Restore::Pending {
             return Err(SignalRejection::Restoring.into());
         }
-        let is_open = !self.is_stuck && !self.cancel_requested && self.decision != Some(Decision::Discard);
+        let can_go_on = !self.is_stuck
+            || (self.could_not_resume && self.can_be_retried && self.restore != Restore::Failed);
+        let is_open = can_go_on && !self.cancel_requested && self.decision != Some(Decision::Discard);
         self.inbox.judge(signal, is_open)?;
         if self.is_history_full { Err(SignalRejection::HistoryFull.into()) } else { Ok(()) }
     }
@@ -241,8 +246,19 @@ async fn begin(ctx: &Context, input: &WorkflowInput, memo: &mut RunMemo, budget:
         number: ctx.state(|state| state.generation),
         started_at,
         after: now(ctx).saturating_sub(started_at),
+        queued: time_in_queue(ctx, memo),
     };
     generation::run(ctx, input, generation, memo, budget).await
+}
+
+/// The time that the run's `expires` has lost to the queue, in microseconds.
+///
+/// It adds to the size of each activity's input, which a replay of version 1 must not do. The patch that says so is an
+/// event of the history, so a run that began promptly goes without.
+fn time_in_queue(ctx: &Context, memo: &RunMemo) -> Option<u64> {
+    const SHORTEST: u64 = 1_000_000;
+    let queued = memo.started_at?.saturating_sub(format::micros(ctx.info().start_time()?));
+    (memo.generation == 0 && queued >= SHORTEST && ctx.patched("time-in-queue")).then_some(queued)
 }
 
 /// Runs a generation from where the previous execution left it.

@@ -26,6 +26,7 @@ pub(crate) use self::flow_info::{FlowInfo, StepInfo};
 pub(crate) use self::inner_run::{InnerRun, RepeatCause, left_writes_of_a_run};
 pub(crate) use self::interrupt::{Interrupt, ThreadStart};
 pub(crate) use self::keys::{StepPath, check_key, delay_undo, stage_of};
+pub use self::run_info::QueuedFor;
 pub(crate) use self::run_info::{CallerValues, RunInfo, StartedAt};
 use self::trace_context::outgoing_traceparent;
 pub(crate) use self::trace_context::{RequestId, TraceParent, join_trace};

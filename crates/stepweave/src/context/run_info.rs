@@ -20,6 +20,9 @@ pub(crate) type CallerValues = Vec<Arc<dyn Any + Send + Sync>>;
 /// A caller's value that replaces the time on the wall clock at which the run began.
 pub(crate) struct StartedAt(pub SystemTime);
 
+/// Among a stored run's [values](crate::RunOptions::value): how long after its submission the run first began.
+pub struct QueuedFor(pub Duration);
+
 pub(crate) struct RunInfo {
     pub flow: Arc<FlowInfo>,
     /// The instant at which the run began, from which each [`Moment`] counts.

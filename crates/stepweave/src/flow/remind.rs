@@ -46,7 +46,7 @@ impl<T: Data> Step<(), T> {
     /// reminder's number, from 0, and can use no other handle.
     ///
     /// A reminder that fails is logged and reported, and does nothing to the wait or the run. One that writes is left
-    /// to end if the signal comes meanwhile. Its timeout is 30 s by default.
+    /// to end if the signal comes meanwhile, but is not tried again. Its timeout is 30 s by default.
     ///
     /// ```
     /// # use std::time::Duration;

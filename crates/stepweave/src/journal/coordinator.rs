@@ -252,7 +252,8 @@ impl<'g> Coordinator<'g> {
 
     /// Cancels the run. A commit that has been asked for is left to end, unless it pauses and has taken no effect.
     ///
-    /// Past the point of no return, this fails the steps that wait or pause at that moment, and the run is stuck.
+    /// Past the point of no return, this fails the steps that wait or pause at that moment, and each loop that is
+    /// under way when it would begin another round. The run is then stuck.
     pub fn cancel(&mut self) {
         let is_idle = |id| {
             self.machine
@@ -267,6 +268,11 @@ impl<'g> Coordinator<'g> {
                 self.record_in_this_version(id, aborted);
             }
         }
+    }
+
+    /// Whether a run that has been cancelled once has something that another cancellation could end.
+    pub fn heeds_second_cancel(&self) -> bool {
+        self.is_asleep() || self.schedule.open_loops().next().is_some()
     }
 
     /// When to call [`handle_timeouts`](Self::handle_timeouts) next, counted from when the run began.

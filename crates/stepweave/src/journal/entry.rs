@@ -9,6 +9,7 @@ use crate::error::{ErrorKind, Marks};
 use crate::moment::Moment;
 use crate::policy::ATTEMPTS_LOGGED;
 use crate::report::AttemptReport;
+use crate::signal::TakenSignals;
 use crate::status::CacheUse;
 
 /// Version 1 has no `FallbackBegan`, `UndoBegan` or `SentOnFailure`, no marks of errors, no containers' inputs, and no
@@ -115,6 +116,9 @@ pub(super) enum Event {
         /// The wait fails at its due time.
         #[serde(default, skip_serializing_if = "std::ops::Not::not")]
         times_out: bool,
+        /// If it is due when a flow expires: how it ends once the run is past its point of no return.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        past_commit: Option<WaitEnd>,
     },
     /// A wait's signal or its due time has come. This entry decides which was first.
     Woke {
@@ -132,7 +136,7 @@ pub(super) enum Event {
     Delayed(Delay),
     /// A loop opens a round.
     Round(RoundStart),
-    /// The run was cancelled past its point of no return, while this step waited or paused. The step has failed, and no
+    /// The run was cancelled past its point of no return, while this step waited, paused or repeated. The step has failed, and no
     /// fallback runs from here on.
     Aborted {
         error: SavedError,
@@ -140,6 +144,14 @@ pub(super) enum Event {
     },
     /// The run has lost time to a restart or an outage of ours, so its time limits begin afresh.
     Resumed,
+}
+
+/// When a wait is due, and whether it fails then.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(super) struct WaitEnd {
+    pub until_us: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub times_out: bool,
 }
 
 /// The pause before a round of a loop.
@@ -172,6 +184,9 @@ pub(super) struct RoundStart {
     pub waited_us: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub memo: Option<String>,
+    /// The signals that earlier rounds have taken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken: Option<Box<TakenSignals>>,
 }
 
 /// A long pause between two attempts, with all that the next attempt must know of the earlier ones.
@@ -266,7 +281,7 @@ impl Event {
             | Self::SentOnFailure
             | Self::Cancelled { commits_were_idle: _ }
             | Self::Retried
-            | Self::Waiting { until_us: _, signal: _, times_out: _ }
+            | Self::Waiting { until_us: _, signal: _, times_out: _, past_commit: _ }
             | Self::WaitEnded
             | Self::Resumed => empty,
         }

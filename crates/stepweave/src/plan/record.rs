@@ -62,7 +62,7 @@ pub(crate) struct NodeDetail {
     /// The attempts that were replayed from a journal.
     pub earlier_attempts: Vec<AttemptReport>,
     pub earlier_undo_attempts: Vec<AttemptReport>,
-    /// What a wait that has begun in memory is for.
+    /// What a wait that has begun is for.
     pub wait: Option<Box<BegunWait>>,
     /// The value of the round before this one, in a loop that may have dropped that round.
     pub previous: Option<AnyValue>,
@@ -245,7 +245,7 @@ impl<'a> Record<'a> {
             .unwrap_or(limited);
         let def = self.def(owner);
         let passes_at = |own: Duration| self.nodes[owner].data.started.after(Some(own));
-        if let Some(expires) = def.expires().filter(|&expires| passes_at(expires) == limit) {
+        if let Some(expires) = def.expires().filter(|_| self.expires_at(owner) == limit) {
             return self.expiry_message(owner, expires);
         }
         // A deadline may have begun afresh, and the caller may have given one that is earlier than the flow's own.

@@ -9,6 +9,7 @@ use crate::access::Access;
 use crate::error::StepError;
 use crate::moment::Moment;
 use crate::schedule::{NodeId, Shape, all_children};
+use crate::signal::TakenSignals;
 use crate::value::{AnyValue, peek};
 
 /// The name of a loop's round in labels, as in `pages/round`. A path has the round's number in its place.
@@ -65,6 +66,9 @@ pub(crate) struct LoopState {
     pub memo: String,
     /// When a wait inside the loop last ended, which began the deadlines around the loop afresh.
     pub waited_at: Option<Moment>,
+    /// The signals that the loop's waits have taken so far, and those that they had when the latest round began.
+    pub taken: TakenSignals,
+    pub taken_earlier: TakenSignals,
 }
 
 impl StepDef {

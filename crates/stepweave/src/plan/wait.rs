@@ -5,8 +5,10 @@ use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
 
 use super::definition::Reader;
-use super::{Body, Plan, PlannedStep, StepDef};
+use super::{Body, Plan, PlannedStep, Record, StepDef};
+use crate::context::QueuedFor;
 use crate::moment::Moment;
+use crate::schedule::{NodeId, ROOT};
 use crate::signal::KEY_SEPARATOR;
 use crate::value::{AnyValue, ValueType};
 
@@ -46,6 +48,29 @@ pub(crate) struct BegunWait {
     pub signal: Option<String>,
     /// The wait fails at its due time. Otherwise it is a timer, which succeeds then.
     pub times_out: bool,
+    /// If `due` is when a flow expires: the `due` and `times_out` that hold once the run is past its point of no return.
+    pub past_commit: Option<(Moment, bool)>,
+    /// Those have taken the place of the first ones.
+    pub outlives_expiry: bool,
+}
+
+impl BegunWait {
+    pub fn outlive_expiry(&mut self) {
+        if let Some(later) = self.past_commit.take() {
+            (self.due, self.times_out) = later;
+            self.outlives_expiry = true;
+        }
+    }
+}
+
+impl Record<'_> {
+    /// When a flow expires, unless the run is retried. The run's own life began when it was submitted.
+    pub fn expires_at(self, flow: NodeId) -> Moment {
+        let Some(expires) = self.def(flow).expires() else { return Moment::NEVER };
+        let queued =
+            self.run.value().filter(|_| flow == ROOT).map_or(Duration::ZERO, |&QueuedFor(time)| time);
+        self.nodes[flow].data.started.after(Some(expires.saturating_sub(queued)))
+    }
 }
 
 impl SignalNames {

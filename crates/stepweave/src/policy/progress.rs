@@ -64,6 +64,8 @@ pub(crate) struct AttemptSummary {
     succeeded: bool,
     /// Set by [`Progress::withdraw`].
     withdrawn: bool,
+    /// Set by [`Progress::give_up`].
+    given_up: bool,
     /// Each attempt that is on a pool's thread holds a receiver.
     on_threads: Option<watch::Sender<()>>,
 }
@@ -83,7 +85,7 @@ impl AttemptSummary {
     }
 
     fn may_begin(&self) -> bool {
-        !self.withdrawn || self.earlier_outcome_unknown
+        !self.given_up && (!self.withdrawn || self.earlier_outcome_unknown)
     }
 
     fn begin(&mut self) {
@@ -194,6 +196,14 @@ impl Progress {
         let mut summary = self.summary.lock();
         summary.withdrawn = true;
         !summary.outcome_unknown()
+    }
+
+    /// Like [`withdraw`](Self::withdraw), but leaves an unknown outcome unresolved. Returns whether no attempt is in flight
+    /// or has succeeded.
+    pub fn give_up(&self) -> bool {
+        let mut summary = self.summary.lock();
+        summary.given_up = true;
+        summary.in_flight == 0 && !summary.succeeded
     }
 
     pub(super) fn may_retry(&self) -> bool {

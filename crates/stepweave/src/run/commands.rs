@@ -8,7 +8,7 @@ use crate::context::Role;
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::plan::{Body, Record, StepDef, View};
 use crate::policy::Progress;
-use crate::schedule::{Command, Ending, NodeId, ROOT};
+use crate::schedule::{Command, Effect, Ending, NodeId, ROOT};
 use crate::value::AnyValue;
 
 pub(crate) const STILL_RUNNING: &str = "the step's own work was still running on its thread, or as a flow of its \
@@ -21,13 +21,19 @@ impl<'p> Driver<'p> {
         let (node, role, job) = match command {
             Command::Close(id) if self.def(id).as_loop().is_some() => return self.continue_loop(id, cx),
             Command::Close(id) => return self.close(id),
-            Command::Announce(id) => return self.announce(id),
-            Command::Withdraw(id) if !self.record().progress(id).is_some_and(Progress::withdraw) => return,
+            Command::Announce(id) => {
+                self.restart_deadlines_after_reminders(id);
+                return self.announce(id);
+            }
+            Command::Withdraw(id) if !self.withdraw(id) => return,
             Command::Cancel(id) | Command::Withdraw(id) => return self.cancel_step(id),
-            Command::Fallback(id) => match self.fallback_job(id) {
-                Some(job) => (id, Role::Fallback, job),
-                None => return self.degrade(id, None),
-            },
+            Command::Fallback(id) => {
+                self.restart_deadlines_after_reminders(id);
+                match self.fallback_job_unless_expired(id) {
+                    Some(job) => (id, Role::Fallback, job),
+                    None => return self.degrade(id, None),
+                }
+            }
             Command::Undo(id) => (id, Role::Undo, self.undo_job(id)),
             Command::Start(_) | Command::Finish(_) => unreachable!("the driver deals with these itself"),
         };
@@ -50,6 +56,18 @@ impl<'p> Driver<'p> {
     pub fn commits_are_idle(&self, commits: &[NodeId]) -> bool {
         let is_idle = if commits.len() == 1 { Progress::withdraw } else { Progress::is_idle };
         commits.iter().all(|&id| self.record().progress(id).is_some_and(is_idle))
+    }
+
+    /// Keeps a running write from making needless attempts. Returns whether it can be stopped at once.
+    ///
+    /// A reminder is never undone, so no attempt is made to resolve its unknown outcome.
+    pub fn withdraw(&self, id: NodeId) -> bool {
+        let is_reminder = self.plan.specs[self.schedule.nodes()[id].spec()].effect == Effect::Uninterruptible;
+        self.record().progress(id).is_some_and(if is_reminder {
+            Progress::give_up
+        } else {
+            Progress::withdraw
+        })
     }
 
     pub fn cancel_step(&mut self, id: NodeId) {
@@ -114,6 +132,9 @@ impl<'p> Driver<'p> {
     fn job_ended_slow(&mut self, id: NodeId, role: Role, result: Result<AnyValue, StepError>) {
         if role == Role::Work && matches!(self.def(id).body, Body::Wait(_)) {
             self.restart_deadlines(id);
+            if result.is_ok() {
+                self.note_signal_taken(id);
+            }
         }
         match (role, result) {
             (Role::Work, Ok(_)) if self.def(id).as_loop().is_some() => self.open_next_round(id),
@@ -148,9 +169,11 @@ impl<'p> Driver<'p> {
     }
 
     /// Stops a job whose time has run out, and returns its timeout, or the value of a wait that is due. Returns
-    /// `None` for a commit that has been sent, or a loop's pause, that gets more time.
+    /// `None` for a commit that has been sent, a loop's pause or a wait that gets more time.
     pub fn time_out(&mut self, id: NodeId) -> Option<JobResult> {
-        if self.jobs.role(id)? == Role::Work && (self.extend_commit(id) || self.extend_pause(id)) {
+        if self.jobs.role(id)? == Role::Work
+            && (self.extend_commit(id) || self.extend_pause(id) || self.extend_wait(id))
+        {
             return None;
         }
         let role = self.jobs.stop(id)?;

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use sync_wrapper::SyncWrapper;
 use tokio::time::Instant;
 
-use crate::context::{CallerValues, Context, Embedding, RequestId, StartedAt, TraceParent};
+use crate::context::{CallerValues, Context, Embedding, QueuedFor, RequestId, StartedAt, TraceParent};
 use crate::error::catch_panic;
 use crate::ids::TraceId;
 use crate::signal::Signals;
@@ -121,7 +121,8 @@ impl RunOptions {
     /// The run is still a separate one, with its own idempotency keys and report, and a later failure of the outer run
     /// does not undo it. For that, use [`Step::nested`](crate::Step::nested).
     pub fn within(mut self, cx: &Context) -> Self {
-        let inherited = cx.caller_values().iter().filter(|value| !value.is::<Signals>());
+        let inherited =
+            cx.caller_values().iter().filter(|value| !value.is::<Signals>() && !value.is::<QueuedFor>());
         self.settings().values.splice(..0, inherited.cloned());
         self.settings().trace_id.get_or_insert_with(|| cx.trace_id());
         match cx.deadline() {

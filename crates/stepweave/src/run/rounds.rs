@@ -3,6 +3,7 @@
 use std::task::{self, Poll};
 use std::time::Duration;
 
+use super::deadlines::Expiry;
 use super::driver::Driver;
 use super::jobs::Job;
 use crate::context::Role;
@@ -114,7 +115,12 @@ impl<'p> Driver<'p> {
         if previous.is_some() {
             self.schedule.data_mut(round).detail_mut().previous = previous;
         }
-        self.update_loop_limit(self.schedule.nodes()[round].parent());
+        let id = self.schedule.nodes()[round].parent();
+        if self.plan.has_waits {
+            let state = self.loop_state_mut(id);
+            state.taken_earlier.clone_from(&state.taken);
+        }
+        self.update_loop_limit(id);
     }
 
     pub fn loop_state_mut(&mut self, id: NodeId) -> &mut LoopState {
@@ -124,17 +130,17 @@ impl<'p> Driver<'p> {
     /// Takes the deadline off a loop in the background, and off one whose run has passed its point of no return. The
     /// loop's own timeout still covers all its rounds.
     fn update_loop_limit(&mut self, id: NodeId) {
-        let limit = if self.loop_def(id).is_background {
-            self.hard_limit(id).0
-        } else if self.schedule.is_committed() {
-            self.limit_around(id).min(self.timeout_at(id))
-        } else {
-            return;
-        };
         let is_committed = self.schedule.is_committed();
-        let data = self.schedule.data_mut(id);
-        data.limit = limit;
-        data.detail_mut().began_past_commit = is_committed;
+        let is_background = self.loop_def(id).is_background;
+        if !is_committed && !is_background {
+            return;
+        }
+        self.schedule.data_mut(id).detail_mut().began_past_commit = is_committed;
+        self.schedule.data_mut(id).limit = if is_background {
+            self.hard_limit(id, Expiry::Counts).0
+        } else {
+            self.limit_around(id).min(self.timeout_at(id))
+        };
     }
 
     pub(super) fn loop_value(&self, id: NodeId) -> AnyValue {

@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::time::SystemTime;
 
-use super::deadlines::HardLimit;
+use super::deadlines::{Expiry, HardLimit};
 use super::driver::Driver;
 use super::jobs::Job;
 use crate::context::Role;
@@ -24,26 +24,78 @@ impl<'p> Driver<'p> {
     /// Works out what a wait that has just started is for, and when it is due.
     pub fn begin_wait(&mut self, id: NodeId) -> Result<BegunWait, StepError> {
         let now = self.now();
-        let (limit, _) = self.hard_limit(id);
-        let ends = match self.read(id, &self.wait(id).until)? {
-            Until::Elapsed(duration) => now.after(Some(duration)),
+        let (ends, signal) = match self.read(id, &self.wait(id).until)? {
+            Until::Elapsed(duration) => (now.after(Some(duration)), None),
             Until::Time(time) => {
                 let since_start = time.duration_since(self.run.started_at()).unwrap_or_default();
-                Moment::START.after(Some(since_start)).max(now)
+                (Moment::START.after(Some(since_start)).max(now), None)
             }
-            Until::Signal(name) if name.is_empty() || name.len() > MAX_SIGNAL_NAME => {
-                let message = format!(
-                    "a signal's name must be 1 to {MAX_SIGNAL_NAME} bytes, and this one is {}",
-                    name.len()
-                );
-                return Err(StepError::from(message).permanent());
+            Until::Signal(name) => {
+                self.check_signal_name(id, &name)?;
+                (Moment::NEVER, Some(name))
             }
-            Until::Signal(name) => return Ok(BegunWait { due: limit, signal: Some(name), times_out: true }),
         };
-        if ends.min(limit) == Moment::NEVER {
+        let end_within = |expiry| {
+            let (limit, _) = self.hard_limit(id, expiry);
+            (ends.min(limit), signal.is_some() || limit < ends)
+        };
+        let (due, times_out) = end_within(Expiry::Counts);
+        if due == Moment::NEVER && signal.is_none() {
             return Err(StepError::from("the wait would end more than 500 years from now").permanent());
         }
-        Ok(BegunWait { due: ends.min(limit), signal: None, times_out: limit < ends })
+        let past_commit = Some(end_within(Expiry::HasEnded))
+            .filter(|&(later, _)| later > due && !self.began_past_commit(id));
+        Ok(BegunWait { due, signal, times_out, past_commit, outlives_expiry: false })
+    }
+
+    /// A run has one value for each name. So a round that waited for an earlier round's signal would end at once, and
+    /// so would every round after it.
+    fn check_signal_name(&self, id: NodeId, name: &str) -> Result<(), StepError> {
+        let record = self.record();
+        let has_taken = |&around: &NodeId| {
+            record.loop_state(around).is_some_and(|state| state.taken_earlier.contains(name))
+        };
+        let message = if name.is_empty() || name.len() > MAX_SIGNAL_NAME {
+            format!("a signal's name must be 1 to {MAX_SIGNAL_NAME} bytes, and this one is {}", name.len())
+        } else if let Some(rounds) = record.ancestors(id).find(has_taken) {
+            format!(
+                "an earlier round of `{}` has taken the signal `{name}`, and a run has one value for each name: put the \
+                 round's number, `iteration`, in the name",
+                record.path(rounds)
+            )
+        } else {
+            return Ok(());
+        };
+        Err(StepError::from(message).permanent())
+    }
+
+    /// Tells the loops around a wait that it has got its signal.
+    pub fn note_signal_taken(&mut self, id: NodeId) {
+        let Some(name) = self.begun_wait(id).and_then(|wait| wait.signal.clone()) else { return };
+        let loops = self.schedule.ancestors(id).filter(|&around| self.def(around).as_loop().is_some());
+        for around in Vec::from_iter(loops) {
+            self.loop_state_mut(around).taken.add(&name);
+        }
+    }
+
+    pub fn begun_wait(&self, id: NodeId) -> Option<&BegunWait> {
+        self.schedule.nodes()[id].data.detail.as_ref()?.wait.as_deref()
+    }
+
+    /// Lets a wait in memory go on past its flow's expiry, if the run has passed its point of no return since the wait
+    /// began. Returns false for any other job.
+    pub(super) fn extend_wait(&mut self, id: NodeId) -> bool {
+        let later = self.begun_wait(id).and_then(|wait| wait.past_commit);
+        let Some((due, _)) = later.filter(|_| self.schedule.is_committed()) else { return false };
+        self.outlive_expiry(id);
+        self.jobs.extend(id, due);
+        true
+    }
+
+    pub fn outlive_expiry(&mut self, id: NodeId) {
+        if let Some(wait) = &mut self.schedule.data_mut(id).detail_mut().wait {
+            wait.outlive_expiry();
+        }
     }
 
     /// How a wait ends when its due time comes and it has no signal.
@@ -52,7 +104,8 @@ impl<'p> Driver<'p> {
             return Ok(timer_value());
         }
         let record = self.record();
-        let message = match (self.hard_limit(id).1, &wait.signal) {
+        let expiry = if wait.outlives_expiry { Expiry::HasEnded } else { Expiry::Counts };
+        let message = match (self.hard_limit(id, expiry).1, &wait.signal) {
             (HardLimit::Timeout(owner, timeout), Some(name)) if owner == id => {
                 format!("the signal `{name}` did not come within {}", humantime::format_duration(timeout))
             }
@@ -104,7 +157,7 @@ impl<'p> Driver<'p> {
     ///
     /// A signal whose sender was told that it had arrived wins, even if the job was not polled in time to see it.
     pub(super) fn result_of_stopped_wait(&self, id: NodeId) -> Option<Result<AnyValue, StepError>> {
-        let wait = self.schedule.nodes()[id].data.detail.as_ref()?.wait.as_ref()?;
+        let wait = self.begun_wait(id)?;
         if let Some(name) = &wait.signal
             && let Some(value) = self.run.value::<Signals>().and_then(|signals| signals.get(name))
         {

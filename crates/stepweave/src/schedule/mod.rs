@@ -31,6 +31,8 @@ mod rounds;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 pub(crate) use self::graph::{Effect, Shape, Spec, SpecId, link_dependents};
 use self::node::{Halt, Phase};
 pub(crate) use self::node::{Index32, Node, NodeId, ROOT, all_children, ancestors, position};
@@ -105,6 +107,8 @@ struct RareState {
     /// Steps that became ready while a cancellation was pending.
     held: Vec<NodeId>,
     free: FreeBlocks,
+    /// The loops that were under way when the run was cancelled past its point of no return.
+    cancelled_loops: BTreeSet<NodeId>,
 }
 
 impl<'g, S: Default> Schedule<'g, S> {
@@ -188,6 +192,9 @@ impl<'g, S: Default> Schedule<'g, S> {
         if !must_wait && !self.committed && self.nodes[ROOT].phase != Phase::Ended {
             self.halt(ROOT, Halt::Cancellation);
         }
+        if self.committed {
+            self.note_cancelled_loops();
+        }
         if !self.cancel_pending
             && let Some(rare) = &mut self.rare
         {
@@ -212,6 +219,11 @@ impl<'g, S: Default> Schedule<'g, S> {
 
     pub fn is_committed(&self) -> bool {
         self.committed
+    }
+
+    /// Whether the run is past its point of no return, or has started a commit that may take it there.
+    pub fn may_be_committed(&self) -> bool {
+        self.committed || self.commits_running > 0
     }
 
     /// Starts any `on_failure` steps that are due, or else ends the run.

@@ -87,6 +87,26 @@ impl<S: Default> Schedule<'_, S> {
         dropped
     }
 
+    /// The loops that are under way, but for reminders and those among `on_failure` steps.
+    pub fn open_loops(&self) -> impl Iterator<Item = NodeId> {
+        (0..self.nodes.len()).filter(|&id| {
+            matches!(self.nodes[id].phase, Phase::Open | Phase::Closing)
+                && matches!(self.shape(id), Shape::Loop { is_background: false, .. })
+                && !self.is_in_handlers(id)
+        })
+    }
+
+    pub(super) fn note_cancelled_loops(&mut self) {
+        for id in Vec::from_iter(self.open_loops()) {
+            self.rare.get_or_insert_default().cancelled_loops.insert(id);
+        }
+    }
+
+    /// Whether this loop was under way when the run was cancelled past its point of no return.
+    pub fn is_cancelled_loop(&self, id: NodeId) -> bool {
+        self.rare.as_ref().is_some_and(|rare| rare.cancelled_loops.contains(&id))
+    }
+
     /// Keeps every round around this node from being dropped.
     pub(super) fn pin(&mut self, mut id: NodeId) {
         while id != ROOT {

@@ -1,12 +1,14 @@
 //! A signal is a value that reaches a run from outside while it is under way, such as a person's decision.
 
 mod inbox;
+mod taken;
 
 use std::borrow::Cow;
 use std::fmt;
 use std::marker::PhantomData;
 
 pub use self::inbox::{SignalError, Signals};
+pub(crate) use self::taken::TakenSignals;
 
 /// The most bytes in a signal's name.
 pub const MAX_SIGNAL_NAME: usize = 200;

@@ -8,6 +8,7 @@
 //!   the journal. Any other calls [`run_journalled`] with [`Mode::Remote`], and is sent the journal and the
 //!   coordinator's [`Assignment`]s as [`ExecutorRequest`]s.
 
+pub use crate::context::QueuedFor;
 pub use crate::flow::{has_waits, signal_type};
 pub use crate::journal::{
     ActionId, ActionKind, Assignment, Codec, Coordinator, Dispatch, Entry, ExecutorInbox, ExecutorRequest,

@@ -303,15 +303,15 @@ async fn a_retried_loop_goes_on_from_the_round_that_failed() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn past_a_commit_a_cancellation_ends_a_long_pause_and_not_a_short_one() {
-    for (pause, status) in [(Duration::from_secs(1), Status::Succeeded), (MINUTE, Status::Stuck)] {
+async fn past_a_commit_a_cancellation_ends_a_loop_whatever_its_pause() {
+    for pause in [Duration::from_secs(1), MINUTE] {
         let rounds = Loop::until(|&count| count == 3).every(pause).keep_last(|round| count(round).commit());
         let mut stored = Stored::new(&flow_of(rounds, MINUTE), &[]);
         let mut exit = stored.go_on(RunOptions::new().cancel_on(sleep(Duration::from_millis(10)))).await;
         if matches!(exit, Exit::Suspended(_)) {
             exit = stored.go_on(RunOptions::new().cancel_on(async {})).await;
         }
-        assert!(matches!(exit, Exit::Ended(run) if run.status() == status), "{pause:?}");
+        assert!(matches!(exit, Exit::Ended(run) if run.status() == Status::Stuck), "{pause:?}");
     }
 }
 

@@ -12,6 +12,7 @@ mod pauses;
 mod restarts;
 mod saved;
 mod scenario;
+mod wait_limits;
 mod waits;
 
 use std::any::{Any, TypeId};

@@ -226,11 +226,12 @@ async fn a_cancel_that_came_too_late_does_not_end_a_later_wait() {
     }
 }
 
-/// Expires after a day, in a wait whose fallback would otherwise decide its output.
+/// Expires after a day, in an optional wait whose fallback would otherwise decide its output.
 fn expiring(backend: &Backend, undo: fn(&Call) -> Result<u64, StepError>) -> Flow<u64, u64> {
     let (mut flow, _) = Flow::builder::<u64>("offer");
     let hold = flow.add(backend.undone(backend.step("hold", 1, succeeds), undo));
-    let decision = flow.add(Step::signal("decision", &DECISION, secs(3 * DAY)).fallback(|_| 0).after(hold));
+    let decision = Step::signal("decision", &DECISION, secs(3 * DAY)).fallback(|_| 0).optional();
+    let decision = flow.add(decision.after(hold)).map(|decision| decision.unwrap_or(0));
     flow.deadline(secs(30)).expires(secs(DAY)).build(decision).unwrap()
 }
 

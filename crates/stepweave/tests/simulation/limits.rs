@@ -4,9 +4,9 @@
 //! or after it, so it has two possible limits. The same goes for what begins as a wait ends, which begins the deadlines
 //! around it afresh.
 
-use stepweave::Outcome;
+use stepweave::{ErrorKind, Outcome};
 
-use crate::case::Body;
+use crate::case::{Body, Wait};
 use crate::history::{History, Kind, NEVER, Node};
 
 const DEFAULT_TIMEOUT: u64 = 30_000;
@@ -71,10 +71,13 @@ fn around(run: &History, node: &Node, at: u64) -> Vec<Limit> {
 }
 
 pub fn of_container(run: &History, container: &Node, at: u64) -> Vec<Limit> {
-    let has_ended = |wait: &&Node| wait.outcome == Outcome::Succeeded || wait.own_error().is_some();
+    let has_ended =
+        |wait: &&Node| wait.outcome == Outcome::Succeeded || wait.own_error() == Some(ErrorKind::Timeout);
     let waits =
         run.nodes.iter().filter(|node| matches!(node.kind, Kind::Wait(_)) && run.is_within(node, container));
-    let ends = Vec::from_iter(waits.filter(has_ended).map(Node::work_ended));
+    let (instant, lasting): (Vec<_>, Vec<_>) =
+        waits.filter(has_ended).partition(|wait| may_spin(run, wait, container));
+    let ends = Vec::from_iter(lasting.into_iter().map(Node::work_ended));
     let mut limits = match ends.iter().filter(|&&end| end < at).max() {
         Some(&end) => restarted(run, container, end),
         None => possible(run, container),
@@ -82,7 +85,26 @@ pub fn of_container(run: &History, container: &Node, at: u64) -> Vec<Limit> {
     if ends.contains(&at) {
         limits.extend(restarted(run, container, at));
     }
+    let is_latest = |&end: &u64| end <= at && ends.iter().all(|&other| other <= end || other >= at);
+    for end in instant.into_iter().map(Node::work_ended).filter(is_latest) {
+        limits.extend(restarted(run, container, end));
+    }
     with_loop_past_commit(run, container, at, limits)
+}
+
+/// Whether the wait was due as it began, in a later round of a loop within the container. It then begins the container's
+/// deadline afresh only if it is that loop's first wait.
+fn may_spin(run: &History, wait: &Node, container: &Node) -> bool {
+    let is_later_round = |node: &Node| {
+        let parent = node.parent.map(|parent| &run.nodes[parent]);
+        !node.needs.is_empty()
+            && parent.is_some_and(|parent| {
+                matches!(parent.kind, Kind::Loop { .. }) && run.is_within(parent, container)
+            })
+    };
+    let is_instant = matches!(wait.kind, Kind::Wait(Wait::Timer(0)))
+        || of_wait(run, wait).iter().any(|&limit| limit <= wait.started);
+    is_instant && run.lineage(wait).any(is_later_round)
 }
 
 /// A container's limits once a wait inside it has ended.

@@ -23,7 +23,7 @@ use self::pauses::LastPause;
 use self::waits::LiveWait;
 use super::codec::Codec;
 use super::entry::{Delay, Event};
-use super::machine::{Action, JournalCommand, Machine, Topology};
+use super::machine::{Action, ActionKind, JournalCommand, Machine, Topology};
 use crate::error::StepError;
 use crate::moment::Moment;
 use crate::run::Driver;
@@ -124,7 +124,7 @@ impl<'p> Executor<'p> {
         driver.tracks_attempts = true;
         // Dropping a journalled run must not cancel it, since another process goes on with it.
         driver.finished = true;
-        driver.schedule.data_mut(ROOT).limit = Moment::NEVER;
+        driver.schedule.data_mut(ROOT).limit = driver.expiry(ROOT);
         Self {
             machine: Machine::new(driver.plan, topology),
             driver,
@@ -163,8 +163,18 @@ impl<'p> Executor<'p> {
                 self.driver.jobs.stop(id);
                 self.apply_unrecorded(LiveEvent::new(id, Event::Withdrawn));
             }
-            JournalCommand::Announce(id) if !self.driver.is_replaying => self.driver.announce(id),
-            JournalCommand::Announce(_) | JournalCommand::NewAction(_) | JournalCommand::Withdraw(_) => {}
+            JournalCommand::Announce(id) => {
+                self.restart_deadlines_after_reminders(id);
+                if !self.driver.is_replaying {
+                    self.driver.announce(id);
+                }
+            }
+            JournalCommand::NewAction(id)
+                if self.driver.plan.has_waits && self.machine.kind(id) == Some(ActionKind::Fallback) =>
+            {
+                self.restart_deadlines_after_reminders(id);
+            }
+            JournalCommand::NewAction(_) | JournalCommand::Withdraw(_) => {}
         }
         Some(command)
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Executor, LiveEvent};
 use crate::error::StepError;
 use crate::journal::codec::load_value;
-use crate::journal::entry::{Event, due_micros, moment_of};
+use crate::journal::entry::{Event, WaitEnd, due_micros, moment_of};
 use crate::moment::Moment;
 use crate::plan::{BegunWait, Body};
 use crate::run::Driver;
@@ -15,9 +15,8 @@ use crate::value::AnyValue;
 /// An action that is taken up more than this long after it was ready has been held up by an outage or a queue.
 const LATE: Duration = Duration::from_secs(1);
 
-/// A wait that has begun and not ended.
+/// A wait that has begun and not ended. Its node has what it waits for.
 pub(super) struct LiveWait {
-    begun: BegunWait,
     /// The text of the signal that has woken it.
     signal: Option<String>,
 }
@@ -28,21 +27,40 @@ impl<'p> Executor<'p> {
     }
 
     pub(super) fn begin_wait(&mut self, id: NodeId) -> Result<Event, StepError> {
-        let BegunWait { due, signal, times_out } = self.driver.begin_wait(id)?;
-        Ok(Event::Waiting { until_us: (due != Moment::NEVER).then(|| due_micros(due)), signal, times_out })
+        let BegunWait { due, signal, times_out, past_commit, .. } = self.driver.begin_wait(id)?;
+        let past_commit =
+            past_commit.map(|(due, times_out)| WaitEnd { until_us: due_micros(due), times_out });
+        Ok(Event::Waiting {
+            until_us: (due != Moment::NEVER).then(|| due_micros(due)),
+            signal,
+            times_out,
+            past_commit,
+        })
     }
 
     /// Keeps what a `Waiting` or a `Woke` entry says of its wait.
     pub(super) fn note_wait(&mut self, id: NodeId, event: &Event) {
         match event {
-            Event::Waiting { until_us, signal, times_out } => {
-                let due = until_us.map_or(Moment::NEVER, moment_of);
-                let begun = BegunWait { due, signal: signal.clone(), times_out: *times_out };
-                self.waits.insert(id, LiveWait { begun, signal: None });
+            Event::Waiting { until_us, signal, times_out, past_commit } => {
+                let begun = BegunWait {
+                    due: until_us.map_or(Moment::NEVER, moment_of),
+                    signal: signal.clone(),
+                    times_out: *times_out,
+                    past_commit: past_commit.map(|later| (moment_of(later.until_us), later.times_out)),
+                    outlives_expiry: false,
+                };
+                self.driver.schedule.data_mut(id).detail_mut().wait = Some(Box::new(begun));
+                self.waits.insert(id, LiveWait { signal: None });
             }
-            Event::Woke { value } => {
-                if let Some(wait) = self.waits.get_mut(&id) {
-                    wait.signal.clone_from(value);
+            Event::Woke { value: signal @ Some(_) } => {
+                self.waits.insert(id, LiveWait { signal: signal.clone() });
+                self.driver.note_signal_taken(id);
+            }
+            Event::Woke { value: None } => {
+                let now = self.driver.now();
+                let later = self.driver.begun_wait(id).and_then(|wait| wait.past_commit);
+                if self.driver.schedule.is_committed() && later.is_some_and(|(due, _)| due <= now) {
+                    self.driver.outlive_expiry(id);
                 }
             }
             _ => {}
@@ -60,8 +78,8 @@ impl<'p> Executor<'p> {
     }
 
     pub(super) fn result_of_wait(&self, id: NodeId) -> Result<AnyValue, StepError> {
-        let LiveWait { begun, signal } = &self.waits[&id];
-        let Some(text) = signal else { return self.driver.result_at_due(id, begun) };
+        let begun = self.driver.begun_wait(id).expect("a wait begins before it wakes");
+        let Some(text) = &self.waits[&id].signal else { return self.driver.result_at_due(id, begun) };
         // The store checks a signal when it is sent, unless the run's program is not deployed there.
         load_value(self.codec, self.driver.def(id).value_type, text).map_err(|reason| {
             let name = begun.signal.as_deref().unwrap_or_default();
@@ -87,6 +105,12 @@ impl<'p> Executor<'p> {
 
     pub(super) fn restart_deadlines(&mut self, wait: NodeId) {
         self.at_latest_entry(|driver| driver.restart_deadlines(wait));
+    }
+
+    pub(super) fn restart_deadlines_after_reminders(&mut self, id: NodeId) {
+        if self.driver.def(id).has_reminders {
+            self.at_latest_entry(|driver| driver.restart_deadlines_after_reminders(id));
+        }
     }
 
     /// A distributed run's entries are not in the order of their times. Counting from the latest so far keeps an

@@ -10,7 +10,7 @@ use crate::journal::codec::{load_error, save_error, save_value};
 use crate::journal::entry::Event;
 use crate::journal::machine::{ActionKind, ActionState, Sent, Stage};
 use crate::plan::Body;
-use crate::policy::{Policy, Progress};
+use crate::policy::Policy;
 use crate::run::{JobResult, STILL_RUNNING};
 use crate::schedule::{NodeId, ROOT};
 
@@ -138,7 +138,7 @@ impl<'p> Executor<'p> {
                     Err(error) => return Some(self.failure(id, error, paused_in_doubt)),
                 }
             }
-            Role::Fallback => match self.driver.fallback_job(id) {
+            Role::Fallback => match self.driver.fallback_job_unless_expired(id) {
                 Some(job) => job,
                 None => return Some(LiveEvent::new(id, Event::Degraded { value: None })),
             },
@@ -182,9 +182,7 @@ impl<'p> Executor<'p> {
     /// action must then be left to end. A write that is in doubt at a long pause fails there, and is undone.
     pub fn withdraw(&mut self, id: NodeId) -> Option<LiveEvent> {
         let action = self.machine.action(id)?;
-        if action.state == ActionState::Running
-            && !self.driver.record().progress(id).is_some_and(Progress::withdraw)
-        {
+        if action.state == ActionState::Running && !self.driver.withdraw(id) {
             return None;
         }
         self.start_clock_if_unstarted(id);

@@ -48,6 +48,7 @@ pub(super) async fn run(
         queue: VecDeque::new(),
         due: VecDeque::new(),
         awaits_inbox: false,
+        expiry: None,
         unwritten_restart: None,
         awaiting_save: VecDeque::new(),
         writing: HashSet::new(),
@@ -71,6 +72,8 @@ struct LocalLoop<'a, 'p> {
     due: VecDeque<NodeId>,
     /// The store has yet to confirm a change to the run's signals.
     awaits_inbox: bool,
+    /// When the store has been told that the run expires, if it has been told.
+    expiry: Option<Moment>,
     /// A `Resumed` entry that has been applied and not appended.
     unwritten_restart: Option<Entry>,
     awaiting_save: VecDeque<AwaitingSave>,
@@ -98,7 +101,7 @@ impl LocalLoop<'_, '_> {
             if let MachineState::Ended(status) = self.executor.machine.state() {
                 return Poll::Ready(Exit::Ended(status));
             }
-            if self.cancel.take_if(|signal| has_fired(signal, cx)).is_some() {
+            if self.cancel.take_if(|signal| has_fired(signal, cx)).is_some() || self.journal.take_cancel(cx) {
                 self.cancel();
             } else if self.wake_next(cx) {
                 continue;
@@ -194,15 +197,16 @@ impl LocalLoop<'_, '_> {
         if action.kind == ActionKind::Start && self.executor.driver.traced {
             self.executor.driver.open_span(id);
         }
-        if is_wait {
-            let event = if action.stage == Stage::Woken {
-                self.executor.end_wait(id)
-            } else {
-                self.executor.start(id)
-            };
+        if is_wait && action.stage == Stage::Woken {
+            let event = self.executor.end_wait(id);
             return self.record(event);
         }
         let began = match (action.kind, action.sent) {
+            // No signal can be sent while the store is unwritable, so a wait begins only once it is known to be writable.
+            _ if is_wait => {
+                self.executor.driver.start_clock(id);
+                None
+            }
             // The journal says already that the action has begun.
             (_, Sent::Maybe) => None,
             (ActionKind::Start, Sent::No) if action.stage == Stage::New => match self.executor.start(id) {
@@ -237,7 +241,10 @@ impl LocalLoop<'_, '_> {
         if self.journal.take_unwritable() || self.executor.is_late(since) {
             self.restart_limits();
         }
-        if let Some(event) = self.executor.launch(node, kind, cx) {
+        if kind == ActionKind::Start && self.executor.is_wait(node) {
+            let event = self.executor.start(node);
+            self.record(event);
+        } else if let Some(event) = self.executor.launch(node, kind, cx) {
             self.record(event);
         }
     }
@@ -248,11 +255,12 @@ impl LocalLoop<'_, '_> {
             self.journal.writes_ended();
         }
         self.saved = self.journal.poll_saved(cx);
-        if self.awaits_inbox {
-            return None;
-        }
         loop {
-            let next = self.awaiting_save.pop_front_if(|next| next.entries <= self.saved)?;
+            // Beginning a wait sends nothing. If it waited for the inbox, each wait of a fan-out would cost a sync.
+            let next = self.awaiting_save.pop_front_if(|next| {
+                let is_wait = || next.kind == ActionKind::Start && self.executor.is_wait(next.node);
+                next.entries <= self.saved && (!self.awaits_inbox || is_wait())
+            })?;
             if self.executor.machine.kind(next.node) == Some(next.kind) {
                 return Some(next);
             }

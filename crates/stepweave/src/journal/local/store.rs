@@ -1,6 +1,7 @@
 //! What a local run needs of its store.
 
 use std::task::{self, Poll};
+use std::time::Duration;
 
 use crate::journal::entry::Entry;
 use crate::journal::machine::SignalChange;
@@ -49,6 +50,15 @@ pub trait Journal: Send {
     fn poll_signal(&mut self, _cx: &mut task::Context<'_>) -> Poll<Option<Signal>> {
         Poll::Ready(None)
     }
+
+    /// Whether the run has been asked to cancel since this last gave true. If not, the task is woken when it is.
+    fn take_cancel(&mut self, _cx: &mut task::Context<'_>) -> bool {
+        false
+    }
+
+    /// Says how long after it began the run expires, from when it is to be sent no signal. `None` says that it no
+    /// longer does.
+    fn set_expiry(&mut self, _expires_at: Option<Duration>) {}
 
     /// Says that the run has appended all that follows from its cancellation. Once that is saved, the same request must
     /// not cancel the run again: one that came too late for a rollback would end a later wait.

@@ -106,6 +106,19 @@ impl LocalLoop<'_, '_> {
             for change in executor.machine.take_signal_changes(&executor.driver.schedule) {
                 self.change_signals(change);
             }
+            self.pass_on_expiry();
+        }
+    }
+
+    /// The store must refuse signals for a run that has expired, also while the run has no task that could say so.
+    fn pass_on_expiry(&mut self) {
+        let driver = &self.executor.driver;
+        if driver.def(ROOT).expires().is_none() {
+            return;
+        }
+        let expiry = if driver.schedule.may_be_committed() { Moment::NEVER } else { driver.expiry(ROOT) };
+        if self.expiry.replace(expiry) != Some(expiry) {
+            self.journal.set_expiry((expiry != Moment::NEVER).then(|| expiry.since(Moment::START)));
         }
     }
 

@@ -119,6 +119,7 @@ impl Machine<'_> {
             self.deferred -= usize::from(action.state == ActionState::Deferred);
             if action.stage != Stage::New {
                 self.sleepers.remove(&(action.ready_at, id));
+                self.due_past_commit.remove(&id);
                 self.stop_listening(id, true);
             }
         }

@@ -21,7 +21,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub use self::actions::ActionKind;
 pub(super) use self::actions::{Action, ActionState, Sent, Stage};
@@ -99,6 +99,8 @@ pub(super) struct Machine<'g> {
     timers: BTreeSet<(Moment, NodeId)>,
     /// The due times of the actions that are asleep.
     sleepers: BTreeSet<(Moment, NodeId)>,
+    /// The later due times that waits get if the run passes its point of no return, where `expires` ends.
+    due_past_commit: BTreeMap<NodeId, Moment>,
     signals: SignalWaits,
     /// The time of the entry that was last applied.
     last_entry_at: Moment,
@@ -128,6 +130,7 @@ impl<'g> Machine<'g> {
             deferred: 0,
             timers: BTreeSet::new(),
             sleepers: BTreeSet::new(),
+            due_past_commit: BTreeMap::new(),
             signals: SignalWaits::default(),
             last_entry_at: Moment::START,
             was_cancelled: false,

@@ -52,6 +52,14 @@ impl Machine<'_> {
         action.ready_at = signalled_at.map_or(action.ready_at, |at| at.min(action.ready_at));
     }
 
+    pub(super) fn let_waits_outlive_expiry(&mut self) {
+        while let Some((id, due)) = self.due_past_commit.pop_first() {
+            if self.action(id).is_some_and(|action| action.state == ActionState::Asleep) {
+                self.sleep(id, Stage::Waiting, due);
+            }
+        }
+    }
+
     /// When the first sleeping action is due.
     pub fn next_wake(&self) -> Option<Moment> {
         self.sleepers.first().map(|&(due, _)| due).filter(|&due| due != Moment::NEVER)
@@ -123,8 +131,8 @@ impl Machine<'_> {
 
     /// The sleeping steps that a cancellation ends as failures, because it is too late to roll the run back.
     ///
-    /// A commit that pauses with an unknown outcome counts as the point of no return. Undos and `on_failure` steps go on,
-    /// and so does a loop in a short pause.
+    /// A commit that pauses with an unknown outcome counts as the point of no return. Undos and `on_failure` steps go on.
+    /// A loop in a short pause is ended by its executor, when that pause is over.
     pub fn sleepers_to_abort<S: Default>(&self, schedule: &Schedule<'_, S>) -> Vec<NodeId> {
         let sleepers = || self.sleepers.iter().map(|&(_, id)| id);
         let is_in_doubt = |id| {

@@ -106,7 +106,7 @@ pub(super) fn transition(node: NodeState, event: &Event) -> Option<Transition> {
             Transition::Wake { is_signalled: value.is_some() }
         }
         (Some(Start), Event::WaitEnded) if stage == Stage::Woken => End(Ending::Succeeded),
-        (Some(Start | Close), &Event::Aborted { outcome_unknown, .. }) if stage != Stage::New => {
+        (Some(Start | Close), &Event::Aborted { outcome_unknown, .. }) if stage != Stage::New || is_loop => {
             End(Ending::Failed { outcome_unknown })
         }
 
@@ -280,6 +280,9 @@ impl Machine<'_> {
                 if let Event::Waiting { signal: Some(name), .. } = &entry.event {
                     self.listen(id, name);
                 }
+                if let Event::Waiting { past_commit: Some(later), .. } = &entry.event {
+                    self.due_past_commit.insert(id, moment_of(later.until_us));
+                }
             }
             Transition::Wake { is_signalled } => self.wake(id, is_signalled.then(|| entry.at())),
             Transition::Restart => {}
@@ -307,6 +310,9 @@ impl Machine<'_> {
         }
         if transition.completes_action() {
             self.remove_action(id);
+        }
+        if schedule.is_committed() {
+            self.let_waits_outlive_expiry();
         }
         if entry.still_running {
             self.still_running.insert(id);

@@ -68,7 +68,25 @@ fn check_return(run: &History, node: &Node) {
     }
 }
 
+/// Whether an earlier round of a loop around this wait has taken the signal of this number.
+fn was_taken_earlier(run: &History, node: &Node, number: usize) -> bool {
+    let has_taken = |other: &&Node| {
+        matches!(other.kind, Kind::Wait(Wait::Signal(own)) if own == number)
+            && other.outcome == Outcome::Succeeded
+    };
+    let mut loops = run.lineage(node).filter(|around| matches!(around.kind, Kind::Loop { .. }));
+    loops.any(|rounds| {
+        let mut earlier = run.children(rounds).take_while(|round| !run.is_within(node, round));
+        earlier.any(|round| run.nodes.iter().filter(has_taken).any(|other| run.is_within(other, round)))
+    })
+}
+
 fn check_wait(run: &History, node: &Node, wait: Wait) {
+    if matches!(wait, Wait::Signal(number) if was_taken_earlier(run, node, number)) {
+        let has_failed = node.own_error() == Some(ErrorKind::Failed) && node.work_ended() == node.started;
+        ensure!(run, node, has_failed, "it waited for the signal of an earlier round");
+        return;
+    }
     let due = match wait {
         Wait::Timer(time) => node.started + time,
         Wait::Signal(number) => match (run.accepted[number], run.caller.signals[number]) {
