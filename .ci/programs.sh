@@ -3,7 +3,8 @@
 
 tools="$PWD/target/ci"
 started=()
-trap '((${#started[@]} == 0)) || kill "${started[@]}"' EXIT
+temporary=()
+trap '((${#started[@]} == 0)) || kill "${started[@]}"; rm -rf "${temporary[@]}"' EXIT
 
 as_root=()
 [[ $EUID -eq 0 ]] || as_root=(sudo)

@@ -115,6 +115,7 @@ fn block_on(
         .build()
         .map_err(|error| CommandError::refused(format!("cannot start: {error}")))?;
     let exit = runtime.block_on(command);
+    runtime.block_on(stepweave_file::unstable::tooling::finish_cancellations());
     // A name lookup that has timed out still holds its thread, and must not hold up the exit.
     runtime.shutdown_background();
     exit

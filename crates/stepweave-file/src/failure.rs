@@ -37,6 +37,11 @@ impl Failure {
         self.head.as_ref().map(|head| head.status)
     }
 
+    /// The protocol's own code for the error, such as the SQLSTATE `23505`.
+    pub fn code(&self) -> Option<&str> {
+        self.head.as_ref()?.code()
+    }
+
     /// The body of the reply: JSON, a string, or null.
     pub fn body(&self) -> Json {
         self.body.clone().into()
@@ -85,6 +90,7 @@ fn to_value(step: Option<&str>, error: &StepError, choose_body: fn(&Failure) -> 
         ("kind", error.kind().as_str().into()),
         ("message", error.to_string().into()),
         ("status", failure.and_then(Failure::status).into()),
+        ("code", failure.and_then(Failure::code).into()),
         ("body", body),
     ])
 }

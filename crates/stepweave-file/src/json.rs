@@ -32,11 +32,35 @@ pub(crate) struct Head {
     pub headers: HeaderMap,
     /// The path that answered a call with a `link`. The next round's link may be relative to it.
     pub path: Option<Box<str>>,
+    /// This is behind a pointer because HTTP has none.
+    pub detail: Option<Box<Detail>>,
+}
+
+/// What a protocol other than HTTP says besides a status.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Detail {
+    /// `info.NAME.count`: how many rows a call changed.
+    Count(u64),
+    /// `error.code`, such as a SQLSTATE.
+    Code(String),
 }
 
 impl Head {
     pub fn new(status: u16, headers: HeaderMap) -> Self {
-        Self { status, headers, path: None }
+        Self { status, headers, path: None, detail: None }
+    }
+
+    pub fn with_detail(status: u16, detail: Option<Detail>) -> Self {
+        Self { detail: detail.map(Box::new), ..Self::new(status, HeaderMap::new()) }
+    }
+
+    pub fn count(&self) -> Option<u64> {
+        if let Detail::Count(count) = self.detail.as_deref()? { Some(*count) } else { None }
+    }
+
+    pub fn code(&self) -> Option<&str> {
+        if let Detail::Code(code) = self.detail.as_deref()? { Some(code) } else { None }
     }
 }
 

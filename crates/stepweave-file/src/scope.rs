@@ -194,6 +194,7 @@ impl Scope {
                 if self.is_version_1() { joined_headers_value(headers) } else { headers_value(headers) },
             ),
             ("links", links_value(headers)),
+            ("count", head.and_then(Head::count).map_or(Value::Null, |count| Value::Int(count.into()))),
             ("failures", failures.unwrap_or_else(|| Value::list([]))),
         ])
     }

@@ -7,6 +7,8 @@ mod browser;
 mod daemon;
 #[cfg(unix)]
 mod dashboard;
+#[cfg(all(unix, feature = "postgres", feature = "mysql"))]
+mod databases;
 mod demo;
 #[cfg(unix)]
 mod gate;

@@ -32,6 +32,8 @@ pub struct VisibleNames<'a> {
     pub error: bool,
     /// Whether `result` and `key` are visible, as they are in an `undo`.
     pub undo: bool,
+    /// Whether `key` is visible outside an `undo`, as it is in a SQL statement.
+    pub key: bool,
     /// Whether `reply` is visible, as it is in `fail_when`.
     pub reply: bool,
     /// Whether `on_failure` steps are visible, as they are to each other.
@@ -51,6 +53,7 @@ impl<'a> VisibleNames<'a> {
             iteration: false,
             error: false,
             undo: false,
+            key: false,
             reply: false,
             on_failure: false,
             error_only: false,
@@ -79,7 +82,7 @@ impl<'a> VisibleNames<'a> {
             ),
             "error" => (Name::Error, self.error, "in a `fallback`, a retry's `when` and `on_failure` steps"),
             "result" => (Name::Result, self.undo, "in an `undo`"),
-            "key" => (Name::Key, self.undo, "in an `undo`"),
+            "key" => (Name::Key, self.undo || self.key, "in an `undo` and in `sql`"),
             "reply" => (Name::Reply, self.reply, "in `fail_when`"),
             "steps" | "info" | "env" => {
                 let help =

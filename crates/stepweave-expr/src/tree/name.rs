@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-const INFO_FIELDS: &[&str] = &["outcome", "error", "status", "headers", "links", "failures"];
-const ERROR_FIELDS: &[&str] = &["step", "kind", "message", "status", "body"];
+const INFO_FIELDS: &[&str] = &["outcome", "error", "status", "headers", "links", "count", "failures"];
+const ERROR_FIELDS: &[&str] = &["step", "kind", "message", "status", "code", "body"];
 /// The values of `info.STEP.outcome`.
 pub const OUTCOMES: &[&str] = &["succeeded", "degraded", "failed", "skipped", "cancelled", "not_started"];
 /// The values of `error.kind`.
@@ -46,7 +46,7 @@ pub enum Name {
     Error,
     /// `result`: the value of the step that is being undone.
     Result,
-    /// `key`: the idempotency key of the step that is being undone.
+    /// `key`: the idempotency key of the step that is being undone, or that runs a SQL statement.
     Key,
     /// `reply`: the value that `fail_when` tests.
     Reply,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use http::header::{LOCATION, WWW_AUTHENTICATE};
 use http::{HeaderName, HeaderValue};
 use stepweave::StepError;
+use stepweave::unstable::connector::timeout_error;
 use stepweave_expr::Value;
 
 use crate::failure::Failure;
@@ -45,6 +46,8 @@ pub(crate) enum ErrorClass {
     PermanentUnknownOutcome,
     /// An undo did not find the write.
     NothingToUndo,
+    /// The attempt stopped itself, as its time was running out.
+    Timeout { may_be_applied: bool },
 }
 
 /// A failed attempt, as its connector reports it. Its texts may still hold secrets.
@@ -108,7 +111,7 @@ impl CallError {
         };
         failure.message = message(request, &description, &quote, &masker);
 
-        let error = class.mark(failure.into());
+        let error = class.mark(failure);
         match retry_after {
             Some(pause) => error.with_retry_after(pause),
             None => error,
@@ -128,11 +131,12 @@ impl From<TransportError> for CallError {
 }
 
 impl ErrorClass {
-    fn mark(self, error: StepError) -> StepError {
+    fn mark(self, failure: Failure) -> StepError {
+        let error = if let Self::Timeout { .. } = self { timeout_error(failure) } else { failure.into() };
         match self {
-            Self::NoEffect => error.no_effect(),
+            Self::NoEffect | Self::Timeout { may_be_applied: false } => error.no_effect(),
             Self::Refused => error.permanent(),
-            Self::UnknownOutcome => error.outcome_unknown(),
+            Self::UnknownOutcome | Self::Timeout { may_be_applied: true } => error.outcome_unknown(),
             Self::PermanentUnknownOutcome => error.outcome_unknown().permanent(),
             Self::NothingToUndo => error.nothing_to_undo(),
         }

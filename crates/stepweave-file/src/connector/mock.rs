@@ -58,6 +58,10 @@ pub(crate) struct MockAnswer {
 pub(crate) struct MockReply {
     /// An HTTP status, as `error.status` is for every connector. `None` is plain success.
     pub status: Option<u16>,
+    /// The protocol's own code for an error, such as a SQLSTATE.
+    pub code: Option<String>,
+    /// How many rows the call changed.
+    pub count: Option<u64>,
     pub headers: HeaderMap,
     pub body: Value,
 }

@@ -8,7 +8,7 @@ use stepweave_expr::Value;
 
 use super::error::RestoreError;
 use crate::failure::Failure;
-use crate::json::{Head, Json};
+use crate::json::{Detail, Head, Json};
 use crate::mask::Secrets;
 
 /// A value with any status and headers that came with it, or a [`Failure`] without its message, which the journal
@@ -28,6 +28,8 @@ pub(crate) struct SavedValue {
     headers: Vec<(String, String)>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     path: Option<Box<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    detail: Option<Box<Detail>>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     meant_for_caller: bool,
     #[serde(rename = "in_own_words", default, skip_serializing_if = "std::ops::Not::not")]
@@ -43,6 +45,7 @@ impl SavedValue {
             saved.status = Some(head.status);
             saved.headers = encode_headers(&head.headers, |_| true);
             saved.path.clone_from(&head.path);
+            saved.detail.clone_from(&head.detail);
         }
         saved
     }
@@ -125,7 +128,8 @@ impl SavedValue {
 
     fn head(&self) -> Result<Option<Arc<Head>>, RestoreError> {
         let headers = decode_headers(&self.headers)?;
-        Ok(self.status.map(|status| Arc::new(Head { status, headers, path: self.path.clone() })))
+        let (path, detail) = (self.path.clone(), self.detail.clone());
+        Ok(self.status.map(|status| Arc::new(Head { status, headers, path, detail })))
     }
 }
 

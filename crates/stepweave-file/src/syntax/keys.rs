@@ -122,6 +122,7 @@ pub(crate) const SERVICE: &[KeySpec] = &[
         "A circuit breaker's name, or a breaker of its own.",
     ),
     FailWhen::KEY,
+    key("connections", Shape::Count, "For a database, how many connections may be open. The default is 16."),
     key("idempotent", Shape::Flag, "It applies each idempotency key once, so a write can be sent again."),
 ];
 
@@ -212,7 +213,7 @@ const STEP_ONLY: &[KeySpec] = &[
     key(
         "read_only",
         Shape::Flag,
-        "A `post` or a `call` that changes nothing, so it can be repeated and hedged.",
+        "A `post`, a `sql` or a `call` that changes nothing, so it can be repeated and hedged.",
     ),
     key("commit", Shape::Flag, "The point of no return: once it has succeeded, nothing is undone."),
     key("undo", Shape::Undo, "Reverses the step if the run fails. It can use `result` and `key`."),

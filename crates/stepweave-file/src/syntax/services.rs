@@ -126,6 +126,7 @@ impl Reader<'_> {
         }
         self.entries(table.get("headers"));
         self.check_auth(table);
+        self.count(table.get("connections"), 1);
         self.duration(table.get("timeout"));
         self.retry(table.get("retry"), VisibleNames::new(&Declarations::default()));
         for policy in ["pool", "breaker"].into_iter().filter_map(|key| table.get(key)) {

@@ -29,9 +29,9 @@ const DEFAULT_START: Duration = Duration::from_secs(1_767_225_600);
 
 const SETUP: [&str; 9] =
     ["env", "input", "run", "headers", "body", "claims", "mocks", "signals", "started_at"];
-const ANSWER: [&str; 7] = ["reply", "status", "headers", "delay", "error", "lost", "hang"];
+const ANSWER: [&str; 9] = ["reply", "status", "code", "count", "headers", "delay", "error", "lost", "hang"];
 const EXPECT: [&str; 7] = ["status", "output", "error", "outcomes", "calls", "elapsed", "within"];
-const ERROR: [&str; 5] = ["step", "kind", "message", "status", "body"];
+const ERROR: [&str; 6] = ["step", "kind", "message", "status", "code", "body"];
 const STATUSES: &[&str] = &["succeeded", "degraded", "failed", "stuck", INVALID];
 
 pub(super) fn suite(path: &Path, limits: &Limits, problems: &mut Vec<Problem>) -> Option<Suite> {
@@ -261,6 +261,8 @@ impl Reader<'_> {
                 lost: self.text(table.get("lost")).map(str::to_owned),
                 reply: MockReply {
                     status: self.status(table.get("status"), 200, 599),
+                    code: self.text(table.get("code")).map(str::to_owned),
+                    count: self.count(table.get("count"), 0).map(u64::from),
                     headers: self.constant_headers(headers),
                     body: table.get("reply").map(|reply| reply.node.to_value()).unwrap_or_default(),
                 },

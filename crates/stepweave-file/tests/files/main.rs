@@ -23,6 +23,7 @@ mod schedules;
 mod secrets;
 mod services;
 mod signals;
+mod sql;
 mod undo;
 mod waits;
 mod writes;

@@ -312,6 +312,11 @@ pub fn with_marks_of(old: &StepError, new: StepError) -> StepError {
     if old.is_propagated() { new.propagated() } else { new }
 }
 
+/// Makes an error of the kind [`Timeout`](ErrorKind::Timeout), for work that has stopped itself.
+pub fn timeout_error(source: impl Error + Send + Sync + 'static) -> StepError {
+    StepError::of_kind(ErrorKind::Timeout, source)
+}
+
 /// Removes the mark [`permanent`](StepError::permanent). If that mark alone said that nothing changed, the error is
 /// marked [`no_effect`](StepError::no_effect) in its place.
 pub fn retryable(error: StepError) -> StepError {

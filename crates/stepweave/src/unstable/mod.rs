@@ -3,5 +3,6 @@
 //! **Unstable:** anything here may change or go in any release.
 
 pub mod compiler;
+pub mod connector;
 pub mod journal;
 pub mod trace;

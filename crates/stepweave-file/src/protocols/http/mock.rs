@@ -33,7 +33,7 @@ pub(super) fn request(request: &HttpRequest) -> Value {
     ])
 }
 
-pub(super) fn reply(MockReply { status, mut headers, body }: MockReply) -> HttpReply {
+pub(super) fn reply(MockReply { status, mut headers, body, .. }: MockReply) -> HttpReply {
     let default_type = match body {
         Value::Text(_) => "text/plain",
         Value::Bytes(_) => "application/octet-stream",

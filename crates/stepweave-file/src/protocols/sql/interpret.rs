@@ -1,0 +1,87 @@
+//! Turns a transaction's result into a step's value, or into an error that says whether it may have been applied.
+
+use std::sync::Arc;
+
+use stepweave_expr::Value;
+
+use super::SqlCall;
+use super::error::{SqlError, SqlFailure};
+use super::query::SqlReply;
+use crate::connector::{Attempt, CallError, ErrorClass};
+use crate::json::{Detail, Head, Json};
+
+/// The standard's SQLSTATEs for "no data" and "cardinality violation".
+const NO_ROW: &str = "02000";
+const TOO_MANY_ROWS: &str = "21000";
+
+pub(super) fn interpret(
+    call: &SqlCall,
+    reply: SqlReply,
+    attempt: &Attempt<'_>,
+) -> Result<Json, Box<CallError>> {
+    let result = reply.map_err(|failure| call_error(call, failure))?;
+    let value = call.query.judge(&result, attempt).map_err(|error| call_error(call, error.into()))?;
+    let count = if attempt.is_write() { result.changed.iter().sum() } else { 0 };
+    let head = Head::with_detail(200, Some(Detail::Count(count)));
+    Ok(Json { head: Some(Arc::new(head)), ..value.into() })
+}
+
+fn call_error(call: &SqlCall, SqlFailure { error, progress }: SqlFailure) -> Box<CallError> {
+    let class = match (progress.may_have_committed, is_transient(&error)) {
+        (may_be_applied, _) if matches!(error, SqlError::TimedOut) => ErrorClass::Timeout { may_be_applied },
+        (false, true) => ErrorClass::NoEffect,
+        (false, false) => ErrorClass::Refused,
+        (true, true) => ErrorClass::UnknownOutcome,
+        (true, false) => ErrorClass::PermanentUnknownOutcome,
+    };
+    let mut description = match progress.statement.filter(|_| call.query.statements.len() > 1) {
+        Some(index) => format!("(statement {}) {error}", index + 1),
+        None => error.to_string(),
+    };
+    if progress.may_have_committed {
+        description.insert_str(0, "may have been committed, but ");
+    }
+    let mut failed = CallError::new(class, description);
+
+    let (status, code, body) = match error {
+        SqlError::Database(error) => {
+            failed.quote = Some(String::new());
+            let fields = std::iter::once(("message", error.message.into())).chain(error.details);
+            (error.status, Some(error.code), Value::object(fields))
+        }
+        SqlError::NotOneRow(count) => {
+            failed.quote = Some(String::new());
+            let (status, code, message) = match count {
+                0 => (404, NO_ROW, "not found"),
+                _ => (409, TOO_MANY_ROWS, "more than one was found"),
+            };
+            (status, Some(code.into()), Value::object([("message", message.into())]))
+        }
+        SqlError::Rejected { status, message, value } => {
+            failed.quote = message;
+            (status, None, value)
+        }
+        _ => return Box::new(failed),
+    };
+    Box::new(CallError {
+        head: Some(Head::with_detail(status, code.map(Detail::Code))),
+        body: Some(body),
+        meant_for_caller: call.pass_status.contains(&status),
+        ..failed
+    })
+}
+
+fn is_transient(error: &SqlError) -> bool {
+    match error {
+        SqlError::Unreachable(_) | SqlError::Lost(_) | SqlError::TimedOut => true,
+        SqlError::Database(error) => error.is_transient,
+        SqlError::Rejected { status, .. } => is_transient_status(*status),
+        SqlError::TooLarge(_) | SqlError::Column { .. } | SqlError::Unusable(_) => false,
+        SqlError::Irreversible | SqlError::NotOneRow(_) => false,
+    }
+}
+
+/// Whether an HTTP call with this status would be retried.
+pub(super) fn is_transient_status(status: u16) -> bool {
+    matches!(status, 408 | 429 | 500 | 502..)
+}
