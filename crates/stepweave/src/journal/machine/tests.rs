@@ -299,7 +299,7 @@ fn a_loop_accepts_only_its_next_round_or_a_checkpoint_after_it() {
             .into_iter()
             .filter(|name| accepts(Some(3), &event(name)) && !accepts(None, &event(name))),
     );
-    assert_eq!(of_loop, ["withdrawn", "delayed", "round"]);
+    assert_eq!(of_loop, ["withdrawn", "delayed", "round", "aborted"]);
     let checkpoint = serde_json::from_value(json!({"round": {"number": 3, "drops_previous": true}})).unwrap();
     assert_eq!([2, 3, 4].map(|next| accepts(Some(next), &event("round"))), [false, true, false]);
     assert_eq!([2, 3, 4].map(|next| accepts(Some(next), &checkpoint)), [true, true, false]);
