@@ -146,7 +146,7 @@ impl Backend for TemporalBackend {
     }
 
     fn definition(&self, id: RunId) -> StoreFuture<'_, Option<Definition>> {
-        Box::pin(async move { self.client()?.definition(self.find(id).await?).await })
+        Box::pin(async move { self.client()?.definition(self.find(id).await?, self.keyring()).await })
     }
 
     fn signal(&self, id: RunId, signal: NewSignal) -> StoreFuture<'_, ()> {

@@ -16,6 +16,9 @@ use crate::key::salted;
 use crate::signal::{NameState, NewSignal, Unclaimed, Verdict, judge_signal};
 use crate::status::RunStatus;
 
+/// The value of `runs.refuses_signals` that a retry clears.
+const UNTIL_RETRY: i64 = 2;
+
 impl Transaction<'_> {
     pub fn add_signal(&mut self, state: &RunState, signal: &NewSignal) -> ChangeResult {
         let NewSignal { name, text, digest } = signal;
@@ -58,6 +61,14 @@ impl Transaction<'_> {
                     [run],
                 );
             }
+            SignalChange::ReopenAtRetry(names) => {
+                let sql = "UPDATE signals SET state = 'closed_until_retry' WHERE run = ? AND name = ? AND digest IS NULL";
+                for name in names {
+                    self.execute(sql, params![run, name])?;
+                }
+                let sql = "UPDATE runs SET refuses_signals = ? WHERE number = ?";
+                return self.execute(sql, [UNTIL_RETRY, run]);
+            }
         };
         let sql = "SELECT value FROM signals WHERE run = ? AND name = ? AND digest IS NOT NULL";
         let value: Option<String> =
@@ -90,10 +101,12 @@ impl Transaction<'_> {
         Ok(false)
     }
 
-    /// Forgets which names were closed, since a retry may begin their waits again.
+    /// Reopens what was closed only [until a retry](SignalChange::ReopenAtRetry).
     pub fn reopen_inbox(&self, run: RunNumber) -> rusqlite::Result<()> {
-        self.execute("DELETE FROM signals WHERE run = ? AND digest IS NULL", [run])?;
-        self.execute("UPDATE runs SET refuses_signals = 0, expires_at = NULL WHERE number = ?", [run])
+        self.execute("DELETE FROM signals WHERE run = ? AND state = 'closed_until_retry'", [run])?;
+        let sql = "UPDATE runs SET refuses_signals = iif(refuses_signals = ?, 0, refuses_signals), expires_at = NULL
+                   WHERE number = ?";
+        self.execute(sql, [UNTIL_RETRY, run])
     }
 
     /// Erases the values of a run that can never go on. Their digests stay until the run expires.

@@ -3,7 +3,7 @@ ALTER TABLE runs ADD COLUMN freed_key TEXT;
 CREATE INDEX runs_by_freed_key ON runs (flow, freed_key, caller_hash) WHERE freed_key IS NOT NULL;
 -- The run's caller waits for its answer, and has neither its id nor a key.
 ALTER TABLE runs ADD COLUMN caller_waits INTEGER NOT NULL DEFAULT 0;
--- The run is failing or cancelled, and takes only the signals that a wait has opened since.
+-- The run is failing or cancelled, and takes only the signals that a wait has opened since. It is 2 if a retry ends that.
 ALTER TABLE runs ADD COLUMN refuses_signals INTEGER NOT NULL DEFAULT 0;
 -- When a run that has waits expires, and so takes no more signals.
 ALTER TABLE runs ADD COLUMN expires_at INTEGER;
@@ -42,6 +42,7 @@ END;
 -- The inboxes of runs. A name's state is one of:
 --   'open'       a wait has begun, and no signal has come
 --   'closed'     a wait has ended without the signal
+--   'closed_until_retry'  the same, but a retry of the stuck run begins the wait again
 --   'unclaimed'  the signal has come, and no wait has asked for it
 --   'claimed'    the signal has come, and a wait has asked for it
 CREATE TABLE signals (

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use stepweave::{Flow, Loop, Step};
+use stepweave::{Flow, Loop, Signal, Step};
 use stepweave_durable::{Query, RunStatus, StoreErrorKind};
 
-use crate::shop::Shop;
+use crate::shop::{Fault, Shop};
 use crate::support::*;
 
 #[apply(store_test!)]
@@ -96,6 +96,52 @@ async fn past_the_point_of_no_return_a_cancel_ends_the_wait_and_a_retry_begins_i
     store.signal(retried, &DECISION, &3).await.unwrap();
     assert_eq!(ended(&store, retried).await.output(), Ok(3));
     assert_eq!(shop.calls(), ["pay", "pay"]);
+}
+
+#[apply(store_test!)]
+async fn a_retry_reopens_only_the_names_whose_waits_it_begins_again() {
+    const MISSED: Signal<u64> = Signal::new("missed");
+    const LATER: Signal<u64> = Signal::new("later");
+    const BRIEF: Duration = Duration::from_millis(50);
+    let (place, shop) = (Place::new(), Shop::default());
+    let (mut flow, sku) = Flow::builder::<String>("settlement");
+    let pay = flow.add(shop.step("pay", sku).commit());
+    let missed = flow.add(Step::signal("missed", &MISSED, BRIEF).after(pay).optional());
+    let decision = flow.add(Step::signal("decision", &DECISION, BRIEF).after(missed));
+    let later = flow.add(Step::signal("later", &LATER, DAY).after(decision));
+    let sum = flow.step("sum", (decision, later), async |_, (decision, later)| Ok(decision + later));
+    let store = Opened::new(place.builder().in_flight(1), &flow.build(sum).unwrap()).await;
+    let id = store.run().await.id;
+
+    // Another run takes the only slot, so that the retried run stays queued.
+    shop.hold("pay");
+    store.start().await;
+    shop.receives("pay", 2).await;
+    store.retry(id).await.unwrap();
+    assert_refused(store.signal(id, &MISSED, &1).await, StoreErrorKind::SignalTooLate, "is over");
+    store.signal(id, &DECISION, &40).await.unwrap();
+    store.signal(id, &LATER, &2).await.unwrap();
+    shop.release("pay");
+    assert_eq!(ended(&store, id).await.output(), Ok(42));
+}
+
+#[apply(store_test!)]
+async fn a_run_whose_rollback_is_retried_takes_no_signal() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let store = Opened::new(place.builder().in_flight(1), &approval(&shop, DAY)).await;
+    shop.fail("lock", Fault::WritesThen(504));
+    shop.fail("undo lock", Fault::Refuses(403));
+    let run = store.run().await;
+    assert_eq!(run.status, RunStatus::Stuck);
+
+    // Another run takes the only slot, so that the retried run stays queued.
+    let locks = shop.calls_of("lock").len();
+    shop.hold("lock");
+    store.start().await;
+    shop.receives("lock", locks + 1).await;
+    store.retry(run.id).await.unwrap();
+    assert_refused(store.signal(run.id, &DECISION, &1).await, StoreErrorKind::SignalTooLate, "`decision`");
+    shop.release("lock");
 }
 
 #[apply(store_test!)]

@@ -23,7 +23,13 @@ const CONTINUATION_POLL: Duration = Duration::from_millis(100);
 
 impl TemporalClient {
     /// Reads what a run began with from the first event of its history. Returns `None` if the run can never go on.
-    pub async fn definition(&self, run: RunExecution) -> Result<Option<Definition>, StoreError> {
+    ///
+    /// It fails if this process lacks the run's key, since the run could not read a signal that it sealed.
+    pub async fn definition(
+        &self,
+        run: RunExecution,
+        keyring: &Keyring,
+    ) -> Result<Option<Definition>, StoreError> {
         if !RESUMABLE_STATUSES.contains(&run.memo.status) {
             return Ok(None);
         }
@@ -41,8 +47,11 @@ impl TemporalClient {
         else {
             return Err(unreadable_run("its history has no start"));
         };
-        let WorkflowInput { spec, .. } =
+        let WorkflowInput { mut spec, .. } =
             format::read_first(started.input.as_ref()).map_err(unreadable_run)?;
+        keyring.open(spec.id, &mut spec.input).map_err(|error| {
+            unavailable("STEPWEAVE_STORE_KEY lacks the run's key", format!("run {}: {error}", spec.id))
+        })?;
         Ok(Some(Definition::new(&spec.kind, &spec.flow, &spec.definition)))
     }
 

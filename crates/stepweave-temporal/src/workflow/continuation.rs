@@ -21,6 +21,8 @@ use crate::format::{
 
 /// A run continues at this size even if Temporal has not suggested it, which it does by default at a fifth of this.
 const LONG_HISTORY: HistorySize = HistorySize { events: 20_000, bytes: 20 << 20 };
+/// A run continues once it has taken this many updates, well before it would have to refuse signals.
+const MANY_UPDATES: u32 = 1500;
 /// The most bytes of journal and signals that a run takes along. Any more would leave the next history too little room.
 const LARGEST_STATE: usize = 12 << 20;
 /// Fetching a part replays the previous execution's whole history.
@@ -33,14 +35,32 @@ pub struct Continuation {
     due_since: Option<HistorySize>,
     /// The history's size when a try last found too little to gain.
     last_try: Option<HistorySize>,
+    /// A try has failed although there were many updates, so the state is too large and draining would be in vain.
+    has_tried_for_updates: bool,
 }
 
-#[derive(PartialEq)]
+/// How near an execution is to its limits.
+#[derive(Clone, Copy)]
+pub struct Load {
+    pub size: HistorySize,
+    pub updates: u32,
+    /// Temporal suggests continuing as new.
+    pub is_suggested: bool,
+    /// The history has no space for the next activity, and a new one might.
+    pub is_full: bool,
+    /// No activity is in flight.
+    pub is_idle: bool,
+}
+
+#[derive(Debug, PartialEq)]
 pub enum Advice {
     GoOn,
     /// Start no more activities, so that a moment comes with none in flight.
     Drain,
-    Try,
+    /// Continue if that is [worthwhile](is_worthwhile).
+    Try {
+        is_urgent: bool,
+    },
 }
 
 /// The journal and signals of a run that has continued as new are not to be had.
@@ -49,18 +69,23 @@ pub enum Advice {
 pub struct StateLost;
 
 impl Continuation {
-    pub fn advise(&mut self, ctx: &Context, size: HistorySize, is_idle: bool) -> Advice {
-        let is_long = ctx.continue_as_new_suggested() || size.reaches(LONG_HISTORY);
+    /// `is_allowed` is asked only when the advice depends on it, since it may add a patch to the history.
+    pub fn advise(&mut self, load: Load, is_allowed: impl FnOnce() -> bool) -> Advice {
+        let Load { size, updates, is_suggested, is_full, is_idle } = load;
+        let has_many_updates = updates >= MANY_UPDATES;
+        let cannot_wait = is_full || (has_many_updates && !self.has_tried_for_updates);
+        let is_long = is_suggested || has_many_updates || size.reaches(LONG_HISTORY);
         // A try reads the whole journal, so tries grow further apart.
         let has_grown = self.last_try.is_none_or(|last| size.reaches(last.percent(125)));
-        if !is_long || !has_grown || !ctx.patched("continue-as-new") {
+        let is_due = cannot_wait || (is_long && has_grown);
+        if !is_due || !is_allowed() {
             return Advice::GoOn;
         }
         let due_since = *self.due_since.get_or_insert(size);
         if is_idle {
-            *self = Self { due_since: None, last_try: Some(size) };
-            Advice::Try
-        } else if size.reaches(due_since.percent(200)) {
+            *self = Self { due_since: None, last_try: Some(size), has_tried_for_updates: has_many_updates };
+            Advice::Try { is_urgent: is_full || has_many_updates }
+        } else if cannot_wait || size.reaches(due_since.percent(200)) {
             Advice::Drain
         } else {
             Advice::GoOn
@@ -68,13 +93,18 @@ impl Continuation {
     }
 }
 
-/// Whether a run that took this state along would have a much shorter history.
-pub fn is_worthwhile(input: &WorkflowInput, state: &mut RunState, history: HistorySize) -> bool {
+/// Whether this state can be taken along, and the run either must continue or would have a much shorter history.
+pub fn is_worthwhile(
+    input: &WorkflowInput,
+    state: &mut RunState,
+    history: HistorySize,
+    is_urgent: bool,
+) -> bool {
     // The texts alone are far quicker to measure, and often settle it.
     let texts: usize = state.journal.iter_mut().flat_map(Entry::texts_mut).map(|text| text.len()).sum();
     let gains = |bytes: usize| {
         let halves_bytes = 2 * (size_of(input) + bytes) <= history.bytes;
-        bytes <= LARGEST_STATE && (halves_bytes || history.events >= LONG_HISTORY.events)
+        bytes <= LARGEST_STATE && (is_urgent || halves_bytes || history.events >= LONG_HISTORY.events)
     };
     gains(texts) && gains(size_of(state))
 }
@@ -141,4 +171,41 @@ async fn fetch(ctx: &Context, parts: usize, budget: &mut HistoryBudget) -> Resul
     }
     budget.add_result(text.len());
     serde_json::from_slice(&text).map_err(|_| StateLost)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Advice, Continuation, HistorySize, Load, MANY_UPDATES};
+
+    const SUGGESTED: Load = Load {
+        size: HistorySize { events: 5000, bytes: 1 << 20 },
+        updates: 0,
+        is_suggested: true,
+        is_full: false,
+        is_idle: true,
+    };
+
+    fn after_a_try_that_gained_too_little() -> Continuation {
+        let mut continuation = Continuation::default();
+        assert_eq!(continuation.advise(SUGGESTED, || true), Advice::Try { is_urgent: false });
+        assert_eq!(continuation.advise(SUGGESTED, || true), Advice::GoOn);
+        continuation
+    }
+
+    #[test]
+    fn many_updates_drain_a_run_at_once_but_not_again_if_it_cannot_continue() {
+        let mut continuation = after_a_try_that_gained_too_little();
+        let idle = Load { updates: MANY_UPDATES, is_suggested: false, ..SUGGESTED };
+        let busy = Load { is_idle: false, ..idle };
+        let advice = [busy, idle, busy, idle].map(|load| continuation.advise(load, || true));
+        assert_eq!(advice, [Advice::Drain, Advice::Try { is_urgent: true }, Advice::GoOn, Advice::GoOn]);
+    }
+
+    #[test]
+    fn a_full_history_is_continued_between_two_tries_unless_it_is_of_version_1() {
+        let mut continuation = after_a_try_that_gained_too_little();
+        let full = Load { is_full: true, ..SUGGESTED };
+        assert_eq!(continuation.advise(full, || false), Advice::GoOn);
+        assert_eq!(continuation.advise(full, || true), Advice::Try { is_urgent: true });
+    }
 }

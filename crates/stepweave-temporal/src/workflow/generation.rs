@@ -16,7 +16,7 @@ use temporalio_sdk::{
     ActivityCancellationType, ActivityExecutionError, ActivityOptions, WorkflowCancellationToken,
 };
 
-use super::continuation::{Advice, Continuation, is_worthwhile};
+use super::continuation::{Advice, Continuation, Load, is_worthwhile};
 use super::history_budget::{HistoryBudget, Usage};
 use super::timer::Timer;
 use super::turn::Turn;
@@ -110,6 +110,7 @@ pub async fn run(
     if let Exit::ByActivity(outcome) | Exit::ByWorkflow(outcome) = &exit
         && outcome.status == RunStatus::Stuck
     {
+        dispatcher.exchange_signals();
         dispatcher.write_journal();
         ctx.state_mut(|state| {
             state.journal = dispatcher.coordinator.into_retried(std::mem::take(&mut state.journal));
@@ -130,8 +131,8 @@ impl Dispatcher<'_> {
             }
             self.stop_withdrawn();
             let advice = self.advise();
-            if advice == Advice::Try
-                && let Some(state) = self.state_to_carry()
+            if let Advice::Try { is_urgent } = advice
+                && let Some(state) = self.state_to_carry(is_urgent)
             {
                 return Exit::Continues(self.generation, state);
             }
@@ -145,7 +146,7 @@ impl Dispatcher<'_> {
                     return Exit::ByWorkflow(RunOutcome::cannot_resume(blocked));
                 }
             }
-            self.turn.update(self.ctx, self.memo, &self.coordinator);
+            self.turn.update(self.ctx, self.memo, self.budget, &self.coordinator);
             self.timer.set(self.ctx, self.coordinator.next_due(), age);
         }
     }
@@ -168,7 +169,7 @@ impl Dispatcher<'_> {
             let others = [
                 signalled.as_mut().poll(cx),
                 self.timer.poll(cx),
-                self.turn.poll_granted(self.ctx, self.memo, cx),
+                self.turn.poll_granted(self.ctx, self.memo, self.budget, cx),
             ];
             let has_news =
                 events.is_cancelled || !events.completed.is_empty() || others.iter().any(Poll::is_ready);
@@ -207,27 +208,38 @@ impl Dispatcher<'_> {
 
     /// Says whether the run is to continue as new.
     fn advise(&mut self) -> Advice {
-        let next = self.coordinator.next_dispatch();
-        if self.blocked.is_some() || next.is_some_and(|next| next.assignment.kind == ActionKind::Conclude) {
+        // A turn is an activity too, and none other starts until it is granted.
+        if self.blocked.is_some() || matches!(self.turn, Turn::Requested(_)) {
             return Advice::GoOn;
         }
+        let (updates, has_progressed) = self.ctx.state(|state| (state.updates, state.has_progressed));
+        let next = self.coordinator.next_dispatch();
         let is_idle = self.in_flight.is_empty();
-        match self.turn {
-            // A turn is an activity too, and none other starts until it is granted.
-            Turn::Requested(_) => Advice::GoOn,
-            _ => self.continuation.advise(self.ctx, self.budget.size(self.ctx.history_length()), is_idle),
+        // An execution that is full before it has got anywhere would be followed by another just like it.
+        let is_full = is_idle
+            && has_progressed
+            && next
+                .as_ref()
+                .is_some_and(|next| self.budget.activities_left(self.usage(next.is_cleanup)) == 0);
+        if !is_full && next.is_some_and(|next| next.assignment.kind == ActionKind::Conclude) {
+            return Advice::GoOn;
         }
+        let size = self.budget.size(self.ctx.history_length());
+        let load =
+            Load { size, updates, is_suggested: self.ctx.continue_as_new_suggested(), is_full, is_idle };
+        self.continuation.advise(load, || self.ctx.patched("continue-as-new"))
     }
 
     /// What the run would continue as new with, or `None` if that would gain too little.
-    fn state_to_carry(&mut self) -> Option<RunState> {
+    fn state_to_carry(&mut self, is_urgent: bool) -> Option<RunState> {
         self.exchange_signals();
         self.write_journal();
         let mut state = self.ctx.state(|state| RunState {
             journal: shorten_journal(state.journal.clone()),
             signals: state.inbox.saved(),
         });
-        is_worthwhile(self.input, &mut state, self.budget.size(self.ctx.history_length())).then_some(state)
+        let history = self.budget.size(self.ctx.history_length());
+        is_worthwhile(self.input, &mut state, history, is_urgent).then_some(state)
     }
 
     /// Gives the run's outcome if this activity has concluded the run.
@@ -249,6 +261,7 @@ impl Dispatcher<'_> {
         };
         match result {
             ActivityResult::Done { entries, outcome } => {
+                self.ctx.state_mut(|state| state.has_progressed = true);
                 self.accept_answer(id, entries);
                 return outcome.map(|outcome| *outcome);
             }

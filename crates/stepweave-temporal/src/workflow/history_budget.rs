@@ -3,7 +3,7 @@
 //! Temporal ends a workflow that passes either, with nothing undone. So an activity begins only if there is space
 //! for the largest results that it and all the others in flight could give, and for undoing what has been done.
 
-use crate::format::{LARGEST_PAYLOAD, WorkflowInput, size_of};
+use crate::format::{LARGEST_PAYLOAD, RunMemo, WorkflowInput, size_of};
 
 #[derive(Clone, Copy)]
 pub struct HistorySize {
@@ -27,6 +27,8 @@ const FORWARD_LIMIT: HistorySize = HistorySize { events: 45_000, bytes: 40 << 20
 const CLEANUP_LIMIT: HistorySize = HistorySize { events: 50_000, bytes: 47 << 20 };
 /// An activity adds three events, and the workflow task after it three more. The bytes are without its payloads.
 const ACTIVITY: HistorySize = HistorySize { events: 6, bytes: 1500 };
+/// The events that publish a status and a memo, without the memo itself.
+const UPSERT_BYTES: usize = 300;
 const TYPICAL_UNDO_PAYLOADS: usize = 1000;
 /// How many bytes of journal may be inlined in one activity's input, and in all of a run's together.
 const MAX_INLINED_IN_ONE: usize = 24 << 10;
@@ -64,6 +66,11 @@ impl HistoryBudget {
 
     pub fn add_result(&mut self, bytes: usize) {
         self.bytes += bytes;
+    }
+
+    /// Only the memos of parking and waking are counted. The others are few, and version 1 did not count them.
+    pub fn add_memo(&mut self, memo: &RunMemo) {
+        self.bytes += UPSERT_BYTES + size_of(memo);
     }
 
     /// Whether an activity's input may inline this many bytes. If so, they are counted.

@@ -13,6 +13,8 @@ pub struct Inbox {
     unclaimed: Unclaimed,
     /// The run is failing, cancelled or returning, and takes only the signals that a wait asks for after that.
     is_closed: bool,
+    /// If a retry would take the run forward: the names whose waits it would begin again.
+    reopened_by_retry: Option<Vec<String>>,
     /// The names that have got a value since the coordinator was last told.
     arrived: Vec<String>,
 }
@@ -99,6 +101,7 @@ impl Inbox {
                         self.is_closed = true;
                         self.names.retain(|_, state| !matches!(state, SignalState::Awaited));
                     }
+                    SignalChange::ReopenAtRetry(names) => self.reopened_by_retry = Some(names),
                 }
             }
         }
@@ -124,9 +127,14 @@ impl Inbox {
         self.names.insert(name, state);
     }
 
-    /// After an operator's retry, waits may begin again. The values stay.
+    /// Reopens what was closed only until an operator's retry. The values stay.
     pub fn reopen(&mut self) {
+        let Some(names) = self.reopened_by_retry.take() else { return };
         self.is_closed = false;
-        self.names.retain(|_, state| !matches!(state, SignalState::Awaited | SignalState::Closed));
+        for name in names {
+            if matches!(self.names.get(&name), Some(SignalState::Closed)) {
+                self.names.remove(&name);
+            }
+        }
     }
 }

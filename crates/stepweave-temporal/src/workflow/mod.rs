@@ -38,7 +38,10 @@ use crate::format::{
 
 /// After this long without a heartbeat, Temporal takes an activity for lost, and its step is handed out again or undone.
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Temporal takes 2,000 updates for a workflow. Each retry is one, and one must be left for discarding the run.
+/// Temporal takes this many updates for an execution. Each signal and retry is one, and one must be left for a discard.
+const MAX_UPDATES: u32 = 2000;
+/// Signals are refused from this many updates on, which leaves the rest for an operator.
+const MAX_UPDATES_FOR_SIGNALS: u32 = 1900;
 const MAX_GENERATIONS: u32 = 1000;
 
 type Context = WorkflowContext<StoredRunWorkflow>;
@@ -59,6 +62,10 @@ pub(crate) struct StoredRunWorkflow {
     has_seen_workflow_cancel: bool,
     /// The run's caller has left, so it is not to begin.
     is_withdrawn: bool,
+    /// How many updates this execution has accepted.
+    updates: u32,
+    /// An executor has answered an action in this execution.
+    has_progressed: bool,
     is_history_full: bool,
     is_stuck: bool,
     /// The run is stuck only because no process could resume it, so its waits go on after a retry.
@@ -165,7 +172,7 @@ impl StoredRunWorkflow {
             Err("is not stuck".into())
         } else if *decision == Decision::Retry && self.restore == Restore::Failed {
             Err("has lost its journal; it can only be discarded".into())
-        } else if *decision == Decision::Retry && !self.can_be_retried {
+        } else if *decision == Decision::Retry && (!self.can_be_retried || self.updates + 1 >= MAX_UPDATES) {
             Err("has no room left in its history for a retry; it can only be discarded".into())
         } else {
             Ok(())
@@ -174,6 +181,7 @@ impl StoredRunWorkflow {
 
     #[update(name = "decide")]
     fn decide(&mut self, _: &mut SyncWorkflowContext<Self>, decision: Decision) {
+        self.updates += 1;
         self.decision = Some(decision);
         self.is_stuck = false;
         self.cancel_requested = false;
@@ -194,11 +202,13 @@ impl StoredRunWorkflow {
             || (self.could_not_resume && self.can_be_retried && self.restore != Restore::Failed);
         let is_open = can_go_on && !self.cancel_requested && self.decision != Some(Decision::Discard);
         self.inbox.judge(signal, is_open)?;
-        if self.is_history_full { Err(SignalRejection::HistoryFull.into()) } else { Ok(()) }
+        let is_full = self.is_history_full || self.updates >= MAX_UPDATES_FOR_SIGNALS;
+        if is_full { Err(SignalRejection::HistoryFull.into()) } else { Ok(()) }
     }
 
     #[update(name = "signal")]
     fn add_signal(&mut self, _: &mut SyncWorkflowContext<Self>, signal: SentSignal) {
+        self.updates += 1;
         self.inbox.add(signal);
     }
 

@@ -13,6 +13,7 @@ use temporalio_common::data_converters::RawValue;
 use temporalio_common::{Priority, RetryPolicy, UntypedActivity};
 use temporalio_sdk::{ActivityOptions, WorkflowCancellationToken};
 
+use super::history_budget::HistoryBudget;
 use super::{Activity, Context, cancellation, now, publish, publish_memo, wait_until};
 use crate::format::{self, RunMemo, TURN, WAKE, WaitingMemo, time_of};
 
@@ -38,34 +39,45 @@ impl<'a> Turn<'a> {
         &mut self,
         ctx: &Context,
         memo: &mut RunMemo,
+        budget: &mut HistoryBudget,
         cx: &mut task::Context<'_>,
     ) -> Poll<()> {
         let Self::Requested(request) = self else { return Poll::Pending };
         let _ = task::ready!(request.as_mut().poll(cx));
         *self = Self::Held;
         publish(ctx, memo, RunStatus::Running);
+        budget.add_memo(memo);
         Poll::Ready(())
     }
 
     /// Parks the run if it has nothing to do for a while, or wakes it if it has.
-    pub fn update(&mut self, ctx: &'a Context, memo: &mut RunMemo, coordinator: &Coordinator<'_>) {
+    pub fn update(
+        &mut self,
+        ctx: &'a Context,
+        memo: &mut RunMemo,
+        budget: &mut HistoryBudget,
+        coordinator: &Coordinator<'_>,
+    ) {
         match self {
             Self::Held if coordinator.is_parked() => {
                 *self = Self::GivenUp;
                 memo.parks += 1;
                 memo.waiting = Some(waiting_for(coordinator, memo));
                 publish(ctx, memo, RunStatus::Waiting);
+                budget.add_memo(memo);
             }
             Self::GivenUp => {
                 let mut waiting = waiting_for(coordinator, memo);
                 if coordinator.next_dispatch().is_some() {
                     *self = Self::Requested(request(ctx, memo));
+                    budget.add_activity(0);
                     waiting.until = Some(now(ctx));
                     waiting.is_due = true;
                 }
                 if memo.waiting.as_ref() != Some(&waiting) {
                     memo.waiting = Some(waiting);
                     publish_memo(ctx, memo);
+                    budget.add_memo(memo);
                 }
             }
             Self::Held | Self::Requested(_) => {}

@@ -98,14 +98,13 @@ async fn a_signal_is_sealed_like_its_run_and_so_cannot_be_sent_without_the_key()
     let store = place.open(&flow).await;
     let id = store.start().await;
     parked(&store, id).await;
-    let keyless = Opened::new(temporal(&place).store(), &flow).await;
     let code = "one-time-code".to_owned();
-    assert_refused(
-        keyless.signal(id, &CODE, &code).await,
-        StoreErrorKind::Unavailable,
-        "STEPWEAVE_STORE_KEY",
-    );
-    crash(&keyless).await;
+    for lacking in [temporal(&place), temporal(&place).encryption_key("w".repeat(32))] {
+        let lacking = Opened::new(lacking.store(), &flow).await;
+        let sent = lacking.signal(id, &CODE, &code).await;
+        assert_refused(sent, StoreErrorKind::Unavailable, "STEPWEAVE_STORE_KEY");
+        crash(&lacking).await;
+    }
 
     store.signal(id, &CODE, &code).await.unwrap();
     assert_eq!(ended(&store, id).await.output(), Ok(code.len()));

@@ -104,6 +104,7 @@ impl<'g> Coordinator<'g> {
             let id = coordinator.machine.check(&coordinator.schedule, entry)?;
             coordinator.apply(id, entry)?;
         }
+        coordinator.machine.open_awaited_signals();
         Ok(coordinator)
     }
 
@@ -255,11 +256,8 @@ impl<'g> Coordinator<'g> {
     /// Past the point of no return, this fails the steps that wait or pause at that moment, and each loop that is
     /// under way when it would begin another round. The run is then stuck.
     pub fn cancel(&mut self) {
-        let is_idle = |id| {
-            self.machine
-                .action(id)
-                .is_some_and(|action| action.state == ActionState::Asleep && !action.is_in_doubt())
-        };
+        let is_idle =
+            |id| self.machine.action(id).is_some_and(|action| action.is_dormant() && !action.is_in_doubt());
         let commits = Vec::from_iter(self.schedule.running_commits());
         let commits_were_idle = !commits.is_empty() && commits.into_iter().all(is_idle);
         self.record(ROOT, Event::Cancelled { commits_were_idle });
@@ -272,7 +270,8 @@ impl<'g> Coordinator<'g> {
 
     /// Whether a run that has been cancelled once has something that another cancellation could end.
     pub fn heeds_second_cancel(&self) -> bool {
-        self.is_asleep() || self.schedule.open_loops().next().is_some()
+        self.machine.unanswered().any(|id| self.machine.is_dormant(id))
+            || self.schedule.open_loops().next().is_some()
     }
 
     /// When to call [`handle_timeouts`](Self::handle_timeouts) next, counted from when the run began.

@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
+use serde_json::json;
 use stepweave::unstable::journal::{
     ActionKind, Coordinator, Entry, ExecutorInbox, ExecutorRequest, Exit, Graph, Mode, ReplayError, SavedRun,
     SignalChange, run_journalled,
@@ -290,4 +291,49 @@ fn a_coordinators_own_entries_are_written_as_version_1_wrote_them() {
         serde_json::to_string(&coordinator.take_entries()).unwrap(),
         r#"[{"at_us":0,"step":"only","event":"began"},{"at_us":0,"step":"only","event":{"failed":{"error":{"kind":"failed","message":"full"},"outcome_unknown":true}}}]"#
     );
+}
+
+/// Plays a run's answers to a coordinator, lets its sleep end, and cancels the run before anything is handed out again.
+/// Gives what is handed out next, and the events that follow the cancellation.
+fn cancelled_when_due(
+    flow: &stepweave::Flow<u64, u64>,
+    answers: &[serde_json::Value],
+) -> (ActionKind, String) {
+    let graph = Graph::of(flow);
+    let mut coordinator = Coordinator::new(&graph, &[]).unwrap();
+    for event in answers {
+        let dispatch = coordinator.next_dispatch().unwrap();
+        let entry = json!({"v": 2, "at_us": 0, "step": dispatch.assignment.step, "event": event});
+        coordinator.dispatched(dispatch.id);
+        coordinator.answered(dispatch.id, vec![serde_json::from_value(entry).unwrap()]);
+    }
+    coordinator.set_age(coordinator.next_due().unwrap());
+    coordinator.handle_timeouts();
+    assert!(!coordinator.is_asleep() && coordinator.heeds_second_cancel());
+    coordinator.take_entries();
+    coordinator.cancel();
+    assert!(coordinator.take_withdrawn().is_empty());
+    let entries = serde_json::to_string(&coordinator.take_entries()).unwrap();
+    (coordinator.next_dispatch().unwrap().assignment.kind, entries)
+}
+
+#[test]
+fn a_cancel_ends_a_pause_or_a_wait_that_is_due_and_has_not_been_handed_out() {
+    let (mut flow, input) = stepweave::Flow::builder::<u64>("settlement");
+    let pay = flow.add(stepweave::Step::new("pay", input, async |_, input| Ok(input)).commit());
+    flow.add(stepweave::Step::sleep("settle", Duration::from_secs(60)).after(pay));
+    let flow = flow.build(pay).unwrap();
+    let paused = |outcome_unknown: bool| {
+        let error = json!({"kind": "failed", "message": "busy"});
+        json!({"paused": {
+            "until_us": 60_000_000, "attempt": 1, "used_us": 0, "error": error, "outcome_unknown": outcome_unknown,
+        }})
+    };
+    let waiting = vec![json!({"succeeded": {"value": "1"}}), json!({"waiting": {"until_us": 60_000_000}})];
+    for (answers, ending) in
+        [(vec![paused(false)], "withdrawn"), (vec![paused(true)], "aborted"), (waiting, "aborted")]
+    {
+        let (next, entries) = cancelled_when_due(&flow, &answers);
+        assert!(next == ActionKind::Conclude && entries.contains(ending), "{next:?} after {entries}");
+    }
 }

@@ -47,6 +47,7 @@ impl Inbox {
                 name
             }
             SignalChange::CloseAll => return state.is_all_closed = true,
+            SignalChange::ReopenAtRetry(_) => return,
         };
         if state.values.contains_key(&name) {
             state.news.push_back(name);

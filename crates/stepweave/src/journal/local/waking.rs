@@ -15,6 +15,7 @@ use crate::journal::machine::{ActionState, MachineState, SignalChange, Stage};
 use crate::moment::Moment;
 use crate::policy::LONGEST_PAUSE_IN_TASK;
 use crate::schedule::{NodeId, ROOT};
+use crate::status::Status;
 
 impl LocalLoop<'_, '_> {
     /// Takes up the actions that a replay has left unanswered. `has_run_before` says that the journal was not empty.
@@ -102,7 +103,8 @@ impl LocalLoop<'_, '_> {
 
     pub(super) fn pass_on_signal_changes(&mut self) {
         let executor = &mut *self.executor;
-        if executor.driver.plan.has_waits && !matches!(executor.machine.state(), MachineState::Ended(_)) {
+        let is_over = |state| matches!(state, MachineState::Ended(status) if status != Status::Stuck);
+        if executor.driver.plan.has_waits && !is_over(executor.machine.state()) {
             for change in executor.machine.take_signal_changes(&executor.driver.schedule) {
                 self.change_signals(change);
             }

@@ -93,6 +93,15 @@ impl Action {
         self.sent != Sent::No || self.stage != Stage::New
     }
 
+    /// Whether the action sleeps, or has woken and not been begun since, as when its run waits for a slot.
+    pub fn is_dormant(self) -> bool {
+        match self.state {
+            ActionState::Asleep => true,
+            ActionState::Queued => self.stage != Stage::New && self.sent == Sent::No,
+            ActionState::Deferred | ActionState::Claimed | ActionState::Running => false,
+        }
+    }
+
     /// Whether an attempt that is over, or whose process has gone, may have taken effect.
     pub fn is_in_doubt(self) -> bool {
         self.sent != Sent::No || self.stage == Stage::Paused { outcome_unknown: true }

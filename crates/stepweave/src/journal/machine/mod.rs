@@ -155,6 +155,7 @@ impl<'g> Machine<'g> {
                 }
                 Command::Start(id) => {
                     self.unindexed.push(id);
+                    self.signals.forget_ended(id);
                     self.new_action(id, ActionKind::Start, Sent::No)
                 }
                 Command::Fallback(id) if !self.allows_fallback(schedule, id) => {

@@ -33,16 +33,21 @@ pub(in crate::journal) fn entries_after_retry<S: Default>(
             _ => continue,
         };
     }
-    let has_failed =
-        |id: NodeId| matches!(schedule.nodes()[id].outcome, Outcome::Failed | Outcome::Cancelled);
     let rewrite = |(entry, id): (Entry, NodeId)| {
         let node = StuckNode {
             is_on_failure: schedule.is_in_handlers(id),
-            is_redone: schedule.is_committed() && schedule.ancestors(id).all(has_failed),
+            is_redone: is_redone(schedule, id),
             took_no_effect: without_effect.contains(&id),
             has_failed_undo: failed_undos.contains(&id),
         };
         after_retry(node, entry, resends)
     };
     entries.into_iter().filter_map(rewrite).collect()
+}
+
+/// Whether a retry of this stuck run would run the node again.
+pub(super) fn is_redone<S: Default>(schedule: &Schedule<'_, S>, id: NodeId) -> bool {
+    let has_failed =
+        |id: NodeId| matches!(schedule.nodes()[id].outcome, Outcome::Failed | Outcome::Cancelled);
+    schedule.is_committed() && schedule.ancestors(id).all(has_failed)
 }

@@ -1,12 +1,14 @@
 //! Actions that are asleep: waits, and long pauses. Each has a due time, and a wait may have a signal's name.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::retry::is_redone;
 use super::{ActionKind, ActionState, Machine, Sent, Stage, Topology};
 use crate::error::ErrorKind;
 use crate::journal::entry::{Event, SavedError};
 use crate::moment::Moment;
-use crate::schedule::{NodeId, Schedule};
+use crate::schedule::{NodeId, ROOT, Schedule};
+use crate::status::Status;
 
 const ABORTED: &str = "the run was cancelled while this step waited, and is past its point of no return";
 
@@ -19,6 +21,9 @@ pub enum SignalChange {
     Close(String),
     /// The run is failing, cancelled or returning. Every name that has no value is to be refused.
     CloseAll,
+    /// The run is stuck past its point of no return, so a retry takes it forward. That retry is to reverse `CloseAll`,
+    /// and the closing of these names, whose waits it begins again. A retry changes nothing else.
+    ReopenAtRetry(Vec<String>),
 }
 
 /// The waits for signals that have not woken yet.
@@ -26,9 +31,19 @@ pub enum SignalChange {
 pub(super) struct SignalWaits {
     names: HashMap<NodeId, String>,
     by_name: BTreeSet<(String, NodeId)>,
+    /// The names of the waits that are over, which a retry may begin again.
+    ended: BTreeMap<NodeId, String>,
     /// The changes that the machine's caller has yet to take.
     changes: Vec<SignalChange>,
     has_closed_all: bool,
+    has_prepared_retry: bool,
+}
+
+impl SignalWaits {
+    /// The nodes of a dropped round go to other steps.
+    pub fn forget_ended(&mut self, id: NodeId) {
+        self.ended.remove(&id);
+    }
 }
 
 impl Machine<'_> {
@@ -87,8 +102,9 @@ impl Machine<'_> {
         let Some(name) = self.signals.names.remove(&id) else { return };
         self.signals.by_name.remove(&(name.clone(), id));
         if closes && self.waits_for(&name).next().is_none() {
-            self.signals.changes.push(SignalChange::Close(name));
+            self.signals.changes.push(SignalChange::Close(name.clone()));
         }
+        self.signals.ended.insert(id, name);
     }
 
     /// The steps that wait for the signal of this name.
@@ -112,13 +128,20 @@ impl Machine<'_> {
         names
     }
 
-    /// The changes since this was last called. Once the run is ending, there is only `CloseAll`.
+    /// The changes since this was last called. Once the run is ending, no single name opens or closes.
     pub fn take_signal_changes<S: Default>(&mut self, schedule: &Schedule<'_, S>) -> Vec<SignalChange> {
         let mut changes = std::mem::take(&mut self.signals.changes);
         if schedule.is_ending() {
             changes.clear();
             if !std::mem::replace(&mut self.signals.has_closed_all, true) {
                 changes.push(SignalChange::CloseAll);
+            }
+            if self.status == Some(Status::Stuck)
+                && is_redone(schedule, ROOT)
+                && !std::mem::replace(&mut self.signals.has_prepared_retry, true)
+            {
+                let redone = self.signals.ended.iter().filter(|&(&id, _)| is_redone(schedule, id));
+                changes.push(SignalChange::ReopenAtRetry(redone.map(|(_, name)| name.clone()).collect()));
             }
         }
         changes
@@ -129,29 +152,38 @@ impl Machine<'_> {
         self.signals.changes.clear();
     }
 
-    /// The sleeping steps that a cancellation ends as failures, because it is too late to roll the run back.
+    /// Like [`forget_signal_changes`](Self::forget_signal_changes), but opens the names that steps still wait for.
+    pub fn open_awaited_signals(&mut self) {
+        self.signals.changes = self.awaited_signals().into_iter().map(SignalChange::Open).collect();
+    }
+
+    pub fn is_dormant(&self, id: NodeId) -> bool {
+        self.action(id).is_some_and(|action| action.is_dormant())
+    }
+
+    /// The dormant steps that a cancellation ends as failures, because it is too late to roll the run back.
     ///
     /// A commit that pauses with an unknown outcome counts as the point of no return. Undos and `on_failure` steps go on.
     /// A loop in a short pause is ended by its executor, when that pause is over.
     pub fn sleepers_to_abort<S: Default>(&self, schedule: &Schedule<'_, S>) -> Vec<NodeId> {
-        let sleepers = || self.sleepers.iter().map(|&(_, id)| id);
-        let is_in_doubt = |id| {
-            self.action(id).is_some_and(|action| action.state == ActionState::Asleep && action.is_in_doubt())
-        };
+        let is_in_doubt =
+            |id| self.action(id).is_some_and(|action| action.is_dormant() && action.is_in_doubt());
         if !schedule.is_committed() && !schedule.running_commits().any(is_in_doubt) {
             return Vec::new();
         }
-        sleepers()
-            .filter(|&id| self.kind(id) != Some(ActionKind::Undo) && !schedule.is_in_handlers(id))
-            .filter(|&id| {
-                self.action(id).is_some_and(|action| action.stage != Stage::Delayed { is_long: false })
-            })
-            .collect()
+        let aborted = self.actions.iter().filter(|&(&id, action)| {
+            action.is_dormant()
+                && action.kind != ActionKind::Undo
+                && action.stage != Stage::Delayed { is_long: false }
+                && !schedule.is_in_handlers(id)
+        });
+        let by_due_time = BTreeSet::from_iter(aborted.map(|(&id, action)| (action.ready_at, id)));
+        by_due_time.into_iter().map(|(_, id)| id).collect()
     }
 
     /// The event that ends one of [those steps](Self::sleepers_to_abort), unless the end of another has stopped it.
     pub fn abort(&self, id: NodeId) -> Option<Event> {
-        let action = self.action(id).filter(|action| action.state == ActionState::Asleep)?;
+        let action = self.action(id).filter(|action| action.is_dormant())?;
         let error = SavedError {
             kind: ErrorKind::Cancelled,
             message: ABORTED.into(),
