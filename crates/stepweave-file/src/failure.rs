@@ -29,6 +29,8 @@ pub struct Failure {
     /// Whether the failure ended a flow that ran as one step, after a write that must not be repeated. It is never
     /// stored.
     pub(crate) follows_write: bool,
+    /// Whether the call's own write had been handled when the call failed, as after a 303. It is never stored.
+    pub(crate) is_after_write: bool,
 }
 
 impl Failure {

@@ -215,7 +215,9 @@ fn retryable_if_wanted(
 ) -> StepError {
     if let Some(condition) = retry.and_then(|retry| retry.when.as_ref())
         && error.is_permanent()
-        && error.downcast_ref().and_then(Failure::status).is_some()
+        && error
+            .downcast_ref::<Failure>()
+            .is_some_and(|failure| failure.status().is_some() && !failure.is_after_write)
         && wants_retry(condition, &scope.snapshot.config, cx.step(), &error)
     {
         return retryable(error);

@@ -44,6 +44,8 @@ pub(crate) enum ErrorClass {
     UnknownOutcome,
     /// The attempt may have been applied, and another would fail too.
     PermanentUnknownOutcome,
+    /// The backend handled the write, and what followed failed. Not even a retry's `when` may ask for another attempt.
+    AfterWrite,
     /// An undo did not find the write.
     NothingToUndo,
     /// The attempt stopped itself, as its time was running out.
@@ -89,7 +91,11 @@ impl CallError {
             credential_masker.add(secret);
         }
 
-        let mut failure = Failure { meant_for_caller, ..Failure::default() };
+        let mut failure = Failure {
+            meant_for_caller,
+            is_after_write: class == ErrorClass::AfterWrite,
+            ..Failure::default()
+        };
         if let Some(unmasked) = body {
             failure.body = masker.mask_value(&unmasked);
             if failure.body != unmasked {
@@ -137,7 +143,7 @@ impl ErrorClass {
             Self::NoEffect | Self::Timeout { may_be_applied: false } => error.no_effect(),
             Self::Refused => error.permanent(),
             Self::UnknownOutcome | Self::Timeout { may_be_applied: true } => error.outcome_unknown(),
-            Self::PermanentUnknownOutcome => error.outcome_unknown().permanent(),
+            Self::PermanentUnknownOutcome | Self::AfterWrite => error.outcome_unknown().permanent(),
             Self::NothingToUndo => error.nothing_to_undo(),
         }
     }

@@ -189,6 +189,7 @@ async fn a_search_that_has_moved_keeps_its_body_and_an_accepted_redirect_is_the_
 async fn no_retry_sends_a_write_again_after_a_303() {
     for (retry, result) in [
         ("{attempts: 3, attempt_timeout: 1s}", "{reply: 7, delay: 1m}"),
+        ("{attempts: 3, when: '${error.status == 503}'}", "{status: 503}"),
         ("{attempts: 3, when: '${true}', attempt_timeout: 1s}", "{reply: 7, delay: 1m}"),
     ] {
         let flow = format!(

@@ -92,7 +92,7 @@ pub(super) async fn follow(
         };
         match sent {
             Ok(next) => reply = next,
-            Err(error) => return Err(chain.failed(Box::new(error.into()), false)),
+            Err(error) => return Err(chain.failed(Box::new(error.into()))),
         }
     }
     let (status, headers) = (reply.head.status, &mut reply.head.headers);
@@ -103,10 +103,7 @@ pub(super) async fn follow(
         if let Some(reason) = refusal {
             error.description = format!("answered {} (not followed: {reason})", status_line(status));
         }
-        // Only `fail_when` makes such an error of a 2xx, and its status says what the backend has done.
-        let is_judged_unapplied =
-            (200..300).contains(&status) && matches!(error.class, ErrorClass::Refused | ErrorClass::NoEffect);
-        chain.failed(error, is_judged_unapplied)
+        chain.failed(error)
     })
 }
 
@@ -163,13 +160,13 @@ impl Chain {
         Ok(())
     }
 
-    fn failed(&self, mut error: Box<CallError>, is_judged_unapplied: bool) -> Box<CallError> {
+    fn failed(&self, mut error: Box<CallError>) -> Box<CallError> {
         if self.redirects > 0 {
             error.description = format!("(redirected to {}) {}", self.request.url.path(), error.description);
         }
         // Another attempt would begin with the write again.
-        if self.has_written && !is_judged_unapplied {
-            error.class = ErrorClass::PermanentUnknownOutcome;
+        if self.has_written {
+            error.class = ErrorClass::AfterWrite;
         }
         error
     }
