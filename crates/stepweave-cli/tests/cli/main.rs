@@ -12,6 +12,8 @@ mod databases;
 mod demo;
 #[cfg(unix)]
 mod gate;
+#[cfg(all(unix, feature = "grpc"))]
+mod grpc;
 mod https;
 #[cfg(unix)]
 mod kills;

@@ -75,7 +75,7 @@ impl Page {
         })
     }
 
-    /// Holds the page's YAML blocks, and the YAML files in `examples/` that it links to.
+    /// Holds the page's YAML and proto blocks, and the YAML files in `examples/` that it links to.
     fn workdir(&self) -> Workdir {
         let workdir = Workdir::with(&[]);
         for (file, _) in self.links().filter(|(file, _)| is_yaml(file)) {
@@ -87,6 +87,10 @@ impl Page {
             let name = text.lines().next().and_then(|line| line.strip_prefix("# "));
             let name = name.filter(|name| is_yaml(Path::new(name)));
             fs::write(workdir.path(name.unwrap_or(&format!("block-{number}.yaml"))), text).unwrap();
+        }
+        for text in self.blocks("proto") {
+            let name = text.lines().next().and_then(|line| line.strip_prefix("// ")).unwrap();
+            fs::write(workdir.path(name), text).unwrap();
         }
         workdir
     }

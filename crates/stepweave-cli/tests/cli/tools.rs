@@ -10,9 +10,9 @@ fn examples() -> [String; 2] {
 async fn every_example_checks_clean_without_its_environment_and_passes_its_tests() {
     let (workdir, [top, with_functions]) = (Workdir::with(&[]), examples());
     let checked = workdir.run(&["check", "--strict", &top, &with_functions]).await;
-    assert_eq!((checked.code, &*checked.err), (0, "26 files checked: no problems\n"));
+    assert_eq!((checked.code, &*checked.err), (0, "28 files checked: no problems\n"));
     let tested = workdir.run(&["test", &top, &with_functions]).await;
-    assert!(tested.code == 0 && tested.out.matches(".test.yaml").count() == 12, "{tested:?}");
+    assert!(tested.code == 0 && tested.out.matches(".test.yaml").count() == 13, "{tested:?}");
 }
 
 #[tokio::test]

@@ -26,11 +26,12 @@ mod mock;
 mod request_part;
 
 use std::fmt::Debug;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::HeaderName;
 use stepweave::Context;
-use stepweave_expr::{EvalError, Template, Value, VisibleNames};
+use stepweave_expr::{EvalError, PathKey, Template, Value, VisibleNames};
 use tokio::time::Instant;
 
 pub(crate) use self::authorized::AuthorizedCall;
@@ -99,10 +100,24 @@ pub(crate) trait CallDefinition: Debug + Send + Sync + 'static {
         false
     }
 
+    /// The first name in `path` that no successful reply has, if the connector knows the type of its replies.
+    fn unknown_reply_field(&self, _path: &[PathKey]) -> Option<UnknownField> {
+        None
+    }
+
     /// Whether the whole reply is a document that the backend made, which may go to a browser unescaped.
     fn replies_with_document(&self) -> bool {
         false
     }
+}
+
+/// A field that an expression reads, and that a reply's type lacks.
+#[cfg_attr(not(feature = "grpc"), allow(dead_code))]
+pub(crate) struct UnknownField {
+    pub name: Arc<str>,
+    /// The name of the type.
+    pub owner: String,
+    pub help: String,
 }
 
 /// One kind of call. A value of the type is one call, as a step or an undo defines it.

@@ -1,5 +1,7 @@
 //! The protocols that a flow file can speak. Each has a folder, which implements the seam in `connector/`.
 
+#[cfg(feature = "grpc")]
+mod grpc;
 mod http;
 mod sql;
 #[cfg(test)]
@@ -13,6 +15,8 @@ use crate::connector::Registration;
 pub(crate) const CONNECTORS: &[Registration] = &[
     Registration::of::<http::HttpCall>(),
     Registration::of::<sql::SqlCall>(),
+    #[cfg(feature = "grpc")]
+    Registration::of::<grpc::GrpcCall>(),
     #[cfg(test)]
     Registration::of::<tests::QueueCall>(),
 ];

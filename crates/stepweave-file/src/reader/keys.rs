@@ -60,6 +60,9 @@ pub(super) fn help_for_foreign_key(foreign: &str, known: &[&str]) -> Option<Stri
         "for" | "duration" if known.contains(&"until") => {
             return Some("write the time alone, as in `wait: 15m`".into());
         }
+        "grpc" if known.contains(&"get") => {
+            return Some("this build has no gRPC: build with the cargo feature `grpc`".into());
+        }
         "sleep" | "delay" | "pause" => "wait",
         "depends_on" | "needs" => "after",
         "if" | "condition" => "when",

@@ -14,7 +14,9 @@ use stepweave_expr::{Span, Value, suggest};
 
 use self::keys::help_for_foreign_key;
 pub(crate) use self::keys::{CONDITION, KeySpec, NAMES, Shape, has_key, key, key_names};
-pub(crate) use self::service::{Service, Services};
+#[cfg(feature = "grpc")]
+pub(crate) use self::service::ProtoFile;
+pub(crate) use self::service::{Protos, Service, Services};
 use crate::problem::Problem;
 use crate::source::Source;
 use crate::yaml::{Entry, Node, NodeKind, lookalike_hint};

@@ -3,12 +3,14 @@
 //! A service keeps its settings as YAML. Each call that names it reads them as if they were its own keys, so their
 //! expressions see what the call's own see, and order its step in the same way.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use stepweave_expr::suggest;
 
 use super::{KeySpec, Reader, Shape, Spanned, Table, key};
+use crate::source::Source;
 use crate::yaml::{Entry, Node, NodeKind};
 
 #[derive(Debug, Clone, Default)]
@@ -20,6 +22,12 @@ pub(crate) struct Services {
     pub is_unreadable: bool,
 }
 
+impl Services {
+    pub fn proto_files(&self) -> impl Iterator<Item = &ProtoFile> {
+        self.by_name.values().flat_map(|service| &service.value.protos).flat_map(|protos| &protos.files)
+    }
+}
+
 /// One backend: its URL, and the defaults of the calls to it.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Service {
@@ -28,6 +36,25 @@ pub(crate) struct Service {
     pub is_idempotent: bool,
     /// `None` if the service is unknown or wrong, which has been reported.
     pub settings: Option<Node>,
+    pub protos: Option<Arc<Protos>>,
+}
+
+/// What a service's `proto` declares, and the files that it was read from.
+#[derive(Debug, Default)]
+pub(crate) struct Protos {
+    pub files: Vec<ProtoFile>,
+    /// `None` if a file is wrong, which has been reported.
+    #[cfg(feature = "grpc")]
+    pub pool: Option<prost_reflect::DescriptorPool>,
+}
+
+#[derive(Debug)]
+#[cfg_attr(not(feature = "grpc"), allow(dead_code))]
+pub(crate) struct ProtoFile {
+    /// Its path from the flow's folder.
+    pub path: PathBuf,
+    /// The text of a descriptor set is its base64.
+    pub source: Arc<Source>,
 }
 
 impl Service {

@@ -38,6 +38,12 @@ impl Archive {
         for (login, inner) in file.login_flows() {
             self.add(&beside(&login.path.value), inner);
         }
+        for proto in file.services.proto_files() {
+            self.sources.insert(
+                beside(&proto.path.to_string_lossy()).to_string_lossy().into(),
+                proto.source.text.clone(),
+            );
+        }
         for action in file.actions() {
             if let (Action::Flow(nested), Some(inner)) = (action, action.nested()) {
                 self.add(&beside(&nested.path.value), inner);

@@ -79,7 +79,8 @@ impl<'a> FileSet<'a> {
             self.check_file_of_services(&source, root, self.stack.len() <= 1);
             return None;
         }
-        let services = self.services(&source, &root);
+        let mut services = self.services(&source, &root);
+        self.read_protos(&source, Some(&root), &mut services);
         let mut reader = Reader { services: Some(&services), ..Reader::new(&source, &mut self.problems) };
         let flow = Arc::new(reader.flow(&root, self.limits)?);
         for step in &flow.steps {
@@ -103,6 +104,7 @@ impl<'a> FileSet<'a> {
             let mut reader = Reader::new(&source, &mut self.problems);
             reader.check_markup(&flow);
             reader.check_control(&flow);
+            reader.check_reply_fields(&flow);
         }
         self.problems.extend(super::jwt::unchecked_tokens(&flow));
         self.flows.push(Arc::clone(&flow));

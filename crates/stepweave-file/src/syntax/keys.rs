@@ -123,6 +123,8 @@ pub(crate) const SERVICE: &[KeySpec] = &[
     ),
     FailWhen::KEY,
     key("connections", Shape::Count, "For a database, how many connections may be open. The default is 16."),
+    key("proto", NAMES, "For gRPC: `.proto` files or descriptor sets. The paths start from this file."),
+    key("import_paths", NAMES, "Folders to look in first for what its `.proto` files import."),
     key("idempotent", Shape::Flag, "It applies each idempotency key once, so a write can be sent again."),
 ];
 

@@ -14,7 +14,9 @@ mod login;
 mod markup;
 mod order;
 mod policies;
+mod protos;
 mod repeat;
+mod reply_fields;
 mod schedule;
 mod services;
 mod signal;
@@ -96,9 +98,10 @@ impl Definition {
         self.deadline.map_or(DEFAULT_DEADLINE, |deadline| deadline.value)
     }
 
-    /// The file's own text, and that of its file of services.
+    /// The file's own text, that of its file of services, and those of their proto files.
     pub fn sources(&self) -> impl Iterator<Item = &Arc<Source>> {
-        std::iter::once(&self.source).chain(self.source.included())
+        let protos = self.services.proto_files().map(|file| &file.source);
+        std::iter::once(&self.source).chain(self.source.included()).chain(protos)
     }
 
     /// The headers in the flow's `forward_headers`, and in that of any call.

@@ -44,7 +44,9 @@ impl FileSet<'_> {
     pub(super) fn check_file_of_services(&mut self, source: &Arc<Source>, root: Node, is_outermost: bool) {
         let mut reader = Reader::new(source, &mut self.problems);
         if self.accepts_services && is_outermost {
-            reader.declare_services(&Entry { key: "services".into(), key_span: root.span, node: root });
+            let mut services =
+                reader.declare_services(&Entry { key: "services".into(), key_span: root.span, node: root });
+            self.read_protos(source, None, &mut services);
         } else {
             reader
                 .error(Span::default(), "this is a file of services, and not a flow")
@@ -136,7 +138,7 @@ impl Reader<'_> {
         }
         let is_idempotent = self.flag(table.get("idempotent")).unwrap_or(false);
         let settings = (self.problems.len() == problems_before).then(|| entry.node.clone());
-        Service { name, is_idempotent, settings }
+        Service { name, is_idempotent, protos: None, settings }
     }
 
     /// Checks the scheme of a service's URL, unless a variable gives it.
@@ -144,7 +146,11 @@ impl Reader<'_> {
         let Some(text) = self.text(Some(url)).map(str::trim) else { return };
         let scheme = text.split_once("://").map_or(text, |(scheme, _)| scheme).to_ascii_lowercase();
         let known = || CONNECTORS.iter().flat_map(|connector| connector.schemes).copied();
-        if !scheme.contains("${") && !known().any(|known| known == scheme) {
+        // A build without gRPC says so where such a service is called.
+        if !scheme.contains("${")
+            && !matches!(&*scheme, "grpc" | "grpcs")
+            && !known().any(|known| known == scheme)
+        {
             self.error(
                 url.node.span,
                 format!("a service's `url` needs one of the schemes {}", quoted(known())),

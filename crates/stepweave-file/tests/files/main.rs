@@ -7,6 +7,8 @@ mod cache;
 mod connections;
 mod expressions;
 mod flow_tests;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod keys;
 mod limits;
 mod links;

@@ -8,7 +8,7 @@ fn errors(flow: &str) -> String {
 
 #[test]
 fn every_problem_is_shown_at_once() {
-    insta::assert_snapshot!(errors(
+    let shown = errors(
         "name: order
 deadlin: 5s
 route: POST /orders/{skew}
@@ -33,8 +33,10 @@ steps:
     get: /path
     when: input.sku == 'a'
 output: ${info.stock.outcom}
-"
-    ));
+",
+    );
+    // That action is listed only in a build with its feature.
+    insta::assert_snapshot!(shown.replace(" `grpc`,", ""));
 }
 
 #[test]

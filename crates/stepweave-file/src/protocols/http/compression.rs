@@ -16,7 +16,7 @@ pub(super) const ACCEPTED_ENCODINGS: HeaderValue = HeaderValue::from_static("zst
 const BYTES_PER_YIELD: u64 = 256 << 10;
 
 /// Replaces a compressed body, and removes the headers that described it. An unknown encoding is left as it is.
-pub(super) async fn decompress(reply: &mut HttpReply, limit: usize) {
+pub(crate) async fn decompress(reply: &mut HttpReply, limit: usize) {
     let all = reply.head.headers.get_all(CONTENT_ENCODING).iter();
     let mut encodings = all
         .flat_map(|header| header.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii))

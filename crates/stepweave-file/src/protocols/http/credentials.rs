@@ -1,21 +1,30 @@
 //! Adds the credentials of a service's `auth` to a request.
 
+use http::{HeaderMap, HeaderName};
 use percent_encoding::percent_decode_str;
-use stepweave_expr::percent_encode;
+use stepweave_expr::{Template, percent_encode};
 
 use super::HttpCall;
 use super::request::HttpRequest;
 use crate::auth::Credentials;
 
-/// The credentials replace a forwarded header, but not one that the call writes itself.
 pub(super) fn add_credentials(request: &mut HttpRequest, call: &HttpCall, credentials: &Credentials) {
-    for name in credentials.headers.keys().filter(|&name| call.headers.iter().all(|(own, _)| own != name)) {
-        request.headers.remove(name);
+    add_credential_headers(&mut request.headers, &call.headers, credentials);
+    add_query(request, credentials);
+}
+
+/// The credentials replace a forwarded header, but not one of the call's `own`.
+pub(crate) fn add_credential_headers(
+    headers: &mut HeaderMap,
+    own: &[(HeaderName, Template)],
+    credentials: &Credentials,
+) {
+    for name in credentials.headers.keys().filter(|&name| own.iter().all(|(own, _)| own != name)) {
+        headers.remove(name);
         for value in credentials.headers.get_all(name) {
-            request.headers.append(name, value.clone());
+            headers.append(name, value.clone());
         }
     }
-    add_query(request, credentials);
 }
 
 /// The credentials replace any parameters of their names, which a link or a redirect may repeat from an older request.

@@ -99,6 +99,13 @@ fn classify(status: u16, method: &Method, attempt: &Attempt<'_>) -> ErrorClass {
         // has succeeded.
         307 | 308 => ErrorClass::Refused,
         300..400 if attempt.is_write() => ErrorClass::PermanentUnknownOutcome,
+        _ => classify_status(status, attempt),
+    }
+}
+
+/// What a status from 400 up means, whatever the request was.
+pub(crate) fn classify_status(status: u16, attempt: &Attempt<'_>) -> ErrorClass {
+    match status {
         408 | 429 => ErrorClass::NoEffect,
         // A backend answers 409 while it is still handling the earlier attempt with this key.
         409 if attempt.cx.follows_unknown_outcome() && attempt.is_write() => ErrorClass::UnknownOutcome,
@@ -109,7 +116,7 @@ fn classify(status: u16, method: &Method, attempt: &Attempt<'_>) -> ErrorClass {
     }
 }
 
-pub(super) fn status_line(status: u16) -> String {
+pub(crate) fn status_line(status: u16) -> String {
     match StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()) {
         Some(reason) => format!("{status} {reason}"),
         None => status.to_string(),

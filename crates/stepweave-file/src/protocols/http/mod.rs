@@ -29,6 +29,14 @@ pub(crate) use self::oauth2::{OAuth2Client, OAuth2Settings};
 pub(crate) use self::reply::HttpReply;
 use self::request::{Endpoint, HttpRequest};
 use self::url::{UrlTemplate, check_base};
+#[cfg(feature = "grpc")]
+pub(super) use self::{
+    compression::decompress,
+    credentials::add_credential_headers,
+    interpret::{classify_status, status_line},
+    parse::{read_headers, read_statuses},
+    request::add_call_headers,
+};
 use crate::connector::{
     Attempt, CallDefinition, CallEffect, CallError, CallKeys, Connector, FailWhen, LinkError, MockReply,
     RequestPart, Transport,

@@ -55,7 +55,7 @@ pub(super) fn call(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNa
         Some(service) => url_in_service(reader, action, service, names),
         None => (url(reader, action, names), None),
     };
-    let headers = headers(reader, keys, names);
+    let headers = read_headers(reader, keys, names);
     let body = body(reader, table, &headers, names);
     HttpCall {
         method: Method::from_bytes(action.key.to_uppercase().as_bytes())
@@ -68,9 +68,9 @@ pub(super) fn call(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNa
         headers,
         body,
         read_as: table.get("read_as").and_then(|entry| read_as(reader, entry)),
-        accept_status: statuses(reader, table.get("accept_status")),
+        accept_status: read_statuses(reader, table.get("accept_status")),
         fail_when: fail_when(reader, keys, names),
-        pass_status: statuses(reader, table.get("pass_status")),
+        pass_status: read_statuses(reader, table.get("pass_status")),
         idempotency_key: table.get("idempotency_key").map(|key| reader.template(&key.node, names)),
         forward_headers: table.get("forward_headers").map(|list| reader.forward_headers(Some(list))),
     }
@@ -127,7 +127,7 @@ fn url_in_service(
 }
 
 /// The service's headers, but for those that the call has itself, and then the call's.
-fn headers(
+pub(crate) fn read_headers(
     reader: &mut Reader<'_>,
     keys: CallKeys<'_>,
     names: VisibleNames<'_>,
@@ -260,7 +260,7 @@ fn begins_as_json(text: &str) -> bool {
     matches!((characters.next(), characters.next()), (Some('{'), Some('"')) | (Some('['), Some('"' | '{')))
 }
 
-fn statuses(reader: &mut Reader<'_>, entry: Option<&Entry>) -> Vec<u16> {
+pub(crate) fn read_statuses(reader: &mut Reader<'_>, entry: Option<&Entry>) -> Vec<u16> {
     Reader::several(entry).iter().filter_map(|status| reader.status(Some(status), 200, 599)).collect()
 }
 

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use percent_encoding::percent_decode_str;
-use stepweave_expr::EvalError;
+use stepweave_expr::{EvalError, Template};
 use url::{Position, Url};
 
 use super::HttpCall;
@@ -97,7 +97,10 @@ pub(super) fn render(
             Destination { url: endpoint.url.render(&call.url.value, &query, scope)?, given_query: None }
         }
     };
-    let mut headers = headers(call, endpoint, attempt)?;
+    let mut headers = HeaderMap::with_capacity(HEADER_CAPACITY);
+    headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.8"));
+    let key = call.idempotency_key.as_ref();
+    add_call_headers(&mut headers, &call.headers, key, &endpoint.forward_headers, attempt)?;
     let body = call.body.as_ref().map(|body| body.render(&mut headers, scope)).transpose()?;
     let mut request = HttpRequest { method: call.method.clone(), url, given_query, headers, body };
     if let Some(credentials) = scope.credentials() {
@@ -106,36 +109,36 @@ pub(super) fn render(
     Ok(request)
 }
 
-/// The caller's forwarded headers replace the default ones, and the call's own replace both.
-fn headers(call: &HttpCall, endpoint: &Endpoint, attempt: &Attempt<'_>) -> Result<HeaderMap, EvalError> {
+/// Adds the trace and the idempotency key. The caller's `forwarded` headers replace those, and the call's `own` replace
+/// both.
+pub(crate) fn add_call_headers(
+    headers: &mut HeaderMap,
+    own: &[(HeaderName, Template)],
+    idempotency_key: Option<&Template>,
+    forwarded: &[HeaderName],
+    attempt: &Attempt<'_>,
+) -> Result<(), EvalError> {
     let Attempt { cx, scope, .. } = attempt;
     let incoming = scope.request_headers().map(|headers| &headers.0);
-    let mut headers = HeaderMap::with_capacity(HEADER_CAPACITY);
-    headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.8"));
-    append_header(&mut headers, &TRACEPARENT, &cx.traceparent())?;
-    append_header(&mut headers, &REQUEST_ID, &cx.request_id())?;
+    append_header(headers, &TRACEPARENT, &cx.traceparent())?;
+    append_header(headers, &REQUEST_ID, &cx.request_id())?;
     // A `tracestate` means something only within the trace that it came with.
     if let Some(incoming) = incoming
         && let Some(traceparent) = incoming.get(TRACEPARENT)
         && traceparent.as_bytes().get(3..35) == Some(cx.trace_id().to_string().as_bytes())
     {
-        copy_header(&TRACESTATE, incoming, &mut headers);
+        copy_header(&TRACESTATE, incoming, headers);
     }
-    if attempt.is_write() || call.idempotency_key.is_some() {
-        append_header(
-            &mut headers,
-            &IDEMPOTENCY_KEY,
-            &attempt.idempotency_key(call.idempotency_key.as_ref())?,
-        )?;
+    if attempt.is_write() || idempotency_key.is_some() {
+        append_header(headers, &IDEMPOTENCY_KEY, &attempt.idempotency_key(idempotency_key)?)?;
     }
     if let Some(incoming) = incoming {
-        for name in endpoint.forward_headers.iter().filter(|&name| incoming.contains_key(name)) {
+        for name in forwarded.iter().filter(|&name| incoming.contains_key(name)) {
             headers.remove(name);
-            copy_header(name, incoming, &mut headers);
+            copy_header(name, incoming, headers);
         }
     }
-    render_headers(&call.headers, *scope, &mut headers)?;
-    Ok(headers)
+    render_headers(own, *scope, headers)
 }
 
 fn copy_header(name: &HeaderName, from: &HeaderMap, to: &mut HeaderMap) {

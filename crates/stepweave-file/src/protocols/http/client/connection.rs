@@ -22,6 +22,7 @@ use hyper::rt::{Read, Write};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
 
+use crate::connector::TransportError;
 use crate::protocols::http::compression::ACCEPTED_ENCODINGS;
 use crate::protocols::http::reply::{HttpReply, receive, root_cause};
 use crate::protocols::http::request::HttpRequest;
@@ -38,6 +39,8 @@ const MAX_HEADERS: usize = 1000;
 /// The limit on streams until the server gives its own. RFC 9113 advises servers to allow at least this.
 const INITIAL_STREAMS: usize = 100;
 
+const NO_HTTP2: &str = "the server did not answer in HTTP/2; check its port, and whether it needs `grpcs://`";
+
 pub(super) type Http1Sender = http1::SendRequest<Full<Bytes>>;
 
 /// How requests name their origin.
@@ -47,6 +50,8 @@ pub(super) struct Target {
     pub host: HeaderValue,
     /// The proxy that plain HTTP is sent to.
     pub forwarding_proxy: Option<Intercept>,
+    /// Whether requests are gRPC's, which always use HTTP/2, and whose replies end in trailers.
+    pub is_grpc: bool,
 }
 
 impl Target {
@@ -142,7 +147,12 @@ impl Connection {
         Ok(Self { sender: Sender::Http1(sender), is_reused: false })
     }
 
-    pub async fn http2(stream: impl Read + Write + Unpin + Send + 'static) -> Result<Self, ConnectError> {
+    /// Unless TLS has negotiated HTTP/2, the server must first answer a ping. A write to a port that speaks something
+    /// else then fails for certain.
+    pub async fn http2(
+        stream: impl Read + Write + Unpin + Send + 'static,
+        is_negotiated: bool,
+    ) -> Result<Self, ConnectError> {
         let handshake = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW)
             .initial_connection_window_size(CONNECTION_WINDOW)
@@ -150,8 +160,12 @@ impl Connection {
             .max_header_list_size(MAX_HEADER_BYTES)
             .enable_push(false)
             .handshake(TokioIo::new(stream));
-        let (requests, driver) = handshake.await.map_err(ConnectError::new)?;
+        let (requests, mut driver) = handshake.await.map_err(ConnectError::new)?;
+        let pings = if is_negotiated { None } else { driver.ping_pong() };
         tokio::spawn(driver);
+        if let Some(mut pings) = pings {
+            pings.ping(h2::Ping::opaque()).await.map_err(|_| ConnectError::new(NO_HTTP2))?;
+        }
         Ok(Self {
             sender: Sender::Http2(Http2Sender { requests, handles: Arc::default() }),
             is_reused: false,
@@ -229,6 +243,11 @@ impl Http2Sender {
         for name in [CONNECTION, KEEP_ALIVE, proxy_connection, TE, TRANSFER_ENCODING, UPGRADE] {
             request.headers_mut().remove(name);
         }
+        if target.is_grpc {
+            request.headers_mut().remove(ACCEPT_ENCODING);
+            request.headers_mut().remove(CONTENT_LENGTH);
+            request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
+        }
         let unsent = |error: h2::Error| SendError::NotProcessed(error.to_string());
         std::future::poll_fn(|cx| self.requests.poll_ready(cx)).await.map_err(unsent)?;
         let (reply, mut upload) =
@@ -238,7 +257,7 @@ impl Http2Sender {
             let _ = upload.send_data(message.body.clone(), true);
         }
         let (head, mut body) = reply.await.map_err(classify_http2)?.into_parts();
-        let chunks = stream::poll_fn(move |cx| {
+        let chunks = stream::poll_fn(|cx| {
             let chunk = ready!(body.poll_data(cx));
             if let Some(Ok(chunk)) = &chunk {
                 // This too fails only if the stream has ended, which the next poll reports.
@@ -246,7 +265,18 @@ impl Http2Sender {
             }
             Poll::Ready(chunk)
         });
-        Ok(receive(head, chunks, limit).await)
+        let mut reply = receive(head, chunks, limit).await;
+        if target.is_grpc && reply.body.is_ok() {
+            match body.trailers().await {
+                Ok(trailers) => {
+                    for (name, value) in trailers.iter().flatten() {
+                        reply.head.headers.append(name, value.clone());
+                    }
+                }
+                Err(error) => reply.body = Err(TransportError::Lost(root_cause(&error))),
+            }
+        }
+        Ok(reply)
     }
 }
 

@@ -70,13 +70,7 @@ enum Route {
 
 impl Dialer {
     pub fn new(url: &Url, certificates: &mut Certificates) -> Result<Self, SetupError> {
-        let origin = url.origin().ascii_serialization().parse::<Uri>()?;
-        let scheme = if url.scheme() == "https" { Scheme::HTTPS } else { Scheme::HTTP };
-        let authority: Authority = origin.authority().cloned().ok_or(SetupError::NoHost)?;
-        let host = HeaderValue::from_str(authority.as_str())?;
-        // No proxy can reach our own machine, whatever `HTTP_PROXY` says.
-        let proxy = if is_loopback(url) { None } else { Matcher::from_system().intercept(&origin) };
-        let mut target = Target { scheme, authority, host, forwarding_proxy: None };
+        let (origin, mut target, proxy) = locate(url)?;
         let (address, route) = match proxy {
             None if target.scheme == Scheme::HTTP => (origin, Route::Plain(tcp())),
             None => (origin, Route::Tls(tls_to_origin(certificates, tcp())?)),
@@ -97,25 +91,56 @@ impl Dialer {
         Ok(Self { target, address, route })
     }
 
+    /// A dialer for HTTP/2 alone. No proxy forwards that, so even a plain connection goes through a tunnel.
+    #[cfg(feature = "grpc")]
+    pub fn for_grpc(url: &Url, certificates: &mut Certificates) -> Result<Self, SetupError> {
+        let (_, target, proxy) = locate(url)?;
+        // A tunnel would take a missing port for 443.
+        let port = url.port_or_known_default().unwrap_or_default();
+        let address = format!("{}://{}:{port}", target.scheme, target.authority.host()).parse()?;
+        let http2 =
+            |config| HttpsConnectorBuilder::new().with_tls_config(config).https_or_http().enable_http2();
+        let route = match proxy {
+            None if target.scheme == Scheme::HTTP => Route::Plain(tcp()),
+            None => Route::Tls(http2(certificates.tls_config()?).wrap_connector(tcp())),
+            Some(proxy) => {
+                Route::Tunnel(http2(certificates.tls_config()?).wrap_connector(tunnel(&proxy, certificates)?))
+            }
+        };
+        Ok(Self { target: Target { is_grpc: true, ..target }, address, route })
+    }
+
     pub async fn connect(&self) -> Result<Connection, ConnectError> {
         let address = self.address.clone();
         match &self.route {
-            Route::Plain(route) => open(route.clone(), address).await,
-            Route::Tls(route) => open(route.clone(), address).await,
-            Route::Tunnel(route) => open(route.clone(), address).await,
+            Route::Plain(route) => open(route.clone(), address, &self.target).await,
+            Route::Tls(route) => open(route.clone(), address, &self.target).await,
+            Route::Tunnel(route) => open(route.clone(), address, &self.target).await,
         }
     }
 }
 
-async fn open<T>(mut route: T, address: Uri) -> Result<Connection, ConnectError>
+/// A URL's origin, how requests name it, and the proxy that the environment gives it.
+fn locate(url: &Url) -> Result<(Uri, Target, Option<Intercept>), SetupError> {
+    let origin = url.origin().ascii_serialization().parse::<Uri>()?;
+    let scheme = if url.scheme() == "https" { Scheme::HTTPS } else { Scheme::HTTP };
+    let authority: Authority = origin.authority().cloned().ok_or(SetupError::NoHost)?;
+    let host = HeaderValue::from_str(authority.as_str())?;
+    // No proxy can reach our own machine, whatever `HTTP_PROXY` says.
+    let proxy = if is_loopback(url) { None } else { Matcher::from_system().intercept(&origin) };
+    Ok((origin, Target { scheme, authority, host, forwarding_proxy: None, is_grpc: false }, proxy))
+}
+
+async fn open<T>(mut route: T, address: Uri, target: &Target) -> Result<Connection, ConnectError>
 where
     T: Service<Uri, Error: Into<Box<dyn Error + Send + Sync>>>,
     T::Response: connect::Connection + hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
 {
     std::future::poll_fn(|cx| route.poll_ready(cx)).await.map_err(ConnectError::new)?;
     let stream = route.call(address).await.map_err(ConnectError::new)?;
-    if connect::Connection::connected(&stream).is_negotiated_h2() {
-        Connection::http2(stream).await
+    let is_negotiated = connect::Connection::connected(&stream).is_negotiated_h2();
+    if is_negotiated || target.is_grpc {
+        Connection::http2(stream, is_negotiated).await
     } else {
         Connection::http1(stream).await
     }

@@ -10,6 +10,8 @@
 
 mod connection;
 mod dialer;
+#[cfg(feature = "grpc")]
+mod grpc;
 mod pool;
 
 use std::collections::HashMap;

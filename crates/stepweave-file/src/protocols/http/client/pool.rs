@@ -83,7 +83,7 @@ impl Pool {
         let state = PoolState {
             http1: VecDeque::new(),
             http2: None,
-            expects_http2: dialer.target.scheme == Scheme::HTTPS,
+            expects_http2: dialer.target.scheme == Scheme::HTTPS || dialer.target.is_grpc,
             max_idle: MAX_IDLE,
             replaced: Replacements::default(),
             sweeper: None,

@@ -1,0 +1,77 @@
+//! Renders a call into the request of one attempt.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName};
+use prost_reflect::MethodDescriptor;
+use prost_reflect::prost::Message;
+use stepweave_expr::{EvalError, Value};
+
+use super::message::{self, decode_base64};
+use super::{Endpoint, GrpcCall};
+use crate::connector::Attempt;
+use crate::protocols::http::{add_call_headers, add_credential_headers};
+
+/// A request as the file defines it. The channel adds the time left, and the headers of gRPC itself.
+pub(crate) struct GrpcRequest {
+    pub(super) service: Arc<str>,
+    pub(super) method: MethodDescriptor,
+    pub(super) metadata: HeaderMap,
+    pub(super) body: Value,
+    /// The body as it is sent: a zero for no compression, its length, and its protobuf.
+    pub(super) frame: Bytes,
+}
+
+pub(super) fn render(
+    call: &GrpcCall,
+    endpoint: &Endpoint,
+    attempt: &Attempt<'_>,
+) -> Result<GrpcRequest, EvalError> {
+    let mut metadata = HeaderMap::new();
+    add_call_headers(
+        &mut metadata,
+        &call.headers,
+        call.idempotency_key.as_ref(),
+        &endpoint.forward_headers,
+        attempt,
+    )?;
+    if let Some(credentials) = attempt.scope.credentials() {
+        if !credentials.query.is_empty() {
+            return Err(EvalError::new(
+                "the service's login gave a `query`, and gRPC can send only `headers`",
+            ));
+        }
+        add_credential_headers(&mut metadata, &call.headers, credentials);
+    }
+    for (name, value) in &metadata {
+        check_value(name, value.as_bytes())?;
+    }
+
+    let method = call.method().clone();
+    let body = call.body.as_ref().map(|body| body.render_escaped(None, attempt.scope)).transpose()?;
+    let body = body.filter(|body| !body.is_null()).unwrap_or_else(|| Value::object::<&str>([]));
+    let message = message::from_value(&method.input(), &body)
+        .map_err(|mismatch| EvalError::new(mismatch.within("body").to_string()))?;
+    let length = u32::try_from(message.encoded_len())
+        .map_err(|_| EvalError::new("`body` is larger than the 4 GiB that gRPC can carry"))?;
+    let mut frame = Vec::with_capacity(length as usize + 5);
+    frame.push(0);
+    frame.extend(length.to_be_bytes());
+    message.encode_raw(&mut frame);
+    Ok(GrpcRequest { service: Arc::clone(&call.service), method, metadata, body, frame: frame.into() })
+}
+
+/// A server may drop a value that gRPC does not allow, and run the method without it.
+fn check_value(name: &HeaderName, value: &[u8]) -> Result<(), EvalError> {
+    let complaint = if name.as_str().ends_with("-bin") {
+        let is_base64 =
+            value.split(|&byte| byte == b',').all(|part| decode_base64(part.trim_ascii()).is_some());
+        (!is_base64).then_some("must be bytes or base64, as its name ends in `-bin`")
+    } else {
+        let is_printable = value.iter().all(|byte| (b' '..=b'~').contains(byte));
+        (!is_printable)
+            .then_some("must be printable ASCII; send other text as bytes, under a name that ends in `-bin`")
+    };
+    complaint.map_or(Ok(()), |complaint| Err(EvalError::new(format!("the metadata `{name}` {complaint}"))))
+}
