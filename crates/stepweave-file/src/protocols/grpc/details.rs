@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use bytes::Bytes;
-use prost_reflect::{DescriptorPool, DynamicMessage};
+use prost_reflect::DescriptorPool;
 use protox::file::{File, FileResolver, GoogleFileResolver};
 use stepweave_expr::{Value, parse_duration};
 
@@ -47,8 +47,8 @@ impl FileResolver for BuiltIn {
 /// The list of details. It is empty if they cannot be read, since the code and the message still stand.
 pub(super) fn decode(status: Bytes, of_service: &DescriptorPool, limit: usize) -> Value {
     let details = || {
-        let status = DynamicMessage::decode(POOL.get_message_by_name("google.rpc.Status")?, status).ok()?;
-        message::to_value(&status, Some(of_service), limit).ok()?.field("details").cloned()
+        let descriptor = POOL.get_message_by_name("google.rpc.Status")?;
+        message::decode(descriptor, status, Some(of_service), limit).ok()?.field("details").cloned()
     };
     details().unwrap_or_else(|| Value::list([]))
 }

@@ -1,9 +1,10 @@
 //! Turns a reply into a step's value, or into an error that says whether a write may have been applied.
 
+use std::error::Error;
 use std::sync::Arc;
 
 use http::HeaderMap;
-use prost_reflect::DynamicMessage;
+use prost_reflect::MessageDescriptor;
 use stepweave_expr::Value;
 
 use super::code::{ABORTED, RESOURCE_EXHAUSTED};
@@ -21,19 +22,18 @@ pub(super) fn interpret(
     let GrpcReply { metadata, content } = reply;
     let output = call.method().output();
     let unusable = |error: TransportError| Box::new(CallError::from(error));
-    let message = match content {
+    let limit = attempt.scope.limits().reply_size;
+    let value = match content {
         Content::Failed(status) => return failed(call, status, metadata, attempt),
         Content::Unusable(error) => return Err(unusable(error)),
-        Content::Message(bytes) => DynamicMessage::decode(output.clone(), bytes)
-            .map_err(|error| format!("is not a `{}`: {error}", output.full_name())),
-        Content::Mocked(Value::Null) => Ok(DynamicMessage::new(output)),
-        Content::Mocked(value) => message::from_value(&output, &value)
-            .map_err(|mismatch| format!("its mock cannot give: {}", mismatch.within("reply"))),
+        Content::Message(bytes) => {
+            message::decode(output, bytes, None, limit).map_err(|error| error.to_string())
+        }
+        Content::Mocked(value) => {
+            mocked_value(&output, value, limit).map_err(|error| format!("its mock cannot give: {error}"))
+        }
     };
     span::record_code(0);
-    let limit = attempt.scope.limits().reply_size;
-    let value = message
-        .and_then(|message| message::to_value(&message, None, limit).map_err(|error| error.to_string()));
     let value = match value {
         Ok(value) => value,
         // Nothing reads an undo's value.
@@ -59,13 +59,20 @@ pub(super) fn interpret(
     Ok(Json { head: Some(Arc::new(Head::new(status, metadata))), ..value.into() })
 }
 
+/// What a mock's reply would be if a server had sent it.
+fn mocked_value(output: &MessageDescriptor, value: Value, limit: usize) -> Result<Value, Box<dyn Error>> {
+    let value = if value.is_null() { Value::object::<&str>([]) } else { value };
+    let message = message::from_value(output, &value).map_err(|mismatch| mismatch.within("reply"))?;
+    Ok(message::to_value(&message, limit)?)
+}
+
 fn failed(
     call: &GrpcCall,
     status: Status,
     metadata: HeaderMap,
     attempt: &Attempt<'_>,
 ) -> Result<Json, Box<CallError>> {
-    let Status { code, message, details, pushback } = status;
+    let Status { code, message, details, pushback, forbids_retry } = status;
     span::record_code(code.number);
     let details = match details {
         Details::Encoded(bytes) => {
@@ -78,14 +85,15 @@ fn failed(
         Value::object(ERROR_FIELDS.into_iter().zip([code.name.into(), message.as_str().into(), details]));
     let head =
         Head { headers: metadata, ..Head::with_detail(code.status, Some(Detail::Code(code.name.into()))) };
-    if call.accept_status.contains(&code.status) {
+    if call.accepts(code) {
         return Ok(Json { head: Some(Arc::new(head)), ..body.into() });
     }
     let class = match code {
+        _ if forbids_retry && code.class == ErrorClass::UnknownOutcome => ErrorClass::PermanentUnknownOutcome,
         // A server that names a pause has turned the call away.
         RESOURCE_EXHAUSTED if retry_after.is_some() => ErrorClass::NoEffect,
         // The conflict may be with the earlier attempt, which is still being handled.
-        ABORTED => classify_status(code.status, attempt),
+        ABORTED if !forbids_retry => classify_status(code.status, attempt),
         _ => code.class,
     };
     Err(Box::new(CallError {

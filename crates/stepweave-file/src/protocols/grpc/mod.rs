@@ -25,6 +25,7 @@ use url::Url;
 
 use self::address::AddressError;
 use self::channel::Channel;
+use self::code::{ABORTED, Code};
 use self::reply::GrpcReply;
 use self::request::GrpcRequest;
 use super::http::Clients;
@@ -32,6 +33,7 @@ use crate::connector::{
     Attempt, CallDefinition, CallEffect, CallError, CallKeys, Connector, FailWhen, LinkError, MockReply,
     RequestPart, UnknownField,
 };
+use crate::digest::{Digest, Digester};
 use crate::json::Json;
 use crate::reader::{KeySpec, Reader, Spanned};
 use crate::scope::FileConfig;
@@ -43,9 +45,13 @@ pub(crate) struct GrpcCall {
     service: Arc<str>,
     /// `None` if the method is unknown, which has been reported.
     method: Option<MethodDescriptor>,
+    /// Stands for the service's proto files in a cache's key, since a reply's value depends on them.
+    descriptors: Digest,
     headers: Vec<(HeaderName, Template)>,
     body: Option<Template>,
     accept_status: Vec<u16>,
+    /// The codes that `accept_status` gives by name.
+    accept_codes: Vec<Code>,
     fail_when: Option<FailWhen>,
     pass_status: Vec<u16>,
     idempotency_key: Option<Template>,
@@ -60,6 +66,11 @@ pub(crate) struct Endpoint {
 }
 
 impl GrpcCall {
+    /// Whoever accepts 409 means that the thing exists already. `ABORTED` says that the write was rolled back.
+    fn accepts(&self, code: Code) -> bool {
+        self.accept_codes.contains(&code) || (self.accept_status.contains(&code.status) && code != ABORTED)
+    }
+
     fn method(&self) -> &MethodDescriptor {
         self.method.as_ref().expect("a file with an unknown method is never linked")
     }
@@ -112,7 +123,8 @@ impl CallDefinition for GrpcCall {
 
     fn unknown_reply_field(&self, path: &[PathKey]) -> Option<UnknownField> {
         // The value of an accepted status is the error's body.
-        if !self.accept_status.is_empty() && reply::ERROR_FIELDS.contains(&path.first()?.as_deref()?) {
+        let accepts_errors = !self.accept_status.is_empty() || !self.accept_codes.is_empty();
+        if accepts_errors && reply::ERROR_FIELDS.contains(&path.first()?.as_deref()?) {
             return None;
         }
         message::unknown_field(&self.method.as_ref()?.output(), path)
@@ -177,6 +189,10 @@ impl Connector for GrpcCall {
 
     fn describe(request: &GrpcRequest) -> String {
         format!("gRPC {} on `{}`", method_name(&request.method), request.service)
+    }
+
+    fn add_to_cache_key(request: &GrpcRequest, key: &mut Digester) {
+        request.add_to(key);
     }
 
     fn open_span(&self, endpoint: &Endpoint) -> tracing::Span {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use prost_reflect::{DescriptorPool, MethodDescriptor};
 use stepweave_expr::{Part, VisibleNames, suggest};
 
+use super::code::{CODES, Code};
 use super::{GrpcCall, address, message, method_name};
 use crate::connector::{CallKeys, FailWhen};
+use crate::digest::{Digest, Digester};
 use crate::protocols::http::{read_headers, read_statuses};
 use crate::reader::{KeySpec, NAMES, Reader, Service, Shape, Spanned, key};
 use crate::yaml::{Entry, NodeKind};
@@ -23,7 +25,11 @@ pub(super) const OPTIONS: &[KeySpec] = &[
     Service::KEY,
     key("headers", Shape::Named(&Shape::Any), "Metadata to send. Null is left out."),
     key("body", Shape::Any, "The request's message."),
-    key("accept_status", STATUSES, "The statuses of codes that count as success."),
+    key(
+        "accept_status",
+        Shape::Several(&Shape::Either(&[Shape::Count, Shape::Text])),
+        "The codes that count as success, by name or by status.",
+    ),
     FailWhen::KEY,
     key("pass_status", STATUSES, "Failing statuses that a server passes on as its own answer."),
     key("idempotency_key", Shape::Text, "The Idempotency-Key to send, in place of the step's own."),
@@ -40,18 +46,43 @@ pub(super) fn call(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNa
     for headers in [keys.of_service("headers"), table.get("headers")].into_iter().flatten() {
         check_metadata_names(reader, headers);
     }
+    let (accept_status, accept_codes) = accepted(reader, table.get("accept_status"));
     GrpcCall {
         url,
         service: service.map(|service| Arc::clone(&service.name)).unwrap_or_default(),
         method,
         headers: read_headers(reader, keys, names),
         body: table.get("body").map(|body| reader.template(&body.node, names)),
-        accept_status: read_statuses(reader, table.get("accept_status")),
+        accept_status,
+        accept_codes,
+        descriptors: digest(keys),
         fail_when: FailWhen::parse(reader, keys.or_of_service("fail_when"), names),
         pass_status: read_statuses(reader, table.get("pass_status")),
         idempotency_key: table.get("idempotency_key").map(|key| reader.template(&key.node, names)),
         forward_headers: table.get("forward_headers").map(|list| reader.forward_headers(Some(list))),
     }
+}
+
+fn accepted(reader: &mut Reader<'_>, entry: Option<&Entry>) -> (Vec<u16>, Vec<Code>) {
+    let (mut statuses, mut codes) = (Vec::new(), Vec::new());
+    for item in Reader::several(entry) {
+        if item.node.text().is_some_and(|text| text.starts_with(char::is_alphabetic)) {
+            let name = reader.word(&item, &CODES.map(|code| code.name), "code");
+            codes.extend(CODES.into_iter().find(|code| Some(code.name) == name));
+        } else {
+            statuses.extend(reader.status(Some(&item), 200, 599));
+        }
+    }
+    (statuses, codes)
+}
+
+fn digest(keys: CallKeys<'_>) -> Digest {
+    let mut digester = Digester::default();
+    let protos = keys.service.and_then(|service| service.protos.as_ref());
+    for file in protos.iter().flat_map(|protos| &protos.files) {
+        digester.add(&file.source.text);
+    }
+    digester.finish()
 }
 
 /// Reads the service's `url`, and checks as much of it as is known without the environment.

@@ -38,6 +38,8 @@ pub(super) struct Status {
     pub details: Details,
     /// The pause that the server asks for before another attempt.
     pub pushback: Option<Duration>,
+    /// Whether the server asks for no further attempt, with a pushback that is negative or no number.
+    pub forbids_retry: bool,
 }
 
 pub(super) enum Details {
@@ -48,7 +50,7 @@ pub(super) enum Details {
 
 impl Status {
     pub fn new(code: Code, message: String) -> Self {
-        Self { code, message, details: Details::Encoded(Bytes::new()), pushback: None }
+        Self { code, message, details: Details::Encoded(Bytes::new()), pushback: None, forbids_retry: false }
     }
 }
 
@@ -78,13 +80,14 @@ fn last<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
 fn read_status(code: Code, headers: &HeaderMap) -> Status {
     let message = percent_decode(last(headers, "grpc-message").unwrap_or_default()).decode_utf8_lossy();
     let details = last(headers, "grpc-status-details-bin").and_then(decode_base64).unwrap_or_default();
-    let millis = last(headers, "grpc-retry-pushback-ms")
-        .and_then(|text| str::from_utf8(text).ok()?.parse::<u32>().ok());
+    let pushback = last(headers, "grpc-retry-pushback-ms");
+    let millis = pushback.and_then(|text| str::from_utf8(text).ok()?.parse::<u32>().ok());
     Status {
         code,
         message: message.into_owned(),
         details: Details::Encoded(details.into()),
         pushback: millis.map(|millis| Duration::from_millis(millis.into())),
+        forbids_retry: pushback.is_some() && millis.is_none(),
     }
 }
 

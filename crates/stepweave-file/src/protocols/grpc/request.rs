@@ -11,16 +11,32 @@ use stepweave_expr::{EvalError, Value};
 use super::message::{self, decode_base64};
 use super::{Endpoint, GrpcCall};
 use crate::connector::Attempt;
+use crate::digest::{Digest, Digester};
+use crate::headers::is_tracing;
 use crate::protocols::http::{add_call_headers, add_credential_headers};
 
 /// A request as the file defines it. The channel adds the time left, and the headers of gRPC itself.
 pub(crate) struct GrpcRequest {
     pub(super) service: Arc<str>,
     pub(super) method: MethodDescriptor,
+    descriptors: Digest,
     pub(super) metadata: HeaderMap,
     pub(super) body: Value,
     /// The body as it is sent: a zero for no compression, its length, and its protobuf.
     pub(super) frame: Bytes,
+}
+
+impl GrpcRequest {
+    /// The body stands for the frame, in which a map's entries have no fixed order.
+    pub(super) fn add_to(&self, key: &mut Digester) {
+        key.add(self.descriptors);
+        key.add(self.method.full_name());
+        key.add(self.body.to_string());
+        for (name, value) in self.metadata.iter().filter(|(name, _)| !is_tracing(name)) {
+            key.add(name.as_str());
+            key.add(value.as_bytes());
+        }
+    }
 }
 
 pub(super) fn render(
@@ -59,7 +75,14 @@ pub(super) fn render(
     frame.push(0);
     frame.extend(length.to_be_bytes());
     message.encode_raw(&mut frame);
-    Ok(GrpcRequest { service: Arc::clone(&call.service), method, metadata, body, frame: frame.into() })
+    Ok(GrpcRequest {
+        service: Arc::clone(&call.service),
+        method,
+        descriptors: call.descriptors,
+        metadata,
+        body,
+        frame: frame.into(),
+    })
 }
 
 /// A server may drop a value that gRPC does not allow, and run the method without it.
@@ -67,7 +90,8 @@ fn check_value(name: &HeaderName, value: &[u8]) -> Result<(), EvalError> {
     let complaint = if name.as_str().ends_with("-bin") {
         let is_base64 =
             value.split(|&byte| byte == b',').all(|part| decode_base64(part.trim_ascii()).is_some());
-        (!is_base64).then_some("must be bytes or base64, as its name ends in `-bin`")
+        let is_url_safe = value.contains(&b'-') || value.contains(&b'_');
+        (!is_base64 || is_url_safe).then_some("must be bytes or standard base64, as its name ends in `-bin`")
     } else {
         let is_printable = value.iter().all(|byte| (b' '..=b'~').contains(byte));
         (!is_printable)

@@ -42,7 +42,11 @@ pub(super) const OPTIONS: &[KeySpec] = &[
     key("form", OBJECT, "The body, sent as a form. Objects nest as `a[b]=1`."),
     key("multipart", OBJECT, "The body, sent as a multipart form. A file is `{content, filename, type}`."),
     key("read_as", Shape::Word(READ_AS), "How to read a successful reply, whatever its Content-Type says."),
-    key("accept_status", STATUSES, "Statuses other than 2xx that count as success."),
+    key(
+        "accept_status",
+        Shape::Several(&Shape::Either(&[Shape::Count, Shape::Text])),
+        "Statuses other than 2xx that count as success, or the names of gRPC's codes.",
+    ),
     FailWhen::KEY,
     key("pass_status", STATUSES, "Failing statuses that a server passes on as its own answer."),
     key("idempotency_key", Shape::Text, "The Idempotency-Key to send, in place of the step's own."),

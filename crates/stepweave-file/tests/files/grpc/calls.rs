@@ -111,6 +111,9 @@ async fn each_code_has_its_status_and_says_whether_to_retry_and_to_undo() {
     let pushback =
         Answer::Head(200, vec![("grpc-status", "8".into()), ("grpc-retry-pushback-ms", "1".into())]);
     assert_eq!(outcome(pushback).await, (r#"[429,"RESOURCE_EXHAUSTED"]"#.into(), 2, false));
+    let no_retry =
+        Answer::Head(200, vec![("grpc-status", "13".into()), ("grpc-retry-pushback-ms", "-1".into())]);
+    assert_eq!(outcome(no_retry).await, (r#"[500,"INTERNAL"]"#.into(), 1, true));
 }
 
 #[tokio::test]
@@ -166,7 +169,9 @@ async fn a_reply_that_cannot_be_used_says_why() {
         (compressed("gzip", &[0; 5000]), "larger than the reply-size limit"),
         (compressed("snappy", b""), "compressed in an unknown way"),
         (ok(frame(&[0; 5000])), "larger than the reply-size limit"),
-        (ok(frame(&b"\x42\x00".repeat(400))), "once its fields are named"),
+        (ok(frame(&b"\x42\x00".repeat(60))), "once its fields are named"),
+        (ok(frame(&b"\x42\x00".repeat(400))), "more than the 64 values"),
+        (ok(frame(&[&[0x32, 100][..], &[0; 100]].concat())), "more than the 64 values"),
         (ok(Vec::new()), "no message"),
         (ok(vec![0, 0, 0, 0, 9, 1]), "only a part of its message"),
         (ok(frame(b"").repeat(2)), "more than one message"),
@@ -207,9 +212,11 @@ output: ['${steps.a}', '${info.a.headers}']
 #[tokio::test]
 async fn metadata_that_a_server_might_drop_is_not_sent() {
     let server = Server::start(&[Answer::Echo]).await;
-    for (headers, expected) in
-        [("{x-name: 库存}", "must be printable ASCII"), ("{x-bin: a b}", "bytes or base64")]
-    {
+    for (headers, expected) in [
+        ("{x-name: 库存}", "must be printable ASCII"),
+        ("{x-bin: a b}", "standard base64"),
+        ("{x-bin: '-_8'}", "standard base64"),
+    ] {
         let result =
             server.result(&WRITE.replace("Write", &format!("Write, headers: {headers}")), "{}").await;
         assert!(result.contains(expected), "{result}");
@@ -241,4 +248,19 @@ output: ${steps.a.map(reply, reply.count)}
     let tokens =
         Vec::from_iter(server.requests().iter().map(|request| request.headers()["authorization"].clone()));
     assert_eq!(tokens, ["Bearer token-number-0", "Bearer token-number-1", "Bearer token-number-1"]);
+}
+
+#[tokio::test]
+async fn a_code_is_accepted_by_its_name_and_409_never_accepts_a_rollback() {
+    let cases = [
+        ("409", 6, true),
+        ("409", 10, false),
+        ("FAILED_PRECONDITION", 9, true),
+        ("[404, FAILED_PRECONDITION]", 3, false),
+    ];
+    for (accepted, code, is_ok) in cases {
+        let flow = WRITE.replace("Write", &format!("Write, accept_status: {accepted}"));
+        let run = run(Server::start(&[status(code)]).await.loader(), &flow, "{}").await;
+        assert_eq!(run.result().is_ok(), is_ok, "{accepted} {code}");
+    }
 }

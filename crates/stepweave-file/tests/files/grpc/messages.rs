@@ -20,7 +20,7 @@ async fn a_reply_has_every_field() {
 
 #[tokio::test]
 async fn every_kind_of_field_comes_back_as_it_was_sent() {
-    let body = r#"{"low":-9223372036854775808,"high":18446744073709551615,"single":0.1,"doubles":[19.99,1e300,"NaN","-Infinity"],"data":"/wA=","colours":["RED",7],"item":{"item_name":"库","count":-1},"items":[{"item_name":"","count":0}],"by_id":{"2":{"item_name":"b","count":0},"10":{"item_name":"a","count":0}},"flag":false,"word":null,"number":0,"at":"2026-01-31T09:30:00.250Z","pauses":["-1.500s","0s"],"extra":{"a":[1,null,"x",true,{}],"b":null},"wrapped":0,"mask":"item.item_name,low","anything":[{"@type":"type.googleapis.com/test.Item","item_name":"","count":2},{"@type":"x/google.protobuf.Duration","value":"3s"}]}"#;
+    let body = r#"{"low":-9223372036854775808,"high":18446744073709551615,"single":0.1,"doubles":[19.99,1e300,"NaN","-Infinity"],"data":"/wA=","colours":["RED",7],"item":{"item_name":"库","count":-1},"items":[{"item_name":"","count":0}],"by_id":{"2":{"item_name":"b","count":0},"10":{"item_name":"a","count":0}},"flag":false,"word":null,"number":0,"at":"2026-01-31T09:30:00.250Z","pauses":["-1.500s","0s"],"extra":{"a":[1,null,"x",true,{}],"b":null,"c":1234567890123456800},"wrapped":0,"mask":"item.item_name,low","anything":[{"@type":"type.googleapis.com/test.Item","item_name":"","count":2},{"@type":"x/google.protobuf.Duration","value":"3s"}]}"#;
     assert_eq!(echo(body, "steps.a").await, body);
     assert_eq!(echo(body, "[steps.a.high - 1, hex(steps.a.data)]").await, r#"[18446744073709551614,"ff00"]"#);
 }
@@ -58,6 +58,7 @@ async fn a_value_that_does_not_fit_is_never_sent() {
         (r#"{"at":"soon"}"#, "is not a time"),
         (r#"{"extra":{"id":9007199254740993}}"#, "`body.extra.id` would lose digits"),
         (r#"{"anything":[{"@type":"test.Absent"}]}"#, "does not declare"),
+        (r#"{"extra":{"id":9007199254740993.0}}"#, "would lose digits"),
         (&deep, "messages deep"),
     ];
     for (body, expected) in cases {

@@ -75,3 +75,15 @@ async fn a_descriptor_set_is_read_and_stored() {
     let restored = StoredFile::restore(&loader, &archive).unwrap();
     assert_eq!(result(&restored.0.run(&()).unwrap().await), "5");
 }
+
+#[tokio::test]
+async fn a_cached_reply_is_not_used_once_its_proto_has_changed() {
+    let flow = with_service("steps: {a: {service: api, grpc: test.Api/Read, cache: 1h}}\noutput: ${steps.a}");
+    let folder = crate::folder(&[("flow.yaml", &flow)]);
+    let mut loader = Server::start(&[Answer::Echo]).await.loader();
+    for name in ["count", "amount"] {
+        std::fs::write(folder.path().join("kinds.proto"), PROTO.replace("count", name)).unwrap();
+        let run = loader.load(folder.path().join("flow.yaml")).unwrap().run(&()).unwrap().await;
+        assert_eq!(result(&run), format!(r#"{{"item_name":"","{name}":0}}"#));
+    }
+}

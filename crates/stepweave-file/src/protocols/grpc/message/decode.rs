@@ -2,15 +2,21 @@
 
 use std::fmt::{Display, LowerExp};
 
+use bytes::Bytes;
 use prost_reflect::{
-    DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MapKey, ReflectMessage, Value as Proto,
+    DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage,
+    Value as Proto, prost,
 };
 use stepweave_expr::{MAX_DEPTH, Value, format_size};
 
+use super::count::count_values;
 use super::well_known::{TYPE_FIELD, WellKnown, packed_type};
 
 /// About what a field takes in JSON, besides its name.
 const FIELD_SIZE: usize = 8;
+
+/// A reply may have one field or item for this many bytes of the reply-size limit.
+const BYTES_PER_VALUE: usize = 16;
 
 /// The messages continue "got a reply that".
 #[derive(Debug, thiserror::Error)]
@@ -19,15 +25,26 @@ pub(crate) enum DecodeError {
     TooLarge(usize),
     #[error("nests more than {MAX_DEPTH} deep")]
     TooDeep,
+    #[error("has more than the {} values that the reply-size limit of {} allows", .0 / BYTES_PER_VALUE, format_size(*.0))]
+    TooMany(usize),
+    #[error("is not a `{0}`: {1}")]
+    Malformed(String, prost::DecodeError),
 }
 
 /// `more_types` is searched first for the type of an `Any`.
-pub(crate) fn to_value(
-    message: &DynamicMessage,
+pub(crate) fn decode(
+    descriptor: MessageDescriptor,
+    bytes: Bytes,
     more_types: Option<&DescriptorPool>,
     limit: usize,
 ) -> Result<Value, DecodeError> {
-    Decoder { more_types, limit, size: 0 }.message(message, 1)
+    let mut decoder = Decoder { more_types, limit, size: 0, values: 0 };
+    let message = decoder.parse(descriptor, bytes)?;
+    decoder.message(&message, 1)
+}
+
+pub(crate) fn to_value(message: &DynamicMessage, limit: usize) -> Result<Value, DecodeError> {
+    Decoder { more_types: None, limit, size: 0, values: 0 }.message(message, 1)
 }
 
 struct Decoder<'a> {
@@ -35,9 +52,20 @@ struct Decoder<'a> {
     limit: usize,
     /// The size of the fields so far. Two bytes of a reply can stand for a message with any number of them.
     size: usize,
+    /// How many fields and items have been parsed, including those inside an `Any`.
+    values: usize,
 }
 
 impl Decoder<'_> {
+    fn parse(&mut self, descriptor: MessageDescriptor, bytes: Bytes) -> Result<DynamicMessage, DecodeError> {
+        self.values += count_values(&descriptor, &bytes);
+        if self.values > self.limit / BYTES_PER_VALUE {
+            return Err(DecodeError::TooMany(self.limit));
+        }
+        DynamicMessage::decode(descriptor.clone(), bytes)
+            .map_err(|error| DecodeError::Malformed(descriptor.full_name().into(), error))
+    }
+
     fn message(&mut self, message: &DynamicMessage, depth: usize) -> Result<Value, DecodeError> {
         if depth >= MAX_DEPTH {
             return Err(DecodeError::TooDeep);
@@ -80,7 +108,10 @@ impl Decoder<'_> {
             .into_iter()
             .chain([descriptor.parent_pool()])
             .find_map(|pool| packed_type(pool, url));
-        let packed = packed.and_then(|packed| DynamicMessage::decode(packed, bytes.clone()).ok());
+        let packed = match packed.map(|packed| self.parse(packed, bytes.clone())) {
+            None | Some(Err(DecodeError::Malformed(..))) => None,
+            Some(parsed) => Some(parsed?),
+        };
         let mut fields = vec![(TYPE_FIELD.into(), url.into())];
         match packed {
             Some(packed) => match self.message(&packed, depth + 1)? {

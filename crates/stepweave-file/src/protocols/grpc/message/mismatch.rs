@@ -50,6 +50,8 @@ impl fmt::Display for Mismatch {
     }
 }
 
+impl std::error::Error for Mismatch {}
+
 pub(super) fn suggest_field(message: &MessageDescriptor, name: &str) -> String {
     let fields: Vec<_> = message.fields().collect();
     match message.get_field_by_json_name(name) {

@@ -4,6 +4,7 @@
 //! numbers, and bytes are bytes. `check` applies the same rules to a file's text.
 
 mod check;
+mod count;
 mod decode;
 mod encode;
 mod mismatch;
@@ -14,7 +15,7 @@ use base64::alphabet::{STANDARD, URL_SAFE};
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 
 pub(super) use self::check::{check_body, unknown_field};
-pub(super) use self::decode::to_value;
+pub(super) use self::decode::{decode, to_value};
 pub(super) use self::encode::from_value;
 
 /// Reads base64 in either alphabet, with or without padding.

@@ -136,7 +136,7 @@ fn json_value(value: &Value) -> Result<Value, Mismatch> {
     let field = match value {
         Value::Null => ("null_value", Value::Int(0)),
         Value::Bool(_) => ("bool_value", value.clone()),
-        Value::Int(integer) if *integer as f64 as i128 != *integer => {
+        _ if value.as_int().is_some_and(loses_digits) => {
             let mismatch = Mismatch::new("would lose digits, as a `google.protobuf.Value` holds a double");
             return Err(mismatch.with_help("send it as a string"));
         }
@@ -146,6 +146,12 @@ fn json_value(value: &Value) -> Result<Value, Mismatch> {
         _ => ("string_value", value.to_text().as_ref().into()),
     };
     Ok(Value::object([field]))
+}
+
+/// A reply gives a double as its shortest decimal, which may therefore be sent on.
+fn loses_digits(integer: i128) -> bool {
+    let double = integer as f64;
+    double as i128 != integer && double.to_string() != integer.to_string()
 }
 
 fn duration(text: &str) -> Option<Duration> {
