@@ -9,10 +9,19 @@ use stepweave_expr::Value;
 
 use crate::headers::is_credential_header;
 use crate::json::Head;
-use crate::mask::{Masker, is_credential_variable};
+use crate::mask::{Masker, is_credential_variable, words};
 
 /// A shorter value of a cookie is taken for a setting, such as a language, if the header has several.
 const SHORTEST_SESSION: usize = 16;
+
+/// What a name says of its value, from the least likely to be a token to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Named {
+    /// Who logs in, or how, as in `x-auth-email` and `token_type`.
+    Detail,
+    Unknown,
+    Token,
+}
 
 #[derive(Default)]
 pub(crate) struct Credentials {
@@ -30,14 +39,16 @@ impl Credentials {
         headers.values_mut().for_each(|value| value.set_sensitive(true));
         let mut found = Vec::new();
         for (name, value) in &headers {
-            let is_named = is_credential_header(name) || names_a_token(name.as_str());
+            let named = match Named::by(name.as_str()) {
+                Named::Unknown if is_credential_header(name) => Named::Token,
+                named => named,
+            };
             let value = String::from_utf8_lossy(value.as_bytes());
-            found.extend(tokens_in(name, &value).into_iter().map(|token| (is_named, token.to_owned())));
+            found.extend(tokens_in(name, &value).into_iter().map(|token| (named, token.to_owned())));
         }
-        found.extend(query.iter().map(|(name, value)| (names_a_token(name), value.clone())));
-        if found.iter().any(|&(is_named, _)| is_named) {
-            found.retain(|&(is_named, _)| is_named);
-        }
+        found.extend(query.iter().map(|(name, value)| (Named::by(name), value.clone())));
+        let likeliest = found.iter().map(|&(named, _)| named).max();
+        found.retain(|&(named, _)| Some(named) == likeliest);
         let tokens = Vec::from_iter(found.into_iter().map(|(_, token)| token));
         let mut masker = Masker::default();
         tokens.iter().for_each(|token| masker.add_token(token));
@@ -90,24 +101,48 @@ pub(crate) fn basic_header(username: &str, password: &str) -> String {
     format!("Basic {}", BASE64_STANDARD.encode(format!("{username}:{password}")))
 }
 
-fn names_a_token(name: &str) -> bool {
-    let lowercase = name.to_ascii_lowercase();
-    is_credential_variable(name)
-        || lowercase.ends_with("sid")
-        || ["sess", "ticket", "csrf", "xsrf", "auth", "sig"].iter().any(|word| lowercase.contains(word))
+impl Named {
+    fn by(name: &str) -> Self {
+        const DETAILS: &str = "email mail user username userid login name account tenant org organization company \
+            client project realm domain region role scope type method version expires expiry timestamp locale language";
+        const TOKENS: &str =
+            "sess session sid ticket csrf xsrf auth authorization authentication sig signature";
+        /// For names whose words run together, such as `JSESSIONID`.
+        const ENDINGS: &str = "session sessionid sessid sessionkey authkey ticket";
+        let is_among = |known: &str, word: &str| known.split(' ').any(|known| known == word);
+        let is_token =
+            |word: &String| is_among(TOKENS, word) || ENDINGS.split(' ').any(|ending| word.ends_with(ending));
+        let words = words(name);
+        let is_detail = match &words[..] {
+            [.., owner, last] if last == "id" => owner == "key" || is_among(DETAILS, owner),
+            [.., last] => is_among(DETAILS, last),
+            [] => false,
+        };
+        if is_detail {
+            Self::Detail
+        } else if is_credential_variable(name) || words.iter().any(is_token) {
+            Self::Token
+        } else {
+            Self::Unknown
+        }
+    }
 }
 
 fn tokens_in<'a>(name: &HeaderName, value: &'a str) -> Vec<&'a str> {
     if name == COOKIE {
         let cookies = value.split(';').filter_map(|cookie| cookie.trim().split_once('='));
         let is_only = !value.contains(';');
-        let sessions =
-            cookies.filter(|(name, value)| is_only || names_a_token(name) || value.len() >= SHORTEST_SESSION);
+        let sessions = cookies.filter(|(name, value)| match Named::by(name) {
+            Named::Detail => is_only,
+            Named::Unknown => is_only || value.len() >= SHORTEST_SESSION,
+            Named::Token => true,
+        });
         return sessions.map(|(_, value)| value.trim_matches('"')).collect();
     }
     let token = value.split_once(' ').map_or(value, |(_scheme, token)| token.trim());
     // As in `Token token="abc"`. The padding of base64 is at its end.
     let parameters = token.split(',').filter_map(|parameter| parameter.split_once('='));
-    let named = parameters.filter(|(name, value)| names_a_token(name) && !value.trim_matches('=').is_empty());
+    let named = parameters
+        .filter(|(name, value)| Named::by(name) == Named::Token && !value.trim_matches('=').is_empty());
     std::iter::once(token).chain(named.map(|(_, value)| value.trim().trim_matches('"'))).collect()
 }

@@ -5,7 +5,8 @@ use std::future::ready;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
-use stepweave::RunOptions;
+use stepweave::unstable::compiler::SecretErrors;
+use stepweave::{ErrorKind, RunError, RunOptions};
 use stepweave_expr::{Name, Span, Value};
 use tokio::time::Instant;
 use url::Url;
@@ -14,6 +15,7 @@ use super::Compiler;
 use crate::auth::{Credentials, Grant, Login, LoginError, basic_header, lifetime};
 use crate::connector::{Call, LinkError};
 use crate::digest::{Digest, Digester};
+use crate::failure::Failure;
 use crate::protocols::{Clients, OAuth2Client, OAuth2Settings};
 use crate::scope::ErrorScope;
 use crate::syntax::{Auth, Definition, LOGIN_OUTPUT, NestedFlow, OAuth2, Setting, check_input};
@@ -133,17 +135,9 @@ impl Compiler<'_> {
         self.add_flow_to(&mut id, file);
         let (flow, deadline) = (flow.clone(), file.deadline_or_default());
         Ok(Login::fetching(service, id.finish(), move || {
-            let run = flow.run_with(input.clone(), RunOptions::new().deadline(Instant::now() + deadline));
-            async move {
-                match run.await.into_result() {
-                    Ok(output) => grant(&output.value),
-                    Err(error) => Err(LoginError {
-                        message: error.to_string(),
-                        is_permanent: error.cause().is_permanent(),
-                        retry_after: error.cause().retry_after(),
-                    }),
-                }
-            }
+            let options = RunOptions::new().deadline(Instant::now() + deadline).value(SecretErrors);
+            let run = flow.run_with(input.clone(), options);
+            async move { grant(&run.await.into_result().map_err(|error| failed_login(&error))?.value) }
         }))
     }
 
@@ -196,6 +190,22 @@ fn test_login(service: Arc<str>, id: Digester, credentials: fn() -> Credentials)
     Login::fetching(service, id.finish(), move || {
         ready(Ok(Grant { credentials: credentials(), lifetime: None }))
     })
+}
+
+/// Leaves out the error's message. That may quote a reply or a URL with a token, which no masker knows yet.
+fn failed_login(error: &RunError) -> LoginError {
+    let cause = error.cause();
+    let what = error.step().map_or_else(|| "its flow".to_owned(), |step| format!("its step `{step}`"));
+    let how = match (cause.downcast_ref().and_then(Failure::status), cause.kind()) {
+        (Some(status), _) => format!(" with the status {status}"),
+        (None, ErrorKind::Failed) => String::new(),
+        (None, kind) => format!(" ({kind})"),
+    };
+    LoginError {
+        message: format!("{what} failed{how}; run the login's file by itself to see why"),
+        is_permanent: cause.is_permanent(),
+        retry_after: cause.retry_after(),
+    }
 }
 
 /// Reads the output of a login flow. No error quotes a value.

@@ -6,14 +6,15 @@ use std::time::Duration;
 
 use http::header::{CACHE_CONTROL, SET_COOKIE};
 use http::{HeaderMap, HeaderValue};
-use stepweave::unstable::compiler::{copying_with, with_cache};
-use stepweave::{Cache, Step};
+use stepweave::unstable::compiler::{copying_with, with_cache, with_refusals};
+use stepweave::{Cache, Step, StepError};
 use stepweave_expr::{Expression, Lookup, Name, Value};
 
 use super::executor::ActionExecutor;
 use super::{Compiler, StepRef};
 use crate::connector::FailWhen;
 use crate::digest::{Digest, Digester};
+use crate::failure::Failure;
 use crate::json::{Head, Json};
 use crate::scope::Scope;
 
@@ -34,7 +35,7 @@ impl Compiler<'_> {
         let (Some(settings), Some(call)) = (&step.cache, step.action.connector_call()) else { return built };
         let cache = self.shared.cache.get_or_init(|| {
             let cache = Cache::new(Duration::ZERO, self.options.limits.cache_size, |_, reply| size(reply));
-            copying_with(cache.share_if(is_shareable), unparsed_copy)
+            copying_with(with_refusals(cache.share_if(is_shareable), is_refusal), unparsed_copy)
         });
         // A connector's request need not say which server it goes to, but its settings and variables do.
         let mut of_step = Digester::default();
@@ -72,6 +73,12 @@ fn is_shareable(reply: &Json) -> bool {
     matches!(status, ..400 | 404 | 410)
         && !headers.contains_key(SET_COOKIE)
         && !headers.get_all(CACHE_CONTROL).iter().any(forbids_storing)
+}
+
+/// A reply that cannot be read and a login that is refused are permanent errors too, but say nothing of the kept value.
+fn is_refusal(error: &StepError) -> bool {
+    let status = error.downcast_ref().and_then(Failure::status);
+    error.is_permanent() && status.is_some_and(|status| status >= 300 && status != 501)
 }
 
 fn size(reply: &Json) -> usize {

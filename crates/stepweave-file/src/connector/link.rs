@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::{Extensions, HeaderName};
+use stepweave::unstable::compiler::SecretErrors;
 use stepweave::unstable::trace::is_exporting;
 use stepweave::{Context, StepError};
 use tracing::{Instrument, Span};
 
 use super::error::MAX_PHRASE_BYTES;
-use super::{Attempt, CallDefinition, CallEffect, CallError, Connector, Mocks, Role, Transport};
+use super::{Attempt, CallDefinition, CallEffect, CallError, Connector, Mocks, RequestPart, Role, Transport};
 use crate::digest::Digester;
+use crate::headers::{is_trace_context, is_tracing};
 use crate::json::Json;
 use crate::scope::{FileConfig, Scope};
 
@@ -117,6 +119,16 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
         let request =
             self.connector.render(&self.endpoint, &attempt).map_err(|error| scope.permanent_error(error))?;
         C::add_to_cache_key(&request, key);
+        // A connector leaves out tracing headers, but one that the file writes may say anything, such as who is asking.
+        for part in self.connector.request_parts() {
+            if let RequestPart::Header(name, value) = part
+                && is_tracing(name)
+                && !is_trace_context(name)
+            {
+                key.add(name);
+                key.add(value.render(scope).map_err(|error| scope.permanent_error(error))?.to_string());
+            }
+        }
         Ok(())
     }
 }
@@ -141,7 +153,12 @@ impl<C: Connector, T> Linked<C, T> {
             Ok(reply) => reply.head.as_deref(),
             Err(error) => error.head.as_ref(),
         };
-        let name = masker.mask_and_truncate(&C::describe(request), MAX_PHRASE_BYTES);
+        // A login's URL may hold a token that no masker knows yet.
+        let name = if scope.snapshot.cx.value::<SecretErrors>().is_some() {
+            self.connector.verb().to_owned()
+        } else {
+            masker.mask_and_truncate(&C::describe(request), MAX_PHRASE_BYTES)
+        };
         C::close_span(span, &name, head.map(|head| head.status));
     }
 

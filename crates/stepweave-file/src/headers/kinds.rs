@@ -7,8 +7,16 @@ pub(crate) fn is_trace_context(name: &HeaderName) -> bool {
     matches!(name.as_str(), "traceparent" | "tracestate" | "x-request-id")
 }
 
-/// Whether a header is one that tracers and gateways set afresh for each attempt.
+/// Whether a header surely holds only a trace's ids. Baggage and the like do not count, as they often name a user.
 pub(crate) fn is_tracing(name: &HeaderName) -> bool {
+    const NAMES: &str = "b3 x-b3-traceid x-b3-spanid x-b3-parentspanid x-b3-sampled x-b3-flags uber-trace-id \
+        x-amzn-trace-id x-cloud-trace-context grpc-trace-bin sentry-trace elastic-apm-traceparent x-datadog-trace-id \
+        x-datadog-parent-id x-datadog-sampling-priority ot-tracer-traceid ot-tracer-spanid ot-tracer-sampled";
+    is_trace_context(name) || NAMES.split(' ').any(|known| name == known)
+}
+
+/// Whether a header is one that tracers and gateways set afresh for each attempt.
+pub(crate) fn is_set_for_each_attempt(name: &HeaderName) -> bool {
     // Both lists leave out any leading `x-`.
     const NAMES: &str = "traceparent tracestate baggage b3 uber-trace-id amzn-trace-id cloud-trace-context \
         grpc-trace-bin grpc-tags-bin sentry-trace newrelic elastic-apm-traceparent dynatrace ot-span-context \

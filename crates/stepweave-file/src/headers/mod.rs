@@ -25,8 +25,8 @@ pub(crate) use self::decode::{ReadAs, decode_text};
 pub(crate) use self::disposition::Disposition;
 pub(crate) use self::format::Format;
 pub(crate) use self::kinds::{
-    is_about_delivery, is_about_signature, is_credential_header, is_proof_of_identity, is_trace_context,
-    is_tracing,
+    is_about_delivery, is_about_signature, is_credential_header, is_proof_of_identity,
+    is_set_for_each_attempt, is_trace_context, is_tracing,
 };
 pub(crate) use self::links::links_value;
 pub(crate) use self::media_type::MediaType;

@@ -15,7 +15,7 @@ const SHORTEST_PART: usize = 12;
 const TOO_LONG_FOR_A_WORD: usize = 16;
 
 /// The words of a name, in lower case. It is split at punctuation, and before each capital that follows a small letter.
-fn words(name: &str) -> Vec<String> {
+pub(crate) fn words(name: &str) -> Vec<String> {
     static WORD: LazyLock<Regex> = LazyLock::new(|| Regex::new("[A-Z]+[a-z]*|[a-z]+").expect("it is valid"));
     WORD.find_iter(name).map(|word| word.as_str().to_ascii_lowercase()).collect()
 }

@@ -11,7 +11,7 @@ use super::matcher::{Matcher, searchable};
 use super::spelling::{BASE64_DIGITS, Spelling};
 use super::unescape::{LONGEST_ESCAPE, Unescaped};
 
-pub(super) const MASK: &str = "***";
+pub(crate) const MASK: &str = "***";
 
 /// A secret of this many bytes is *distinct*: it is masked wherever it occurs. A shorter one, such as `5` or `eu`, is
 /// also part of other words, and is masked only where it stands alone.

@@ -21,8 +21,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use self::credentials::is_word_credential;
-pub(crate) use self::credentials::{is_credential_field, is_credential_variable};
-pub(crate) use self::masker::Masker;
+pub(crate) use self::credentials::{is_credential_field, is_credential_variable, words};
+pub(crate) use self::masker::{MASK, Masker};
 use self::matcher::Matcher;
 pub use self::stand_in::VariableChanged;
 pub(crate) use self::stand_in::{Rotated, has_stand_ins, reveal_or_mask};

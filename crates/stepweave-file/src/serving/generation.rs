@@ -55,6 +55,7 @@ impl Generation {
                 }
             }
         }
+        problems.extend(exposed_logins(&flows));
         // Until every file has loaded, it is not known which are only nested.
         if problems.is_empty() {
             remove_nested(&mut flows);
@@ -85,15 +86,40 @@ impl Generation {
 }
 
 /// Stops serving the files that other files run, unless they have a `route` or a `schedule`. A caller who could run a
-/// nested file directly would bypass the checks of the file that runs it, and one who could run a login would get its token.
+/// nested file directly would bypass the checks of the file that runs it.
 fn remove_nested(flows: &mut Vec<ServedFile>) {
-    let canonical = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
     let nested = flows.iter().flat_map(|file| file.sources.iter().filter(|source| **source != file.path));
-    let logins = flows.iter().flat_map(|file| &file.flow.loaded.files).flat_map(|file| file.login_paths());
-    let nested: HashSet<_> = nested.map(canonical).chain(logins.map(|path| canonical(&path))).collect();
+    let nested: HashSet<_> = nested.map(|path| canonical(path)).collect();
     flows.retain(|file| {
         file.route.is_some() || file.schedule.is_some() || !nested.contains(&canonical(&file.path))
     });
+}
+
+/// Refuses the login flows among the files to serve, and the files that those run. Leaving them out would not do: once no
+/// flow named such a file, it would be served, and hand its token to any caller.
+fn exposed_logins(flows: &[ServedFile]) -> Vec<Problem> {
+    let (mut logins, mut parts) = (HashSet::new(), HashSet::new());
+    for file in flows.iter().flat_map(|file| &file.flow.loaded.files) {
+        logins.extend(file.login_paths().map(|path| canonical(&path)));
+        let nested = file.login_flows().flat_map(|(_, login)| login.and_nested());
+        parts.extend(nested.map(|part| canonical(&part.source.path)));
+    }
+    let exposed = flows.iter().filter(|file| {
+        let (path, is_meant_to_be_served) =
+            (canonical(&file.path), file.route.is_some() || file.schedule.is_some());
+        logins.contains(&path) || (parts.contains(&path) && !is_meant_to_be_served)
+    });
+    let refuse = |file: &ServedFile| {
+        let message = format!("{} logs in to a service, so it must never be served", file.path.display());
+        let mut problem = Problem::without_location(message);
+        problem.help("put `_` before its name or its folder's");
+        problem
+    };
+    exposed.map(refuse).collect()
+}
+
+fn canonical(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// Says so if a file that failed to load seems not to be a flow at all. Skipping it in silence would also hide a flow

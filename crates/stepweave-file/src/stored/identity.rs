@@ -12,7 +12,7 @@ use super::saved_value::encode_headers;
 use super::{StoredFile, Submission, is_named};
 use crate::headers::{
     RequestHeaders, headers_in, is_about_delivery, is_about_signature, is_proof_of_identity,
-    is_trace_context, is_tracing,
+    is_set_for_each_attempt, is_trace_context,
 };
 use crate::syntax::{InputError, without_nulls};
 
@@ -120,7 +120,7 @@ impl StoredFile {
         let may_read_any = read.contains(&None);
         let is_used =
             is_named(read, name) || self.forwards(name) || (may_read_any && !is_about_delivery(name));
-        is_used && !is_tracing(name) && name != IDEMPOTENCY_KEY
+        is_used && !is_set_for_each_attempt(name) && name != IDEMPOTENCY_KEY
     }
 
     /// The body counts as well as the headers, because a real signature can be copied onto a forged body.

@@ -172,6 +172,77 @@ async fn a_401_that_follows_an_applied_write_brings_no_second_write() {
 }
 
 #[tokio::test]
+async fn what_fail_when_makes_of_a_writes_result_brings_no_second_write() {
+    for status in [401, 408, 422, 429] {
+        let shop =
+            Shop::with(|request| (request.line == "POST /a").then(|| reply(303, "location: /result", "")));
+        let shop = shop.await;
+        let rule = format!("fail_when: {{condition: '${{reply != null}}', status: {status}}}");
+        let flow = shop.flow(&format!("post: /a, follow_redirects: true, retry: 2, {rule}"));
+        assert!(error_of(&flow).await.is_outcome_unknown(), "{status}");
+        assert_eq!(shop.backend.lines(), ["POST /token", "POST /a", "GET /result"]);
+    }
+}
+
+#[tokio::test]
+async fn a_link_is_followed_without_the_token_that_it_held() {
+    let shop = Shop::with(|request| {
+        let next = r#"{"next": "/a?t=access-token-1&q=***&page=2"}"#;
+        (request.line == "GET /first").then(|| json(200, next))
+    });
+    let shop = shop.await;
+    let steps = "steps:
+  a: {service: shop, get: /first}
+  b: {service: shop, get: /a, query: {q: '***'}, link: '${steps.a.next}'}";
+    run(&shop.loader().load_text("flow.yaml", &format!("{OAUTH2}{steps}")).unwrap()).await;
+    assert_eq!(shop.backend.lines()[2..], ["GET /a?q=***&page=2"]);
+    assert_eq!(shop.last_token(), "Bearer access-token-1");
+}
+
+/// A flow with one call, to a service that `login` logs in to.
+fn logging_in_by(login: &str, mut loader: Loader) -> FlowFile {
+    let page = "
+services: {shop: {url: '${env.URL}', auth: {flow: _login.yaml}}}
+steps: {a: {service: shop, get: /a}}
+output: ${steps.a}";
+    let folder = folder(&[("_login.yaml", login), ("page.yaml", page)]);
+    loader.load(folder.path().join("page.yaml")).unwrap()
+}
+
+#[tokio::test]
+async fn only_a_logins_tokens_are_masked_in_a_reply() {
+    let backend = Backend::always(json(200, r#"["ops@shop.example","t0ken-123"]"#)).await;
+    for output in [
+        "headers: {x-auth-email: ops@shop.example, x-auth-key: t0ken-123}",
+        "headers: {x-auth-user-id: ops@shop.example, x-erp: t0ken-123}",
+        "headers: {x-author: ops@shop.example, x-session-id: t0ken-123}",
+        "headers: {cookie: 'username=ops@shop.example; JSESSIONID=t0ken-123'}",
+        "query: {assignee: ops@shop.example, authUsername: ops@shop.example, sid: t0ken-123}",
+        "headers: {x-login: t0ken-123}",
+    ] {
+        let flow = logging_in_by(&format!("output: {{{output}}}"), backend.loader());
+        assert_eq!(run(&flow).await, r#"["ops@shop.example","***"]"#, "{output}");
+    }
+}
+
+#[tokio::test]
+async fn a_failed_login_flow_tells_only_its_step_and_status() {
+    for (second, cause) in [
+        ("{post: '${env.URL}/token', fail_when: '${reply != null}'}", "step `b` failed with the status 422"),
+        ("{post: '${env.URL}/pick/${steps.a.access_token}/x'}", "step `b` failed with the status 401"),
+        ("{value: '${int(steps.a.access_token)}'}", "step `b` failed;"),
+    ] {
+        let login = format!(
+            "steps: {{a: {{post: '${{env.URL}}/token'}}, b: {second}}}\noutput: {{query: {{t: '${{steps.b}}'}}}}"
+        );
+        let shop = Shop::start().await;
+        let failed = logging_in_by(&login, shop.loader()).run(&()).unwrap().await;
+        let told = format!("{} {}", result(&failed), serde_json::to_string(failed.report()).unwrap());
+        assert!(told.contains(cause) && !told.contains("access-token"), "{told}");
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_wants_the_secret_in_the_body_gets_it_there_from_then_on() {
     let shop = Shop::with(|request| {
         let is_wrong =
@@ -241,7 +312,7 @@ async fn a_steps_own_authorization_needs_no_login() {
 }
 
 const SERVICES: &str =
-    "shop: {url: '${env.URL}', pool: {limit: 1}, auth: {flow: auth/login.yaml, with: {user: ann}}}";
+    "shop: {url: '${env.URL}', pool: {limit: 1}, auth: {flow: _auth/login.yaml, with: {user: ann}}}";
 const LOGIN: &str = "
 services: ../_services.yaml
 input: {user: string}
@@ -266,17 +337,16 @@ output: ['${steps.a}', '${info.a.headers[\"x-seen\"]}']";
     let folder = folder(&[
         ("page.yaml", page),
         ("shared/_services.yaml", SERVICES),
-        ("shared/auth/login.yaml", LOGIN),
+        ("shared/_auth/login.yaml", LOGIN),
     ]);
-    let (loader, paths) =
-        (shop.loader(), ["page.yaml", "shared/auth/login.yaml"].map(|name| folder.path().join(name)));
+    let (loader, paths) = (shop.loader(), [folder.path().join("page.yaml")]);
     let expected =
         r#"["GET /north-east?page=2&access_token=*** ","GET /north-east?page=2&access_token=***"]"#;
     let mut archive = String::new();
     for _ in 0..2 {
         let generation = Generation::load(&loader, &paths).unwrap();
         generation.adopt(&loader);
-        let [page] = &generation.flows[..] else { panic!("the login is served") };
+        let page = &generation.flows[0];
         assert_eq!((&*run(&page.flow).await, shop.logins()), (expected, 1));
         assert!(!StoredFile(page.flow.clone()).can_write());
         archive = StoredFile(page.flow.clone()).archive().to_owned();
@@ -294,13 +364,25 @@ output: ['${steps.a}', '${info.a.headers[\"x-seen\"]}']";
 }
 
 #[test]
-fn a_login_is_not_served_even_if_no_step_calls_its_service() {
+fn a_login_or_a_part_of_one_is_refused_among_the_files_to_serve() {
+    let services =
+        |login: &str| format!("services: {{shop: {{url: 'http://a.test', auth: {{flow: {login}}}}}}}\n");
     let folder = folder(&[
-        ("page.yaml", "services: {shop: {url: 'http://a.test', auth: {flow: login.yaml}}}\noutput: 1"),
+        ("idle.yaml", &(services("login.yaml") + "output: 1")),
+        ("page.yaml", &(services("_login.yaml") + "steps: {a: {service: shop, get: /a}}\noutput: 1")),
         ("login.yaml", "output: {headers: {x-token: secret}}"),
+        ("_login.yaml", "steps: {a: {flow: part.yaml}}\noutput: {headers: {x-token: '${steps.a}'}}"),
+        ("part.yaml", "output: secret"),
     ]);
-    let paths = ["page.yaml", "login.yaml"].map(|name| folder.path().join(name));
-    assert_eq!(Generation::load(&loader(), &paths).unwrap().flows.len(), 1);
+    for names in [["idle.yaml", "login.yaml"], ["page.yaml", "part.yaml"]] {
+        let paths = names.map(|name| folder.path().join(name));
+        let message = Generation::load(&loader(), &paths).err().unwrap().to_string();
+        assert!(
+            message.contains(&format!("{} logs in", names[1])) && message.contains("put `_` before"),
+            "{message}"
+        );
+        assert_eq!(Generation::load(&loader(), &paths[..1]).unwrap().flows.len(), 1);
+    }
 }
 
 #[tokio::test]

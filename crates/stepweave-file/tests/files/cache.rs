@@ -57,6 +57,8 @@ async fn any_part_of_a_request_makes_another_key() {
         "get: '${env.URL}/${input.id}'",
         "get: '${env.URL}', query: {id: '${input.id}'}",
         "get: '${env.URL}', headers: {x-user: '${input.id}'}",
+        "get: '${env.URL}', headers: {x-request-context: 'user=${input.id}'}",
+        "get: '${env.URL}', headers: {b3: '${input.id}'}",
         "get: '${env.URL}', link: \"${'/?a=' + string(input.id)}\"",
         "post: '${env.URL}', read_only: true, body: {id: '${input.id}'}",
         "post: '${env.URL}', read_only: true, multipart: {id: '${input.id}'}",
@@ -72,20 +74,22 @@ async fn any_part_of_a_request_makes_another_key() {
 #[tokio::test]
 async fn no_caller_gets_anothers_reply_and_tracing_headers_do_not_count() {
     let backend = counting(number).await;
-    let step = "get: '${env.URL}', cache: 1h, forward_headers: [authorization, cookie, baggage]";
+    let step = "get: '${env.URL}', cache: 1h, forward_headers: [authorization, cookie, baggage, x-request-context, b3]";
     let flow = backend.loader().load_text("flow.yaml", &flow_of(step)).unwrap();
-    let callers: [&[(&str, &[u8])]; 5] = [
+    let callers: [&[(&str, &[u8])]; 7] = [
         &[],
         &[("authorization", b"Bearer ann")],
         &[("authorization", b"Bearer bob")],
         &[("cookie", b"Bearer ann")],
         &[("cookie", b"Bearer ann"), ("cookie", b"b=1")],
+        &[("baggage", b"user=ann")],
+        &[("x-request-context", b"user=ann")],
     ];
     let mut outputs = join_all(callers.map(|headers| run(&flow, 1, headers))).await;
-    let again = run(&flow, 1, &[callers[1][0], ("baggage", b"a=1"), ("x-request-id", b"r-1")]).await;
+    let again = run(&flow, 1, &[callers[1][0], ("b3", b"a-1"), ("x-request-id", b"r-1")]).await;
     assert_eq!(again, outputs[1]);
     outputs.sort();
-    assert_eq!(outputs, ["1", "2", "3", "4", "5"]);
+    assert_eq!(outputs, ["1", "2", "3", "4", "5", "6", "7"]);
 }
 
 #[tokio::test]
@@ -133,6 +137,30 @@ output: ['${steps.a}', '${info.a.headers.etag}', '${info.a.outcome}']";
     assert_eq!((&*result(&stale), stale.status()), (r#"[7,"v1","degraded"]"#, Status::Degraded));
     assert!(result(&flow.run(&()).unwrap().await).contains("answered 403"));
     assert!(result(&flow.run(&()).unwrap().await).contains("answered 503"));
+}
+
+#[tokio::test]
+async fn a_garbled_reply_and_a_refused_login_leave_the_stale_reply() {
+    let backend = counting(|count| match count {
+        1 => json(200, r#"{"access_token": "access-token-1", "expires_in": 600}"#),
+        2 => json(200, "7"),
+        3 => json(200, r#"{"v":"#),
+        4 => json(503, "0"),
+        _ => json(404, "0"),
+    });
+    let backend = backend.await;
+    let services = "services:
+  shop:
+    url: ${env.URL}
+    auth: {oauth2: {token_url: '${env.URL}/token', client_id: app, client_secret: open-sesame}}
+";
+    let text = services.to_owned() + &flow_of("service: shop, get: /a, cache: {ttl: 0s, stale: 1h}");
+    let flow = backend.loader().load_text("flow.yaml", &text).unwrap();
+    for pause in [0, 0, 0, 600, 60] {
+        skip(pause).await;
+        assert_eq!(run(&flow, 1, &[]).await, "7");
+    }
+    assert_eq!(backend.lines()[..5], ["POST /token", "GET /a", "GET /a", "GET /a", "POST /token"]);
 }
 
 #[tokio::test]

@@ -42,6 +42,7 @@ pub struct Cache<K, T> {
     ttl: Duration,
     stale: Duration,
     is_shareable: fn(&T) -> bool,
+    is_refusal: fn(&StepError) -> bool,
     copy: fn(&T) -> T,
 }
 
@@ -52,7 +53,8 @@ impl<K: Data + Eq + Hash, T: Data> Cache<K, T> {
     /// that are used least. A value that would fill it alone is not kept.
     pub fn new(ttl: Duration, max_bytes: usize, size: fn(&K, &T) -> usize) -> Self {
         let store = Arc::new(Store::new(max_bytes, size));
-        Self { store, ttl, stale: Duration::ZERO, is_shareable: |_| true, copy: T::clone }
+        let is_refusal = StepError::is_permanent;
+        Self { store, ttl, stale: Duration::ZERO, is_shareable: |_| true, is_refusal, copy: T::clone }
     }
 
     /// For how long a value is used in place of a call. With zero, only calls in flight are shared.
@@ -86,7 +88,10 @@ impl<K: Data + Eq + Hash, T: Data> Cache<K, T> {
         !self.stale.is_zero()
     }
 
-    pub(crate) fn stale_value(&self, key: &K) -> Option<T> {
+    pub(crate) fn stale_value(&self, key: &K, error: &StepError) -> Option<T> {
+        if (self.is_refusal)(error) {
+            return None;
+        }
         self.store.value(key, self.ttl.saturating_add(self.stale)).map(|value| (self.copy)(&value))
     }
 
@@ -133,6 +138,12 @@ impl<K: Data + Eq + Hash, T: Data> Cache<K, T> {
 /// Makes `cache` keep and hand out values through `copy`, for a type whose clones share memory that can grow.
 pub fn copying_with<K, T>(cache: Cache<K, T>, copy: fn(&T) -> T) -> Cache<K, T> {
     Cache { copy, ..cache }
+}
+
+/// Says which errors are the backend's own refusal, for work whose other errors can be permanent too. A refusal removes
+/// the kept value, and gets no stale one.
+pub fn with_refusals<K, T>(cache: Cache<K, T>, is_refusal: fn(&StepError) -> bool) -> Cache<K, T> {
+    Cache { is_refusal, ..cache }
 }
 
 /// Counts a step's use of its cache once that is final, which is also when the step is stopped.

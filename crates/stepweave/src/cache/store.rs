@@ -3,6 +3,7 @@
 //! 1. A call is a future that its waiters own together. Any of them polls it, and it is dropped with the last.
 //! 2. A call's [`Ticket`] takes the lock when it is dropped, so no call may be dropped while the lock is held.
 //! 3. A call's value is kept before the call is removed, so a step that comes between finds one of the two.
+//! 4. Calls are numbered as they begin. One that ends late changes nothing that a later one has kept or removed.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -22,6 +23,9 @@ use crate::value::Data;
 /// About what an entry takes in the tables, and in the allocator's headers.
 const ENTRY_OVERHEAD: usize = 128;
 
+/// Work may give up this long before its time limit, however short that is.
+const LEAST_MARGIN: Duration = Duration::from_millis(10);
+
 pub(super) struct Store<K, T> {
     state: Mutex<State<K, T>>,
     size: fn(&K, &T) -> usize,
@@ -30,9 +34,16 @@ pub(super) struct Store<K, T> {
 struct State<K, T> {
     entries: unsync::Cache<K, Entry<T>, ByBytes>,
     calls: HashMap<K, Call<T>>,
+    tickets: HashMap<K, Tickets>,
     next_call: u64,
-    /// How often a value has been removed by hand.
-    removals: u64,
+}
+
+/// The calls in flight for one key, whether or not other steps can join them.
+#[derive(Default)]
+struct Tickets {
+    count: usize,
+    /// A call with a lower number is outdated: a later one has ended, or the value has been removed by hand.
+    oldest_valid: u64,
 }
 
 struct Entry<T> {
@@ -62,7 +73,7 @@ struct Call<T> {
 pub(super) struct Ended<T> {
     pub result: Result<T, StepError>,
     pub is_shareable: bool,
-    /// The call failed past the time limit of the step that began it, which says nothing of the backend.
+    /// The call failed at about the time limit of the step that began it, which says nothing of the backend.
     pub ran_out_of_time: bool,
 }
 
@@ -77,9 +88,8 @@ pub(super) enum Found<T> {
 pub(super) struct Ticket<K: Eq + Hash, T> {
     cache: Cache<K, T>,
     key: K,
-    /// `None` for a call that no other step can join.
-    call: Option<u64>,
-    removals: u64,
+    call: u64,
+    began_at: Instant,
 }
 
 impl<K, T> Store<K, T> {
@@ -91,7 +101,8 @@ impl<K, T> Store<K, T> {
 impl<K: Eq + Hash, T> Store<K, T> {
     pub fn new(max_bytes: usize, size: fn(&K, &T) -> usize) -> Self {
         let entries = unsync::Cache::with_weighter(max_bytes as u64, ByBytes);
-        Self { state: Mutex::new(State { entries, calls: HashMap::new(), next_call: 0, removals: 0 }), size }
+        let state = State { entries, calls: HashMap::new(), tickets: HashMap::new(), next_call: 0 };
+        Self { state: Mutex::new(state), size }
     }
 
     pub fn value(&self, key: &K, max_age: Duration) -> Option<Arc<T>> {
@@ -100,8 +111,8 @@ impl<K: Eq + Hash, T> Store<K, T> {
 
     pub fn remove(&self, key: &K) {
         let mut state = self.lock();
-        state.removals += 1;
-        state.calls.remove(key);
+        let next_call = state.next_call;
+        state.outdate_calls_before(next_call, key);
         state.entries.remove(key);
     }
 
@@ -132,21 +143,25 @@ impl<K: Data + Eq + Hash, T: Data> Cache<K, T> {
             return found;
         }
         let (own_key, listed_key) = (key.clone(), key.clone());
-        let (id, work) = (state.next_call, work.take().expect("a step begins one call"));
-        state.next_call += 1;
-        let ticket = Ticket { cache: self.clone(), key: own_key, call: Some(id), removals: state.removals };
+        let work = work.take().expect("a step begins one call");
+        let ticket = self.ticket(own_key, &mut state);
+        let (id, began_at) = (ticket.call, ticket.began_at);
         let own_cx = cx.clone();
         let shared = async move { ticket.finish(work.await, &own_cx) }.boxed().shared();
         let future = shared.downgrade().expect("it has not been polled");
-        state
-            .calls
-            .insert(listed_key, Call { id, future, began_at: Instant::now(), deadline: cx.deadline() });
+        state.calls.insert(listed_key, Call { id, future, began_at, deadline: cx.deadline() });
         Found::OwnCall(shared)
     }
 
     pub(super) fn unshared_ticket(&self, key: K) -> Ticket<K, T> {
-        let removals = self.store.lock().removals;
-        Ticket { cache: self.clone(), key, call: None, removals }
+        self.ticket(key, &mut self.store.lock())
+    }
+
+    fn ticket(&self, key: K, state: &mut State<K, T>) -> Ticket<K, T> {
+        state.tickets.entry(key.clone()).or_default().count += 1;
+        let call = state.next_call;
+        state.next_call += 1;
+        Ticket { cache: self.clone(), key, call, began_at: Instant::now() }
     }
 }
 
@@ -157,11 +172,18 @@ impl<K: Eq + Hash, T> State<K, T> {
         }
         self.calls.get(key).filter(|call| !call.seems_hung(cx))?.future.upgrade().map(Found::OthersCall)
     }
-}
 
-impl<K: Eq + Hash, T> Ticket<K, T> {
-    fn is_listed(&self, state: &State<K, T>) -> bool {
-        state.calls.get(&self.key).is_some_and(|call| Some(call.id) == self.call)
+    /// Stops the calls that began before `call` from changing the entry or taking new waiters. Returns false if `call` is
+    /// outdated itself.
+    fn outdate_calls_before(&mut self, call: u64, key: &K) -> bool {
+        let Some(tickets) = self.tickets.get_mut(key).filter(|tickets| tickets.oldest_valid <= call) else {
+            return false;
+        };
+        tickets.oldest_valid = call;
+        if self.calls.get(key).is_some_and(|listed| listed.id < call) {
+            self.calls.remove(key);
+        }
+        true
     }
 }
 
@@ -172,12 +194,20 @@ impl<K: Data + Eq + Hash, T: Data> Ticket<K, T> {
             Ok((is_shareable, value)) => Ended { result: Ok(value), is_shareable, ran_out_of_time: false },
             Err(error) => {
                 // What the backend has refused must not come back later as a stale value.
-                if error.is_permanent() {
-                    self.cache.store.lock().entries.remove(&self.key);
+                if (self.cache.is_refusal)(&error) {
+                    let mut state = self.cache.store.lock();
+                    if state.outdate_calls_before(self.call, &self.key) {
+                        state.entries.remove(&self.key);
+                    }
                 }
-                Ended { result: Err(error), is_shareable: false, ran_out_of_time: cx.is_out_of_time() }
+                Ended { result: Err(error), is_shareable: false, ran_out_of_time: self.has_used_its_time(cx) }
             }
         }
+    }
+
+    /// Work that must say what it has sent, such as a wait for a login, gives up in the last tenth of its time.
+    fn has_used_its_time(&self, cx: &Context) -> bool {
+        cx.remaining().is_some_and(|left| left <= (self.began_at.elapsed() / 8).max(LEAST_MARGIN))
     }
 
     /// Returns whether the value can be shared.
@@ -195,7 +225,7 @@ impl<K: Data + Eq + Hash, T: Data> Ticket<K, T> {
         };
         let key = self.key.clone();
         let mut state = store.lock();
-        if state.removals == self.removals || self.is_listed(&state) {
+        if state.outdate_calls_before(self.call, &key) {
             state.entries.insert(key, entry);
         }
         is_shareable
@@ -205,8 +235,14 @@ impl<K: Data + Eq + Hash, T: Data> Ticket<K, T> {
 impl<K: Eq + Hash, T> Drop for Ticket<K, T> {
     fn drop(&mut self) {
         let mut state = self.cache.store.lock();
-        if self.is_listed(&state) {
+        if state.calls.get(&self.key).is_some_and(|listed| listed.id == self.call) {
             state.calls.remove(&self.key);
+        }
+        if let Some(tickets) = state.tickets.get_mut(&self.key) {
+            tickets.count -= 1;
+            if tickets.count == 0 {
+                state.tickets.remove(&self.key);
+            }
         }
     }
 }

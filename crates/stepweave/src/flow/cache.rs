@@ -75,8 +75,13 @@ impl<V: Data, K: Data + Eq + Hash, T: Data> StepCache for KeyedCache<V, K, T> {
         self.cache.keeps_stale()
     }
 
-    fn stale_value(&self, view: &View<'_>, cx: &Context) -> Result<Option<AnyValue>, StepError> {
+    fn stale_value(
+        &self,
+        view: &View<'_>,
+        cx: &Context,
+        error: &StepError,
+    ) -> Result<Option<AnyValue>, StepError> {
         let key = (self.key)(cx, &self.values.get(view)?)?;
-        Ok(self.cache.stale_value(&key).map(erase))
+        Ok(self.cache.stale_value(&key, error).map(erase))
     }
 }

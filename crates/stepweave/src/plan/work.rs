@@ -36,6 +36,11 @@ pub(crate) trait StepCache: Send + Sync {
 
     fn keeps_stale(&self) -> bool;
 
-    /// The value that may stand in for the step, which has failed.
-    fn stale_value(&self, view: &View<'_>, cx: &Context) -> Result<Option<AnyValue>, StepError>;
+    /// The value that may stand in for the step, which has failed with `error`.
+    fn stale_value(
+        &self,
+        view: &View<'_>,
+        cx: &Context,
+        error: &StepError,
+    ) -> Result<Option<AnyValue>, StepError>;
 }

@@ -157,7 +157,7 @@ impl Drop for Attempt<'_> {
         };
         let cut_off = (timed_out && !self.span.is_disabled())
             .then(|| StepError::of_kind(ErrorKind::Timeout, "the time ran out"));
-        spans::close(&self.span, outcome.as_str(), error.as_ref().or(cut_off.as_ref()));
+        spans::close(&self.cx, &self.span, outcome.as_str(), error.as_ref().or(cut_off.as_ref()));
         let began = match self.on_thread() {
             Some(start) => Some((start.at, start.thread.clone())),
             None => self.began.map(|began| (began, std::thread::current())),

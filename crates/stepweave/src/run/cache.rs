@@ -29,11 +29,10 @@ impl Driver<'_> {
     pub(super) fn stale_value(&mut self, id: NodeId) -> Option<AnyValue> {
         let cache = self.def(id).cache.as_ref().filter(|cache| cache.keeps_stale())?;
         let record = self.record();
-        if record.cache_use(id).is_none() || record.root_cause(id)?.1.is_permanent() {
-            return None;
-        }
+        record.cache_use(id)?;
+        let error = record.root_cause(id)?.1.clone();
         let cx = record.context(id);
-        let value = self.read(id, |view| cache.stale_value(view, &cx)).ok()??;
+        let value = self.read(id, |view| cache.stale_value(view, &cx, &error)).ok()??;
         self.schedule.data_mut(id).detail_mut().cache_use = Some(CacheUse::Stale);
         if let Some(meters) = self.run.step_meters(cx.spec) {
             meters.used_cache(CacheUse::Stale);

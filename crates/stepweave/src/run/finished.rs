@@ -73,9 +73,10 @@ impl FinishedRun {
             meters.run_ended(status, elapsed);
         }
         if self.error.is_some() || is_subscribed() {
-            logs::run_ended(&self.record().context(ROOT), &span, status, elapsed, self.error.as_ref());
+            let cx = self.record().context(ROOT);
+            logs::run_ended(&cx, &span, status, elapsed, self.error.as_ref());
             let failure = self.error.as_ref().filter(|_| status != Status::Cancelled);
-            spans::close(&span, status.as_str(), failure.map(RunError::cause));
+            spans::close(&cx, &span, status.as_str(), failure.map(RunError::cause));
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use tracing::{Level, Span};
 
+use super::shown_message;
 use crate::context::Context;
 use crate::error::{RunError, StepError, TaskError};
 use crate::moment::Moment;
@@ -87,10 +88,10 @@ impl Completion<'_> {
             attempts = self.attempts,
             outcome,
             kind = self.error.map(|error| error.kind().as_str()),
-            error = self.error.map(ToString::to_string),
+            error = self.error.and_then(|error| shown_message(self.cx, error)),
             "{message}"
         );
-        super::spans::close(self.span, outcome, self.error);
+        super::spans::close(self.cx, self.span, outcome, self.error);
     }
 }
 
@@ -110,7 +111,7 @@ pub(crate) fn paused(cx: &Context, attempts: u32, pause: Duration, error: &StepE
         attempts,
         pause_ms = millis(pause),
         kind = error.kind().as_str(),
-        error = error.to_string(),
+        error = shown_message(cx, error),
         "{message}"
     );
 }
@@ -136,7 +137,7 @@ pub(crate) fn run_ended(
         elapsed_ms = millis(elapsed),
         status = status.as_str(),
         kind = error.map(|error| error.kind().as_str()),
-        error = error.map(ToString::to_string),
+        error = error.and_then(|error| shown_message(cx, error)),
         "a run ended"
     );
 }
@@ -157,7 +158,7 @@ pub(crate) fn task_error_unread(cx: &Context, error: &TaskError, what: &'static 
         task = error.name().unwrap_or(cx.step()),
         trace_id = %cx.trace_id(),
         kind = error.kind().as_str(),
-        error = error.cause().to_string(),
+        error = shown_message(cx, error.cause()),
         "{what}"
     );
 }

@@ -3,6 +3,7 @@
 use tracing::field::{Empty, display};
 use tracing::{Span, info_span};
 
+use super::shown_message;
 use crate::context::{Context, RunInfo, join_trace};
 use crate::error::StepError;
 
@@ -52,13 +53,13 @@ pub(crate) fn attempt(cx: &Context) -> Span {
     span!("attempt", &Span::current(), "attempt", attempt = cx.attempt())
 }
 
-pub(crate) fn close(span: &Span, outcome: &'static str, error: Option<&StepError>) {
+pub(crate) fn close(cx: &Context, span: &Span, outcome: &'static str, error: Option<&StepError>) {
     if span.is_disabled() {
         return;
     }
     span.record("outcome", outcome);
     if let Some(error) = error {
         span.record("error.type", error.kind().as_str()).record("otel.status_code", "error");
-        span.record("otel.status_description", error.to_string());
+        span.record("otel.status_description", shown_message(cx, error));
     }
 }

@@ -112,6 +112,37 @@ async fn a_call_that_keeps_to_its_first_callers_deadline_is_made_again_once_for_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_call_that_gives_up_shortly_before_its_first_callers_deadline_is_made_again_once() {
+    let backend =
+        Backend::new(|call| if call == 1 { (270, Some("no login yet".into())) } else { (50, None) });
+    let cache = cache();
+    let (hasty, patient) =
+        (backend.flow(&cache, |get| get.timeout(ms(300))), backend.flow(&cache, |get| get));
+    let (_, mut others) = join(hasty.run(1), join_all((0..3).map(|_| late(10, &patient)))).await;
+    others.sort();
+    assert_eq!(others, ["miss 2", "shared 2", "shared 2"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_call_does_not_undo_what_a_later_one_has_found() {
+    fn answer(millis: u64, is_refused: bool) -> (u64, Option<StepError>) {
+        (millis, is_refused.then(|| StepError::from("forbidden").permanent()))
+    }
+    let cases = [
+        (Backend::new(|call| answer(if call == 1 { 800 } else { 10 }, false)), "hit 2"),
+        (Backend::new(|call| answer(if call == 1 { 800 } else { 10 }, call > 1)), "miss forbidden"),
+        (Backend::new(|call| answer(if call == 1 { 800 } else { 10 }, call == 1)), "hit 2"),
+    ];
+    for (backend, expected) in cases {
+        let cache = cache();
+        let hasty = backend.flow(&cache, |get| get.timeout(ms(100)));
+        let patient = backend.flow(&cache, |get| get);
+        join_all([late(0, &hasty), late(50, &patient), late(300, &hasty)]).await;
+        assert_eq!(late(0, &patient).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_call_stops_when_its_last_waiter_leaves() {
     let backend = Backend::new(|_| (100, None));
     let flow = backend.flow(&cache(), |get| get);

@@ -1,6 +1,7 @@
+use stepweave::unstable::compiler::SecretErrors;
 use stepweave::{Flow, RunOptions, Step, Task};
 
-use crate::capture::{events_in, install};
+use crate::capture::{events_in, install, spans_in};
 use crate::{after, ms, order};
 
 #[tokio::test(start_paused = true)]
@@ -60,4 +61,15 @@ async fn a_task_is_logged_however_it_ends() {
         ]))),
         ["succeeded | 10.0", "cancelled | 10.0", "failed | 50.0 | timeout"]
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_with_secret_errors_shows_only_their_kinds() {
+    install();
+    drop(order("secret").run_with(vec![10], RunOptions::new().value(SecretErrors)).await);
+    let (events, spans) = (events_in("secret"), spans_in("secret"));
+    assert_eq!(events.last().unwrap().show(&["message", "kind"]), "a run ended | failed");
+    assert!(events.iter().all(|event| !event.fields.contains_key("error")));
+    assert!(spans.iter().any(|span| span.fields.contains_key("error.type")));
+    assert!(spans.iter().all(|span| !span.fields.contains_key("otel.status_description")));
 }

@@ -10,6 +10,7 @@ use url::{ParseError, Url};
 use super::HttpCall;
 use super::request::Endpoint;
 use super::url::MAX_LENGTH;
+use crate::mask::MASK;
 use crate::scope::Scope;
 
 /// What no request's query can hold as it is.
@@ -85,7 +86,30 @@ pub(super) fn render_link(
             None => base = endpoint.url.render(&call.url.value, "", scope)?,
         }
     }
-    resolve(&base, &reference).map(Some).map_err(|error| refuse(&error))
+    let cleaned = without_masked_tokens(&reference, call, endpoint, scope);
+    resolve(&base, cleaned.as_deref().unwrap_or(&reference)).map(Some).map_err(|error| refuse(&error))
+}
+
+/// Drops the parameters in which a link held the token of `auth`, which is masked in every reply. The call has the current
+/// credentials anyway. Gives `None` if there is nothing to drop.
+fn without_masked_tokens(link: &str, call: &HttpCall, endpoint: &Endpoint, scope: &Scope) -> Option<String> {
+    if scope.credentials().is_none() || !link.contains(MASK) {
+        return None;
+    }
+    let (path, query) = link.split('#').next()?.trim().split_once('?')?;
+    // A parameter that the step itself writes, such as a search for `***`, is data.
+    let own_query = call.query.as_ref().and_then(|query| query.render(scope).ok());
+    let own_url = endpoint.url.render(&call.url.value, "", scope).ok();
+    let is_own = |name: &str| {
+        own_query.as_ref().is_some_and(|query| query.field(name).is_some())
+            || own_url.as_ref().is_some_and(|url| url.query_pairs().any(|(own, _)| own == name))
+    };
+    let is_kept = |pair: &&str| {
+        let mut decoded = url::form_urlencoded::parse(pair.as_bytes());
+        decoded.all(|(name, value)| value.trim_start_matches("Bearer ") != MASK || is_own(&name))
+    };
+    let kept = Vec::from_iter(query.split('&').filter(is_kept)).join("&");
+    Some(if kept.is_empty() && !path.is_empty() { path.to_owned() } else { format!("{path}?{kept}") })
 }
 
 /// Whether a link is taken from the reply of the round before, and so is relative to where that reply came from.
