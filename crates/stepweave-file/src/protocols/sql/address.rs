@@ -75,6 +75,8 @@ pub(super) enum AddressError {
     ConnectTimeout,
     #[error("the database's URL needs both `sslcert` and `sslkey`, or neither")]
     HalfIdentity,
+    #[error("the database's URL has an `sslmode` that is too weak for its `sslrootcert`")]
+    WeakTlsMode,
 }
 
 impl AddressError {
@@ -88,6 +90,7 @@ impl AddressError {
                  `application_name` and `options`"
             }
             Self::UnknownTlsMode => "write `disable`, `prefer`, `require`, `verify-ca` or `verify-full`",
+            Self::WeakTlsMode => "write `sslmode=verify-full`, or leave out `sslrootcert`",
             Self::Scheme | Self::Missing(_) | Self::ConnectTimeout | Self::HalfIdentity => {
                 "a whole URL is `postgres://user:password@host:5432/database?sslmode=verify-full`"
             }
@@ -180,6 +183,11 @@ impl Address {
         // libpq's word for the system's own authorities.
         let names_system = address.root_certificates.take_if(|path| path.as_os_str() == "system").is_some();
         address.tls = match (mode, address.root_certificates.is_some()) {
+            // Anyone can get a certificate from those authorities, so only its name proves anything.
+            (Some(mode), _) if names_system && mode != TlsMode::VerifyFull => {
+                return Err(AddressError::WeakTlsMode);
+            }
+            (Some(TlsMode::Prefer), true) => return Err(AddressError::WeakTlsMode),
             (Some(TlsMode::Require), true) => TlsMode::VerifyCa,
             (Some(mode), _) => mode,
             (None, false) if address.is_loopback() && !names_system => TlsMode::Prefer,

@@ -46,7 +46,12 @@ fn call_error(call: &SqlCall, SqlFailure { error, progress }: SqlFailure) -> Box
     let (status, code, body) = match error {
         SqlError::Database(error) => {
             failed.quote = Some(String::new());
-            let fields = std::iter::once(("message", error.message.into())).chain(error.details);
+            // A detail may quote other rows, which are not for a server's caller.
+            let is_passed_on = call.pass_status.contains(&error.status);
+            let details = error.details.into_iter().map(|(name, value)| {
+                (name, if is_passed_on && name == "detail" { Value::Null } else { value })
+            });
+            let fields = std::iter::once(("message", error.message.into())).chain(details);
             (error.status, Some(error.code), Value::object(fields))
         }
         SqlError::NotOneRow(count) => {

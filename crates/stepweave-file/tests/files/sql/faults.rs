@@ -44,6 +44,46 @@ async fn a_timeout_or_a_cancellation_ends_the_query_on_the_server() {
     }
 }
 
+#[tokio::test]
+#[ignore = "needs PostgreSQL and MariaDB"]
+async fn kill_is_sent_only_to_the_server_that_runs_the_query() {
+    let db = Database::mysql();
+    let server = db.url.split(['@', '/']).nth(3).unwrap().to_owned();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = db.url.replace(&server, &listener.local_addr().unwrap().to_string()) + "?sslmode=disable";
+    let (kills, mut killers) = tokio::sync::mpsc::unbounded_channel();
+    // A load balancer whose second connection seems to reach a server with another name.
+    tokio::spawn(async move {
+        for number in 1..=3 {
+            let (mut from_client, mut to_client) = listener.accept().await.unwrap().0.into_split();
+            let (mut from_server, mut to_server) = TcpStream::connect(&server).await.unwrap().into_split();
+            tokio::spawn(async move { tokio::io::copy(&mut from_server, &mut to_client).await });
+            let kills = kills.clone();
+            tokio::spawn(async move {
+                let mut buffer = vec![0; 1 << 16];
+                while let Ok(length @ 1..) = from_client.read(&mut buffer).await {
+                    let sent = &mut buffer[..length];
+                    if number == 2
+                        && let Some(at) = sent.windows(10).position(|part| part == b"@@hostname")
+                    {
+                        sent[at..at + 10].copy_from_slice(b"'stranger'");
+                    }
+                    to_server.write_all(sent).await.unwrap();
+                    if String::from_utf8_lossy(sent).contains("KILL") {
+                        kills.send(number).unwrap();
+                    }
+                }
+            });
+        }
+    });
+    assert_has(
+        &Database { url }.step("select sleep(20) as balanced", "timeout: 500ms").await,
+        &["timed out"],
+    );
+    assert_eq!(tokio::time::timeout(Duration::from_secs(10), killers.recv()).await, Ok(Some(3)));
+    assert_gone(&db, "balanced").await;
+}
+
 /// Passes connections on to `db`. The first one that sends `trigger` is cut once the server has acted on that.
 async fn cut_after(db: &Database, trigger: &'static str) -> Database {
     let server = db.url.split(['@', '/']).nth(3).unwrap().to_owned();

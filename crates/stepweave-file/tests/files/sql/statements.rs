@@ -112,6 +112,9 @@ fn a_wrong_url_is_explained_without_its_password() {
         ("postgres://app:12?s3cret@db/shop", "host in doubt"),
         ("postgres://db/shop?password=s3cret", "has no user"),
         ("mysql://app:s3cret@db/shop?sslmode=yes", "unknown `sslmode`"),
+        ("postgres://app:s3cret@db/shop?sslmode=require&sslrootcert=system", "too weak"),
+        ("postgres://app:s3cret@db/shop?sslmode=verify-ca&sslrootcert=system", "too weak"),
+        ("mysql://app:s3cret@db/shop?sslmode=prefer&sslrootcert=ca.pem", "too weak"),
         ("mysql://app:s3cret@db/shop?tls=true", "unknown parameter `tls`"),
         #[cfg(feature = "postgres")]
         ("postgres://app:s3cret@db/shop?sslrootcert=missing.pem", "cannot read `missing.pem`"),

@@ -37,6 +37,40 @@ output: ['${steps.a}', '${info.a.count}', '${steps.b}']";
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL and MariaDB"]
+async fn a_change_of_schema_that_fails_halfway_on_mysql_has_an_unknown_outcome() {
+    let db = Database::mysql();
+    db.create("halfway", "id int").await;
+    for (sql, code, is_unknown) in [
+        ("create tabel halfway", "42000", false),
+        ("create table halfway (id int)", "42S01", false),
+        ("alter table halfway add id int", "42S21", false),
+        ("drop table halfway, missing", "42S02", true),
+    ] {
+        let error = db.query(sql).await;
+        assert_has(&error, &[code]);
+        assert_eq!(error.contains("may have been committed"), is_unknown, "{error}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and MariaDB"]
+async fn an_error_has_no_failing_row_and_no_detail_if_it_is_passed_on() {
+    let db = Database::postgres();
+    db.create("members", "id int primary key, name text not null check (name <> ''), hash text").await;
+    db.execute(&["insert into members values (1, 'a', 'h')"]).await;
+    let duplicate = "insert into members values (1, 'b')";
+    for (sql, keys, detail) in [
+        ("update members set name = null", "", "[null]"),
+        ("update members set name = ''", "", "[null]"),
+        (duplicate, "", r#"["Key (id)=(1) already exists."]"#),
+        (duplicate, "pass_status: 409", "[null]"),
+    ] {
+        assert_eq!(db.step(sql, &format!("fallback: '${{[error.body.detail]}}', {keys}")).await, detail);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and MariaDB"]
 async fn the_database_enforces_read_only() {
     for db in Database::both() {
         db.create("guarded", "id int").await;

@@ -132,11 +132,43 @@ async fn a_string_is_a_time_only_where_the_database_wants_one() {
             "at >= TIME",
             "at in (TIME)",
             "at between TIME and TIME",
+            "not (note <> TIME or TIME <> note)",
+            "not (at <> TIME)",
         ] {
             let sql = format!("select note, at from times where {}", condition.replace("TIME", time));
             assert_eq!(db.query(&sql).await, format!("[{row},{row}]"), "{sql}");
         }
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and MariaDB"]
+async fn a_search_of_an_index_keeps_the_offset_of_a_time() {
+    let db = Database::mysql();
+    let mut wrong = Vec::new();
+    for index in ["key (at)", "primary key (at)", "key (at, id)"] {
+        db.create("indexed", &format!("id int, at datetime, {index}")).await;
+        db.execute(&["insert into indexed select seq, '2026-03-01' + interval seq hour from seq_1_to_200"])
+            .await;
+        // Without its offset, the first time is that of another row, and the second is that of none.
+        for time in ["${'2026-03-01T11:00:00+02:00'}", "${'2026-03-01T14:30:00+05:30'}"] {
+            for condition in [
+                "at = TIME",
+                "at <=> TIME",
+                "at in (TIME)",
+                "at in (TIME, TIME)",
+                "at <> TIME and id in (9, 11)",
+                "at >= TIME and at <= TIME",
+            ] {
+                let sql = format!("select id from indexed where {}", condition.replace("TIME", time));
+                let rows = db.query(&sql).await;
+                if rows != format!(r#"[{{"id":{}}}]"#, if condition.contains("<>") { 11 } else { 9 }) {
+                    wrong.push(format!("{index}: {sql}: {rows}"));
+                }
+            }
+        }
+    }
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 #[tokio::test]

@@ -42,6 +42,11 @@ pub(super) trait Connection: Send {
     /// Whether the statement may commit the transaction by itself.
     fn may_commit(&self, statement: &Statement) -> bool;
 
+    /// Whether the error shows that a statement that [may commit](Self::may_commit) has changed nothing.
+    fn was_refused_at_start(&self, _statement: &Statement, _error: &SqlError) -> bool {
+        false
+    }
+
     fn commit(&mut self) -> Pending<'_, ()>;
 
     /// Gives `false` if some change could not be taken back.

@@ -156,9 +156,10 @@ impl Client {
             progress.statement = Some(index);
             progress.may_have_committed |= connection.may_commit(statement);
             let mut rows = RowSet::new(request.query.rows, attempt.scope.limits().reply_size);
-            let changed = connection.execute(statement, values, &mut rows).await.inspect_err(|error| {
-                // A first statement that is refused had nothing to commit, unless it is a procedure that got halfway.
-                if index == 0 && statement.verb != "call" && matches!(error, SqlError::Database(_)) {
+            let executed = connection.execute(statement, values, &mut rows).await;
+            let changed = executed.inspect_err(|error| {
+                // A later statement may have committed those before it, even if it is refused.
+                if index == 0 && connection.was_refused_at_start(statement, error) {
                     progress.may_have_committed = false;
                 }
             })?;

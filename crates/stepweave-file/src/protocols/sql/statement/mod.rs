@@ -107,7 +107,7 @@ pub(super) enum Place {
     Ordinary,
     /// Nothing around the value gives it a type, as in `select ${…}` and `${…} is null`.
     Untyped,
-    /// The value is compared by order, as in `at > ${…}`.
+    /// The value is compared by order, as in `at > ${…}`, or with `<=>`.
     Ordered,
     /// The value is the whole list of `in (${…})`. The parameter stands for all that text, and for a `not` before it.
     List {
@@ -266,9 +266,12 @@ fn place(before: &[Token], after: &[Token], level: &Level<'_>) -> Place {
     if (begins_item && ends_item && takes_any_type) || (is_tested_for_null && !is_operand) {
         return Place::Untyped;
     }
-    let is_ordered = is_symbol(back(1), "<>")
+    // `<>` tests for equality. So does `<=>`, but MariaDB searches an index for it without a complaint, as for a range.
+    let follows_order = is_symbol(back(1), "<") || (is_symbol(back(1), ">") && !is_symbol(back(2), "<"));
+    let precedes_order = is_symbol(next, ">") || (is_symbol(next, "<") && !is_symbol(after.get(1), ">"));
+    let is_ordered = follows_order
         || (is_symbol(back(1), "=") && is_symbol(back(2), "<>"))
-        || is_symbol(next, "<>")
+        || precedes_order
         || [back(1), back(3), next].into_iter().any(|token| is_one_of(token, &["between"]));
     if is_ordered { Place::Ordered } else { Place::Ordinary }
 }

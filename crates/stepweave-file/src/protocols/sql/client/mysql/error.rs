@@ -6,8 +6,6 @@ use stepweave_expr::Value;
 use crate::protocols::sql::client::tls::{NO_TLS, with_hint};
 use crate::protocols::sql::error::{DatabaseError, SqlError};
 
-pub(super) const UNKNOWN_THREAD: u16 = 1094;
-
 pub(super) fn sql_error(error: Error) -> SqlError {
     match error {
         Error::Server(error) => database_error(&error).into(),

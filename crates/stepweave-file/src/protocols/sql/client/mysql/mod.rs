@@ -3,6 +3,7 @@
 mod decode;
 mod encode;
 mod error;
+mod kill;
 mod session;
 mod times;
 
@@ -10,11 +11,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use mysql_async::prelude::Queryable;
 use mysql_async::{ClientIdentity, Conn, DriverError, Opts, OptsBuilder, SslOpts};
+use rustls::crypto::{CryptoProvider, aws_lc_rs};
 use stepweave_expr::Value;
 
-use self::error::{UNKNOWN_THREAD, number_of, sql_error};
+use self::error::{number_of, sql_error};
+use self::kill::Identity;
 use self::session::Session;
 use super::driver::{Connection, Driver, Pending, SetupError, TransactionOptions};
 use super::tls::{authorities, certificates, private_key};
@@ -73,7 +75,13 @@ fn tls_options(address: &Address) -> Result<Option<SslOpts>, SetupError> {
     let mut options = SslOpts::default();
     if address.tls == TlsMode::Disable {
         return Ok(None);
-    } else if address.tls.verifies() {
+    }
+    // The driver takes the process's provider, and panics if there is none and rustls is built with two.
+    if CryptoProvider::get_default().is_none() {
+        // This fails only if another thread has just installed one.
+        let _ = aws_lc_rs::default_provider().install_default();
+    }
+    if address.tls.verifies() {
         let roots = authorities(address)?.into_iter().map(|certificate| certificate.to_vec().into());
         options = options
             .with_root_certs(roots.collect())
@@ -95,8 +103,9 @@ fn tls_options(address: &Address) -> Result<Option<SslOpts>, SetupError> {
 impl Driver for MySql {
     fn connect(&self, reply_size: usize) -> Pending<'_, Box<dyn Connection>> {
         Box::pin(async move {
-            let connection = self.open(reply_size).await.map_err(sql_error)?;
-            Ok(Box::new(Session::new(connection)) as _)
+            let mut connection = self.open(reply_size).await.map_err(sql_error)?;
+            let identity = Identity::of(&mut connection).await.map_err(sql_error)?;
+            Ok(Box::new(Session::new(connection, identity)) as _)
         })
     }
 }
@@ -142,6 +151,21 @@ impl Connection for Session {
         !(statement.is_query() || statement.changes_rows() || stays_in_transaction)
     }
 
+    /// A change of schema can fail halfway: `DROP TABLE a, missing` drops `a`.
+    fn was_refused_at_start(&self, statement: &Statement, error: &SqlError) -> bool {
+        match number_of(error) {
+            // The error may be that of any statement that these run.
+            _ if matches!(&*statement.verb, "call" | "execute") => false,
+            // Wrong syntax, or no privilege.
+            Some(1044 | 1064 | 1142 | 1143 | 1227) => true,
+            // The database, table, routine or trigger exists already, and an undo must not drop it.
+            Some(1007 | 1050 | 1304 | 1359) => true,
+            // So does the column or the index. `CREATE OR REPLACE` may have dropped its table by then.
+            Some(1060 | 1061) => statement.verb == "alter",
+            _ => false,
+        }
+    }
+
     fn commit(&mut self) -> Pending<'_, ()> {
         Box::pin(self.command("COMMIT"))
     }
@@ -158,21 +182,18 @@ impl Connection for Session {
         })
     }
 
-    fn abort(self: Box<Self>) -> BoxFuture<'static, ()> {
-        // The server may have restarted, and have given the id to another connection.
+    fn abort(mut self: Box<Self>) -> BoxFuture<'static, ()> {
         if self.is_lost {
             return Box::pin(async {});
         }
-        let (id, options) = (self.connection.id(), self.connection.opts().clone());
+        let (identity, options) = (self.identity.take(), self.connection.opts().clone());
         drop(self);
-        // `KILL QUERY` would miss a statement that has not begun yet.
-        let kill = async move {
-            let mut other = Conn::new(options).await?;
-            let killed = other.query_drop(format!("KILL CONNECTION {id}")).await;
-            other.disconnect().await.and(killed)
-        };
-        Box::pin(async {
-            if kill.await.is_err_and(|error| number_of(&sql_error(error)) != Some(UNKNOWN_THREAD)) {
+        Box::pin(async move {
+            let has_ended = match identity {
+                Some(identity) => identity.kill(options).await.unwrap_or(false),
+                None => false,
+            };
+            if !has_ended {
                 tracing::warn!("MySQL could not be asked to end a query");
             }
         })

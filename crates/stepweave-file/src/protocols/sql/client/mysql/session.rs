@@ -9,6 +9,7 @@ use stepweave_expr::Value;
 use super::decode::{Decoder, may_be_json};
 use super::encode::bind;
 use super::error::sql_error;
+use super::kill::Identity;
 use crate::protocols::sql::error::{ColumnError, SqlError};
 use crate::protocols::sql::rows::RowSet;
 use crate::protocols::sql::statement::Statement;
@@ -19,6 +20,7 @@ const IS_JSON: &str = "SELECT 1 FROM information_schema.check_constraints \
 
 pub(super) struct Session {
     pub connection: Conn,
+    pub identity: Option<Identity>,
     /// Whether the connection has broken.
     pub is_lost: bool,
     /// Whether a column is JSON, by its schema, its table and its name.
@@ -26,8 +28,8 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn new(connection: Conn) -> Self {
-        Self { connection, is_lost: false, json_columns: HashMap::new() }
+    pub fn new(connection: Conn, identity: Option<Identity>) -> Self {
+        Self { connection, identity, is_lost: false, json_columns: HashMap::new() }
     }
 
     pub async fn command(&mut self, sql: &str) -> Result<(), SqlError> {

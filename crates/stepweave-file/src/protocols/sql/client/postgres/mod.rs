@@ -233,7 +233,9 @@ fn sql_error(error: &tokio_postgres::Error) -> SqlError {
 
 fn database_error(error: &DbError) -> DatabaseError {
     let mut converted = DatabaseError::new(error.code().code(), error.message());
-    converted.details = vec![("detail", error.detail().into()), ("constraint", error.constraint().into())];
+    // These list the whole failing row, with columns that the statement never named.
+    let detail = error.detail().filter(|_| !matches!(error.code().code(), "23502" | "23514" | "44000"));
+    converted.details = vec![("detail", detail.into()), ("constraint", error.constraint().into())];
     // The server could not tell the type of a parameter, or choose an operator for it.
     if matches!(&*converted.code, "42P18" | "42725") {
         converted.message += " (give the value a type, as in `${…}::integer`)";
