@@ -94,8 +94,20 @@ async fn tell(place: &Place, id: RunId, arguments: &[&str]) -> String {
 }
 
 async fn tell_workflow(workflow: &str, arguments: &[&str]) -> String {
+    run_temporal(&[&["workflow"], arguments, &["--workflow-id", workflow]].concat()).await
+}
+
+/// How many activities wait in a task queue.
+async fn backlog(task_queue: &str) -> u64 {
+    let describe = ["task-queue", "describe", "--task-queue", task_queue, "--task-queue-type", "activity"];
+    let described = run_temporal(&[&describe[..], &["--output", "json"]].concat()).await;
+    let described: Value = serde_json::from_str(&described).unwrap();
+    described["stats"][0]["approximateBacklogCount"].as_u64().unwrap_or_else(|| panic!("{described}"))
+}
+
+async fn run_temporal(arguments: &[&str]) -> String {
     let mut command = Command::new("temporal");
-    command.arg("workflow").args(arguments).args(["--address", &server(), "--workflow-id", workflow]);
+    command.args(arguments).args(["--address", &server()]);
     let output = tokio::task::spawn_blocking(move || command.output()).await.unwrap().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()

@@ -10,7 +10,7 @@ use stepweave_durable::{Query, RunStatus, StoreErrorKind};
 
 use crate::shop::{Fault, Shop};
 use crate::support::*;
-use crate::{events, tell};
+use crate::{backlog, events, tell};
 
 fn count(events: &[Value], kind: &str) -> usize {
     events.iter().filter(|event| event["eventType"] == format!("EVENT_TYPE_{kind}")).count()
@@ -57,6 +57,7 @@ async fn a_waiting_run_is_undone_if_it_is_cancelled_in_temporal_and_takes_no_sig
     assert_listed(&store, Query::new().status(RunStatus::Waiting), &[]).await;
 }
 
+/// The server must have one partition for each task queue, as `.ci/run` starts it.
 #[apply(store_test!)]
 async fn a_run_that_wakes_waits_for_a_slot_and_goes_ahead_of_new_runs() {
     let (place, shop) = (Place::new(), Shop::default());
@@ -69,10 +70,13 @@ async fn a_run_that_wakes_waits_for_a_slot_and_goes_ahead_of_new_runs() {
     let queued = store.start().await;
     eventually(async || count(&events(&place, queued).await, "ACTIVITY_TASK_SCHEDULED") == 1).await;
     store.signal(woken, &DECISION, &1).await.unwrap();
-    let scheduled = events(&place, woken).await.into_iter().rev().find_map(|event| {
-        event["activityTaskScheduledEventAttributes"]["activityType"]["name"].as_str().map(str::to_owned)
-    });
-    assert_eq!((scheduled.as_deref(), status(&store, woken).await), (Some("(wake)"), RunStatus::Waiting));
+    let mut scheduled = events(&place, woken).await.into_iter().rev();
+    let wake =
+        scheduled.find_map(|event| event.get("activityTaskScheduledEventAttributes").cloned()).unwrap();
+    assert_eq!(wake["activityType"]["name"], "(wake)");
+    assert_eq!(status(&store, woken).await, RunStatus::Waiting);
+    // An activity reaches its task queue some time after its event, and only there can it overtake another.
+    eventually(async || backlog(wake["taskQueue"]["name"].as_str().unwrap()).await == 2).await;
 
     shop.release("lock");
     parked(&store, queued).await;
