@@ -1,4 +1,4 @@
-//! Runs on a real Temporal server, whose address is in `TEMPORAL_TEST_SERVER`. `temporal server start-dev` will do.
+//! Runs on a real Temporal server, whose address is in `TEMPORAL_TEST_SERVER`. `.ci/run` shows how to start one.
 
 macro_rules! store_test {
     ($test:item) => {
