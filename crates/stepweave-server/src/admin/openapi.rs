@@ -201,6 +201,7 @@ fn success(file: &ServedFile) -> Value {
         "description": "The flow's output",
         "headers": {
             "Server-Timing": text("The time of the run, and of each step"),
+            "Stepweave-Run-Id": reference("headers", "Stepweave-Run-Id"),
             "Stepweave-Degraded": text("The steps that failed, and that the run did without"),
         },
     });
@@ -281,15 +282,25 @@ fn components() -> Value {
                 "schema": {"type": "string", "minLength": 1, "maxLength": 255, "pattern": KEY_PATTERN},
             },
         },
+        "headers": {
+            "Stepweave-Run-Id": {"description": "The run's id, if it is stored", "schema": reference("schemas", "RunId")},
+        },
         "responses": {
             "Accepted": {
                 "description": "The run is stored, and waits or goes on in the background",
-                "headers": {"Location": {"required": true, "schema": {"type": "string"}}},
+                "headers": {
+                    "Location": {"required": true, "schema": {"type": "string"}},
+                    "Stepweave-Run-Id": reference("headers", "Stepweave-Run-Id"),
+                },
                 "content": {"application/json": {"schema": accepted}},
                 "links": {"run": {"operationId": "get-stored-run", "parameters": {"id": "$response.body#/id"}}},
             },
             "Problem": {
-                "description": "The request was refused, or its run failed",
+                "description": "The request was refused, or its run failed. If `run_status` is `stuck`, do not repeat it",
+                "headers": {
+                    "Location": {"description": "Where a run that is stuck or goes on has its status", "schema": {"type": "string"}},
+                    "Stepweave-Run-Id": reference("headers", "Stepweave-Run-Id"),
+                },
                 "content": {MEDIA_TYPE: {"schema": reference("schemas", "Problem")}},
             },
         },

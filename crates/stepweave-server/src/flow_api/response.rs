@@ -7,7 +7,7 @@ use std::time::Duration;
 use axum::http::header::{
     CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, RETRY_AFTER, TRANSFER_ENCODING,
 };
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use stepweave::{ErrorKind, Outcome, Report, Run, RunId, StepReport, UndoStatus};
@@ -24,6 +24,8 @@ use crate::problem::Problem;
 
 /// The most bytes of a header that lists steps. Proxies refuse a response whose head is over a few kilobytes.
 const MAX_LIST_SIZE: usize = 1000;
+/// Every response about a stored run has this header, since a success's body is the flow's own.
+const RUN_ID: HeaderName = HeaderName::from_static("stepweave-run-id");
 
 /// A run that has ended, in memory or in the store.
 pub struct FinishedRun<'a> {
@@ -31,7 +33,7 @@ pub struct FinishedRun<'a> {
     /// The status and headers that the file's `response` sets.
     reply: Option<CallerResponse>,
     report: Option<&'a Report>,
-    has_key: bool,
+    stored: Option<&'a StoredRun>,
 }
 
 impl<'a> FinishedRun<'a> {
@@ -54,7 +56,7 @@ impl<'a> FinishedRun<'a> {
             reply: result.as_ref().ok().and_then(CallerResponse::from_output),
             result,
             report: Some(report),
-            has_key: false,
+            stored: None,
         }
     }
 
@@ -73,7 +75,7 @@ impl<'a> FinishedRun<'a> {
                 retry_after: None,
             })
         });
-        Self { result, reply, report: run.report(), has_key: run.key.is_some() }
+        Self { result, reply, report: run.report(), stored: Some(run) }
     }
 
     fn steps(&self) -> &'a [StepReport] {
@@ -93,13 +95,18 @@ impl<'a> FinishedRun<'a> {
     /// removed if the run has a key, since the same key would get this same result.
     pub fn into_response(self, file: &ServedFile) -> Response {
         let not_undone = self.steps().iter().filter(|step| step.undo != Some(UndoStatus::Done));
+        let has_key = self.stored.is_some_and(|run| run.key.is_some());
         let is_final = self.result.as_ref().is_err_and(|problem| !problem.is_passed_on())
-            && (self.has_key || StoredFile(file.flow.clone()).may_have_written(not_undone));
+            && (has_key || StoredFile(file.flow.clone()).may_have_written(not_undone));
         let timings = self.report.and_then(|report| header_list(timings(report)));
         let degraded = header_list(self.degraded().iter().map(|path| encode_step_path(path)));
         let mut response = self.result.map(|output| success(&output, self.reply)).into_response();
         if is_final {
             response.headers_mut().remove(RETRY_AFTER);
+        }
+        if let Some(run) = self.stored {
+            let is_open = run.status == RunStatus::Stuck;
+            response.headers_mut().extend(if is_open { id_and_location(run.id) } else { id_header(run.id) });
         }
         if let Some(timings) = timings {
             response.headers_mut().insert("server-timing", timings);
@@ -153,15 +160,22 @@ fn header_list(items: impl Iterator<Item = String>) -> Option<HeaderValue> {
     Vec::from_iter(fitting).join(", ").parse().ok().filter(|list: &HeaderValue| !list.is_empty())
 }
 
-fn location(id: RunId) -> HeaderMap {
-    let path = format!("/runs/{id}").parse().expect("a run's id can stand in a header");
-    HeaderMap::from_iter([(LOCATION, path)])
+fn id_header(id: RunId) -> HeaderMap {
+    HeaderMap::from_iter([(RUN_ID, id.to_string().parse().expect("a run's id can stand in a header"))])
+}
+
+/// The headers for a run whose result is still to come.
+fn id_and_location(id: RunId) -> HeaderMap {
+    let mut headers = id_header(id);
+    headers.insert(LOCATION, format!("/runs/{id}").parse().expect("a run's id can stand in a header"));
+    headers
 }
 
 /// The 202 for a run that goes on in the background, or that waits.
 pub fn accepted(id: RunId, prefers_async: bool) -> Response {
     let applied = prefers_async.then_some([("preference-applied", "respond-async")]);
-    (StatusCode::ACCEPTED, location(id), applied, axum::Json(serde_json::json!({"id": id}))).into_response()
+    (StatusCode::ACCEPTED, id_and_location(id), applied, axum::Json(serde_json::json!({"id": id})))
+        .into_response()
 }
 
 /// The 504 for a stored run that its caller stopped waiting for.
@@ -170,7 +184,7 @@ pub fn unfinished(id: RunId) -> Problem {
         "the run was accepted and has not ended yet; it goes on, and `Location` will have its result";
     Problem::new(StatusCode::GATEWAY_TIMEOUT, ErrorKind::Timeout.as_str(), detail).with(|fields| {
         fields.run_id = Some(id);
-        fields.headers = location(id);
+        fields.headers = id_and_location(id);
     })
 }
 
@@ -200,5 +214,5 @@ pub fn run_status(run: &StoredRun) -> Response {
         degraded: finished.as_ref().map(FinishedRun::degraded).unwrap_or_default(),
     };
     let retry_after = finished.is_none().then_some([(RETRY_AFTER, "1")]);
-    (retry_after, [(CACHE_CONTROL, "no-store")], axum::Json(body)).into_response()
+    (id_header(run.id), retry_after, [(CACHE_CONTROL, "no-store")], axum::Json(body)).into_response()
 }

@@ -12,6 +12,7 @@ mod keys;
 mod origins;
 mod reload;
 mod routes;
+mod run_ids;
 mod schedules;
 mod start_and_stop;
 mod stored;
