@@ -5,8 +5,9 @@
 // - `args`, `env`, `terminal`: the command's settings and surroundings
 // - `log_line`, then `stderr`: messages
 // - `exit`: how a command ends
-// - `stdout`, `paths`, `input` and `telemetry`, then `signals`: I/O that can end a command
+// - `admin_client`, `stdout`, `paths`, `input` and `telemetry`, then `signals`: I/O that can end a command
 // - `check`, `run`, `runs`, `serve`, `show` and `test`, then `demo`: the subcommands
+mod admin_client;
 mod args;
 mod check;
 mod demo;

@@ -1,5 +1,6 @@
 //! The command line. The doc comments in this module are the text of `--help`.
 
+mod runs;
 mod server;
 mod values;
 
@@ -9,7 +10,8 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use stepweave_file::Limits;
 
-pub use self::server::{DEFAULT_ADMIN, DEFAULT_LISTEN, ListArgs, RunsArgs, RunsCommand, ServeArgs};
+pub use self::runs::*;
+pub use self::server::{DEFAULT_ADMIN, DEFAULT_LISTEN, ServeArgs};
 use self::values::{address, bytes, time};
 
 #[derive(Parser)]

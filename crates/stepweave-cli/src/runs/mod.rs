@@ -1,28 +1,22 @@
 //! `stepweave runs`: a server's stored runs, through its admin address.
 
-use std::error::Error;
 use std::io::{self, IsTerminal};
-use std::net::IpAddr;
-use std::time::Duration;
 
-use reqwest::redirect::Policy;
-use reqwest::{Client, Method, RequestBuilder, StatusCode, Url};
+use reqwest::Method;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use stepweave::{Report, RunId};
 use stepweave_draw::RowLimits;
 use stepweave_draw::terminal::waterfall;
 use stepweave_draw::text::{clipped, printable};
 use stepweave_file::Json;
-use stepweave_server::unstable::command::NO_SUCH_ROUTE;
 
+use crate::admin_client::AdminClient;
 use crate::args::{ListArgs, RunsArgs, RunsCommand};
 use crate::exit::{CommandError, Exit};
 use crate::input::{InputText, SizeLimit};
 use crate::terminal::{self, table};
-use crate::{env, stderr, stdout};
+use crate::{stderr, stdout};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const DETAIL_COLUMNS: usize = 80;
 const SIGNAL_SIZE: SizeLimit = SizeLimit { bytes: 256 << 10, name: "signal-size" };
 
@@ -168,73 +162,4 @@ fn show(run: StoredRun) -> Result<(), CommandError> {
         None => run.error.map(|error| printable(&error.message) + "\n").unwrap_or_default(),
     };
     stdout::styled(format_args!("{}\n{rest}", printable(&head)))
-}
-
-struct AdminClient {
-    client: Client,
-    url: Url,
-}
-
-impl AdminClient {
-    fn new(address: &str) -> Result<Self, CommandError> {
-        let scheme = if address.contains("://") { "" } else { "http://" };
-        let url = Url::parse(&format!("{scheme}{}/", address.trim_end_matches('/'))).ok();
-        let url = url.filter(|url| matches!(url.scheme(), "http" | "https") && url.password().is_none());
-        let mut url =
-            url.ok_or_else(|| CommandError::refused("--admin takes HOST:PORT, or a URL without a password"))?;
-        let ip = url.host_str().and_then(|host| host.trim_matches(['[', ']']).parse::<IpAddr>().ok());
-        // In a server's own environment, STEPWEAVE_ADMIN is the address that it listens on, which may be 0.0.0.0.
-        if ip.is_some_and(|ip| ip.is_unspecified()) {
-            url.set_host(Some("localhost")).map_err(CommandError::refused)?;
-        }
-        let is_local = url.host_str() == Some("localhost") || ip.is_some_and(|ip| ip.is_loopback());
-        let mut builder = Client::builder().redirect(Policy::none()).timeout(REQUEST_TIMEOUT);
-        if is_local {
-            builder = builder.no_proxy();
-        }
-        let client = builder.build().map_err(CommandError::refused)?;
-        Ok(Self { client, url })
-    }
-
-    fn request(&self, method: Method, path: &str) -> RequestBuilder {
-        let request = self.client.request(method, format!("{}{path}", self.url));
-        match env::token("STEPWEAVE_ADMIN_TOKEN") {
-            Some(token) => request.bearer_auth(token.trim()),
-            None => request,
-        }
-    }
-
-    async fn send(&self, request: RequestBuilder) -> Result<String, CommandError> {
-        #[derive(Deserialize)]
-        struct Problem {
-            detail: String,
-        }
-
-        let unanswered = |error: reqwest::Error| {
-            let cause = std::iter::successors(Some(&error as &dyn Error), |&error| error.source()).last();
-            CommandError::failed(format!("no server answers at {}: {}", self.url, cause.unwrap_or(&error)))
-        };
-        let response = request.send().await.map_err(unanswered)?;
-        let status = response.status();
-        let text = response.text().await.map_err(unanswered)?;
-        match status {
-            _ if status.is_success() => Ok(text),
-            StatusCode::UNAUTHORIZED => {
-                Err(CommandError::refused("STEPWEAVE_ADMIN_TOKEN is missing or wrong"))
-            }
-            _ => match self.parse::<Problem>(&text)?.detail {
-                detail if detail == NO_SUCH_ROUTE => Err(self.not_an_admin_address()),
-                detail if status.is_client_error() => Err(CommandError::refused(detail)),
-                detail => Err(CommandError::failed(detail)),
-            },
-        }
-    }
-
-    fn parse<T: DeserializeOwned>(&self, text: &str) -> Result<T, CommandError> {
-        serde_json::from_str(text).map_err(|_| self.not_an_admin_address())
-    }
-
-    fn not_an_admin_address(&self) -> CommandError {
-        CommandError::refused(format!("{} does not answer as a stepweave server's admin address", self.url))
-    }
 }
