@@ -105,3 +105,77 @@ tests:
         exp_alerts:
           - exp_labels: {flow: order, status: queued, severity: warning}
             exp_annotations: {summary: The backlog of order keeps growing}
+
+  - name: waiting runs
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_stored_runs{flow="unanswered", status="waiting"}', values: 0+5x70}
+      - {series: 'stepweave_stored_runs{flow="many", status="waiting"}', values: 100000x70}
+      - {series: 'stepweave_stored_runs{flow="busy", status="waiting"}', values: 0+5x19 90+5x19 180+5x19 270+5x10}
+      - {series: 'stepweave_stored_runs{flow="burst", status="waiting"}', values: 0x19 200x50}
+    alert_rule_test:
+      - {eval_time: 25m, alertname: StepweaveWaitingRunsGrowing}
+      - eval_time: 60m
+        alertname: StepweaveWaitingRunsGrowing
+        exp_alerts:
+          - exp_labels: {flow: unanswered, status: waiting, severity: warning}
+            exp_annotations: {summary: More and more runs of unanswered are waiting}
+
+  - name: late timers
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_timer_lateness_seconds{flow="no-slot"}', values: 0+60x10 0x5}
+      - {series: 'stepweave_timer_lateness_seconds{flow="busy"}', values: 20x15}
+      - {series: 'stepweave_timer_lateness_seconds{flow="restarted"}', values: 0x6 3600 1800 0x6}
+    alert_rule_test:
+      - eval_time: 8m
+        alertname: StepweaveTimersLate
+        exp_alerts:
+          - exp_labels: {flow: no-slot, severity: warning}
+            exp_annotations: {summary: "A waiting run of no-slot has been due for 8m 0s, and has not woken"}
+      - {eval_time: 12m, alertname: StepweaveTimersLate}
+
+  - name: missed ticks
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_schedule_last_miss_timestamp_seconds{flow="outage"}', values: 0x9 _x30 2390x30}
+      - {series: 'stepweave_schedule_last_miss_timestamp_seconds{flow="never"}', values: 0x70}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: StepweaveTicksMissed}
+      - eval_time: 41m
+        alertname: StepweaveTicksMissed
+        exp_alerts:
+          - exp_labels: {flow: outage, severity: warning}
+            exp_annotations: {summary: "Ticks of outage were missed, and got no run"}
+      - {eval_time: 56m, alertname: StepweaveTicksMissed}
+
+  - name: skipped ticks
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_schedule_ticks_total{flow="hung", outcome="started"}', values: 0+1x10 10x90}
+      - {series: 'stepweave_schedule_ticks_total{flow="hung", outcome="overlapped"}', values: 0x10 1+1x90}
+      - {series: 'stepweave_schedule_ticks_total{flow="slow", outcome="started"}', values: 0+1x100}
+      - {series: 'stepweave_schedule_ticks_total{flow="slow", outcome="overlapped"}', values: 0+3x100}
+      - {series: 'stepweave_schedule_ticks_total{flow="monthly", outcome="started"}', values: 1x100}
+      - {series: 'stepweave_schedule_ticks_total{flow="monthly", outcome="overlapped"}', values: 0x100}
+    alert_rule_test:
+      - {eval_time: 60m, alertname: StepweaveTicksSkipped}
+      - eval_time: 90m
+        alertname: StepweaveTicksSkipped
+        exp_alerts:
+          - exp_labels: {flow: hung, severity: warning}
+            exp_annotations: {summary: "No tick of hung gets a run, as an earlier run has not ended"}
+
+  - name: a stalled schedule
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_schedule_next_tick_timestamp_seconds{flow="stalled"}', values: 60+60x4 300x15}
+      - {series: 'stepweave_schedule_next_tick_timestamp_seconds{flow="fine"}', values: 60+60x20}
+      - {series: 'stepweave_schedule_next_tick_timestamp_seconds{flow="removed"}', values: 60+60x4 NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN NaN}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: StepweaveScheduleStalled}
+      - eval_time: 15m
+        alertname: StepweaveScheduleStalled
+        exp_alerts:
+          - exp_labels: {flow: stalled, severity: critical}
+            exp_annotations: {summary: A tick of stalled is overdue by 10m 0s}

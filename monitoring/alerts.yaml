@@ -64,3 +64,43 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The backlog of {{ $labels.flow }} keeps growing"
+
+      - alert: StepweaveWaitingRunsGrowing
+        # `resets` counts the times that a series fell. Runs that wait are normal, but not if their number only rises.
+        expr: |
+          deriv(stepweave_stored_runs{status="waiting"}[30m]) * 60 > 1
+          and resets(stepweave_stored_runs{status="waiting"}[30m]) == 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "More and more runs of {{ $labels.flow }} are waiting"
+
+      - alert: StepweaveTimersLate
+        expr: stepweave_timer_lateness_seconds > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A waiting run of {{ $labels.flow }} has been due for {{ $value | humanizeDuration }}, and has not woken"
+
+      - alert: StepweaveTicksMissed
+        expr: time() - (stepweave_schedule_last_miss_timestamp_seconds > 0) < 15 * 60
+        labels: {severity: warning}
+        annotations:
+          summary: "Ticks of {{ $labels.flow }} were missed, and got no run"
+
+      - alert: StepweaveTicksSkipped
+        # One slow run skips a few ticks, which is what `overlap: skip` is for. This is for a run that does not end.
+        expr: |
+          sum by (job, flow) (increase(stepweave_schedule_ticks_total{outcome="overlapped"}[1h])) > 0
+          unless sum by (job, flow) (increase(stepweave_schedule_ticks_total{outcome="started"}[1h])) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "No tick of {{ $labels.flow }} gets a run, as an earlier run has not ended"
+
+      - alert: StepweaveScheduleStalled
+        expr: time() - stepweave_schedule_next_tick_timestamp_seconds > 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A tick of {{ $labels.flow }} is overdue by {{ $value | humanizeDuration }}"

@@ -33,8 +33,8 @@
 // - `activity`, `admission`, `catalog`, `origins`, `problem`, `token`: independent parts
 // - `connection`, then `listener`: HTTP connections, for any router
 // - `state`, then `extract`: what the handlers share, and how they get it
-// - `flow_api` and `dashboard`, then `admin`: the handlers of the two addresses
 // - `schedules`: starts the runs of flows that have a `schedule`
+// - `flow_api` and `dashboard`, then `admin`: the handlers of the two addresses
 // - `error`, then `server`: starting and stopping
 // - `unstable`: the seam for the command
 mod activity;

@@ -103,6 +103,7 @@ async fn metrics_are_served_while_it_runs_under_the_names_that_the_manual_and_th
     ] {
         assert!(metrics.lines().any(|found| found == line), "no {line} in\n{metrics}");
     }
+    let metrics = metrics + &a_servers_metrics().await;
     for name in metrics.lines().filter_map(|line| line.strip_prefix("# TYPE stepweave_")?.split(' ').next()) {
         assert!(manual().contains(&format!("`{name}`")), "the manual lacks {name}");
     }
@@ -110,7 +111,7 @@ async fn metrics_are_served_while_it_runs_under_the_names_that_the_manual_and_th
     for name in
         alerts.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("stepweave_"))
     {
-        assert!(metrics.contains(&format!("\n{name}{{")), "there is no {name}");
+        assert!(metrics.contains(&format!("# TYPE {name} ")), "there is no {name}");
     }
 }
 
@@ -144,8 +145,43 @@ async fn a_servers_metrics() -> String {
     assert_eq!(pause.header("origin", "https://other.example").send().await.unwrap().status(), 403);
     let url = format!("{}/metrics", server.admin_url().await);
     let scrape = async || client().get(&url).send().await.unwrap().text().await.unwrap();
-    crate::daemon::eventually(async || scrape().await.contains("stepweave_schedule_ticks_total{")).await;
+    for series in ["stepweave_schedule_last_success_timestamp_seconds{", "stepweave_timer_lateness_seconds{"]
+    {
+        crate::daemon::eventually(async || scrape().await.contains(series)).await;
+    }
     scrape().await
+}
+
+#[cfg(unix)]
+#[tokio::test]
+async fn a_run_that_is_due_shows_as_late_while_no_slot_is_free() {
+    use crate::daemon::{Daemon, ask, eventually};
+
+    let flow = "
+input: {holds: boolean}
+steps:
+  hold: {when: '${input.holds}', get: '${env.URL}/hold'}
+  go: {when: '${!input.holds}', wait: {signal: go}, timeout: 1h}
+output: 1";
+    let mut gate = crate::gate::Gate::open().await;
+    let workdir = Workdir::with(&[("f.yaml", flow)]).env("URL", &gate.url);
+    let server = Daemon::serve(&workdir, &["--max-running", "1"]);
+    let (url, admin) = (server.url().await, server.admin_url().await);
+    let lateness = async || {
+        let metrics = client().get(format!("{admin}/metrics")).send().await.unwrap().text().await.unwrap();
+        let series = r#"stepweave_timer_lateness_seconds{flow="f"} "#;
+        metrics.lines().find_map(|line| line.strip_prefix(series)?.parse::<f64>().ok())
+    };
+    let parked = ask(client().post(format!("{url}/flows/f?holds=false"))).await.1;
+    ask(client().post(format!("{url}/flows/f?holds=true")).header("prefer", "respond-async")).await;
+    let held = gate.expect("/hold").await;
+    let signal = format!("{admin}/api/stored/{}/signal?name=go", parked["id"].as_str().unwrap());
+    assert_eq!(ask(client().post(signal).body("1")).await.0, 204);
+    eventually(async || lateness().await > Some(0.0)).await;
+    let first = lateness().await;
+    eventually(async || lateness().await > first).await;
+    held.answer(200);
+    eventually(async || lateness().await == Some(0.0)).await;
 }
 
 /// Each value, by its step, pool or flow. Nothing while Prometheus is starting.

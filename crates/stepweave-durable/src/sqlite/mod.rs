@@ -12,6 +12,7 @@ mod file;
 mod gate;
 mod inbox;
 mod journal_writer;
+mod lateness;
 mod parking;
 mod queues;
 mod reads;

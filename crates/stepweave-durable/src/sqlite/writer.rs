@@ -14,6 +14,7 @@ use tokio::task::JoinHandle;
 
 use super::columns::{RunNumber, from_micros};
 use super::file;
+use super::lateness::Lateness;
 use super::queues::Queues;
 use super::reads::{self, unreadable};
 use super::request::{Applied, Change, Progress, Reply, Request, RunChange, Until, respond};
@@ -62,6 +63,7 @@ pub(super) struct Writer {
     pending_changes: Vec<PendingChange>,
     running: HashMap<RunNumber, RunHandle>,
     waiters: Waiters,
+    lateness: Lateness,
     /// Whether any run was submitted for a caller who waits for its answer.
     has_had_waiting_callers: bool,
     /// Whether a shutdown has begun, after which no run is accepted or started.
@@ -127,6 +129,7 @@ impl Writer {
             pending_changes: abandoned.map(|id| PendingChange::of_writer(id, RunChange::Withdraw)).collect(),
             running: HashMap::new(),
             waiters: Waiters::default(),
+            lateness: Lateness::new(),
             has_had_waiting_callers: false,
             is_draining: false,
             drain_waiters: Vec::new(),
@@ -165,6 +168,10 @@ impl Writer {
             if self.is_commit_due() {
                 self.commit();
             }
+            if self.lateness.is_due() {
+                let only_process = (!self.config.recover).then_some(self.process);
+                self.lateness.sample(&self.db, &self.queues, only_process, self.clock.now());
+            }
             // A suspended run keeps the store from draining, so that it can be cancelled until the grace is over.
             if self.running.is_empty() && self.queues.suspended.is_empty() {
                 for reply in self.drain_waiters.drain(..) {
@@ -180,7 +187,8 @@ impl Writer {
             return failure.retry_at;
         }
         let timer = self.time_to_next_run().map(|time| Instant::now() + time.min(CLOCK_CHECK_INTERVAL));
-        [timer, self.truncate_wal_at].into_iter().flatten().fold(self.next_expiry, Instant::min)
+        let sample = self.lateness.next_sample(&self.queues);
+        [timer, sample, self.truncate_wal_at].into_iter().flatten().fold(self.next_expiry, Instant::min)
     }
 
     /// How long it is until a parked run is due that could start.

@@ -16,7 +16,7 @@ pub use crate::backend::{
 pub use crate::builder::builder_with_backend;
 pub use crate::clock::Clock;
 pub use crate::error::errors;
-pub use crate::gauge::set_stored_runs;
+pub use crate::gauge::{set_stored_runs, set_timer_lateness};
 pub use crate::key::{Key, KeyName, KeyedRun};
 pub use crate::outcome::{RunOutcome, serialize_report};
 pub use crate::program::{Definition, Invocation, Program, Programs, ResumeError, SignalValue};

@@ -1,7 +1,6 @@
 //! The JSON API over recent and stored runs, for `stepweave runs` and for scripts.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use axum::extract::rejection::{QueryRejection, StringRejection};
 use axum::extract::{Query, State};
@@ -12,8 +11,9 @@ use axum::{Json, Router};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use stepweave::Report;
-use stepweave_durable::{Query as StoreQuery, RunStatus, RunSummary};
+use stepweave_durable::{Query as StoreQuery, RunStatus};
 
+use super::views::summary;
 use crate::extract::{RunIdParam, SharedState};
 use crate::problem::Problem;
 use crate::state::ServerState;
@@ -149,26 +149,4 @@ async fn signal(
     })?;
     state.store.signal_json(id, &name, &json).await?;
     Ok(StatusCode::NO_CONTENT)
-}
-
-fn summary(run: &RunSummary) -> serde_json::Value {
-    let time = |time: SystemTime| humantime::format_rfc3339_millis(time).to_string();
-    let error = run.error.as_ref().map(|error| {
-        json!({"step": error.step, "kind": error.kind, "code": error.code, "message": error.to_string()})
-    });
-    let waiting = run
-        .waiting
-        .as_ref()
-        .map(|waiting| json!({"until": waiting.until.map(time), "signals": waiting.signals}));
-    json!({
-        "id": run.id,
-        "flow": run.flow,
-        "status": run.status,
-        "key": run.key,
-        "submitted_at": time(run.submitted_at),
-        "started_at": run.started_at.map(time),
-        "ended_at": run.ended_at.map(time),
-        "error": error,
-        "waiting": waiting,
-    })
 }

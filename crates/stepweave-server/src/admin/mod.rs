@@ -3,6 +3,8 @@
 mod api;
 mod guard;
 mod openapi;
+mod schedules;
+mod views;
 
 use std::sync::Arc;
 
@@ -23,6 +25,7 @@ pub fn router(state: &Arc<ServerState>) -> Router {
     Router::new()
         .route("/metrics", get(metrics))
         .route("/openapi.json", get(describe))
+        .route("/api/schedules", get(schedules::list))
         .merge(api::routes())
         .merge(dashboard::routes())
         .fallback(async || Problem::not_found("there is no such page; flows are served on the other address"))

@@ -3,9 +3,11 @@
 //! A tick's run is an ordinary stored run, whose key is the tick. All else that must outlast a restart is in one record
 //! of the store for each schedule. Servers that share a store all run every schedule, and none is the leader.
 
+mod meters;
 mod record;
 mod scheduler;
 mod state;
+mod status;
 #[cfg(test)]
 mod tests;
 
@@ -19,6 +21,7 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use self::record::Versioned;
 use self::scheduler::{RETRY_INTERVAL, Scheduler, read_state};
+pub use self::status::{ScheduleStatus, statuses};
 use crate::state::ServerState;
 
 /// The name of the record that lists the flows with a schedule.
@@ -74,8 +77,11 @@ impl Schedules {
             };
             self.by_flow.insert(flow, running);
         }
-        for replaced in before.into_values() {
+        for (flow, replaced) in before {
             replaced.task.abort();
+            if !self.by_flow.contains_key(&flow) {
+                meters::set_times(&flow, None, None);
+            }
         }
         while self.tasks.try_join_next().is_some() {}
     }

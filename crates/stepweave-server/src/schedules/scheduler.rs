@@ -10,11 +10,11 @@ use stepweave_file::unstable::serving::Schedule;
 use stepweave_file::unstable::stored::Tick;
 use tokio::time::sleep;
 
+use super::meters;
 use super::record::Versioned;
-use super::state::{DroppedTicks, ScheduleState};
+use super::state::{DroppedTicks, ScheduleState, TickOutcome};
 use crate::state::ServerState;
 
-const TICKS: &str = "stepweave_schedule_ticks_total";
 pub const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 /// Timers do not notice when the wall clock is set or the machine sleeps, so the clock is read at least this often.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
@@ -32,16 +32,14 @@ pub async fn read_state(store: &Store, flow: &str) -> Result<Versioned<ScheduleS
 
 impl Scheduler {
     pub async fn run(self) {
-        metrics::describe_counter!(TICKS, "Ticks of schedules, by whether they got a run, and if not, why.");
-        for outcome in ["started", "overlapped", "missed"] {
-            self.count(outcome, 0);
-        }
+        meters::register(&self.flow, self.schedule.timing.next_after(self.loaded_at));
         let mut is_failing = false;
         loop {
             match self.start_due_runs().await {
                 Ok(state) => {
                     is_failing = false;
                     if let Some(state) = state {
+                        meters::set_times(&self.flow, state.next_tick(&self.schedule), state.last_success());
                         self.wait_for_work(&state).await;
                     }
                 }
@@ -76,7 +74,7 @@ impl Scheduler {
             if !stored.replace(store, state).await? {
                 return Ok(None);
             }
-            self.count(if id.is_some() { "started" } else { "missed" }, 1);
+            self.count(if id.is_some() { TickOutcome::Started } else { TickOutcome::Missed }, 1);
         }
         Ok(Some(stored.value))
     }
@@ -142,8 +140,12 @@ impl Scheduler {
 
     fn report(&self, dropped: &DroppedTicks) {
         for (outcome, ticks, message) in [
-            ("overlapped", dropped.overlapped, "a tick gets no run, as an earlier run has not ended"),
-            ("missed", dropped.missed, "ticks that no server started on time get no run"),
+            (
+                TickOutcome::Overlapped,
+                dropped.overlapped,
+                "a tick gets no run, as an earlier run has not ended",
+            ),
+            (TickOutcome::Missed, dropped.missed, "ticks that no server started on time get no run"),
         ] {
             if ticks > 0 {
                 tracing::warn!(target: "stepweave::schedule", flow = self.flow, ticks, "{message}");
@@ -152,7 +154,7 @@ impl Scheduler {
         }
     }
 
-    fn count(&self, outcome: &'static str, ticks: usize) {
-        metrics::counter!(TICKS, "flow" => self.flow.clone(), "outcome" => outcome).increment(ticks as u64);
+    fn count(&self, outcome: TickOutcome, ticks: usize) {
+        meters::count_ticks(&self.flow, outcome, ticks, now(&self.server.store));
     }
 }

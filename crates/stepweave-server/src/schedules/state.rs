@@ -40,6 +40,33 @@ pub struct ScheduleState {
     starting: Option<StartingRun>,
     open: Vec<OpenRun>,
     last_success: Option<Millis>,
+    /// The latest tick, the latest that was missed, and the latest that got a run. They are only shown to operators.
+    last_tick: Option<Millis>,
+    last_missed: Option<Millis>,
+    last_run: Option<OpenRun>,
+}
+
+/// What became of a tick.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum TickOutcome {
+    Started,
+    /// The tick gets its run once the earlier ones have ended.
+    Queued,
+    /// The tick got no run, as an earlier run had not ended.
+    Overlapped,
+    /// The tick got no run, as no server started it on time.
+    Missed,
+}
+
+impl TickOutcome {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Started => "started",
+            Self::Queued => "queued",
+            Self::Overlapped => "overlapped",
+            Self::Missed => "missed",
+        }
+    }
 }
 
 /// A tick whose run may or may not have been submitted.
@@ -82,6 +109,7 @@ impl ScheduleState {
         let mut dropped = DroppedTicks::default();
         let Some(&newest) = due.last() else { return dropped };
         self.handled_until = newest;
+        self.last_tick = Some(newest);
 
         let is_missed = |&tick: &Millis| {
             tick < loaded_at.min(now) || now - tick > if tick == newest { NEWEST_LATENESS } else { LATENESS }
@@ -93,6 +121,7 @@ impl ScheduleState {
             Missed::Latest | Missed::Skip => &[],
         };
         dropped.missed = missed.len() - made_up.len();
+        self.last_missed = missed[..dropped.missed].last().copied().or(self.last_missed);
         if schedule.overlap == Overlap::Skip && schedule.missed != Missed::All {
             // A missed tick that is still waiting for an earlier run is not the latest any more.
             dropped.overlapped += self.queue.drain(..).count();
@@ -155,8 +184,13 @@ impl ScheduleState {
 
     /// Notes the run of the [starting](Self::starting) tick, or that the store will never take one.
     pub fn record_start(&mut self, id: Option<RunId>) {
-        if let (Some(StartingRun { tick, .. }), Some(id)) = (self.starting.take(), id) {
-            self.open.push(OpenRun { tick, id });
+        let Some(StartingRun { tick, .. }) = self.starting.take() else { return };
+        match id {
+            Some(id) => {
+                self.open.push(OpenRun { tick, id });
+                self.last_run = Some(OpenRun { tick, id });
+            }
+            None => self.last_missed = self.last_missed.max(Some(tick)),
         }
         // The oldest runs are the next to end, and the newest make the latest success.
         if self.open.len() > MAX_OPEN {
@@ -179,6 +213,35 @@ impl ScheduleState {
 
     pub fn next_tick(&self, schedule: &Schedule) -> Option<SystemTime> {
         schedule.timing.next_after(to_time(self.handled_until))
+    }
+
+    pub fn last_tick(&self) -> Option<(SystemTime, TickOutcome)> {
+        let tick = self.last_tick?;
+        let outcome = if self.last_run.is_some_and(|run| run.tick == tick) {
+            TickOutcome::Started
+        } else if self.queue.back() == Some(&tick) || self.starting.is_some_and(|run| run.tick == tick) {
+            TickOutcome::Queued
+        } else if self.last_missed == Some(tick) {
+            TickOutcome::Missed
+        } else {
+            TickOutcome::Overlapped
+        };
+        Some((to_time(tick), outcome))
+    }
+
+    /// The latest tick that got a run, and that run.
+    pub fn last_run(&self) -> Option<(SystemTime, RunId)> {
+        self.last_run.map(|run| (to_time(run.tick), run.id))
+    }
+
+    /// The latest tick whose run succeeded or degraded.
+    pub fn last_success(&self) -> Option<SystemTime> {
+        self.last_success.map(to_time)
+    }
+
+    /// How many ticks wait for an earlier run to end.
+    pub fn queued(&self) -> usize {
+        self.queue.len()
     }
 
     /// Notes that the schedule was removed, so that it is a new one if it comes back. Its last success is kept.

@@ -184,3 +184,37 @@ async fn without_a_route_callers_can_neither_start_nor_read_its_runs() {
     assert!(served.admin("GET /").ask().await.text.contains("every 100ms"));
     assert!(served.admin("GET /flows/sync").ask().await.text.contains("next run at"));
 }
+
+#[tokio::test]
+async fn operators_see_the_last_and_the_next_tick() {
+    let site = Site::with(&[QUICK, ("sync.yaml", &sync("every: 10m, missed: skip"))]);
+    let clock = Clock::default();
+    let shown =
+        async |served: &Served| served.admin("GET /api/schedules").ask().await.json["schedules"].take();
+    let after = async |served: &Served, tick, outcome| {
+        eventually(async || {
+            shown(served).await[0]["last_tick"] == json!({"at": time(tick), "outcome": outcome})
+        })
+        .await;
+        shown(served).await[0].take()
+    };
+    let served = clock.start_at(5, &site).await;
+    let new = json!({
+        "flow": "sync", "timing": "every 10m", "next_tick": time("00:10"),
+        "last_tick": null, "last_run": null, "last_success_at": null, "queued": 0,
+    });
+    assert_eq!(shown(&served).await, json!([new]));
+
+    site.backend.hold("sync", true);
+    clock.set(10);
+    let id = after(&served, "00:10", "started").await["last_run"]["id"].take();
+    clock.set(20);
+    let run = after(&served, "00:20", "overlapped").await["last_run"].take();
+    assert_eq!(run, json!({"tick": time("00:10"), "id": id, "status": "running"}));
+    site.backend.hold("sync", false);
+    stop(served).await;
+
+    let status = after(&clock.start_at(45, &site).await, "00:40", "missed").await;
+    assert_eq!([&status["last_success_at"], &status["next_tick"]], [&time("00:10"), &time("00:50")]);
+    assert_eq!(status["last_run"]["status"], "succeeded");
+}
