@@ -6,13 +6,16 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use stepweave::RunId;
+use stepweave::unstable::journal::Entry;
+use stepweave::unstable::progress::Snapshot;
 
+use crate::action::ActionRecord;
 use crate::clock::Clock;
 use crate::error::StoreError;
 use crate::key::{Key, KeyName};
 use crate::program::{Definition, Programs};
 use crate::query::{ListRequest, Page};
-use crate::signal::NewSignal;
+use crate::signal::{NewSignal, Verdict};
 use crate::stored::RunSummary;
 use crate::trace::TraceContext;
 
@@ -91,6 +94,38 @@ pub trait Backend: Send + Sync {
     /// and changes nothing, if the record is at another version.
     fn swap_record(&self, name: String, version: u64, text: String) -> StoreFuture<'_, bool>;
 
+    /// Reads a run with all that is needed to say where it is. It changes nothing, and wakes no run.
+    ///
+    /// Of a journal that is larger than `max_journal_bytes`, it gives only as much of the end as fits.
+    fn look(&self, id: RunId, _max_journal_bytes: usize) -> StoreFuture<'_, Look> {
+        Box::pin(async move {
+            Ok(Look { record: self.get(id).await?, is_cancel_wanted: false, position: 0, state: None })
+        })
+    }
+
+    /// Takes an action and [records](crate::action::record_action) it on the run, both or neither. Returns false, and
+    /// changes nothing, if the action's [`Guard`] does not hold. Each [`RunChange`] says when it is refused.
+    fn act(&self, id: RunId, action: NewAction) -> StoreFuture<'_, bool> {
+        Box::pin(async move {
+            match action.change {
+                RunChange::Cancel => self.cancel(id).await?,
+                RunChange::Retry { resolution: None, resends: true } => self.retry(id).await?,
+                RunChange::Retry { resolution: None, .. } => self.retry_without_resending(id).await?,
+                RunChange::Discard => self.discard(id).await?,
+                RunChange::Signal(signal) => self.signal(id, signal).await?,
+                RunChange::Retry { .. } | RunChange::Resolve(_) => {
+                    return Err(StoreError::invalid("this kind of store cannot resolve a step"));
+                }
+            }
+            Ok(true)
+        })
+    }
+
+    /// Judges a signal as [`signal`](Self::signal) would, and changes nothing. A backend that cannot tell says that it is new.
+    fn check_signal(&self, _: RunId, _: NewSignal) -> StoreFuture<'_, Verdict> {
+        Box::pin(async { Ok(Verdict::New) })
+    }
+
     /// Records that a run is to be cancelled.
     fn cancel(&self, id: RunId) -> StoreFuture<'_, ()>;
 
@@ -162,4 +197,86 @@ pub struct RunRecord {
     pub attachment: Option<String>,
     /// The `report` of the run's outcome.
     pub report: Option<String>,
+    /// The actions that were taken on the run, oldest first.
+    pub actions: Vec<ActionRecord>,
+}
+
+/// A run, with what a backend has of its progress. The parts are of one moment, as nearly as the backend can tell.
+pub struct Look {
+    /// What [`Backend::get`] gives.
+    pub record: RunRecord,
+    /// The run has been asked to cancel, and its journal may not say so yet.
+    pub is_cancel_wanted: bool,
+    /// Anything that the backend wants back in a [`Guard`].
+    pub position: u64,
+    /// `None` if the run has ended and is not stuck.
+    pub state: Option<RunState>,
+}
+
+/// Where the progress of a run comes from.
+pub enum RunState {
+    /// The run's own task has described it.
+    Live(Box<Snapshot>),
+    /// The run is to be replayed.
+    Saved(Box<SavedState>),
+}
+
+/// What is stored of a run, in the clear.
+pub struct SavedState {
+    /// The run's program.
+    pub definition: Definition,
+    /// See [`NewRun::input`].
+    pub input: String,
+    /// See [`NewRun::private`].
+    pub private: Option<String>,
+    /// The trace that the run belongs to.
+    pub trace: TraceContext,
+    /// The journal. That of a stuck run is as it was when the run got stuck, with each [`RunChange::Resolve`] since.
+    pub entries: Vec<Entry>,
+    /// Why `entries` is not the whole journal, if it is not. It is a clause, such as `its journal is damaged`.
+    pub incomplete: Option<String>,
+    /// A coordinator wrote the journal. So an action that is due counts as in flight while the run's status is
+    /// `running`, although it has no entry yet.
+    pub is_distributed: bool,
+}
+
+/// An action that has been checked, and is ready for a backend.
+pub struct NewAction {
+    /// What to do.
+    pub change: RunChange,
+    /// What to record, if the change is made.
+    pub record: ActionRecord,
+    /// What must still hold. It is checked before anything that would refuse the change.
+    pub guard: Option<Guard>,
+}
+
+/// What an action does to a run.
+pub enum RunChange {
+    /// Cancels the run. Without a guard, this succeeds for a run that has ended or is stuck, and records nothing.
+    Cancel,
+    /// Queues a stuck run again. It is refused with [`not_stuck`](crate::error::errors::not_stuck) for any other.
+    Retry {
+        /// An entry to append to the journal first.
+        resolution: Option<Entry>,
+        /// Whether a write that may have been applied is sent again although its policy does not allow that.
+        resends: bool,
+    },
+    /// Appends an entry to the journal of a stuck run, which stays stuck. It is refused as a retry is.
+    Resolve(Entry),
+    /// Gives up on a stuck run. It is refused as a retry is.
+    Discard,
+    /// As [`Backend::signal`]. A signal that the run has already is not recorded.
+    Signal(NewSignal),
+}
+
+/// Says that a run is still as it was at a [`Look`].
+///
+/// It holds if no action has been taken since. For a cancellation, the run must also not have ended or got stuck, and must not
+/// have come to be past its point of no return with no wait, pause or loop to end.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Guard {
+    /// The look's [`actions_taken`](crate::action::actions_taken).
+    pub actions_taken: u32,
+    /// The look's `position`.
+    pub position: u64,
 }

@@ -44,7 +44,9 @@ mod size;
 mod value;
 
 // The data of a run.
+mod action;
 mod gauge;
+mod inspection;
 mod key;
 mod outcome;
 mod query;
@@ -74,15 +76,18 @@ mod builder;
 mod store;
 mod submit;
 
-// The public methods for flow files, and the seams.
+// The public methods for operators and for flow files, and the seams.
 #[cfg(feature = "files")]
 mod files;
+mod operator;
 #[cfg(feature = "files")]
 mod ticks;
 pub mod unstable;
 
+pub use crate::action::{Acted, Action, ActionKind, ActionRecord, Preview, Resolution, Selection};
 pub use crate::builder::StoreBuilder;
 pub use crate::error::{StoreError, StoreErrorKind};
+pub use crate::inspection::Inspection;
 pub use crate::query::{Page, Query};
 pub use crate::recipient::Recipient;
 pub use crate::status::RunStatus;

@@ -239,8 +239,8 @@ impl Store {
         }
     }
 
-    fn parse_record(&self, record: RunRecord) -> Result<StoredRun, StoreError> {
-        let RunRecord { summary, output, attachment, report } = record;
+    pub(crate) fn parse_record(&self, record: RunRecord) -> Result<StoredRun, StoreError> {
+        let RunRecord { summary, output, attachment, report, actions } = record;
         let report = report.as_deref().map(serde_json::from_str).transpose().map_err(|error| {
             let message = format!("the report of run {} is damaged: {error}", summary.id);
             StoreError::new(StoreErrorKind::Damaged, message)
@@ -250,6 +250,7 @@ impl Store {
             output: output.map(|text| self.programs.restore_secrets(text)),
             attachment: attachment.map(|text| self.programs.restore_secrets(text)),
             report,
+            actions,
         })
     }
 }

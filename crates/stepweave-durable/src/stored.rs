@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use stepweave::{ErrorKind, Report, RunError, RunId};
 
+use crate::action::ActionRecord;
 use crate::error::{StoreError, StoreErrorKind};
 use crate::status::RunStatus;
 use crate::value;
@@ -64,6 +65,7 @@ pub struct StoredRun {
     /// See [`RunOutcome::attachment`](crate::outcome::RunOutcome::attachment).
     pub(crate) attachment: Option<String>,
     pub(crate) report: Option<Report>,
+    pub(crate) actions: Vec<ActionRecord>,
 }
 
 impl StoredRun {
@@ -103,6 +105,11 @@ impl StoredRun {
     /// cancelled in the queue or cannot be resumed.
     pub fn report(&self) -> Option<&Report> {
         self.report.as_ref()
+    }
+
+    /// The last 50 [actions](crate::Action) that were taken on the run, oldest first.
+    pub fn actions(&self) -> &[ActionRecord] {
+        &self.actions
     }
 }
 

@@ -77,10 +77,13 @@ pub use crate::flow::{
 pub use crate::ids::{RunId, TraceId};
 pub use crate::policy::{Breaker, BreakerBuilder, BreakerState, Retry, RetryBudget};
 pub use crate::pool::{Overflow, Pool, PoolBuilder, PoolStats, ThreadPool, ThreadPoolBuilder, WhenFull};
-pub use crate::report::{AttemptReport, ErrorReport, Report, StepReport};
+pub use crate::report::{
+    AttemptReport, Cancellation, Doubt, ErrorReport, ItemCounts, Report, RunProgress, StepProgress,
+    StepReport, TryReport,
+};
 pub use crate::run::{Run, RunOptions};
 pub use crate::signal::{Signal, SignalError, Signals};
-pub use crate::status::{CacheUse, Outcome, Status, UndoStatus};
+pub use crate::status::{CacheUse, Outcome, Resolved, Status, StepPart, StepState, UndoStatus};
 pub use crate::task::{Completer, Task, TaskBuilder, Tasks};
 pub use crate::value::Data;
 

@@ -1,4 +1,4 @@
-//! The ways in which a run, a step and an undo can end, and in which a cache is used.
+//! The states of a run, a step and an undo, and the ways in which a cache is used.
 
 use std::fmt;
 
@@ -43,6 +43,8 @@ named_states! {
         Cancelled = "cancelled",
         /// The run failed and left effects behind: an undo failed, or the run was past its point of no return.
         Stuck = "stuck",
+        /// The run has not ended. Only the report of a run so far has this status.
+        Running = "running",
     }
 }
 
@@ -61,6 +63,10 @@ named_states! {
         Cancelled = "cancelled",
         /// The step never started.
         NotStarted = "not_started",
+        /// The step has started and has not ended. Only the report of a run so far has this outcome.
+        Running = "running",
+        /// Like `Running`, for a step that waits for a time or a signal.
+        Waiting = "waiting",
     }
 }
 
@@ -73,6 +79,46 @@ named_states! {
         Failed = "failed",
         /// The undo was not tried, because the undo of a later step failed.
         Owed = "owed",
+        /// The undo has not ended. Only the report of a run so far has this status.
+        Running = "running",
+    }
+}
+
+named_states! {
+    /// What an operator found of a write whose outcome was unknown.
+    Resolved {
+        /// The write took effect.
+        Applied = "applied",
+        /// The write did not take effect.
+        NotApplied = "not_applied",
+    }
+}
+
+named_states! {
+    /// One of the three things that a step can do.
+    StepPart {
+        /// The step's own work.
+        Work = "work",
+        /// The step's fallback.
+        Fallback = "fallback",
+        /// The step's undo.
+        Undo = "undo",
+    }
+}
+
+named_states! {
+    /// What a step that a run is at is doing.
+    StepState {
+        /// The step is ready, and waits for a pool, for its run's turn or for its start to be saved.
+        Queued = "queued",
+        /// An attempt is in flight, or the steps inside this one are under way.
+        Running = "running",
+        /// The step waits for a time or a signal, or is a loop that pauses before its next round.
+        Waiting = "waiting",
+        /// An attempt has failed, and the step pauses before the next.
+        Retrying = "retrying",
+        /// The step has failed for good, and its run is stuck on that.
+        Failed = "failed",
     }
 }
 

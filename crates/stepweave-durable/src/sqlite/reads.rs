@@ -18,7 +18,13 @@ pub(super) fn get(db: &Connection, id: RunId) -> Result<RunRecord, StoreError> {
     let sql = format!("SELECT {SUMMARY_COLUMNS}, output, response, report FROM runs WHERE id = ?");
     let found = db.prepare_cached(&sql).map_err(unreadable)?.query_row([id.to_string()], |row| {
         let summary = read_summary(db, row)?;
-        Ok(RunRecord { summary, output: row.get(9)?, attachment: row.get(10)?, report: row.get(11)? })
+        Ok(RunRecord {
+            summary,
+            output: row.get(9)?,
+            attachment: row.get(10)?,
+            report: row.get(11)?,
+            actions: Vec::new(),
+        })
     });
     found.optional().map_err(unreadable)?.ok_or_else(|| errors::not_found(id))
 }

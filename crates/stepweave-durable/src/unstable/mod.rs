@@ -2,6 +2,7 @@
 //!
 //! **Unstable:** anything here may change or go in any release.
 
+pub mod actions;
 pub mod backend;
 pub mod host;
 pub mod testing;

@@ -195,7 +195,13 @@ impl TemporalClient {
     pub async fn read(&self, run: RunExecution, keyring: &Keyring) -> Result<RunRecord, StoreError> {
         let summary = run.summary(keyring);
         let Some(before_event) = run.memo.concluded_before else {
-            return Ok(RunRecord { summary, output: None, attachment: None, report: None });
+            return Ok(RunRecord {
+                summary,
+                output: None,
+                attachment: None,
+                report: None,
+                actions: Vec::new(),
+            });
         };
         let RunOutcome { mut output, mut attachment, mut report, .. } =
             self.read_outcome(run.execution, before_event).await?;
@@ -204,7 +210,7 @@ impl TemporalClient {
                 .open(summary.id, text)
                 .map_err(|error| unreadable_run(format!("the result of run {}: {error}", summary.id)))?;
         }
-        Ok(RunRecord { summary, output, attachment, report })
+        Ok(RunRecord { summary, output, attachment, report, actions: Vec::new() })
     }
 
     /// Reads the history backwards, to the last activity that completed with an outcome by `before_event`.

@@ -1,15 +1,21 @@
 //! What a run did, as plain data that can be saved and read back.
 
 mod format;
+mod progress;
+mod snapshot;
+mod tries;
 
 use std::thread::Thread;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
+pub use self::progress::{Cancellation, Doubt, ItemCounts, RunProgress, StepProgress};
+pub use self::snapshot::{Outlook, Snapshot, StepNames};
+pub use self::tries::TryReport;
 use crate::error::{ErrorKind, StepError};
 use crate::ids::{RunId, TraceId};
-use crate::status::{CacheUse, Outcome, Status, UndoStatus};
+use crate::status::{CacheUse, Outcome, Resolved, Status, UndoStatus};
 
 /// What happened in one run, whether or not it failed.
 ///
@@ -55,12 +61,29 @@ pub struct Report {
     pub error: Option<ErrorReport>,
     /// The steps in the order that they were declared, each followed by its items, rounds or nested steps.
     pub steps: Vec<StepReport>,
+    /// The tries of a stored run that was stuck and has been retried or resolved, first to last. It is empty for any
+    /// other run. If there were more than 20, these are the first and the last 19.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tries: Vec<TryReport>,
 }
 
 impl Report {
     /// The step with this path, such as `price` or `lock/3/reserve`.
     pub fn step(&self, name: &str) -> Option<&StepReport> {
         self.steps.iter().find(|step| step.name == name)
+    }
+}
+
+/// Copies a report, with these steps in place of its own.
+pub fn report_with_steps(report: &Report, steps: Vec<StepReport>) -> Report {
+    Report {
+        flow: report.flow.clone(),
+        request_id: report.request_id.clone(),
+        critical_path: report.critical_path.clone(),
+        error: report.error.clone(),
+        steps,
+        tries: report.tries.clone(),
+        ..*report
     }
 }
 
@@ -99,6 +122,12 @@ pub struct StepReport {
     /// How many of those rounds are not in the report, because the loop [keeps only its last](crate::Loop::keep_last).
     #[serde(default, skip_serializing_if = "is_zero")]
     pub rounds_dropped: u32,
+    /// How many of the items, rounds or steps directly inside this one are left out of the report of a run so far.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub children_omitted: u32,
+    /// Whether the step is a wait for a time or a signal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_wait: bool,
     /// Whether this step [ended its flow early](crate::Step::returning).
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub returned: bool,
@@ -132,6 +161,12 @@ pub struct StepReport {
     /// has no retry policy. Check the backend before retrying.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unsafe_to_repeat: bool,
+    /// What an operator found of the step's write, or else of its fallback, after its outcome was unknown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub resolved: Option<Resolved>,
+    /// The same, of the step's undo.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub undo_resolved: Option<Resolved>,
     /// Whether this is an `on_failure` step, or is inside one.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub on_failure: bool,

@@ -33,6 +33,7 @@ impl Report {
             critical_path: critical_path(record),
             error: error.map(|error| ErrorReport::new(error.step().map(str::to_owned), error.cause())),
             steps: Self::steps_of(record, first_thread),
+            tries: Vec::new(),
         }
     }
 
@@ -121,6 +122,8 @@ impl Assembler<'_> {
             cache: record.cache_use(id),
             rounds: record.rounds_begun(id),
             rounds_dropped: record.rounds_dropped(id),
+            children_omitted: 0,
+            is_wait: record.def(id).is_wait(),
             returned: record.nodes[node.parent()].returned_by() == Some(id),
             thread: thread.map(thread_name).or_else(|| earlier_threads().next_back().cloned()),
             error: root_cause.map(|(failed_step, error)| {
@@ -134,6 +137,8 @@ impl Assembler<'_> {
             undo_found_nothing: node.undo == Some(UndoStatus::Done) && has_last_undo_failed,
             unsafe_to_repeat: record.is_unsafe_to_repeat(id, self.is_committed),
             undo_error: undo_error.map(own_error),
+            resolved: None,
+            undo_resolved: None,
             on_failure,
         }
     }

@@ -5,4 +5,5 @@
 pub mod compiler;
 pub mod connector;
 pub mod journal;
+pub mod progress;
 pub mod trace;

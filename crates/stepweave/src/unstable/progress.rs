@@ -1,0 +1,3 @@
+//! For those who look at a run before it has ended: a store, the command and the dashboard.
+
+pub use crate::report::{Outlook, Snapshot, StepNames, report_with_steps};
