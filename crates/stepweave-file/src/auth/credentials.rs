@@ -44,12 +44,15 @@ impl Credentials {
                 named => named,
             };
             let value = String::from_utf8_lossy(value.as_bytes());
-            found.extend(tokens_in(name, &value).into_iter().map(|token| (named, token.to_owned())));
+            let tokens = tokens_in(name, &value).into_iter();
+            found.extend(tokens.map(|token| (named, name.as_str(), token.to_owned())));
         }
-        found.extend(query.iter().map(|(name, value)| (Named::by(name), value.clone())));
-        let likeliest = found.iter().map(|&(named, _)| named).max();
-        found.retain(|&(named, _)| Some(named) == likeliest);
-        let tokens = Vec::from_iter(found.into_iter().map(|(_, token)| token));
+        found.extend(query.iter().map(|(name, value)| (Named::by(name), name.as_str(), value.clone())));
+        let likeliest = found.iter().map(|&(named, ..)| named).max();
+        found.retain(|(named, name, value)| {
+            Some(*named) == likeliest || (*named == Named::Unknown && looks_like_token(name, value))
+        });
+        let tokens = Vec::from_iter(found.into_iter().map(|(.., token)| token));
         let mut masker = Masker::default();
         tokens.iter().for_each(|token| masker.add_token(token));
         Self { headers, query, tokens, masker }
@@ -64,6 +67,12 @@ impl Credentials {
     pub(super) fn replacing(mut self, old: &Self) -> Self {
         old.tokens.iter().for_each(|token| self.masker.add_token(token));
         self
+    }
+
+    /// The token, if there is exactly one.
+    pub fn only_token(&self) -> Option<&str> {
+        let (first, others) = self.tokens.split_first()?;
+        others.iter().all(|other| other == first).then_some(first)
     }
 
     /// Adds the tokens to the masker of an error.
@@ -87,6 +96,10 @@ impl Credentials {
     pub fn mask_head(&self, head: &mut Arc<Head>) {
         let text = |value: &HeaderValue| String::from_utf8_lossy(value.as_bytes()).into_owned();
         let holds_token = |value: &HeaderValue| self.masker.finds_any(&text(value));
+        if let Some(path) = head.path.as_deref().filter(|path| self.masker.finds_any(path)) {
+            let masked = self.masker.mask(path).to_string();
+            Arc::make_mut(head).path = Some(masked.into());
+        }
         if head.headers.values().any(holds_token) {
             for value in Arc::make_mut(head).headers.values_mut().filter(|value| holds_token(value)) {
                 let masked = self.masker.mask(&text(value));
@@ -126,6 +139,17 @@ impl Named {
             Self::Unknown
         }
     }
+}
+
+/// Whether a value whose name says nothing is long and random. An id is too, but replies hold it as data.
+fn looks_like_token(name: &str, value: &str) -> bool {
+    let names_an_id = words(name).last().is_some_and(|last| last.ends_with("id"));
+    let is_random = value.len() >= SHORTEST_SESSION
+        && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=_.-".contains(&byte))
+        && !value.starts_with("application/")
+        && value.bytes().any(|byte| byte.is_ascii_alphabetic())
+        && value.bytes().any(|byte| byte.is_ascii_digit());
+    is_random && !names_an_id
 }
 
 fn tokens_in<'a>(name: &HeaderName, value: &'a str) -> Vec<&'a str> {

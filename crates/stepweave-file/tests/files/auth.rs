@@ -199,6 +199,26 @@ async fn a_link_is_followed_without_the_token_that_it_held() {
     assert_eq!(shop.last_token(), "Bearer access-token-1");
 }
 
+#[tokio::test]
+async fn a_token_inside_a_link_is_sent_and_is_in_no_value() {
+    let shop = Shop::with(|request| match &*request.line {
+        "GET /first" => Some(json(200, r#"{"next": "/s/access-token-1/a?cursor=7.access-token-1"}"#)),
+        "GET /s/access-token-1/a?cursor=7.access-token-1" => Some(json(200, r#"{"next": "b"}"#)),
+        "GET /s/access-token-1/b" => Some(json(200, r#"{"next": null}"#)),
+        _ => None,
+    });
+    let shop = shop.await;
+    let steps = "steps:
+  pages:
+    service: shop
+    get: /first
+    link: ${previous.?next}
+    repeat: {while: '${previous.next != null}'}
+output: ${steps.pages}";
+    let output = run(&shop.loader().load_text("flow.yaml", &format!("{OAUTH2}{steps}")).unwrap()).await;
+    assert_eq!(output, r#"[{"next":"/s/***/a?cursor=7.***"},{"next":"b"},{"next":null}]"#);
+}
+
 /// A flow with one call, to a service that `login` logs in to.
 fn logging_in_by(login: &str, mut loader: Loader) -> FlowFile {
     let page = "
@@ -223,6 +243,15 @@ async fn only_a_logins_tokens_are_masked_in_a_reply() {
         let flow = logging_in_by(&format!("output: {{{output}}}"), backend.loader());
         assert_eq!(run(&flow).await, r#"["ops@shop.example","***"]"#, "{output}");
     }
+}
+
+#[tokio::test]
+async fn a_random_value_beside_a_named_token_is_one_too_unless_it_is_an_id() {
+    let backend =
+        Backend::always(json(200, r#"["k8Zq2vX91mTa0bLw","00D5g000004Hb2xEAC","t0ken-123"]"#)).await;
+    let login =
+        "output: {headers: {x-erp: k8Zq2vX91mTa0bLw, x-erp-id: 00D5g000004Hb2xEAC, x-token: t0ken-123}}";
+    assert_eq!(run(&logging_in_by(login, backend.loader())).await, r#"["***","00D5g000004Hb2xEAC","***"]"#);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 //! The URL is parsed as a browser would, and the origins are compared after that, so no spelling gets past the check.
 //! Apart from this, a step's client can only connect to the origin that it was made for.
 
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use stepweave_expr::{EvalError, Name, Template, Value};
 use url::{ParseError, Url};
 
@@ -15,6 +15,9 @@ use crate::scope::Scope;
 
 /// What no request's query can hold as it is.
 const NOT_IN_QUERY: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>');
+
+/// All but the characters that mean nothing in any part of a URL.
+const NOT_IN_TOKEN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// Where a request goes.
 pub(super) struct Destination {
@@ -86,30 +89,63 @@ pub(super) fn render_link(
             None => base = endpoint.url.render(&call.url.value, "", scope)?,
         }
     }
-    let cleaned = without_masked_tokens(&reference, call, endpoint, scope);
-    resolve(&base, cleaned.as_deref().unwrap_or(&reference)).map(Some).map_err(|error| refuse(&error))
+    let Some(credentials) =
+        scope.credentials().filter(|_| reference.contains(MASK) || base.path().contains(MASK))
+    else {
+        return resolve(&base, &reference).map(Some).map_err(|error| refuse(&error));
+    };
+    let written = Written {
+        url: endpoint.url.render(&call.url.value, "", scope).ok(),
+        query: call.query.as_ref().and_then(|query| query.render(scope).ok()),
+    };
+    let masked = resolve(&base, &reference).map_err(|error| refuse(&error))?;
+    let restored = with_token(&masked, &written, credentials.only_token())
+        .ok_or_else(|| refuse(&"holds one of the login's tokens, and it is not known which"))?;
+    resolve(&base, &restored).map(Some).map_err(|error| refuse(&error))
 }
 
-/// Drops the parameters in which a link held the token of `auth`, which is masked in every reply. The call has the current
-/// credentials anyway. Gives `None` if there is nothing to drop.
-fn without_masked_tokens(link: &str, call: &HttpCall, endpoint: &Endpoint, scope: &Scope) -> Option<String> {
-    if scope.credentials().is_none() || !link.contains(MASK) {
-        return None;
+/// What a step itself writes in its URL. There `***` is data, as in a search for it.
+struct Written {
+    url: Option<Url>,
+    query: Option<Value>,
+}
+
+impl Written {
+    fn has_parameter(&self, name: &str) -> bool {
+        self.query.as_ref().is_some_and(|query| query.field(name).is_some())
+            || self.url.as_ref().is_some_and(|url| url.query_pairs().any(|(own, _)| own == name))
     }
-    let (path, query) = link.split('#').next()?.trim().split_once('?')?;
-    // A parameter that the step itself writes, such as a search for `***`, is data.
-    let own_query = call.query.as_ref().and_then(|query| query.render(scope).ok());
-    let own_url = endpoint.url.render(&call.url.value, "", scope).ok();
-    let is_own = |name: &str| {
-        own_query.as_ref().is_some_and(|query| query.field(name).is_some())
-            || own_url.as_ref().is_some_and(|url| url.query_pairs().any(|(own, _)| own == name))
+}
+
+/// Gives a link in which the token of `auth` is masked, as it is in every reply, with the current token.
+///
+/// A parameter that was the token and nothing else is dropped, as the call has its credentials anyway. Gives `None` if the link
+/// needs a token and there is not exactly one.
+fn with_token(link: &Destination, written: &Written, token: Option<&str>) -> Option<String> {
+    let restore = |text: &str| {
+        if !text.contains(MASK) {
+            return Some(text.to_owned());
+        }
+        Some(text.replace(MASK, &utf8_percent_encode(token?, NOT_IN_TOKEN).to_string()))
     };
-    let is_kept = |pair: &&str| {
-        let mut decoded = url::form_urlencoded::parse(pair.as_bytes());
-        decoded.all(|(name, value)| value.trim_start_matches("Bearer ") != MASK || is_own(&name))
-    };
-    let kept = Vec::from_iter(query.split('&').filter(is_kept)).join("&");
-    Some(if kept.is_empty() && !path.is_empty() { path.to_owned() } else { format!("{path}?{kept}") })
+    let writes_mask = written
+        .url
+        .as_ref()
+        .is_some_and(|url| percent_decode_str(url.path()).decode_utf8_lossy().contains(MASK));
+    let path = if writes_mask { link.url.path().to_owned() } else { restore(link.url.path())? };
+    let mut pairs = Vec::new();
+    for pair in
+        link.given_query.as_deref().or(link.url.query()).into_iter().flat_map(|query| query.split('&'))
+    {
+        let (name, value) = url::form_urlencoded::parse(pair.as_bytes()).next().unwrap_or_default();
+        if written.has_parameter(&name) {
+            pairs.push(pair.to_owned());
+        } else if value.trim_start_matches("Bearer ") != MASK {
+            pairs.push(restore(pair)?);
+        }
+    }
+    let origin = link.url.origin().ascii_serialization();
+    Some(if pairs.is_empty() { origin + &path } else { format!("{origin}{path}?{}", pairs.join("&")) })
 }
 
 /// Whether a link is taken from the reply of the round before, and so is relative to where that reply came from.
