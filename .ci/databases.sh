@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# Starts Debian's PostgreSQL and MariaDB on loopback, with TLS, for the ignored tests of `sql` steps. Needs programs.sh.
+# Starts Debian's PostgreSQL and MariaDB, and conda-forge's MySQL, on loopback, with TLS, for the ignored tests of `sql`
+# steps. Needs programs.sh.
 
 # Unpacks the packages, and those that they need, unless they are installed already.
 unpack_missing() {
@@ -67,7 +68,18 @@ start_databases() {
     started+=($!)
     export MYSQL_TEST_URL="mysql://app:$password@127.0.0.1:$port/shop"
 
+    port=$(free_port)
+    micromamba create --yes --quiet --always-copy --prefix "$folder/mysql" --channel conda-forge mysql-server >/dev/null
+    local mysqld=("${as_user[@]}" "$folder/mysql/bin/mysqld" --no-defaults "--datadir=$folder/mysql-data")
+    "${mysqld[@]}" --initialize-insecure 2>"$folder/mysql.log"
+    "${mysqld[@]}" "--socket=$folder/mysql-socket" --mysqlx=OFF --bind-address=127.0.0.1 "--port=$port" \
+        --skip-name-resolve --skip-log-bin --default-time-zone=+09:00 "--init-file=$folder/init.sql" \
+        "--ssl-cert=$folder/server.pem" "--ssl-key=$folder/server.key" >"$folder/mysql.log" 2>&1 &
+    started+=($!)
+    export MYSQL_ITSELF_TEST_URL="mysql://app:$password@127.0.0.1:$port/shop"
+
     export DATABASE_TEST_CA="$folder/ca.pem"
     wait_for_line "$folder/postgres.log" 'ready to accept connections'
     wait_for_line "$folder/mariadb.log" 'ready for connections'
+    wait_for_line "$folder/mysql.log" 'ready for connections'
 }

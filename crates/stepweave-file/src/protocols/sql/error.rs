@@ -111,6 +111,8 @@ pub(super) struct Progress {
     pub statement: Option<usize>,
     /// Whether `COMMIT` has been sent, or something else has happened that no rollback takes back.
     pub may_have_committed: bool,
+    /// Whether a statement may have changed a table that has no transactions, and no rollback has said otherwise.
+    pub may_lack_transactions: bool,
 }
 
 impl From<SqlError> for SqlFailure {

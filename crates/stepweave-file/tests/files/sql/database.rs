@@ -29,6 +29,11 @@ impl Database {
         if self.url.starts_with("postgres") { for_postgres } else { for_mysql }
     }
 
+    /// Whether this is MySQL itself, and not MariaDB or PostgreSQL.
+    pub async fn is_mysql_itself(&self) -> bool {
+        self.choose(false, true) && !self.query("select version() as v").await.contains("MariaDB")
+    }
+
     pub fn loader(&self) -> Loader {
         crate::loader().env("DB", &self.url)
     }

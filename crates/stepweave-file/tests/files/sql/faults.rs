@@ -149,6 +149,31 @@ steps:
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL and MariaDB"]
+async fn a_write_that_is_cut_off_has_an_unknown_outcome_if_its_table_has_no_transactions() {
+    let db = Database::mysql();
+    for table in ["legacy", "modern", "audited"] {
+        db.create(table, "id int primary key").await;
+    }
+    db.execute(&[
+        "alter table legacy engine = MyISAM",
+        "create or replace view legacy_view as select id from legacy",
+        "create trigger audit after insert on audited for each row insert into legacy values (new.id)",
+    ])
+    .await;
+    for (id, table) in ["modern", "legacy", "`shop`.`legacy`", "legacy_view", "audited"].iter().enumerate() {
+        let insert = format!("insert into {table} values ({id})");
+        let error = cut_after(&db, "select 7").await.step(&[&*insert, "select 7"][..], "").await;
+        let kept = db.number(&format!("select count(*) as n from legacy where id = {id}")).await;
+        assert_eq!(kept, i64::from(*table != "modern"), "{table}");
+        assert_eq!(error.contains("may have been committed"), kept == 1, "{table}: {error}");
+    }
+    // The server's answer to a rollback settles it.
+    let duplicate = db.query("insert into legacy values (1)").await;
+    assert!(duplicate.contains("23000") && !duplicate.contains("may have been"), "{duplicate}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL and MariaDB"]
 async fn an_idle_connection_that_has_closed_fails_no_write() {
     for db in Database::both() {
         let kill = db.choose("select pg_terminate_backend(${steps.a.id}, 5000)", "kill ${steps.a.id}");
@@ -172,10 +197,13 @@ output: ${{steps.a.id != steps.b.id}}"#,
 async fn tls_is_used_and_checked_as_the_url_says() {
     let authority = std::env::var("DATABASE_TEST_CA").unwrap();
     for db in Database::both() {
+        let schema = if db.is_mysql_itself().await { "performance_schema" } else { "information_schema" };
         let is_encrypted = db.choose(
-            "select count(*) as n from pg_stat_ssl where pid = pg_backend_pid() and ssl",
-            "select count(*) as n from information_schema.session_status where variable_name = 'Ssl_cipher' \
-             and variable_value <> ''",
+            "select count(*) as n from pg_stat_ssl where pid = pg_backend_pid() and ssl".into(),
+            format!(
+                "select count(*) as n from {schema}.session_status \
+                 where variable_name = 'Ssl_cipher' and variable_value <> ''"
+            ),
         );
         for (host, parameters, outcome) in [
             ("127.0.0.1", "", r#"{"n":1}"#),
@@ -188,7 +216,7 @@ async fn tls_is_used_and_checked_as_the_url_says() {
         ] {
             let url =
                 format!("{}?{}", db.url.replace("127.0.0.1", host), parameters.replace("CA", &authority));
-            assert_has(&Database { url }.query(is_encrypted).await, &[outcome]);
+            assert_has(&Database { url }.query(&is_encrypted).await, &[outcome]);
         }
     }
 }

@@ -31,7 +31,9 @@ steps:
   b: {service: db, sql: 'insert into stock values (3, 1)', fallback: '${[error.code, error.status]}', after: a}
 output: ['${steps.a}', '${info.a.count}', '${steps.b}']";
         let code = db.choose("23505", "23000");
-        assert_eq!(result(&db.run(flow).await), format!(r#"[[{{"x":1}}],3,["{code}",409]]"#));
+        let flow =
+            flow.replace(" returning id", if db.is_mysql_itself().await { "" } else { " returning id" });
+        assert_eq!(result(&db.run(&flow).await), format!(r#"[[{{"x":1}}],3,["{code}",409]]"#));
     }
 }
 

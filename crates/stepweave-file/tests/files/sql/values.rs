@@ -33,6 +33,9 @@ steps:
   read: {service: db, sql: select * from round_trip, rows: one, read_only: true, after: write}
 output: ["${steps.read}", "${steps.read.data == b'\\xff\\x00'}", "${info.write.count}", "${info.read.count}"]
 "#;
+        // MySQL's `JSON` keeps a fraction as a double.
+        let in_json =
+            if db.is_mysql_itself().await { "1.2345678901234567e19" } else { "12345678901234567890.10" };
         assert_eq!(
             result(&db.run(flow).await),
             concat!(
@@ -41,6 +44,7 @@ output: ["${steps.read}", "${steps.read.data == b'\\xff\\x00'}", "${info.write.c
                 r#""at":"2026-03-01T09:00:00.123456Z","day":"2026-03-01","flag":true,"data":"/wA=","ratio":0.1,"#,
                 r#""absent":null},true,1,0]"#
             )
+            .replace("12345678901234567890.10", in_json)
         );
         assert_eq!(
             db.query("select exact - ${0.00000000000000000001} as n from round_trip where exact < ${-1.5}")
@@ -94,9 +98,12 @@ async fn each_type_of_mysql_has_its_form() {
     let columns = "a bigint unsigned, b decimal(6, 2) zerofill, c bit(1), d bit(12), e time(3), f timestamp null, \
         g enum('x'), h year, i datetime, j float, k text collate utf8mb4_bin, l tinyint";
     db.create("kinds", columns).await;
-    db.execute(&["insert into kinds values (${18446744073709551615}, 1.5, 1, 258, '-100:00:01.5', \
-        ${'2026-03-01T09:00:00Z'}, 'x', 2026, '0000-00-00', 0.1, '[1]', 1)"])
-        .await;
+    db.execute(&[
+        "set sql_mode = 'STRICT_ALL_TABLES'",
+        "insert into kinds values (${18446744073709551615}, 1.5, 1, 258, '-100:00:01.5', \
+        ${'2026-03-01T09:00:00Z'}, 'x', 2026, '0000-00-00', 0.1, '[1]', 1)",
+    ])
+    .await;
     assert_eq!(
         db.query("select *, json_object('a', l) as m from kinds").await,
         concat!(
@@ -134,6 +141,8 @@ async fn a_string_is_a_time_only_where_the_database_wants_one() {
             "at between TIME and TIME",
             "not (note <> TIME or TIME <> note)",
             "not (at <> TIME)",
+            "note >= TIME and note <= TIME",
+            "note between TIME and TIME and TIME <= at",
         ] {
             let sql = format!("select note, at from times where {}", condition.replace("TIME", time));
             assert_eq!(db.query(&sql).await, format!("[{row},{row}]"), "{sql}");
@@ -148,8 +157,8 @@ async fn a_search_of_an_index_keeps_the_offset_of_a_time() {
     let mut wrong = Vec::new();
     for index in ["key (at)", "primary key (at)", "key (at, id)"] {
         db.create("indexed", &format!("id int, at datetime, {index}")).await;
-        db.execute(&["insert into indexed select seq, '2026-03-01' + interval seq hour from seq_1_to_200"])
-            .await;
+        let rows = Vec::from_iter((1..=200).map(|id| format!("({id}, '2026-03-01' + interval {id} hour)")));
+        db.execute(&[&format!("insert into indexed values {}", rows.join(", "))]).await;
         // Without its offset, the first time is that of another row, and the second is that of none.
         for time in ["${'2026-03-01T11:00:00+02:00'}", "${'2026-03-01T14:30:00+05:30'}"] {
             for condition in [
@@ -208,8 +217,11 @@ async fn a_result_that_cannot_be_used_is_an_error_that_says_why() {
         assert_has(&error, &["`a`", "`place`", db.choose("`point` is unknown", "`geometry` is unknown")]);
         assert_has(&db.query("select 1 as id, 2 as id").await, &["`id`", "two columns"]);
 
-        let endless =
-            db.choose("select generate_series(1, 1e12::bigint) as n", "select * from seq_1_to_999999999999");
+        let endless = if db.is_mysql_itself().await {
+            "with recursive t (n) as (select 1 union all select n + 1 from t where n < 999) select a.n from t a, t b"
+        } else {
+            db.choose("select generate_series(1, 1e12::bigint) as n", "select * from seq_1_to_999999999999")
+        };
         for sql in [endless, "select repeat('x', 9000000) as n"] {
             let loader = db.loader().limits(Limits::default().reply_size(1 << 16));
             let flow = format!("{SERVICES}\nsteps: {{a: {{service: db, sql: \"{sql}\"}}}}");

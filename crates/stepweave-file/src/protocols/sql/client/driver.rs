@@ -42,6 +42,11 @@ pub(super) trait Connection: Send {
     /// Whether the statement may commit the transaction by itself.
     fn may_commit(&self, statement: &Statement) -> bool;
 
+    /// Whether the statement may change a table that no rollback restores.
+    fn may_lack_transactions<'a>(&'a mut self, _statement: &'a Statement) -> Pending<'a, bool> {
+        Box::pin(async { Ok(false) })
+    }
+
     /// Whether the error shows that a statement that [may commit](Self::may_commit) has changed nothing.
     fn was_refused_at_start(&self, _statement: &Statement, _error: &SqlError) -> bool {
         false

@@ -77,6 +77,7 @@ impl Transport<SqlCall> for Client {
     async fn send(&self, request: &SqlRequest, attempt: &Attempt<'_>) -> Result<SqlReply, TransportError> {
         let mut progress = Progress::default();
         let result = self.transact(request, attempt, &mut progress).await;
+        progress.may_have_committed |= progress.may_lack_transactions;
         progress.may_have_committed &= attempt.is_write();
         Ok(result.map_err(|error| SqlFailure { error, progress }))
     }
@@ -139,6 +140,7 @@ impl Client {
             && let Ok(is_complete) = lease.connection().roll_back().await
         {
             progress.may_have_committed |= !is_complete;
+            progress.may_lack_transactions = false;
             lease.release();
         }
         Err(error)
@@ -154,6 +156,7 @@ impl Client {
         let mut result = QueryResult::default();
         for (index, (statement, values)) in self.statements.iter().zip(&request.values).enumerate() {
             progress.statement = Some(index);
+            progress.may_lack_transactions |= connection.may_lack_transactions(statement).await?;
             progress.may_have_committed |= connection.may_commit(statement);
             let mut rows = RowSet::new(request.query.rows, attempt.scope.limits().reply_size);
             let executed = connection.execute(statement, values, &mut rows).await;

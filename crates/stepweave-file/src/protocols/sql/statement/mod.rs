@@ -5,6 +5,7 @@
 mod mistake;
 mod tokens;
 
+use std::collections::BTreeSet;
 use std::sync::atomic::AtomicBool;
 
 use stepweave_expr::{Span, Template};
@@ -91,6 +92,8 @@ pub(super) struct Statement {
     pub end: String,
     /// The names, in lower case, that it gives to the results of functions that give JSON.
     pub json_aliases: Vec<String>,
+    /// Its distinct words in lower case, among which are the names of its tables.
+    pub words: BTreeSet<String>,
 }
 
 pub(super) struct Parameter {
@@ -190,7 +193,12 @@ impl StatementSource {
                 _ => {}
             }
         }
-        Ok(Statement { verb: verb.into(), parameters, end: self.text[copied_to..end].into(), json_aliases })
+        let words = tokens.iter().filter_map(|token| match token {
+            Token::Word(word) | Token::Quoted(word) => Some(word.clone()),
+            Token::Symbol(_) | Token::Value => None,
+        });
+        let end = self.text[copied_to..end].into();
+        Ok(Statement { verb: verb.into(), parameters, end, json_aliases, words: words.collect() })
     }
 }
 

@@ -15,11 +15,28 @@ const MAX_PLACES: usize = 30;
 /// The statement with its placeholders, and their values. `as_times` are the indices of parameters to bind as times,
 /// besides those that are known to take one.
 pub(super) fn bind(statement: &Statement, values: &[Value], as_times: &[usize]) -> (String, Vec<MySqlValue>) {
+    bind_with(statement, values, |index, item| {
+        convert(item, as_times.contains(&index) || is_known_time(&statement.parameters[index]))
+    })
+}
+
+/// The statement with its placeholders, but with `sql` in place of one of them.
+pub(super) fn substituting(statement: &Statement, values: &[Value], replaced: usize, sql: &str) -> String {
+    let (text, _) = bind_with(statement, values, |index, item| {
+        if index == replaced { (sql.into(), MySqlValue::NULL) } else { convert(item, false) }
+    });
+    text
+}
+
+fn bind_with(
+    statement: &Statement,
+    values: &[Value],
+    convert: impl Fn(usize, &Value) -> (String, MySqlValue),
+) -> (String, Vec<MySqlValue>) {
     let (mut text, mut bound) = (String::new(), Vec::new());
     for (index, (parameter, value)) in statement.parameters.iter().zip(values).enumerate() {
-        let takes_time = as_times.contains(&index) || is_known_time(parameter, value);
         let (placeholders, items): (Vec<_>, Vec<_>) =
-            items(parameter, value).iter().map(|item| convert(item, takes_time)).unzip();
+            items(parameter, value).iter().map(|item| convert(index, item)).unzip();
         text += &parameter.before;
         text += &match parameter.place {
             Place::List { is_negated } => {
@@ -40,7 +57,7 @@ pub(super) fn bind(statement: &Statement, values: &[Value], as_times: &[usize]) 
 /// The indices of the parameters that look like times, but may be meant as text.
 pub(super) fn undecided_times(statement: &Statement, values: &[Value]) -> Vec<usize> {
     let is_undecided = |parameter, value| {
-        items(parameter, value).iter().any(|item| time(item).is_some()) && !is_known_time(parameter, value)
+        items(parameter, value).iter().any(|item| time(item).is_some()) && !is_known_time(parameter)
     };
     (0..values.len()).filter(|&index| is_undecided(&statement.parameters[index], &values[index])).collect()
 }
@@ -53,13 +70,12 @@ fn items<'a>(parameter: &Parameter, value: &'a Value) -> &'a [Value] {
     }
 }
 
-fn is_known_time(parameter: &Parameter, value: &Value) -> bool {
-    // Texts with offsets have no useful order, and a search of an index may drop an offset without a complaint.
-    let is_ordered_with_offset = parameter.place == Place::Ordered
-        && time(value).is_some_and(|time| time.offset().local_minus_utc() != 0);
-    parameter.encoded == Some(Encoded::Time)
-        || parameter.takes_time.load(Ordering::Relaxed)
-        || is_ordered_with_offset
+fn is_known_time(parameter: &Parameter) -> bool {
+    parameter.encoded == Some(Encoded::Time) || parameter.takes_time.load(Ordering::Relaxed)
+}
+
+pub(super) fn has_offset(value: &Value) -> bool {
+    time(value).is_some_and(|time| time.offset().local_minus_utc() != 0)
 }
 
 fn time(value: &Value) -> Option<DateTime<FixedOffset>> {

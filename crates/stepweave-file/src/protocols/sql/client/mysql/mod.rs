@@ -2,6 +2,7 @@
 
 mod decode;
 mod encode;
+mod engines;
 mod error;
 mod kill;
 mod session;
@@ -151,6 +152,13 @@ impl Connection for Session {
         !(statement.is_query() || statement.changes_rows() || stays_in_transaction)
     }
 
+    fn may_lack_transactions<'a>(&'a mut self, statement: &'a Statement) -> Pending<'a, bool> {
+        Box::pin(async {
+            Ok(statement.changes_rows()
+                && self.engines.lack_transactions(&mut self.connection, statement).await?)
+        })
+    }
+
     /// A change of schema can fail halfway: `DROP TABLE a, missing` drops `a`.
     fn was_refused_at_start(&self, statement: &Statement, error: &SqlError) -> bool {
         match number_of(error) {
@@ -202,10 +210,9 @@ impl Connection for Session {
 
 /// Lowers the session's time limit for a statement, and never raises it. Each server skips the other's comment.
 fn server_timeout(limit: Duration) -> String {
-    let lowered =
-        |name: &str, limit: String| format!(", {name} = IF(@@{name} = 0, {limit}, LEAST(@@{name}, {limit}))");
+    let lowered = |name: &str, limit: String| format!("IF(@@{name} = 0, {limit}, LEAST(@@{name}, {limit}))");
     format!(
-        " /*M!100102 {} */ /*!50708 {} */",
+        " /*M!100102 , max_statement_time = {} */ /*!50708 , max_execution_time = CAST({} AS UNSIGNED) */",
         lowered("max_statement_time", format!("{:.3}", limit.as_secs_f64().min(31_536_000.0))),
         lowered("max_execution_time", limit.as_millis().min(u32::MAX.into()).to_string()),
     )

@@ -8,11 +8,15 @@ use stepweave_expr::Value;
 
 use super::decode::{Decoder, may_be_json};
 use super::encode::bind;
+use super::engines::Engines;
 use super::error::sql_error;
 use super::kill::Identity;
 use crate::protocols::sql::error::{ColumnError, SqlError};
 use crate::protocols::sql::rows::RowSet;
 use crate::protocols::sql::statement::Statement;
+
+/// MySQL's answer to such statements as `CREATE TRIGGER`, none of which gives rows.
+const CANNOT_BE_PREPARED: u16 = 1295;
 
 /// In MariaDB, `JSON` stands for a text column with this check.
 const IS_JSON: &str = "SELECT 1 FROM information_schema.check_constraints \
@@ -23,13 +27,20 @@ pub(super) struct Session {
     pub identity: Option<Identity>,
     /// Whether the connection has broken.
     pub is_lost: bool,
+    pub engines: Engines,
     /// Whether a column is JSON, by its schema, its table and its name.
     json_columns: HashMap<[Vec<u8>; 3], bool>,
 }
 
 impl Session {
     pub fn new(connection: Conn, identity: Option<Identity>) -> Self {
-        Self { connection, identity, is_lost: false, json_columns: HashMap::new() }
+        Self {
+            connection,
+            identity,
+            is_lost: false,
+            engines: Engines::default(),
+            json_columns: HashMap::new(),
+        }
     }
 
     pub async fn command(&mut self, sql: &str) -> Result<(), SqlError> {
@@ -48,7 +59,14 @@ impl Session {
         rows: &mut RowSet,
     ) -> Result<u64, SqlError> {
         let (text, parameters) = bind(statement, values, as_times);
-        let prepared = self.connection.prep(text).await.map_err(sql_error)?;
+        let prepared = match self.connection.prep(&text).await {
+            Err(mysql_async::Error::Server(error))
+                if error.code == CANNOT_BE_PREPARED && values.is_empty() =>
+            {
+                return self.command(&text).await.map(|()| 0);
+            }
+            prepared => prepared.map_err(sql_error)?,
+        };
         // Nothing can be looked up while rows arrive.
         for column in prepared.columns().iter().filter(|column| may_be_json(column)) {
             self.look_up_json(column).await?;

@@ -10,17 +10,20 @@ use std::sync::atomic::Ordering;
 use mysql_async::prelude::Queryable;
 use stepweave_expr::Value;
 
-use super::encode::undecided_times;
+use super::encode::{has_offset, substituting, undecided_times};
 use super::error::{number_of, sql_error};
 use super::session::Session;
 use crate::protocols::sql::error::SqlError;
 use crate::protocols::sql::rows::RowSet;
-use crate::protocols::sql::statement::Statement;
+use crate::protocols::sql::statement::{Place, Statement};
 
 /// "Data truncated for column", which does not quote the value.
 const TRUNCATED: u16 = 1265;
 /// That, and two forms of "Incorrect datetime value".
 const COMPLAINTS: [u16; 3] = [TRUNCATED, 1292, 1525];
+
+/// MariaDB's "Illegal parameter data types for operation".
+const ILLEGAL_TYPES: u16 = 4078;
 
 /// Takes the place of one value, to show whether a complaint is about that parameter or about an equal one.
 const PROBE: &str = "1987-06-05T04:03:02Z";
@@ -47,6 +50,7 @@ pub(super) async fn run_finding_times(
     values: &[Value],
     rows: &mut RowSet,
 ) -> Result<u64, SqlError> {
+    find_compared_times(session, statement, values).await?;
     let mut undecided = undecided_times(statement, values);
     // An error hides the complaints that would follow it, so this may take several rounds.
     while !undecided.is_empty() {
@@ -82,6 +86,30 @@ pub(super) async fn run_finding_times(
         undecided = undecided_times(statement, values);
     }
     session.run(statement, values, &[], rows).await
+}
+
+/// Finds the times that are compared by order, of which MariaDB may drop the offset without a complaint.
+///
+/// It lets a geometry be compared with text, and not with a time. It checks that while it prepares a statement, so nothing runs.
+async fn find_compared_times(
+    session: &mut Session,
+    statement: &Statement,
+    values: &[Value],
+) -> Result<(), SqlError> {
+    for index in undecided_times(statement, values) {
+        let parameter = &statement.parameters[index];
+        if parameter.place != Place::Ordered || !has_offset(&values[index]) {
+            continue;
+        }
+        match session.connection.prep(substituting(statement, values, index, "POINT(0, 0)")).await {
+            Err(mysql_async::Error::Server(error)) if error.code == ILLEGAL_TYPES => {
+                parameter.takes_time.store(true, Ordering::Relaxed);
+            }
+            Ok(_) | Err(mysql_async::Error::Server(_)) => {}
+            Err(error) => return Err(sql_error(error)),
+        }
+    }
+    Ok(())
 }
 
 /// Runs the statement, and rolls it back.
