@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stepweave::{Context, Report, StepError};
+use stepweave::{Context, MemoryBudget, Report, StepError};
 
 use crate::compile::{CompileOptions, Function, Observer, SharedResources, compile};
 use crate::file::FlowFile;
@@ -25,6 +25,8 @@ pub struct Loader {
     env: HashMap<String, String>,
     functions: HashMap<String, Function>,
     limits: Limits,
+    /// `None` stands for the process's own budget, which is not worked out until it is needed.
+    memory: Option<MemoryBudget>,
     observer: Option<Observer>,
     shared: Arc<Mutex<SharedResources>>,
 }
@@ -45,6 +47,19 @@ impl Loader {
     pub fn limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
         self
+    }
+
+    /// Sets the budget for the replies and values of all runs together. The default is
+    /// [half of what the process may use](MemoryBudget::default). A store or a server that is given this loader charges
+    /// the same budget.
+    pub fn memory(mut self, budget: &MemoryBudget) -> Self {
+        self.memory = Some(budget.clone());
+        self
+    }
+
+    /// The budget that its flows' runs charge.
+    pub fn memory_budget(&self) -> MemoryBudget {
+        self.memory.clone().unwrap_or_default()
     }
 
     /// Registers a function that steps can `call` by this name.

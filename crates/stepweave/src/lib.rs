@@ -38,7 +38,7 @@
 // 1. ambient, ids, moment, status, sync: small types that need nothing else.
 // 2. error, access, value, signal, schedule, report, meters: plain data and decisions, with no knowledge of a live run.
 // 3. context, telemetry: what work knows about its run, and the logs and spans that are made from that.
-// 4. pool, policy, cache: how one piece of work is admitted, retried, hedged and shared.
+// 4. memory, pool, policy, cache: how one piece of work is admitted, retried, hedged and shared.
 // 5. plan, run: a flow with its types erased, and the driver that runs it in memory.
 // 6. flow, task: the typed API.
 // 7. journal, unstable: durable runs, and the seams for other crates.
@@ -52,6 +52,7 @@ mod ids;
 #[cfg(test)]
 mod interleavings;
 mod journal;
+mod memory;
 mod meters;
 mod moment;
 mod plan;
@@ -75,6 +76,7 @@ pub use crate::flow::{
     Always, Derived, Flow, FlowBuilder, Handle, Loop, Maybe, Needs, Presence, Remind, Round, Settled, Step,
 };
 pub use crate::ids::{RunId, TraceId};
+pub use crate::memory::{MemoryBudget, MemoryStats};
 pub use crate::policy::{Breaker, BreakerBuilder, BreakerState, Retry, RetryBudget};
 pub use crate::pool::{Overflow, Pool, PoolBuilder, PoolStats, ThreadPool, ThreadPoolBuilder, WhenFull};
 pub use crate::report::{

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 pub use self::build::BuildError;
 pub use self::run::RunError;
 pub(crate) use self::step::Marks;
-pub use self::step::{StepError, retryable, timeout_error, with_marks_of};
+pub use self::step::{StepError, rejected_error, retryable, timeout_error, with_marks_of};
 pub use self::task::TaskError;
 
 /// Why a step failed, for programs to match on without parsing the message.

@@ -317,6 +317,12 @@ pub fn timeout_error(source: impl Error + Send + Sync + 'static) -> StepError {
     StepError::of_kind(ErrorKind::Timeout, source)
 }
 
+/// Makes an error of the kind [`Rejected`](ErrorKind::Rejected), for work that has changed nothing and was stopped by
+/// a shortage in this process. A breaker does not count it.
+pub fn rejected_error(source: impl Error + Send + Sync + 'static) -> StepError {
+    StepError::of_kind(ErrorKind::Rejected, source)
+}
+
 /// Removes the mark [`permanent`](StepError::permanent). If that mark alone said that nothing changed, the error is
 /// marked [`no_effect`](StepError::no_effect) in its place.
 pub fn retryable(error: StepError) -> StepError {

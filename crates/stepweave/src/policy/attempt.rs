@@ -13,6 +13,7 @@ use super::stop_reason::expired_limit;
 use super::{AttemptRecord, Breaker, Operation, Policy, Progress};
 use crate::context::{Context, Interrupt, ThreadStart};
 use crate::error::{ErrorKind, StepError};
+use crate::memory::Account;
 use crate::moment::Moment;
 use crate::pool::Permit;
 use crate::status::Outcome;
@@ -92,9 +93,18 @@ impl<'a> Attempt<'a> {
         self.began = Some(now);
         let limited = async {
             let Some(timeout) = timeout else { return work.begin(cx).await };
-            tokio::time::timeout(timeout, work.begin(cx))
-                .await
-                .unwrap_or_else(|_| Err(StepError::timed_out(timeout)))
+            // Only a stored run is given back the time that it waits for memory.
+            let account = self.progress.stored().and_then(|_| Account::of(&self.cx));
+            let mut credited = account.map_or(Duration::ZERO, Account::waited);
+            let mut work = pin!(work.begin(cx));
+            let mut left = timeout;
+            loop {
+                if let Ok(result) = tokio::time::timeout(left, &mut work).await {
+                    return result;
+                }
+                let owed = account.and_then(|account| account.time_owed(&mut credited));
+                left = owed.ok_or_else(|| StepError::timed_out(timeout))?;
+            }
         };
         AssertUnwindSafe(limited).catch_unwind().await.unwrap_or_else(|panic| Err(StepError::panicked(panic)))
     }
@@ -108,10 +118,20 @@ impl<'a> Attempt<'a> {
         let Some(began) = self.began_at() else {
             return false;
         };
+        if self.has_waited_for_memory(began) {
+            return true;
+        }
         let given = self.cx.limit.since(began);
         let limits = [self.timeout(), self.policy.time_allowed, self.cx.time_allowed()];
         let allowed = limits.into_iter().flatten().min().unwrap_or(self.cx.limit.since(Moment::START));
         given < allowed / 4 * 3 && self.cx.run.now().since(began) >= given / 10 * 9
+    }
+
+    /// Whether the run has waited for memory since the attempt began. That takes the attempt's time, and a backend may
+    /// close a connection that is not being read.
+    fn has_waited_for_memory(&self, began: Moment) -> bool {
+        let since = Account::of(&self.cx).zip(began.instant(self.cx.run.origin));
+        since.is_some_and(|(account, began)| account.has_waited_since(began))
     }
 
     /// Whether a task's `timeout` is dropping the attempt, and the attempt had at least three quarters of that time.

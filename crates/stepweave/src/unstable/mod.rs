@@ -5,5 +5,6 @@
 pub mod compiler;
 pub mod connector;
 pub mod journal;
+pub mod memory;
 pub mod progress;
 pub mod trace;
