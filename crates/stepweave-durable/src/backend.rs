@@ -151,6 +151,9 @@ pub trait Backend: Send + Sync {
         })
     }
 
+    /// See [`host::stop_listening`](crate::unstable::host::stop_listening).
+    fn stop_listening(&self) {}
+
     /// See [`host::suspend`](crate::unstable::host::suspend).
     fn suspend(&self, grace: Duration) -> BoxFuture<'_, ()> {
         self.shutdown(grace)

@@ -12,6 +12,9 @@ use crate::status::RunStatus;
 use crate::stored::RunFailure;
 use crate::trace::TraceContext;
 
+/// A run is set aside once its process has died this many times because of it, while it made no progress.
+pub const DEATHS_TO_SET_ASIDE: u32 = 5;
+
 /// How a run ended. This is a stored format.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RunOutcome {
@@ -62,6 +65,22 @@ impl RunOutcome {
     pub fn cannot_resume(reason: impl Display) -> Self {
         let message = format!("the run is stuck, as it cannot be carried on: {reason}");
         Self::without_report(RunStatus::Stuck, ErrorKind::Failed, message)
+    }
+
+    /// The outcome of a run that kills its process. `place` says where, as in "in `charge`".
+    pub fn set_aside(deaths: u32, place: Option<&str>) -> Self {
+        let place = place.map(|place| format!(", {place}")).unwrap_or_default();
+        let message = format!(
+            "the run is set aside, as it kills the process: that has died {deaths} times while the run made no progress{place}"
+        );
+        Self::without_report(RunStatus::Stuck, ErrorKind::Failed, message).with_code(RunFailure::SET_ASIDE)
+    }
+
+    fn with_code(mut self, code: &str) -> Self {
+        if let Some(failure) = &mut self.error {
+            failure.code = Some(code.into());
+        }
+        self
     }
 
     /// The outcome of a run that the store ended by itself, so that the engine made no report.

@@ -171,6 +171,13 @@ pub struct RunFailure {
 }
 
 impl RunFailure {
+    pub(crate) const SET_ASIDE: &str = "stepweave.set_aside";
+
+    /// Whether the run is stuck because it kills the process that runs it.
+    pub fn is_set_aside(&self) -> bool {
+        self.code.as_deref() == Some(Self::SET_ASIDE)
+    }
+
     pub(crate) fn from_error(error: &RunError) -> Self {
         Self {
             step: error.step().map(str::to_owned),

@@ -214,9 +214,10 @@ impl StoredMode {
         let found = store.get(id).await?;
         let had_already_ended = found.ended_at.is_some_and(|ended| ended < began);
         let is_stuck = had_already_ended && found.status == RunStatus::Stuck;
+        let is_set_aside = found.error.as_ref().is_some_and(|error| error.is_set_aside());
         if is_stuck && self.resend {
             store.retry(id).await?;
-        } else if is_stuck && found.in_doubt().is_empty() {
+        } else if is_stuck && !is_set_aside && found.in_doubt().is_empty() {
             // A supervisor that starts the command again must not make a payment again. A version 1 report lists no
             // writes in doubt even if there are some, so the store is told not to send any again.
             retry_without_resending(store, id).await?;

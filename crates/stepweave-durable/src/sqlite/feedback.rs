@@ -14,6 +14,8 @@ pub(super) struct Feedback {
     saved_entries: AtomicUsize,
     saved_signal_changes: AtomicUsize,
     has_failed_to_save: AtomicBool,
+    has_postponed_timeouts: AtomicBool,
+    is_position_noted: AtomicBool,
     /// How many times the run has been asked to cancel since its task began.
     cancels: AtomicUsize,
     signals: Mutex<VecDeque<Signal>>,
@@ -54,6 +56,16 @@ impl Feedback {
         self.has_failed_to_save.store(true, Ordering::Relaxed);
     }
 
+    /// This must come before the same commit's [`set_saved`](Self::set_saved).
+    pub fn set_postponed_timeouts(&self) {
+        self.has_postponed_timeouts.store(true, Ordering::Release);
+    }
+
+    pub fn set_position_noted(&self) {
+        self.is_position_noted.store(true, Ordering::Release);
+        self.waker.wake();
+    }
+
     fn signals(&self) -> MutexGuard<'_, VecDeque<Signal>> {
         self.signals.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -80,6 +92,15 @@ impl Feedback {
             None if !is_settled => Poll::Pending,
             signal => Poll::Ready(signal),
         }
+    }
+
+    pub fn take_postponed_timeouts(&self) -> bool {
+        self.has_postponed_timeouts.swap(false, Ordering::AcqRel)
+    }
+
+    pub fn poll_position_noted(&self, cx: &task::Context<'_>) -> Poll<()> {
+        self.waker.register(cx.waker());
+        if self.is_position_noted.load(Ordering::Acquire) { Poll::Ready(()) } else { Poll::Pending }
     }
 
     pub fn take_failed_to_save(&self) -> bool {

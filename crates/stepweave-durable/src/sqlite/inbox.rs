@@ -82,6 +82,14 @@ impl Transaction<'_> {
         Ok(())
     }
 
+    /// Keeps the signal's digest, so that its sender may still send it again.
+    pub fn forget_signal(&self, run: RunNumber, name: &str) -> rusqlite::Result<()> {
+        self.execute(
+            "UPDATE signals SET value = '' WHERE run = ? AND name = ? AND digest IS NOT NULL",
+            params![run, name],
+        )
+    }
+
     /// `after` counts from when the run first began.
     pub fn set_expiry(&self, run: RunNumber, after: Option<Duration>) -> rusqlite::Result<()> {
         let micros = after.and_then(|time| i64::try_from(time.as_micros()).ok());

@@ -4,13 +4,15 @@ use std::sync::{Arc, mpsc};
 use std::task::{self, Poll};
 use std::time::Duration;
 
-use stepweave::unstable::journal::{Entry, Journal, Signal, SignalChange};
+use stepweave::unstable::journal::{Entry, Journal, Outages, Position, Signal, SignalChange};
 
 use super::columns::{RunNumber, to_json};
 use super::feedback::{Counts, Feedback};
 use super::gate::{WriteGate, WritePermit};
 use super::request::{Batch, Progress, Request};
-use crate::clock::{Clock, Drift};
+use super::runner::Runner;
+use super::uptime::{Epoch, OutageLog};
+use crate::clock::Drift;
 
 /// A part of a journal ends when it reaches this size, even if the run is not yet waiting for its entries.
 const MAX_PART_BYTES: usize = 1 << 20;
@@ -31,29 +33,41 @@ pub(super) struct JournalWriter {
     /// Held until the outcomes of the run's writes, or of the whole run, have been sent to the writer.
     write_permit: Option<WritePermit>,
     drift: Drift,
+    /// When the run first began.
+    started_at: i64,
+    outages: OutageLog,
+    /// When the run last asked for the outages.
+    epoch: Epoch,
+    /// The run is suspected of killing the process.
+    is_watched: bool,
+    has_sent_position: bool,
 }
 
 impl JournalWriter {
-    pub fn new(
-        run: RunNumber,
-        last_part: i64,
-        feedback: Arc<Feedback>,
-        requests: mpsc::Sender<Request>,
-        write_gate: WriteGate,
-        clock: &Clock,
-    ) -> Self {
+    pub fn new(runner: &Runner, run: RunNumber, feedback: Arc<Feedback>, is_watched: bool) -> Self {
         Self {
             run,
-            last_part,
+            last_part: 0,
             batch: Batch::default(),
             counts: Counts::default(),
             cancels: 0,
             feedback,
-            requests,
-            write_gate,
+            requests: runner.requests.clone(),
+            write_gate: runner.write_gate.clone(),
             write_permit: None,
-            drift: Drift::start(clock),
+            drift: Drift::start(&runner.clock),
+            started_at: 0,
+            outages: runner.outages.clone(),
+            epoch: 0,
+            is_watched,
+            has_sent_position: false,
         }
+    }
+
+    /// Says what the file holds of the run, before that is executed.
+    pub fn resume(&mut self, started_at: i64, last_part: i64) {
+        self.started_at = started_at;
+        self.last_part = last_part;
     }
 
     pub fn is_store_closing(&self) -> bool {
@@ -112,8 +126,37 @@ impl Journal for JournalWriter {
     }
 
     fn change_signals(&mut self, change: SignalChange) {
-        self.batch.signal_changes.push(change);
+        self.batch.signal_changes.push((change, None));
         self.counts.signal_changes += 1;
+    }
+
+    fn outages(&mut self) -> Outages {
+        let (outages, epoch) = self.outages.since(self.started_at);
+        self.epoch = epoch;
+        outages
+    }
+
+    fn close_at_timeout(&mut self, name: String) {
+        self.batch.signal_changes.push((SignalChange::Close(name), Some(self.epoch)));
+        self.counts.signal_changes += 1;
+    }
+
+    fn take_postponed_timeouts(&mut self) -> bool {
+        self.feedback.take_postponed_timeouts()
+    }
+
+    fn forget_signal(&mut self, name: String) {
+        self.batch.forgotten_signals.push(name);
+    }
+
+    fn poll_replayed(&mut self, cx: &mut task::Context<'_>, position: &dyn Fn() -> Position) -> Poll<()> {
+        if !self.is_watched {
+            return Poll::Ready(());
+        }
+        if !std::mem::replace(&mut self.has_sent_position, true) {
+            let _ = self.requests.send(Request::Replayed(self.run, position(), Arc::clone(&self.feedback)));
+        }
+        self.feedback.poll_position_noted(cx)
     }
 
     fn poll_signal(&mut self, cx: &mut task::Context<'_>) -> Poll<Option<Signal>> {

@@ -13,12 +13,15 @@ mod gate;
 mod inbox;
 mod journal_writer;
 mod lateness;
+mod notes;
 mod parking;
 mod queues;
 mod reads;
 mod request;
 mod runner;
+mod suspects;
 mod transaction;
+mod uptime;
 mod waiters;
 mod writer;
 
@@ -36,6 +39,7 @@ use tokio::time::timeout;
 use self::gate::WriteGate;
 use self::request::{Applied, Change, Reply, Request, Resend, RunChange, Until, respond};
 use self::runner::Runner;
+use self::uptime::OutageLog;
 pub use self::writer::CommitHook;
 use self::writer::Writer;
 use crate::backend::{Backend, BackendSetup, NewRun, Record, RunRecord, StoreFuture};
@@ -66,6 +70,7 @@ impl SqliteBackend {
             clock: clock.clone(),
             requests: backend.requests.clone(),
             write_gate: backend.write_gate.clone(),
+            outages: OutageLog::default(),
         };
         let (reply, opened) = oneshot::channel();
         let thread = move || match Writer::open(path, config, clock, commit_hook, runner) {
@@ -207,6 +212,10 @@ impl Backend for SqliteBackend {
             }
             self.close().await;
         })
+    }
+
+    fn stop_listening(&self) {
+        let _ = self.requests.send(Request::StopListening);
     }
 
     fn suspend(&self, grace: Duration) -> BoxFuture<'_, ()> {

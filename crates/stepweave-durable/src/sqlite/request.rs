@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use rusqlite::Connection;
 use stepweave::RunId;
-use stepweave::unstable::journal::SignalChange;
+use stepweave::unstable::journal::{Position, SignalChange};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::columns::RunNumber;
 use super::feedback::{Counts, Feedback};
 use super::transaction::ClaimedRun;
+use super::uptime::Epoch;
 use crate::backend::{NewRun, RunRecord};
 use crate::error::StoreError;
 use crate::outcome::RunOutcome;
@@ -32,6 +33,10 @@ pub(super) enum Request {
     /// Cancels a run whose caller has left, unless it has begun.
     Withdraw(RunId),
     Progress(Progress),
+    /// A run that is suspected of killing the process says where it goes on from, and waits until that is written down.
+    Replayed(RunNumber, Position, Arc<Feedback>),
+    /// Senders of signals can no longer reach this process.
+    StopListening,
     Read(Read),
     Wait(RunId, Until, Reply<RunRecord>),
     Health(Reply<()>),
@@ -132,7 +137,10 @@ pub(super) struct Batch {
     pub replacement: Option<Vec<String>>,
     /// One entry on each line.
     pub entries: String,
-    pub signal_changes: Vec<SignalChange>,
+    /// Each with the epoch in which its wait was found to be due, if it is a timeout.
+    pub signal_changes: Vec<(SignalChange, Option<Epoch>)>,
+    /// The names of the signals whose values the run no longer needs.
+    pub forgotten_signals: Vec<String>,
     /// How many cancellations the run's task has dealt with, if that has grown.
     pub handled_cancels: Option<usize>,
     /// How long after it first began the run expires, if that has changed.
@@ -144,6 +152,7 @@ impl Batch {
         self.entries.is_empty()
             && self.replacement.is_none()
             && self.signal_changes.is_empty()
+            && self.forgotten_signals.is_empty()
             && self.handled_cancels.is_none()
             && self.expiry.is_none()
     }

@@ -15,6 +15,7 @@ use super::gate::WriteGate;
 use super::journal_writer::JournalWriter;
 use super::request::{Progress, Request};
 use super::transaction::ClaimedRun;
+use super::uptime::OutageLog;
 use crate::clock::Clock;
 use crate::outcome::RunOutcome;
 use crate::program::{Definition, Invocation, Programs, ResumeError};
@@ -27,6 +28,7 @@ pub(super) struct Runner {
     pub clock: Clock,
     pub requests: mpsc::Sender<Request>,
     pub write_gate: WriteGate,
+    pub outages: OutageLog,
 }
 
 pub(super) struct RunHandle {
@@ -60,24 +62,27 @@ struct JournalPart {
 }
 
 impl Runner {
+    /// Ends a run without reading it.
+    pub fn set_aside(&self, ClaimedRun { run, id, flow }: ClaimedRun, outcome: RunOutcome) {
+        outcome.log_and_count(id, &flow, None);
+        let _ = self.requests.send(Request::Progress(Progress::End { run, id, flow, outcome }));
+    }
+
     /// Reads the run on the writer's thread, and spawns its task. The task's last message says that the run has
     /// ended, is parked or is suspended.
-    pub fn start(&self, db: &Connection, ClaimedRun { run, id, flow }: ClaimedRun) -> RunHandle {
+    pub fn start(
+        &self,
+        db: &Connection,
+        ClaimedRun { run, id, flow }: ClaimedRun,
+        is_watched: bool,
+    ) -> RunHandle {
         let row = RunRow::read(db, run);
-        let last_part = row.as_ref().map_or(0, RunRow::last_part);
         let feedback = Arc::<Feedback>::default();
         if row.as_ref().is_ok_and(|row| row.cancel_wanted) {
             // This comes before the task is spawned, so that the run begins no further step.
             feedback.cancel();
         }
-        let mut journal = JournalWriter::new(
-            run,
-            last_part,
-            Arc::clone(&feedback),
-            self.requests.clone(),
-            self.write_gate.clone(),
-            &self.clock,
-        );
+        let mut journal = JournalWriter::new(self, run, Arc::clone(&feedback), is_watched);
         let programs = Arc::clone(&self.programs);
         let clock = self.clock.clone();
         let task = self.runtime.spawn(async move {
@@ -144,6 +149,7 @@ impl RunRow {
         clock: &Clock,
         journal: &mut JournalWriter,
     ) -> Result<Exit<RunOutcome>, ResumeError> {
+        journal.resume(self.started_at, self.last_part());
         let program = programs.find(&self.definition)?;
         let lines = self.journal.iter().flat_map(|part| part.entries.lines());
         let entries = lines.map(serde_json::from_str).collect::<Result<_, _>>().map_err(unreadable_json)?;

@@ -13,6 +13,8 @@ use super::columns::{RunNumber, from_micros, read_run_id, read_status, to_json, 
 use super::feedback::Feedback;
 use super::queues::Queues;
 use super::request::{Applied, Batch, Change, Progress, Resend, RunChange};
+use super::suspects::Suspects;
+use super::uptime::OutageLog;
 use crate::backend::{NewRun, StoreConfig};
 use crate::error::{StoreError, errors};
 use crate::key::{Key, KeyName, KeyedRun, salted};
@@ -29,6 +31,8 @@ pub(super) struct Transaction<'a> {
     /// Tells the runs that this process has parked from those that an earlier one left.
     pub process: i64,
     pub now: SystemTime,
+    pub outages: &'a OutageLog,
+    pub suspects: &'a Suspects,
     pub queues: Queues,
     pub effects: Effects,
 }
@@ -111,7 +115,8 @@ impl Transaction<'_> {
     ) -> rusqlite::Result<()> {
         // Replacing a part is safe only because nothing but a run's own task writes its journal while it is running.
         const ADD_PART: &str = "INSERT OR REPLACE INTO journal VALUES (?, ?, ?)";
-        let Batch { replacement, entries, signal_changes, handled_cancels, expiry } = batch;
+        let Batch { replacement, entries, signal_changes, forgotten_signals, handled_cancels, expiry } =
+            batch;
         if let Some(parts) = replacement {
             self.execute("DELETE FROM journal WHERE run = ?", [run])?;
             for (part, entries) in (1_i64..).zip(parts) {
@@ -121,8 +126,16 @@ impl Transaction<'_> {
         if !entries.is_empty() {
             self.execute(ADD_PART, params![run, part, entries])?;
         }
-        for change in signal_changes {
-            self.change_inbox(run, change)?;
+        for (change, timed_out_in) in signal_changes {
+            if timed_out_in.is_none_or(|epoch| self.outages.allows_timeout(epoch)) {
+                self.change_inbox(run, change)?;
+            } else {
+                // If this transaction fails, the next one postpones the timeout too.
+                feedback.set_postponed_timeouts();
+            }
+        }
+        for name in forgotten_signals {
+            self.forget_signal(run, name)?;
         }
         if let Some(expiry) = *expiry {
             self.set_expiry(run, expiry)?;
@@ -164,6 +177,9 @@ impl Transaction<'_> {
                 self.end_in_queue(id, &state, &RunOutcome::cancelled_in_queue())?
             }
             RunChange::Cancel if !state.status.has_ended() => self.cancel(id, &state)?,
+            RunChange::Cancel if state.status == RunStatus::Stuck => {
+                return self.cancel_if_set_aside(id, &state);
+            }
             RunChange::Withdraw if has_not_begun => {
                 self.end_in_queue(id, &state, &RunOutcome::withdrawn())?
             }
@@ -272,6 +288,19 @@ impl Transaction<'_> {
         }
         self.restart_if_suspended(state.run, id, &state.flow);
         self.resume_if_dormant(state)
+    }
+
+    /// The run sees the cancellation before it takes up any step, so it is undone without the one that kills the process.
+    fn cancel_if_set_aside(&mut self, id: RunId, state: &RunState) -> ChangeResult {
+        match self.suspects.may_cancel(state.run, id) {
+            Some(Ok(())) => {
+                self.execute("UPDATE runs SET cancel_wanted = 1 WHERE number = ?", [state.run])?;
+                self.retry(state, Resend::OnlyIfSafe)?;
+            }
+            Some(Err(refusal)) => return Ok(Err(refusal)),
+            None => {}
+        }
+        Ok(Ok(Applied::Done))
     }
 
     fn retry(&mut self, state: &RunState, resend: Resend) -> rusqlite::Result<()> {

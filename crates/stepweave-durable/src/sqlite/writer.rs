@@ -19,7 +19,9 @@ use super::queues::Queues;
 use super::reads::{self, unreadable};
 use super::request::{Applied, Change, Progress, Reply, Request, RunChange, Until, respond};
 use super::runner::{RunHandle, Runner};
+use super::suspects::Suspects;
 use super::transaction::{ClaimedRun, Effects, Transaction};
+use super::uptime::Uptime;
 use super::waiters::Waiters;
 use crate::backend::{RunRecord, StoreConfig};
 use crate::clock::Clock;
@@ -59,6 +61,8 @@ pub(super) struct Writer {
     process: i64,
     runner: Runner,
     queues: Queues,
+    uptime: Uptime,
+    suspects: Suspects,
     pending_progress: Vec<Progress>,
     pending_changes: Vec<PendingChange>,
     running: HashMap<RunNumber, RunHandle>,
@@ -115,6 +119,10 @@ impl Writer {
         let (salt, process) =
             db.query_row("SELECT salt, random() FROM store", [], |row| row.try_into()).map_err(unreadable)?;
         let abandoned = reads::runs_of_lost_callers(&db).map_err(unreadable)?.into_iter();
+        let has_runs = !queues.by_flow.is_empty();
+        let uptime = Uptime::open(&db, runner.outages.clone(), clock.clone(), config.recover, has_runs)
+            .map_err(unreadable)?;
+        let suspects = Suspects::open(&db).map_err(unreadable)?;
         Ok(Self {
             db,
             path,
@@ -125,6 +133,8 @@ impl Writer {
             process,
             runner,
             queues,
+            uptime,
+            suspects,
             pending_progress: Vec::new(),
             pending_changes: abandoned.map(|id| PendingChange::of_writer(id, RunChange::Withdraw)).collect(),
             running: HashMap::new(),
@@ -147,11 +157,17 @@ impl Writer {
             let mut next =
                 requests.recv_timeout(self.next_wake().saturating_duration_since(Instant::now())).ok();
             self.truncate_wal_if_due();
+            self.heartbeat();
             let mut batch = requests.try_iter().take(MAX_REQUESTS_PER_COMMIT);
             while let Some(request) = next.take().or_else(|| batch.next()) {
                 match request {
                     Request::Change(change, reply) => self.accept_change(change, reply),
                     Request::Progress(progress) => self.pending_progress.push(progress),
+                    Request::Replayed(run, position, feedback) => {
+                        self.suspects.note_position(&self.db, run, position);
+                        feedback.set_position_noted();
+                    }
+                    Request::StopListening => self.uptime.stop(&self.db),
                     Request::Withdraw(id) => {
                         self.pending_changes.push(PendingChange::of_writer(id, RunChange::Withdraw))
                     }
@@ -159,7 +175,7 @@ impl Writer {
                     Request::Wait(id, until, reply) => self.wait(id, until, reply),
                     Request::Health(reply) => respond(reply, self.health()),
                     Request::Drain(reply) => {
-                        self.is_draining = true;
+                        self.begin_draining();
                         self.drain_waiters.push(reply);
                     }
                     Request::Close(reply) => return respond(reply, Ok(self.close())),
@@ -188,7 +204,34 @@ impl Writer {
         }
         let timer = self.time_to_next_run().map(|time| Instant::now() + time.min(CLOCK_CHECK_INTERVAL));
         let sample = self.lateness.next_sample(&self.queues);
-        [timer, sample, self.truncate_wal_at].into_iter().flatten().fold(self.next_expiry, Instant::min)
+        let heartbeats = [self.uptime.next_heartbeat(), self.suspects.next_wake()];
+        let times = [timer, sample, self.truncate_wal_at].into_iter().chain(heartbeats);
+        times.flatten().fold(self.next_expiry, Instant::min)
+    }
+
+    /// Notes for the next process that this one is alive, and starts the suspects whose turn has come.
+    fn heartbeat(&mut self) {
+        let next_timer = self.queues.next_wake(usize::MAX).map(from_micros);
+        self.uptime.heartbeat(&self.db, !self.running.is_empty(), next_timer);
+        self.suspects.heartbeat(&self.db);
+        self.start_runs(Vec::new());
+    }
+
+    fn start_runs(&mut self, claimed: Vec<ClaimedRun>) {
+        for claimed in self.suspects.admit(&self.db, claimed) {
+            let run = claimed.run;
+            if let Some(outcome) = self.suspects.take_verdict(&self.db, run) {
+                self.runner.set_aside(claimed, outcome);
+            } else {
+                self.running.insert(run, self.runner.start(&self.db, claimed, self.suspects.is_watched(run)));
+            }
+        }
+    }
+
+    fn begin_draining(&mut self) {
+        self.is_draining = true;
+        self.uptime.stop(&self.db);
+        self.suspects.stop(&self.db);
     }
 
     /// How long it is until a parked run is due that could start.
@@ -280,6 +323,8 @@ impl Writer {
             salt: &self.salt,
             process: self.process,
             now: self.clock.now(),
+            outages: &self.runner.outages,
+            suspects: &self.suspects,
             queues: self.queues.clone(),
             effects: Effects::default(),
         };
@@ -320,7 +365,9 @@ impl Writer {
         }
         if self.failure.take().is_some() {
             tracing::warn!(target: "stepweave::store", "the store can be written again");
+            self.uptime.set_writable(&self.db);
         }
+        self.suspects.note_progress(&self.db, &self.pending_progress);
         queues.publish_gauges(Some(&self.queues));
         self.queues = queues;
         self.queues.remove_empty();
@@ -359,15 +406,14 @@ impl Writer {
         for id in effects.stopped {
             self.waiters.notify(id, self.clock.now(), || reads::get(&self.db, id));
         }
-        for claimed in effects.claimed {
-            self.running.insert(claimed.run, self.runner.start(&self.db, claimed));
-        }
+        self.start_runs(effects.claimed);
     }
 
     fn after_failed_commit(&mut self, cause: &rusqlite::Error) {
         let message = format!("cannot write to the store {}: {cause}", self.path.display());
         let error = StoreError::new(StoreErrorKind::Unavailable, message);
         if self.failure.is_none() {
+            self.uptime.set_unwritable();
             tracing::error!(
                 target: "stepweave::store",
                 error = error.to_string(),
@@ -392,7 +438,7 @@ impl Writer {
     /// Aborts the running runs, commits what is pending, and closes the file. Returns the aborted tasks.
     fn close(mut self) -> Vec<JoinHandle<()>> {
         let aborted = self.running.drain().map(|(_, handle)| handle.abort()).collect();
-        self.is_draining = true;
+        self.begin_draining();
         // No pending cancellation may restart a suspended run. The next process will see it.
         self.queues.suspended.clear();
         self.pending_progress.retain(|progress| !matches!(progress, Progress::Suspended { .. }));

@@ -18,7 +18,7 @@ pub use crate::clock::Clock;
 pub use crate::error::errors;
 pub use crate::gauge::{set_stored_runs, set_timer_lateness};
 pub use crate::key::{Key, KeyName, KeyedRun};
-pub use crate::outcome::{RunOutcome, serialize_report};
+pub use crate::outcome::{DEATHS_TO_SET_ASIDE, RunOutcome, serialize_report};
 pub use crate::program::{Definition, Invocation, Program, Programs, ResumeError, SignalValue};
 pub use crate::query::{ListRequest, new_page};
 pub use crate::signal::{NameState, NewSignal, SignalRefusal, Unclaimed, Verdict, judge_signal};

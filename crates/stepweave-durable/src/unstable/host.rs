@@ -31,6 +31,12 @@ pub async fn suspend(store: &Store, grace: Duration) {
     store.backend.suspend(grace).await;
 }
 
+/// Tells a store that senders of signals can no longer reach this process, which is about to stop. From then on no wait
+/// for a signal times out here, and the next process counts the time as an outage.
+pub fn stop_listening(store: &Store) {
+    store.backend.stop_listening();
+}
+
 /// The time of day, by the store's clock.
 pub fn now(store: &Store) -> SystemTime {
     store.clock.now()

@@ -10,6 +10,7 @@ use tokio::sync::watch;
 
 use crate::shop::Shop;
 use crate::support::*;
+use crate::test_clock::*;
 
 #[derive(Default)]
 struct State {
@@ -149,5 +150,47 @@ async fn a_signal_that_cannot_be_stored_is_refused_and_can_be_sent_again() {
 
     disk.set_full(false);
     eventually(async || store.signal(id, &DECISION, &2).await.is_ok()).await;
+    assert_eq!(ended(&store, id).await.output(), Ok(2));
+}
+
+#[apply(store_test!)]
+async fn a_wait_that_comes_due_while_the_disk_is_full_takes_its_signal_afterwards() {
+    let (place, shop, disk, clock) = (Place::new(), Shop::default(), Disk::default(), TestClock::new());
+    let builder = with_commit_hook(clock.builder(&place), disk.clone());
+    let store = Opened::new(builder, &approval(&shop, 30 * MINUTE)).await;
+    let id = store.start().await;
+    parked(&store, id).await;
+    clock.advance(&store, 29 * MINUTE).await;
+    disk.set_full(true);
+    store.submit(&store.flow, &"x".repeat(100_000), Submit::new()).await.unwrap_err();
+    clock.advance(&store, 5 * MINUTE).await;
+    disk.is_tried_twice_more().await;
+
+    disk.set_full(false);
+    eventually(async || store.health().await.is_ok()).await;
+    assert_eq!(parked(&store, id).await.until, Some(clock.now() + 5 * MINUTE));
+    store.signal(id, &DECISION, &2).await.unwrap();
+    assert_eq!(ended(&store, id).await.output(), Ok(2));
+}
+
+#[apply(store_test!)]
+async fn a_timeout_that_could_not_be_saved_does_not_close_its_name_when_there_is_room_again() {
+    let (place, shop, disk) = (Place::new(), Shop::default(), Disk::default());
+    let timeout = 2 * SECOND;
+    let store = Opened::new(with_commit_hook(place.builder(), disk.clone()), &approval(&shop, timeout)).await;
+    let id = store.start().await;
+    shop.receives("lock", 1).await;
+    // The wait is too short to park, so its own task finds it due. Nothing tells of its beginning.
+    tokio::time::sleep(timeout / 4).await;
+    disk.set_full(true);
+    store.submit(&store.flow, &"x".repeat(100_000), Submit::new()).await.unwrap_err();
+    // The store tries five times a second.
+    for _ in 0..6 {
+        disk.is_tried_twice_more().await;
+    }
+
+    disk.set_full(false);
+    eventually(async || store.health().await.is_ok()).await;
+    store.signal(id, &DECISION, &2).await.unwrap();
     assert_eq!(ended(&store, id).await.output(), Ok(2));
 }

@@ -36,6 +36,7 @@ mod cuts;
 mod disk;
 mod flow_steps;
 mod full_disk;
+mod grace;
 mod loops;
 mod lost_callers;
 mod one_process;

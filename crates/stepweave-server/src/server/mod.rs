@@ -101,6 +101,7 @@ impl Server {
         let began = Instant::now();
         self.withdraw();
         self.background_tasks.abort_all();
+        stepweave_durable::unstable::host::stop_listening(&self.state.store);
         let _ = timeout(grace, self.flow_api.close()).await;
         self.state.grace_expired.cancel();
         self.state.store.shutdown(grace.saturating_sub(began.elapsed())).await;

@@ -18,8 +18,8 @@ use super::entry::{Entry, Event, SavedError};
 use super::error::IllegalEntry;
 use super::graph::Graph;
 use super::machine::{
-    Action, ActionKind, ActionState, Declarations, JournalCommand, Machine, MachineState, Origin, Sent,
-    SignalChange, Stage, Topology, Transition, entries_after_retry, nodes_dropped_by,
+    Action, ActionKind, ActionState, Declarations, JournalCommand, Machine, MachineState, Origin, Outage,
+    Sent, SignalChange, Stage, Topology, Transition, entries_after_retry, nodes_dropped_by,
 };
 use crate::error::ErrorKind;
 use crate::moment::Moment;
@@ -277,6 +277,27 @@ impl<'g> Coordinator<'g> {
     /// When to call [`handle_timeouts`](Self::handle_timeouts) next, counted from when the run began.
     pub fn next_due(&self) -> Option<Duration> {
         self.machine.next_wake().map(|due| due.since(Moment::START))
+    }
+
+    /// When the first wait for a signal times out, counted from when the run began.
+    pub fn next_signal_timeout(&self) -> Option<Duration> {
+        self.machine.next_signal_timeout().map(|due| due.since(Moment::START))
+    }
+
+    /// Gives more time to the overdue waits whose signals these outages may have kept out. Call this before
+    /// [`handle_timeouts`](Self::handle_timeouts).
+    pub fn extend_signal_waits(&mut self, outages: &[Outage]) {
+        let mut has_resumed = false;
+        for id in self.machine.overdue_signal_waits(self.now) {
+            let Some(extended) = self.machine.extension(&self.schedule, id, self.now, outages) else {
+                continue;
+            };
+            // The wait will not end late, so nothing else would begin the timeouts around it afresh.
+            if !std::mem::replace(&mut has_resumed, true) {
+                self.record_in_this_version(ROOT, Event::Resumed);
+            }
+            self.record_in_this_version(id, extended);
+        }
     }
 
     /// Wakes every action that is due by the [run's age](Self::set_age). Deliver any signals first.

@@ -119,6 +119,15 @@ pub(super) enum Event {
         /// If it is due when a flow expires: how it ends once the run is past its point of no return.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         past_commit: Option<WaitEnd>,
+        /// If it is for a signal: when the first flow around it expires. No outage extends the wait past that.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        expires_us: Option<u64>,
+    },
+    /// A wait for a signal has a later due time, because an outage of ours may have kept its sender out.
+    Extended {
+        until_us: u64,
+        /// An outage that begins after this extends the wait no further.
+        last_outage_us: u64,
     },
     /// A wait's signal or its due time has come. This entry decides which was first.
     Woke {
@@ -281,7 +290,8 @@ impl Event {
             | Self::SentOnFailure
             | Self::Cancelled { commits_were_idle: _ }
             | Self::Retried
-            | Self::Waiting { until_us: _, signal: _, times_out: _, past_commit: _ }
+            | Self::Waiting { until_us: _, signal: _, times_out: _, past_commit: _, expires_us: _ }
+            | Self::Extended { until_us: _, last_outage_us: _ }
             | Self::WaitEnded
             | Self::Resumed => empty,
         }
@@ -305,6 +315,7 @@ impl Event {
             | Self::SentOnFailure
             | Self::Cancelled { .. }
             | Self::Retried
+            | Self::Extended { .. }
             | Self::Woke { .. }
             | Self::WaitEnded
             | Self::Delayed(_)

@@ -71,6 +71,14 @@ impl Record<'_> {
             self.run.value().filter(|_| flow == ROOT).map_or(Duration::ZERO, |&QueuedFor(time)| time);
         self.nodes[flow].data.started.after(Some(expires.saturating_sub(queued)))
     }
+
+    /// Whether only the rounds of this loop can wait for the signal `name`. Other items of a fan-out have the same steps.
+    pub fn is_signal_only_for_rounds(self, rounds: NodeId, name: &str) -> bool {
+        let inside = format!("{}/", self.label(rounds));
+        let is_outside = |step: &PlannedStep| !format!("{}/", step.label).starts_with(&inside);
+        !self.ancestors(rounds).any(|id| matches!(self.def(id).body, Body::FanOut(_)))
+            && !self.plan.waits().any(|(step, wait)| wait.names.contains(name) && is_outside(step))
+    }
 }
 
 impl SignalNames {

@@ -167,6 +167,14 @@ impl Driver<'_> {
         self.schedule.ancestors(id).map(|around| self.expires_at(around)).min().unwrap_or(Moment::NEVER)
     }
 
+    /// Like [`expiry`](Self::expiry), for a wait that has just begun. Past a commit, only a flow that began after it counts.
+    pub fn expiry_of_wait(&self, wait: NodeId) -> Moment {
+        let is_committed = self.began_past_commit(wait);
+        let around =
+            self.schedule.ancestors(wait).take_while(|&id| !is_committed || self.began_past_commit(id));
+        around.map(|id| self.expires_at(id)).min().unwrap_or(Moment::NEVER)
+    }
+
     /// The first limit to pass of those that bound a wait. Past a commit, only what began after it still counts.
     pub(super) fn hard_limit(&self, wait: NodeId, expiry: Expiry) -> (Moment, HardLimit) {
         let is_committed = self.began_past_commit(wait);

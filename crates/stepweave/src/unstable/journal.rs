@@ -15,6 +15,7 @@ pub use crate::journal::{
     Exit, FanOutSize, Graph, IllegalEntry, Journal, LARGEST_VALUE, Mismatch, Mode, ReplayError, SavedRun,
     Signal, SignalChange, Suspension, clip, graph_outline, run_journalled, shorten_journal, value_types,
 };
+pub use crate::journal::{LONGEST_GRACE, Outage, Outages, Position};
 pub use crate::policy::LONGEST_PAUSE_IN_TASK;
 pub use crate::signal::{MAX_SIGNAL_NAME, MAX_UNCLAIMED_SIGNALS};
 pub use crate::value::ValueType;

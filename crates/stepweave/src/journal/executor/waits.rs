@@ -30,18 +30,20 @@ impl<'p> Executor<'p> {
         let BegunWait { due, signal, times_out, past_commit, .. } = self.driver.begin_wait(id)?;
         let past_commit =
             past_commit.map(|(due, times_out)| WaitEnd { until_us: due_micros(due), times_out });
+        let expiry = if signal.is_some() { self.driver.expiry_of_wait(id) } else { Moment::NEVER };
         Ok(Event::Waiting {
             until_us: (due != Moment::NEVER).then(|| due_micros(due)),
             signal,
             times_out,
             past_commit,
+            expires_us: (expiry != Moment::NEVER).then(|| due_micros(expiry)),
         })
     }
 
-    /// Keeps what a `Waiting` or a `Woke` entry says of its wait.
+    /// Keeps what a `Waiting`, an `Extended` or a `Woke` entry says of its wait.
     pub(super) fn note_wait(&mut self, id: NodeId, event: &Event) {
         match event {
-            Event::Waiting { until_us, signal, times_out, past_commit } => {
+            Event::Waiting { until_us, signal, times_out, past_commit, expires_us: _ } => {
                 let begun = BegunWait {
                     due: until_us.map_or(Moment::NEVER, moment_of),
                     signal: signal.clone(),
@@ -51,6 +53,13 @@ impl<'p> Executor<'p> {
                 };
                 self.driver.schedule.data_mut(id).detail_mut().wait = Some(Box::new(begun));
                 self.waits.insert(id, LiveWait { signal: None });
+            }
+            &Event::Extended { until_us, .. } => {
+                // A wait that was due when its flow expired is extended only past the point of no return.
+                self.driver.outlive_expiry(id);
+                if let Some(wait) = &mut self.driver.schedule.data_mut(id).detail_mut().wait {
+                    wait.due = moment_of(until_us);
+                }
             }
             Event::Woke { value: signal @ Some(_) } => {
                 self.waits.insert(id, LiveWait { signal: signal.clone() });
@@ -80,9 +89,13 @@ impl<'p> Executor<'p> {
     pub(super) fn result_of_wait(&self, id: NodeId) -> Result<AnyValue, StepError> {
         let begun = self.driver.begun_wait(id).expect("a wait begins before it wakes");
         let Some(text) = &self.waits[&id].signal else { return self.driver.result_at_due(id, begun) };
+        let name = begun.signal.as_deref().unwrap_or_default();
+        if text.is_empty() {
+            let message = format!("the signal `{name}` was taken by a round that its loop has dropped");
+            return Err(StepError::from(message).permanent());
+        }
         // The store checks a signal when it is sent, unless the run's program is not deployed there.
         load_value(self.codec, self.driver.def(id).value_type, text).map_err(|reason| {
-            let name = begun.signal.as_deref().unwrap_or_default();
             StepError::from(format!("the signal `{name}` cannot be read: {reason}")).permanent()
         })
     }

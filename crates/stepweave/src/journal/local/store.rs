@@ -5,13 +5,15 @@ use std::time::Duration;
 
 use crate::journal::entry::Entry;
 use crate::journal::machine::SignalChange;
+use crate::journal::recovery::{Outages, Position};
 
 /// A signal that a store has accepted for a run.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Signal {
     /// The name that waits ask for.
     pub name: String,
-    /// The text that the run's codec loads as their value.
+    /// The text that the run's codec loads as their value. It is empty if that has been
+    /// [forgotten](Journal::forget_signal).
     pub value: String,
 }
 
@@ -41,6 +43,32 @@ pub trait Journal: Send {
 
     /// Changes which signals the run accepts. Changes take effect in order, among themselves and with the entries.
     fn change_signals(&mut self, _change: SignalChange) {}
+
+    /// When the store could take no signal. A run asks this when a wait for one is due.
+    fn outages(&mut self) -> Outages {
+        Outages::default()
+    }
+
+    /// Closes the name of a wait that is due, and that the last [`outages`](Self::outages) gave no more time. If another
+    /// outage comes first, the store leaves the name open, and [says so](Self::take_postponed_timeouts).
+    fn close_at_timeout(&mut self, name: String) {
+        self.change_signals(SignalChange::Close(name));
+    }
+
+    /// Whether any [timeout](Self::close_at_timeout) has left its name open since this was last called. The answer is
+    /// complete once [`poll_signal`](Self::poll_signal) has given `None`.
+    fn take_postponed_timeouts(&mut self) -> bool {
+        false
+    }
+
+    /// Says that the run has no more use for a signal's value, once the entries so far are saved.
+    fn forget_signal(&mut self, _name: String) {}
+
+    /// Says that the journal has been replayed, and where the run goes on. It does nothing until this is ready, so a store
+    /// that suspects the run of killing its process can first write that down.
+    fn poll_replayed(&mut self, _cx: &mut task::Context<'_>, _position: &dyn Fn() -> Position) -> Poll<()> {
+        Poll::Ready(())
+    }
 
     /// Gives the next signal: the value of a name that has been opened or closed, or one that was sent just now.
     ///

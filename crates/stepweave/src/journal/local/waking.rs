@@ -1,21 +1,26 @@
 //! Wakes a local run's sleeping actions, and begins its time limits afresh when it has been held up.
 //!
 //! Invariants:
-//! 1. A wait for a signal times out only once the store has closed its name and has no value for it.
+//! 1. A wait for a signal times out only once the store has closed its name and has no value for it. The store
+//!    does not close it during an outage, or after one that the run has not seen.
 //! 2. No action begins while any that is due has yet to be woken, and none is launched while the store may have a signal
 //!    that the run has not seen. So nothing is sent that the end of a wait would have stopped.
 
 use std::collections::BTreeSet;
 use std::task::{self, Poll};
+use std::time::Duration;
 
 use super::{LocalLoop, Signal};
 use crate::journal::entry::Event;
-use crate::journal::executor::{LiveEvent, Suspension};
+use crate::journal::executor::{Executor, LiveEvent, Suspension};
 use crate::journal::machine::{ActionState, MachineState, SignalChange, Stage};
 use crate::moment::Moment;
 use crate::policy::LONGEST_PAUSE_IN_TASK;
 use crate::schedule::{NodeId, ROOT};
 use crate::status::Status;
+
+/// How long a timeout is put off at a time while the process is stopping. It is long enough for the run to park.
+const WHILE_STOPPING: Duration = LONGEST_PAUSE_IN_TASK.saturating_mul(2);
 
 impl LocalLoop<'_, '_> {
     /// Takes up the actions that a replay has left unanswered. `has_run_before` says that the journal was not empty.
@@ -48,7 +53,13 @@ impl LocalLoop<'_, '_> {
                     self.deliver(&signal);
                     return true;
                 }
-                Poll::Ready(None) => self.awaits_inbox = false,
+                Poll::Ready(None) => {
+                    self.awaits_inbox = false;
+                    if self.journal.take_postponed_timeouts() {
+                        self.put_back_timeouts();
+                        return true;
+                    }
+                }
                 Poll::Pending => {
                     self.awaits_inbox = true;
                     return false;
@@ -70,6 +81,7 @@ impl LocalLoop<'_, '_> {
     /// Takes every action that is due, and closes each signal's name that no step will wait for any longer.
     fn collect_due(&mut self) {
         let now = self.executor.driver.now();
+        self.make_up_for_outages(now);
         let mut names = BTreeSet::new();
         while let Some(id) = self.executor.machine.take_due(now) {
             self.due.push_back(id);
@@ -79,9 +91,51 @@ impl LocalLoop<'_, '_> {
             let machine = &self.executor.machine;
             let is_asleep = |id| machine.action(id).is_some_and(|action| action.state == ActionState::Asleep);
             if !machine.waits_for(&name).any(is_asleep) {
-                self.change_signals(SignalChange::Close(name));
+                self.journal.close_at_timeout(name);
+                self.awaits_inbox = true;
             }
         }
+    }
+
+    /// Gives more time to the waits that are due, if an outage may have kept their signals out.
+    fn make_up_for_outages(&mut self, now: Moment) {
+        let overdue = self.executor.machine.overdue_signal_waits(now);
+        if overdue.is_empty() {
+            return;
+        }
+        let outages = self.journal.outages();
+        let mut has_restarted = false;
+        for id in overdue {
+            let Executor { machine, driver, .. } = &mut *self.executor;
+            let name = machine.signal_of(id).map(str::to_owned);
+            if outages.is_stopping {
+                machine.postpone(&driver.schedule, id, now.after(Some(WHILE_STOPPING)));
+            } else if let Some(extended) = machine.extension(&driver.schedule, id, now, &outages.past) {
+                // The wait will not end late, so nothing else would begin the timeouts around it afresh.
+                if !std::mem::replace(&mut has_restarted, true) {
+                    self.restart_limits();
+                }
+                self.record(LiveEvent::new(id, extended));
+            } else {
+                continue;
+            }
+            // The name may have been closed just before the outage.
+            if let Some(name) = name {
+                self.change_signals(SignalChange::Open(name));
+            }
+        }
+    }
+
+    /// Puts the waits that were about to time out back to sleep, so that they are judged again.
+    fn put_back_timeouts(&mut self) {
+        let machine = &mut self.executor.machine;
+        self.due.retain(|&id| {
+            let is_for_signal = machine.signal_of(id).is_some();
+            if is_for_signal {
+                machine.set_state(id, ActionState::Asleep);
+            }
+            !is_for_signal
+        });
     }
 
     fn deliver(&mut self, Signal { name, value }: &Signal) {
@@ -107,6 +161,11 @@ impl LocalLoop<'_, '_> {
         if executor.driver.plan.has_waits && !is_over(executor.machine.state()) {
             for change in executor.machine.take_signal_changes(&executor.driver.schedule) {
                 self.change_signals(change);
+            }
+            for (rounds, name) in self.executor.machine.take_dropped_signals() {
+                if self.executor.driver.record().is_signal_only_for_rounds(rounds, &name) {
+                    self.journal.forget_signal(name);
+                }
             }
             self.pass_on_expiry();
         }

@@ -8,12 +8,13 @@
 //! 3. It sleeps until [`Machine::next_due`], and then passes the time to [`Machine::handle_timeout`].
 //!
 //! [`table`] has the transitions, [`actions`] what is unanswered and when it is due, [`sleep`] the waits and long
-//! pauses, [`paths`] the names of nodes, and [`retry`] what an operator's retry does to a journal.
+//! pauses, [`grace`] what an outage adds to a wait, [`paths`] the names of nodes, and [`retry`] what an operator's retry does to a journal.
 //!
 //! The schedule is lent to each call, because an executor keeps its values in the schedule's nodes. In a journalled
 //! run, nothing but the machine may take commands from the schedule or answer them.
 
 mod actions;
+mod grace;
 mod paths;
 mod retry;
 mod sleep;
@@ -25,6 +26,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 pub use self::actions::ActionKind;
 pub(super) use self::actions::{Action, ActionState, Sent, Stage};
+pub use self::grace::{LONGEST_GRACE, Outage};
 pub(super) use self::retry::entries_after_retry;
 pub use self::sleep::SignalChange;
 use self::sleep::SignalWaits;

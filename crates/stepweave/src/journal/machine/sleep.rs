@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::grace::SignalTimeout;
 use super::retry::is_redone;
 use super::{ActionKind, ActionState, Machine, Sent, Stage, Topology};
 use crate::error::ErrorKind;
@@ -31,6 +32,9 @@ pub enum SignalChange {
 pub(super) struct SignalWaits {
     names: HashMap<NodeId, String>,
     by_name: BTreeSet<(String, NodeId)>,
+    pub timeouts: HashMap<NodeId, SignalTimeout>,
+    /// The names that dropped rounds waited for, each with its loop, until the machine's caller takes them.
+    dropped: Vec<(NodeId, String)>,
     /// The names of the waits that are over, which a retry may begin again.
     ended: BTreeMap<NodeId, String>,
     /// The changes that the machine's caller has yet to take.
@@ -101,10 +105,23 @@ impl Machine<'_> {
     pub(super) fn stop_listening(&mut self, id: NodeId, closes: bool) {
         let Some(name) = self.signals.names.remove(&id) else { return };
         self.signals.by_name.remove(&(name.clone(), id));
+        self.signals.timeouts.remove(&id);
         if closes && self.waits_for(&name).next().is_none() {
             self.signals.changes.push(SignalChange::Close(name.clone()));
         }
         self.signals.ended.insert(id, name);
+    }
+
+    pub(super) fn note_dropped_signals(&mut self, rounds: NodeId, dropped: &[NodeId]) {
+        if self.topology == Topology::Local {
+            let names = dropped.iter().filter_map(|id| self.signals.ended.remove(id));
+            self.signals.dropped.extend(names.map(|name| (rounds, name)));
+        }
+    }
+
+    /// The names that were waited for in the rounds that a local run has just dropped, each with its loop.
+    pub fn take_dropped_signals(&mut self) -> Vec<(NodeId, String)> {
+        std::mem::take(&mut self.signals.dropped)
     }
 
     /// The steps that wait for the signal of this name.
@@ -150,6 +167,7 @@ impl Machine<'_> {
     /// Drops the changes that a replay has made, which took effect when their entries were first applied.
     pub fn forget_signal_changes(&mut self) {
         self.signals.changes.clear();
+        self.signals.dropped.clear();
     }
 
     /// Like [`forget_signal_changes`](Self::forget_signal_changes), but opens the names that steps still wait for.

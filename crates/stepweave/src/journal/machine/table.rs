@@ -102,6 +102,9 @@ pub(super) fn transition(node: NodeState, event: &Event) -> Option<Transition> {
         (Some(Start), Event::Waiting { until_us, .. }) if is_leaf && stage == Stage::New => {
             Sleep { stage: Stage::Waiting, until: until_us.map_or(Moment::NEVER, moment_of) }
         }
+        (Some(Start), &Event::Extended { until_us, .. }) if is_leaf && stage == Stage::Waiting => {
+            Sleep { stage: Stage::Waiting, until: moment_of(until_us) }
+        }
         (Some(Start), Event::Woke { value }) if stage == Stage::Waiting => {
             Transition::Wake { is_signalled: value.is_some() }
         }
@@ -212,6 +215,7 @@ pub(super) fn after_retry(node: StuckNode, entry: Entry, resends: bool) -> Optio
         | Event::Cancelled { .. }
         | Event::Retried
         | Event::Waiting { .. }
+        | Event::Extended { .. }
         | Event::Woke { .. }
         | Event::WaitEnded
         | Event::Paused(_)
@@ -283,6 +287,7 @@ impl Machine<'_> {
                 if let Event::Waiting { past_commit: Some(later), .. } = &entry.event {
                     self.due_past_commit.insert(id, moment_of(later.until_us));
                 }
+                self.note_timeout(id, entry, schedule.is_committed());
             }
             Transition::Wake { is_signalled } => self.wake(id, is_signalled.then(|| entry.at())),
             Transition::Restart => {}
@@ -290,6 +295,7 @@ impl Machine<'_> {
             Transition::OpenRound { number } => {
                 let dropped = nodes_dropped_by(schedule, id, &entry.event);
                 self.forget_nodes(schedule, &dropped);
+                self.note_dropped_signals(id, &dropped);
                 schedule.open_round(id, number, &dropped);
             }
             Transition::End(ending) => schedule.ended(id, ending),

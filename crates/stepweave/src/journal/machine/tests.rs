@@ -36,6 +36,7 @@ fn event(name: &str) -> Event {
         "fallback_failed" | "undo_failed" => json!({"error": error}),
         "cancelled" => json!({"commits_were_idle": true}),
         "waiting" => json!({"until_us": 20_000, "signal": "go"}),
+        "extended" => json!({"until_us": 25_000, "last_outage_us": 25_000}),
         "woke" => json!({}),
         "paused" | "undo_paused" => json!({"until_us": 30_000, "attempt": 1, "used_us": 0, "error": error}),
         "delayed" => json!({"until_us": 40_000}),
@@ -113,7 +114,7 @@ fn each_state_accepts_its_own_events_and_refuses_every_other() {
         (
             Some(Start),
             Stage::Waiting,
-            &["skipped", "failed", "withdrawn", "woke", "aborted"],
+            &["skipped", "failed", "withdrawn", "extended", "woke", "aborted"],
             &["skipped", "opened", "failed", "woke", "aborted"],
         ),
         (
@@ -134,7 +135,7 @@ fn each_state_accepts_its_own_events_and_refuses_every_other() {
         (Some(Undo), paused, undo, undo),
         (Some(Conclude), Stage::New, &[], &[]),
     ];
-    assert_eq!(event_names().len(), 25);
+    assert_eq!(event_names().len(), 26);
     for (action, stage, of_leaf, of_container) in rows {
         for (is_leaf, accepted) in [(true, of_leaf), (false, of_container)] {
             for name in event_names() {
