@@ -1,7 +1,7 @@
 //! The error of a step in a flow file.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use http::header::{LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use stepweave::StepError;
@@ -31,6 +31,36 @@ pub struct Failure {
     pub(crate) follows_write: bool,
     /// Whether the call's own write had been handled when the call failed, as after a 303. It is never stored.
     pub(crate) is_after_write: bool,
+    pub(crate) retry_verdict: RetryVerdict,
+}
+
+/// What a retry's `when` has made of a failure. The engine asks in a closure that cannot wait for heavy work, so the
+/// attempt works that out beforehand. It is never stored.
+#[derive(Default)]
+pub(crate) struct RetryVerdict(Mutex<Option<Verdict>>);
+
+#[derive(Clone, Copy)]
+pub(crate) struct Verdict {
+    /// The address of the condition, since the retry of a flow around the step judges the same failure.
+    pub condition: usize,
+    /// `None` if the condition could not be worked out.
+    pub wants_retry: Option<bool>,
+}
+
+impl RetryVerdict {
+    pub fn get(&self) -> Option<Verdict> {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn set(&self, verdict: Verdict) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(verdict);
+    }
+}
+
+impl Clone for RetryVerdict {
+    fn clone(&self) -> Self {
+        Self(Mutex::new(self.get()))
+    }
 }
 
 impl Failure {

@@ -32,7 +32,7 @@
 // The layers, from the bottom up. A module imports only from the layers below its own.
 //  1. `limits`, `digest`, `json`, `headers`, `key_text`, `signals`
 //  2. `source`, `failure`, `mask`, `schedule`
-//  3. `problem`, `auth`, and over that `scope`: what expressions see in a run
+//  3. `problem`, `auth`, and over that `scope`: what expressions see in a run, and then `offload`: where they run
 //  4. `yaml`: text to a tree with spans
 //  5. `reader`: typed settings out of that tree
 //  6. `connector`: the seam for kinds of call
@@ -56,6 +56,7 @@ mod key_text;
 mod limits;
 mod loader;
 mod mask;
+mod offload;
 mod problem;
 mod protocols;
 mod reader;

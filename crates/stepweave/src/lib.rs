@@ -37,7 +37,8 @@
 //
 // 1. ambient, ids, moment, status, sync: small types that need nothing else.
 // 2. error, access, value, signal, schedule, report, meters: plain data and decisions, with no knowledge of a live run.
-// 3. context, telemetry: what work knows about its run, and the logs and spans that are made from that.
+// 3. context, telemetry, heavy: what work knows about its run, the logs and spans that are made from that, and the
+//    threads for work that computes for long.
 // 4. memory, pool, policy, cache: how one piece of work is admitted, retried, hedged and shared.
 // 5. plan, run: a flow with its types erased, and the driver that runs it in memory.
 // 6. flow, task: the typed API.
@@ -48,6 +49,7 @@ mod cache;
 mod context;
 mod error;
 mod flow;
+mod heavy;
 mod ids;
 #[cfg(test)]
 mod interleavings;

@@ -1,11 +1,15 @@
 //! Bounds the time and memory of one evaluation. Time is counted in operations, so the result does not depend on load.
 
 use crate::error::EvalError;
+use crate::interrupt::checkpoint;
 use crate::limits::{EvalLimits, MAX_DEPTH, format_size};
 use crate::value::Value;
 
 /// Scanning or copying this many bytes counts as one operation.
 const BYTES_PER_OPERATION: usize = 32;
+
+/// Operations are passed on to [`checkpoint`] in batches of this many.
+const OPERATIONS_PER_CHECKPOINT: usize = 256;
 
 /// How deeply a value that an expression builds may nest. It leaves room to wrap the deepest reply.
 const MAX_BUILT_DEPTH: usize = 2 * MAX_DEPTH;
@@ -14,6 +18,9 @@ const MAX_BUILT_DEPTH: usize = 2 * MAX_DEPTH;
 pub struct Budget {
     limits: EvalLimits,
     work: usize,
+    /// The work at the last checkpoint, and the most that there may be before the next.
+    announced: usize,
+    next_check: usize,
     memory: usize,
 }
 
@@ -21,15 +28,30 @@ impl Budget {
     /// A budget of which nothing is used.
     #[inline]
     pub fn new(limits: EvalLimits) -> Self {
-        Self { limits, work: 0, memory: 0 }
+        let next_check = limits.expression_work.min(OPERATIONS_PER_CHECKPOINT);
+        Self { limits, work: 0, announced: 0, next_check, memory: 0 }
     }
 
     #[inline]
     pub(super) fn spend(&mut self, operations: usize) -> Result<(), EvalError> {
         self.work = self.work.saturating_add(operations);
+        if self.work > self.next_check { self.check_work() } else { Ok(()) }
+    }
+
+    /// Charges for work that takes far less time than it counts for.
+    pub(super) fn spend_without_checkpoint(&mut self, operations: usize) -> Result<(), EvalError> {
+        self.announced = self.announced.saturating_add(operations);
+        self.spend(operations)
+    }
+
+    #[inline(never)]
+    fn check_work(&mut self) -> Result<(), EvalError> {
         if self.work > self.limits.expression_work {
             return Err(self.too_much_work());
         }
+        checkpoint(self.work - std::mem::replace(&mut self.announced, self.work));
+        self.next_check =
+            self.limits.expression_work.min(self.work.saturating_add(OPERATIONS_PER_CHECKPOINT));
         Ok(())
     }
 

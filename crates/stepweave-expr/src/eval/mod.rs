@@ -4,6 +4,7 @@
 //! values. That keeps key order and digits, makes decimals exact, bounds the work, and reads a field of a large reply
 //! without converting the rest.
 
+mod automaton;
 mod budget;
 mod collections;
 mod digests;

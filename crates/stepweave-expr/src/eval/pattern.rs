@@ -5,20 +5,37 @@
 
 use std::sync::Arc;
 
-use regex::Regex;
+use regex::{Regex, RegexBuilder};
 
 use super::Budget;
+use super::automaton::{Automaton, LARGEST_PROGRAM};
 use crate::error::EvalError;
+use crate::interrupt::checkpoint;
 
-/// Compiling a pattern costs about this many operations.
+/// What compiling a pattern counts for against the limit on an expression's work.
 const COMPILE_COST: usize = 20_000;
+
+/// About the operations that compiling takes, up to [`SMALL_PROGRAM`] and beyond it.
+const SMALL_COMPILE_TIME: usize = 2_000;
+const LARGE_COMPILE_TIME: usize = 1_000_000;
+
+/// A search cannot be interrupted if both its compiled pattern and its text are this small, and need not be.
+const SMALL_PROGRAM: usize = 64 << 10;
+const SHORT_TEXT: usize = 512;
 
 /// The cache is small because patterns may come from data, and each can be large.
 const MAX_CACHED: usize = 8;
 
 /// The patterns that one evaluation has compiled.
 #[derive(Default)]
-pub(super) struct PatternCache(Vec<(Arc<str>, Regex)>);
+pub(super) struct PatternCache(Vec<Pattern>);
+
+struct Pattern {
+    source: Arc<str>,
+    /// `None` if the pattern is not small.
+    regex: Option<Regex>,
+    automaton: Option<Box<Automaton>>,
+}
 
 impl PatternCache {
     pub fn matches(
@@ -28,24 +45,50 @@ impl PatternCache {
         budget: &mut Budget,
     ) -> Result<bool, EvalError> {
         budget.scan(text.len().max(1).saturating_mul(pattern.len()))?;
-        if let Some((_, regex)) = self.0.iter().find(|(known, _)| known == pattern) {
-            return Ok(regex.is_match(text));
+        if let Some(known) = self.0.iter_mut().find(|known| known.source == *pattern) {
+            return known.is_match(text);
         }
-        budget.spend(COMPILE_COST + pattern.len())?;
-        let regex = Regex::new(&from_re2(pattern)).map_err(|error| {
-            let reason = error.to_string();
-            EvalError::new(format!(
-                "`{pattern}` is not a pattern: {}",
-                reason.rsplit("error: ").next().unwrap_or_default()
-            ))
-        })?;
-        let is_match = regex.is_match(text);
+        budget.spend_without_checkpoint(COMPILE_COST)?;
+        budget.spend(pattern.len())?;
         if self.0.len() >= MAX_CACHED {
             self.0.clear();
         }
-        self.0.push((Arc::clone(pattern), regex));
-        Ok(is_match)
+        self.0.push_mut(Pattern::new(pattern)?).is_match(text)
     }
+}
+
+impl Pattern {
+    fn new(source: &Arc<str>) -> Result<Self, EvalError> {
+        checkpoint(SMALL_COMPILE_TIME + 8 * source.len());
+        let regex = match RegexBuilder::new(&from_re2(source)).size_limit(SMALL_PROGRAM).build() {
+            Ok(regex) => Some(regex),
+            Err(regex::Error::CompiledTooBig(_)) => None,
+            Err(error) => return Err(not_a_pattern(source, &error)),
+        };
+        Ok(Self { source: Arc::clone(source), regex, automaton: None })
+    }
+
+    fn is_match(&mut self, text: &str) -> Result<bool, EvalError> {
+        if let Some(regex) = self.regex.as_ref().filter(|_| text.len() <= SHORT_TEXT) {
+            return Ok(regex.is_match(text));
+        }
+        if self.automaton.is_none() {
+            checkpoint(if self.regex.is_some() { SMALL_COMPILE_TIME } else { LARGE_COMPILE_TIME });
+            self.automaton = Automaton::new(&from_re2(&self.source)).map(Box::new);
+        }
+        match &mut self.automaton {
+            Some(automaton) => Ok(automaton.is_match(text)),
+            None => Err(not_a_pattern(&self.source, &regex::Error::CompiledTooBig(LARGEST_PROGRAM))),
+        }
+    }
+}
+
+fn not_a_pattern(source: &str, error: &regex::Error) -> EvalError {
+    let reason = error.to_string();
+    EvalError::new(format!(
+        "`{source}` is not a pattern: {}",
+        reason.rsplit("error: ").next().unwrap_or_default()
+    ))
 }
 
 /// Rewrites an RE2 pattern for the `regex` crate. Malformed parts are copied, so that the `regex` crate reports them.

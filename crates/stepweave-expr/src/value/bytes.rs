@@ -8,6 +8,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::Value;
+use crate::interrupt::checkpoint_bytes;
 
 impl Value {
     /// Builds bytes.
@@ -17,12 +18,14 @@ impl Value {
 
     /// The bytes that a string of base64 stands for.
     pub fn from_base64(text: &str) -> Option<Self> {
+        checkpoint_bytes(text.len());
         BASE64_STANDARD.decode(text).ok().map(Self::bytes)
     }
 
     /// The value as a whole body: bytes as they are, and anything else as the UTF-8 of its [text](Self::to_text).
     pub fn to_bytes(&self) -> Cow<'_, [u8]> {
         if let Self::Bytes(bytes) = self {
+            checkpoint_bytes(bytes.len());
             return Cow::Borrowed(bytes);
         }
         match self.to_text() {

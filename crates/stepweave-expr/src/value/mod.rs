@@ -3,6 +3,7 @@
 mod bytes;
 mod decimal;
 mod digits;
+mod free;
 mod read;
 mod write;
 
@@ -18,6 +19,7 @@ pub use self::decimal::Decimal;
 pub(crate) use self::decimal::{MAX_SMALL_SCALE, power_of_ten};
 pub(crate) use self::digits::{Digits, MAX_DIGITS};
 pub use self::read::JsonError;
+use crate::interrupt::{checkpoint, checkpoint_bytes};
 
 /// The fields of an object, in order.
 pub type Fields = IndexMap<Arc<str>, Value>;
@@ -52,7 +54,7 @@ pub enum Value {
 /// The contents of a list or object. Contents that came as JSON are parsed one level at a time, on first access, and
 /// are written out as they came.
 #[derive(Debug)]
-pub struct Lazy<T> {
+pub struct Lazy<T: read::Contents> {
     /// The compact JSON text, if the contents were read and not built.
     raw: Option<Box<RawValue>>,
     parsed: OnceLock<T>,
@@ -82,9 +84,18 @@ impl Extent {
     }
 }
 
-impl<T> Lazy<T> {
+impl<T: read::Contents> Lazy<T> {
     fn from_parsed(contents: T, extent: Extent) -> Arc<Self> {
         Arc::new(Self { raw: None, parsed: contents.into(), was_searched: AtomicBool::new(true), extent })
+    }
+
+    #[inline(never)]
+    fn parse(&self) -> &T {
+        // This comes before the lock, on which a runtime's thread must not wait for a heavy thread.
+        checkpoint(self.extent.json_size / read::BYTES_PER_OPERATION);
+        self.parsed.get_or_init(|| {
+            self.raw.as_deref().map(|raw| T::parse(raw, self.extent.depth as usize)).unwrap_or_default()
+        })
     }
 
     fn from_raw(raw: &RawValue, depth: usize) -> Arc<Self> {
@@ -101,9 +112,7 @@ impl<T: read::Contents> Deref for Lazy<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.parsed.get_or_init(|| {
-            self.raw.as_deref().map(|raw| T::parse(raw, self.extent.depth as usize)).unwrap_or_default()
-        })
+        self.parsed.get().unwrap_or_else(|| self.parse())
     }
 }
 
@@ -138,6 +147,16 @@ impl Value {
     pub(crate) fn is_raw(&self) -> bool {
         matches!(self, Self::List(list) if list.raw.is_some())
             || matches!(self, Self::Object(object) if object.raw.is_some())
+    }
+
+    /// An equal list or object that shares nothing with this one and is not parsed, if this was read from JSON text.
+    pub fn unparsed_copy(&self) -> Option<Self> {
+        checkpoint_bytes(self.json_size());
+        match self {
+            Self::List(list) => Some(Self::List(Lazy::from_raw(list.raw.as_deref()?, self.depth()))),
+            Self::Object(object) => Some(Self::Object(Lazy::from_raw(object.raw.as_deref()?, self.depth()))),
+            _ => None,
+        }
     }
 
     /// The field `name`, if the value is an object that has it.
@@ -219,8 +238,8 @@ impl PartialEq for Value {
     fn eq(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Null, Self::Null) => true,
-            (Self::List(left), Self::List(right)) => ***left == ***right,
-            (Self::Object(left), Self::Object(right)) => ***left == ***right,
+            (Self::List(left), Self::List(right)) => Arc::ptr_eq(left, right) || ***left == ***right,
+            (Self::Object(left), Self::Object(right)) => Arc::ptr_eq(left, right) || ***left == ***right,
             (Self::Decimal(left), Self::Decimal(right)) if left.has_same_text(right) => true,
             (Self::Cel(left), Self::Cel(right)) => left == right,
             _ => self.compare(other) == Some(Ordering::Equal),

@@ -9,7 +9,11 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::{Fields, Lazy, Value};
+use crate::interrupt::{checkpoint, checkpoint_bytes};
 use crate::limits::MAX_DEPTH;
+
+/// Parsing this many bytes takes about as long as one operation of an expression.
+pub(super) const BYTES_PER_OPERATION: usize = 8;
 
 const CHECKED: &str = "the whole text was checked, and its first byte gives its kind";
 
@@ -35,7 +39,9 @@ impl Value {
 
     /// Like [`parse`](Self::parse), with another limit on the depth.
     pub fn parse_within(json: &str, max_depth: usize) -> Result<Self, JsonError> {
+        checkpoint(json.len() / BYTES_PER_OPERATION);
         let raw: &RawValue = serde_json::from_str(json)?;
+        checkpoint_bytes(json.len());
         let Scanned { compacted, depth } = scan(raw.get());
         if depth > max_depth {
             return Err(JsonError::TooDeep { limit: max_depth });
@@ -60,8 +66,10 @@ impl Value {
     pub(crate) fn extract_field(&self, name: &str) -> Option<Self> {
         if let Self::Object(object) = self
             && let (Some(raw), None) = (&object.raw, object.parsed.get())
-            && !object.was_searched.swap(true, Ordering::Relaxed)
+            && !object.was_searched.load(Ordering::Relaxed)
         {
+            checkpoint(raw.get().len() / BYTES_PER_OPERATION);
+            object.was_searched.store(true, Ordering::Relaxed);
             let found = serde_json::Deserializer::from_str(raw.get())
                 .deserialize_map(FieldFinder(name))
                 .expect(CHECKED);
@@ -72,6 +80,7 @@ impl Value {
 
     fn from_raw(raw: &RawValue, depth: usize) -> Self {
         let json = raw.get();
+        checkpoint(2 + json.len() / 64);
         match json.as_bytes().first() {
             Some(b'{') => Self::Object(Lazy::from_raw(raw, depth)),
             Some(b'[') => Self::List(Lazy::from_raw(raw, depth)),
@@ -124,7 +133,7 @@ fn scan(json: &str) -> Scanned {
 }
 
 /// The parsed form of a list or an object.
-pub trait Contents: Default {
+pub trait Contents: Default + Send + 'static {
     fn parse(raw: &RawValue, depth: usize) -> Self;
 }
 

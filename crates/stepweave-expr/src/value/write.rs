@@ -8,11 +8,14 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::ser::{Error, Serialize, Serializer};
 
 use super::Value;
+use crate::interrupt::{checkpoint, checkpoint_bytes};
 
 impl Value {
     /// The value as it appears when it is interpolated into text: its JSON, without the quotes around a string or
     /// around the base64 of bytes.
     pub fn to_text(&self) -> Cow<'_, str> {
+        // Whoever asks for the text passes over it.
+        checkpoint_bytes(self.json_size());
         match self {
             Self::Text(text) => Cow::Borrowed(text),
             Self::Decimal(decimal) => decimal.to_text(),
@@ -29,6 +32,11 @@ impl Value {
 
 impl Serialize for Value {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::List(list) if list.raw.is_none() => checkpoint(2 * list.len()),
+            Self::Object(object) if object.raw.is_none() => checkpoint(4 * object.len()),
+            _ => checkpoint_bytes(self.json_size()),
+        }
         match self {
             Self::Null => serializer.serialize_unit(),
             Self::Bool(flag) => serializer.serialize_bool(*flag),

@@ -5,6 +5,7 @@ mod digests;
 mod encodings;
 mod extensions;
 mod help;
+mod interrupts;
 mod language;
 mod time;
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::header::{CACHE_CONTROL, SET_COOKIE};
 use http::{HeaderMap, HeaderValue};
 use stepweave::unstable::compiler::{copying_with, with_cache, with_refusals};
-use stepweave::{Cache, Step, StepError};
+use stepweave::{Cache, Context, Step, StepError};
 use stepweave_expr::{Expression, Lookup, Name, Value};
 
 use super::executor::ActionExecutor;
@@ -16,6 +16,7 @@ use crate::connector::FailWhen;
 use crate::digest::{Digest, Digester};
 use crate::failure::Failure;
 use crate::json::{Head, Json};
+use crate::offload::deferrable_with;
 use crate::scope::Scope;
 
 /// About what a header takes in a `HeaderMap`, besides its name and value.
@@ -52,13 +53,16 @@ impl Compiler<'_> {
         let judged_by = judging.into_iter().flat_map(Expression::uses).map(|found| found.name.clone());
         let judged_by = Vec::from_iter(judged_by.filter(|name| !matches!(name, Name::Reply)));
         let work = Arc::clone(work);
-        with_cache(built, &cache.clone().ttl(settings.ttl).stale(settings.stale), move |cx, scope| {
+        let key = deferrable_with(move |scope: &Scope, cx: &Context| {
             let mut key = of_step.clone();
             judged_by.iter().for_each(|name| key.add(scope.get(name).to_string()));
             work.linked_call()
                 .expect("only a connector's call has a cache")
                 .add_to_cache_key(&mut key, cx, scope)?;
             Ok(key.finish())
+        });
+        with_cache(built, &cache.clone().ttl(settings.ttl).stale(settings.stale), move |cx, scope| {
+            key(scope, cx)
         })
     }
 }
@@ -97,7 +101,9 @@ fn size(reply: &Json) -> usize {
 /// buffer that it was received in.
 fn unparsed_copy(reply: &Json) -> Json {
     let value = match &reply.value {
-        json @ (Value::List(_) | Value::Object(_)) if !json.has_bytes() => Value::parse(&json.to_text()).ok(),
+        json @ (Value::List(_) | Value::Object(_)) if !json.has_bytes() => {
+            json.unparsed_copy().or_else(|| Value::parse(&json.to_text()).ok())
+        }
         _ => None,
     };
     let head = reply.head.as_deref().map(|head| {

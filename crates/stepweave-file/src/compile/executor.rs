@@ -7,13 +7,14 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
-use stepweave::unstable::compiler::{Writes, embedded_in, retryable, with_marks_of, writes_of};
+use stepweave::unstable::compiler::{Writes, embedded_in, with_marks_of, writes_of};
+use stepweave::unstable::heavy::handle_bytes;
 use stepweave::{Context, ErrorKind, StepError};
 use stepweave_expr::{Template, USE_INT_HINT, Value, suggest};
 
-use super::policies::wants_retry;
+use super::retry_condition::{condition_of, judge};
 use super::sent_writes::{SentWrites, WriteKind, mark_follows_write};
-use super::signal::send_signal;
+use super::signal::{render_signal, send_signal};
 use super::{Compiler, StepRef};
 use crate::connector::{
     AuthorizedCall, Call, LinkError, LinkOptions, LinkedCall, MockTarget, Mocks, Role, TransportError,
@@ -25,6 +26,9 @@ use crate::problem::Problem;
 use crate::reader::Spanned;
 use crate::scope::Scope;
 use crate::syntax::{Action, Definition, NestedFlow, RetrySettings, check_input, without_nulls};
+
+/// Saving a smaller value than this costs next to nothing.
+const LEAST_NOTED_SIZE: usize = 16 << 10;
 
 /// A registered Rust function, with its types erased.
 pub(crate) type Function =
@@ -117,67 +121,130 @@ impl ActionExecutor {
     }
 
     pub async fn execute(self: Arc<Self>, cx: Context, scope: Scope) -> Result<Json, StepError> {
-        if let Some(kind) = self.write_kind
-            && let Some(sent) = cx.value::<SentWrites>().cloned()
+        let result = if let Some(kind) = self.write_kind
+            && let Some(sent) = cx.value::<SentWrites>()
         {
-            return Box::pin(sent.count(kind, self.attempt(cx, scope))).await;
+            Box::pin(sent.count(kind, self.attempt(&cx, &scope))).await
+        } else {
+            self.attempt(&cx, &scope).await
+        };
+        let size = match &result {
+            Ok(reply) => reply.value.json_size(),
+            Err(error) => error.downcast_ref::<Failure>().map_or(0, |failure| failure.body.json_size()),
+        };
+        if size >= LEAST_NOTED_SIZE {
+            // A stored run is about to save this.
+            handle_bytes(size).await;
         }
-        self.attempt(cx, scope).await
+        result
     }
 
-    async fn attempt(&self, cx: Context, scope: Scope) -> Result<Json, StepError> {
-        let (action, retry) = self.step.action_and_retry(self.role);
-        let render =
-            |template: &Template| template.render(&scope).map_err(|error| scope.permanent_error(error));
-        match (action, &self.callee) {
-            (_, Callee::Connector(call)) => {
-                let result = call.attempt(&cx, &scope).await;
-                result.map_err(|error| retryable_if_wanted(error, retry, &cx, &scope))
-            }
-            (Action::Value(value), _) => {
-                let holds_word_credential = scope.snapshot.config.holds_word_credential(value);
-                Ok(Json { value: render(value)?, head: None, holds_word_credential })
-            }
-            (Action::Fail { message, status }, _) => {
-                let failure = Failure {
-                    head: Some(Arc::new(Head::new(*status, HeaderMap::new()))),
-                    meant_for_caller: true,
-                    has_public_message: true,
-                    ..scope.masked_failure(&render(message)?.to_text())
-                };
-                Err(StepError::from(failure).permanent())
-            }
-            (Action::Function { with, .. }, Callee::Function(function)) => {
-                let with = render(with)?.into();
-                match AssertUnwindSafe(async { function(cx, with).await }).catch_unwind().await {
-                    Ok(result) => result.map_err(|error| masked_error(error, &scope)),
-                    Err(panic) => resume_unwind(masked_panic(panic, &scope)),
+    async fn attempt(&self, cx: &Context, scope: &Scope) -> Result<Json, StepError> {
+        let result = match &self.callee {
+            Callee::Connector(call) => call.attempt(cx, scope).await,
+            Callee::None => self.compute(cx, scope, own_result).await,
+            Callee::Function(function) => {
+                let with = self.compute(cx, scope, argument).await?.into();
+                match AssertUnwindSafe(async { function(cx.clone(), with).await }).catch_unwind().await {
+                    Ok(result) => return result.map_err(|error| masked_error(error, scope)),
+                    Err(panic) => resume_unwind(masked_panic(panic, scope)),
                 }
             }
-            (Action::Function { with, .. }, Callee::MockFunction(mocks)) => {
+            Callee::MockFunction(mocks) => {
+                let with = self.compute(cx, scope, argument).await?;
                 let target = MockTarget { path: cx.step().into(), role: self.role };
-                Box::pin(call_mock_function(mocks, target, render(with)?)).await
+                return Box::pin(call_mock_function(mocks, target, with)).await;
             }
-            (Action::Signal(signal), Callee::Signal(mocks)) => {
-                let result = Box::pin(send_signal(signal, mocks.as_ref(), self.role, &cx, &scope)).await;
-                result.map_err(|error| retryable_if_wanted(error, retry, &cx, &scope))
+            Callee::Signal(mocks) => Box::pin(self.signal(mocks.as_ref(), cx, scope)).await,
+            Callee::Flow(flow) => return Box::pin(self.run_flow(flow, cx, scope)).await,
+        };
+        match result {
+            Err(error) if self.is_judged() => {
+                Err(Box::pin(judge(&self.step, self.role, error, cx, scope)).await)
             }
-            (Action::Flow(nested), Callee::Flow(flow)) => {
-                let allows_repeats = retry.is_some_and(RetrySettings::allows_repeats);
-                let sent = SentWrites::within(cx.value().filter(|_| !allows_repeats));
-                let options = embedded_in(&cx, None).value(sent.clone());
-                let run = Box::pin(flow.run_with(nested_input(nested, &scope)?, options)).await;
-                let may_have_written = run.result().is_err() && writes_of(&run) == Writes::MayHaveApplied;
-                run.into_result().map_err(|error| {
-                    let cause = retryable_if_wanted(error.cause().clone(), retry, &cx, &scope);
-                    let follows_write = sent.forbids_retry(&cause, may_have_written);
-                    let cause = if may_have_written { cause.outcome_unknown() } else { cause.no_effect() };
-                    let has_condition = retry.is_some_and(|retry| retry.when.is_some());
-                    if has_condition { mark_follows_write(cause, follows_write) } else { cause }
-                })
-            }
-            _ => unreachable!("an action is linked to a callee of its own kind"),
+            result => result,
         }
+    }
+
+    /// Whether a retry's `when` judges the action's errors. Those of `value` and `fail` are final.
+    fn is_judged(&self) -> bool {
+        !matches!(self.callee, Callee::None) && condition_of(&self.step, self.role).is_some()
+    }
+
+    /// Evaluates the action's expressions, before anything is sent.
+    async fn compute<T: Send + 'static>(
+        &self,
+        cx: &Context,
+        scope: &Scope,
+        work: fn(&Action, &Scope) -> Result<T, StepError>,
+    ) -> Result<T, StepError> {
+        let role = self.role;
+        let computing = scope.compute(
+            &self.step,
+            || self.step.give_up_at(role, cx),
+            move |scope, step| work(step.action_and_retry(role).0, scope),
+        );
+        computing.await.map_err(|stopped| stopped.before_sending(scope))?
+    }
+
+    async fn signal(&self, mocks: Option<&Mocks>, cx: &Context, scope: &Scope) -> Result<Json, StepError> {
+        let rendering = self.compute(cx, scope, |action, scope| match action {
+            Action::Signal(signal) => render_signal(signal, scope),
+            _ => unreachable!("{LINKED_BY_KIND}"),
+        });
+        send_signal(rendering.await?, mocks, self.role, cx, scope).await
+    }
+
+    async fn run_flow(&self, flow: &CompiledFlow, cx: &Context, scope: &Scope) -> Result<Json, StepError> {
+        let (_, retry) = self.step.action_and_retry(self.role);
+        let allows_repeats = retry.is_some_and(RetrySettings::allows_repeats);
+        let sent = SentWrites::within(cx.value().filter(|_| !allows_repeats));
+        let input = self.compute(cx, scope, argument).await?;
+        let run = flow.run_with(input, embedded_in(cx, None).value(sent.clone())).await;
+        let may_have_written = run.result().is_err() && writes_of(&run) == Writes::MayHaveApplied;
+        let cause = match run.into_result() {
+            Ok(output) => return Ok(output),
+            Err(error) => error.cause().clone(),
+        };
+        let cause = judge(&self.step, self.role, cause, cx, scope).await;
+        let follows_write = sent.forbids_retry(&cause, may_have_written);
+        let cause = if may_have_written { cause.outcome_unknown() } else { cause.no_effect() };
+        Err(if self.is_judged() { mark_follows_write(cause, follows_write) } else { cause })
+    }
+}
+
+const LINKED_BY_KIND: &str = "an action is linked to a callee of its own kind";
+
+fn render(template: &Template, scope: &Scope) -> Result<Value, StepError> {
+    template.render(scope).map_err(|error| scope.permanent_error(error))
+}
+
+/// The result of a `value` or a `fail`.
+fn own_result(action: &Action, scope: &Scope) -> Result<Json, StepError> {
+    match action {
+        Action::Value(value) => {
+            let holds_word_credential = scope.snapshot.config.holds_word_credential(value);
+            Ok(Json { value: render(value, scope)?, head: None, holds_word_credential })
+        }
+        Action::Fail { message, status } => {
+            let failure = Failure {
+                head: Some(Arc::new(Head::new(*status, HeaderMap::new()))),
+                meant_for_caller: true,
+                has_public_message: true,
+                ..scope.masked_failure(&render(message, scope)?.to_text())
+            };
+            Err(StepError::from(failure).permanent())
+        }
+        _ => unreachable!("{LINKED_BY_KIND}"),
+    }
+}
+
+/// What a function or a nested flow is called with.
+fn argument(action: &Action, scope: &Scope) -> Result<Value, StepError> {
+    match action {
+        Action::Function { with, .. } => render(with, scope),
+        Action::Flow(nested) => nested_input(nested, scope),
+        _ => unreachable!("{LINKED_BY_KIND}"),
     }
 }
 
@@ -204,25 +271,6 @@ pub(super) fn nested_input(nested: &NestedFlow, scope: &Scope) -> Result<Value, 
         let help = if has_fraction { format!(" ({USE_INT_HINT})") } else { String::new() };
         scope.permanent_error(format!("for `{}`, {error}{help}", nested.path.value))
     })
-}
-
-/// A retry's `when` can ask for a status that is otherwise permanent, such as 409.
-fn retryable_if_wanted(
-    error: StepError,
-    retry: Option<&RetrySettings>,
-    cx: &Context,
-    scope: &Scope,
-) -> StepError {
-    if let Some(condition) = retry.and_then(|retry| retry.when.as_ref())
-        && error.is_permanent()
-        && error
-            .downcast_ref::<Failure>()
-            .is_some_and(|failure| failure.status().is_some() && !failure.is_after_write)
-        && wants_retry(condition, &scope.snapshot.config, cx.step(), &error)
-    {
-        return retryable(error);
-    }
-    error
 }
 
 /// Keeps a function's own error, so that its caller can downcast it, unless its message holds a secret.

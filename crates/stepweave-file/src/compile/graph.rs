@@ -22,6 +22,7 @@ use crate::connector::Role;
 use crate::failure::error_value;
 use crate::file::CompiledFlow;
 use crate::json::Json;
+use crate::offload::deferrable;
 use crate::problem::Problem;
 use crate::scope::{EndedStep, FileConfig, Scope, Snapshot};
 use crate::syntax::{Action, Definition, StepDefinition};
@@ -57,7 +58,7 @@ impl Compiler<'_> {
         }
         let output = graph.scope(output_steps, false).try_map({
             let file = Arc::clone(file);
-            move |scope| render_result(&file, &scope)
+            deferrable(move |scope| render_result(&file, scope))
         });
         let mut builder = graph.builder;
         // A nested flow with no deadline of its own keeps to its parent's.
@@ -125,10 +126,10 @@ impl Compiler<'_> {
     /// A nested flow whose steps become nodes of this run, so that undo reaches inside it.
     fn inlined_flow(&self, step: &StepRef, flow: &CompiledFlow, scope: Derived<Scope>) -> Step<Value, Json> {
         let owned = step.clone();
-        let input = move |scope: Scope| match &owned.action {
-            Action::Flow(nested) => nested_input(nested, &scope),
+        let input = deferrable(move |scope| match &owned.action {
+            Action::Flow(nested) => nested_input(nested, scope),
             _ => Ok(Value::Null),
-        };
+        });
         let journals_input =
             can_change_on_restart(step, step.action.expressions().into_iter().flat_map(Expression::uses));
         let nested = Step::nested(&*step.name, scope.try_map(input), flow);
@@ -206,7 +207,7 @@ impl Graph {
         };
         let list = scope.clone().try_map({
             let step = step.clone();
-            move |scope| render_items(&step, &scope)
+            deferrable(move |scope| render_items(&step, scope))
         });
         let item_step = |item: Handle<Scope>| -> Step<V, Json, Maybe> {
             let mut built = with_policies(item.map(|scope| scope));

@@ -10,6 +10,7 @@ mod paging;
 mod policies;
 mod repeat;
 mod repeat_v1;
+mod retry_condition;
 mod sent_writes;
 mod shared;
 mod signal;
@@ -19,13 +20,14 @@ use std::collections::{HashMap, HashSet};
 use std::env::VarError;
 use std::sync::{Arc, OnceLock};
 
-use stepweave::Report;
+use stepweave::{Context, Report};
+use tokio::time::Instant;
 
 pub(crate) use self::executor::Function;
 pub(crate) use self::shared::SharedResources;
 pub(crate) use self::signal::SIGNAL_FIELDS;
 use crate::auth::Login;
-use crate::connector::{Mocks, Role};
+use crate::connector::{Mocks, Role, shortly_before};
 use crate::file::{CompiledFlow, FlowFile, Loaded};
 use crate::limits::Limits;
 use crate::problem::Problem;
@@ -139,6 +141,11 @@ impl StepRef {
 
     fn reminder(&self) -> Option<Self> {
         self.remind.as_ref().map(|_| Self { is_reminder: true, ..self.clone() })
+    }
+
+    /// When the heavy work of an attempt gives up by itself, which only that of a write does.
+    fn give_up_at(&self, role: Role, cx: &Context) -> Option<Instant> {
+        cx.deadline().filter(|_| role == Role::Undo || self.writes()).map(shortly_before)
     }
 
     fn action_and_retry(&self, role: Role) -> (&Action, Option<&RetrySettings>) {

@@ -24,7 +24,7 @@ pub(super) struct PagingCheck {
 }
 
 /// Digests of what a loop has sent and received. Another build may hash differently, and then only sees a repeat later.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct History {
     /// Some of the requests, each after the number of its round.
     requests: Vec<(u32, u64)>,

@@ -4,16 +4,17 @@ use std::future::ready;
 use std::sync::Arc;
 
 use stepweave::unstable::compiler::with_pure_fallback;
-use stepweave::{Data, Derived, Maybe, Needs, Retry, RetryBudget, Step, StepError};
-use stepweave_expr::Template;
+use stepweave::{Context, Data, Derived, Maybe, Needs, Retry, RetryBudget, Step, StepError};
 
 use super::executor::ActionExecutor;
+use super::retry_condition::{condition_of, wants_retry};
 use super::sent_writes::may_follow_write;
 use super::{Compiler, StepRef};
 use crate::connector::{Call, Role, chosen_idempotency_key};
-use crate::failure::{error_value, unmasked_error_value};
+use crate::failure::error_value;
 use crate::json::Json;
-use crate::scope::{ErrorScope, FileConfig, Scope};
+use crate::offload::{deferrable, deferrable_with};
+use crate::scope::{FileConfig, Scope};
 use crate::syntax::{Action, Effect};
 
 impl Compiler<'_> {
@@ -54,9 +55,15 @@ impl Compiler<'_> {
         let Some(undo) = &step.undo else { return built };
         let owned = step.clone();
         let mut built = built.undo(async move |cx, scope, result| {
-            let template = owned.action.connector_call().and_then(Call::idempotency_key);
-            let chosen =
-                chosen_idempotency_key(template, &scope).map_err(|error| scope.permanent_error(error))?;
+            let choosing = scope.compute(
+                &owned,
+                || owned.give_up_at(Role::Undo, &cx),
+                |scope, step| {
+                    let template = step.action.connector_call().and_then(Call::idempotency_key);
+                    chosen_idempotency_key(template, scope).map_err(|error| scope.permanent_error(error))
+                },
+            );
+            let chosen = choosing.await.map_err(|stopped| stopped.before_sending(&scope))??;
             let scope = scope.with(|extras| {
                 extras.result = result.unwrap_or_default().value;
                 extras.key = chosen.unwrap_or_else(|| cx.step_key()).into();
@@ -103,8 +110,8 @@ impl Compiler<'_> {
 
 /// Decides for a retry that has a `when`.
 fn should_retry(step: &StepRef, role: Role, config: &FileConfig, error: &StepError) -> bool {
-    let (action, settings) = step.action_and_retry(role);
-    if let Some(condition) = settings.and_then(|settings| settings.when.as_ref())
+    let (action, _) = step.action_and_retry(role);
+    if let Some(condition) = condition_of(step, role)
         && !wants_retry(condition, config, &step.name, error)
     {
         return false;
@@ -119,20 +126,6 @@ fn should_retry(step: &StepRef, role: Role, config: &FileConfig, error: &StepErr
         );
     }
     !could_write_twice
-}
-
-/// Evaluates a retry's `when`. One that fails, as `error.body.code` does for a timeout, asks for no retry.
-pub(super) fn wants_retry(condition: &Template, config: &FileConfig, step: &str, error: &StepError) -> bool {
-    let scope = ErrorScope { config, error: unmasked_error_value(step, error) };
-    condition.is_true(&scope).unwrap_or_else(|_| {
-        // The reason is not logged: it could quote the reply, and this run's secret headers are not known here.
-        tracing::warn!(
-            step,
-            condition = condition.display_name(),
-            "a retry's condition cannot be worked out for this error"
-        );
-        false
-    })
 }
 
 /// Tells the engine whether the step writes, and whether it may be sent again after a crash.
@@ -162,19 +155,21 @@ pub(super) fn with_step_policies<V: Data>(
     }
     if step.fallback.is_some() {
         let step = step.clone();
-        built = with_pure_fallback(built.recover(scope.clone(), move |cx, scope, error| {
-            ready(fall_back(&step, cx.step(), scope, &error))
-        }));
+        let render = deferrable_with(move |scope: &Scope, (cx, error): &(Context, StepError)| {
+            fall_back(&step, cx.step(), scope.clone(), error)
+        });
+        let fallback = move |cx, scope: Scope, error| ready(render(&scope, &(cx, error)));
+        built = with_pure_fallback(built.recover(scope.clone(), fallback));
     }
     if step.when.is_none() {
         // A condition that is always true gives the step the same type as one that can be skipped.
         return built.when(().map(|()| true));
     }
     let step = step.clone();
-    built.when(scope.try_map(move |scope| match &step.when {
-        Some(when) => when.is_true(&scope).map_err(|error| scope.permanent_error(error)),
+    built.when(scope.try_map(deferrable(move |scope| match &step.when {
+        Some(when) => when.is_true(scope).map_err(|error| scope.permanent_error(error)),
         None => Ok(true),
-    }))
+    })))
 }
 
 /// Renders the fallback of the step that has failed at `path`.

@@ -9,11 +9,12 @@ use super::StepRef;
 use super::paging::{History, PagingCheck};
 use crate::headers::retry_after;
 use crate::json::Json;
+use crate::offload::deferrable_with;
 use crate::scope::Scope;
 use crate::syntax::Repeat;
 
 /// What a loop carries from round to round. It is journalled, so it is a stored format.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Memo {
     /// The size of the replies that are kept.
@@ -30,8 +31,13 @@ pub(super) fn repeat<V: Data>(
 ) -> Step<(), Json> {
     let owned = step.clone();
     let paging = PagingCheck::of(step, settings(step));
-    let rounds =
-        loop_deciding(scope.clone(), move |scope, ended| decide(&owned, paging.as_ref(), &scope, &ended));
+    let decision = deferrable_with(move |scope: &Scope, (number, value, memo): &(u32, Json, Memo)| {
+        decide(&owned, paging.as_ref(), scope, *number, value, memo.clone())
+    });
+    let rounds = loop_deciding(scope.clone(), move |scope, ended: EndedRound<'_, Json>| {
+        let memo = serde_json::from_str(ended.memo).unwrap_or_default();
+        decision(&scope, &(ended.number, ended.value.clone(), memo))
+    });
     let owned = step.clone();
     let round = |handle: Handle<Round<Json>>| {
         round(
@@ -58,35 +64,36 @@ fn in_round(step: &StepRef, mut scope: Scope, number: u32, previous: Option<&Jso
     })
 }
 
-/// Decides whether another round follows, and when.
+/// Decides whether another round follows the one with this number, and when.
 fn decide(
     step: &StepRef,
     paging: Option<&PagingCheck>,
     scope: &Scope,
-    ended: &EndedRound<'_, Json>,
+    number: u32,
+    reply: &Json,
+    mut memo: Memo,
 ) -> Result<Next, StepError> {
     let Repeat { condition, max, has_default_max, every, keeps_last, .. } = settings(step);
-    let mut memo: Memo = serde_json::from_str(ended.memo).unwrap_or_default();
     if !keeps_last {
-        memo.size = add_to_size(memo.size, &ended.value.value, scope)?;
+        memo.size = add_to_size(memo.size, &reply.value, scope)?;
     }
     // `while` sees the round that has just ended, with its reply as `previous`.
-    let latest = in_round(step, scope.clone(), ended.number, Some(ended.value));
+    let latest = in_round(step, scope.clone(), number, Some(reply));
     if !condition.is_true(&latest).map_err(|error| scope.permanent_error(error))? {
         return Ok(Next::Done);
     }
-    let next = ended.number.saturating_add(1);
-    let head = ended.value.head.as_deref();
+    let next = number.saturating_add(1);
+    let head = reply.head.as_deref();
     let asked_pause = head.and_then(|head| retry_after(&head.headers));
     // A backend that says "not yet" wants the same request again.
     let is_pending = head.is_some_and(|head| head.status == 202) || asked_pause.is_some();
     if let Some(paging) = paging.filter(|_| !is_pending) {
         let history = memo.paging.get_or_insert_default();
-        if ended.number == 0 {
+        if number == 0 {
             paging.check(history, 0, &in_round(step, scope.clone(), 0, None), None)?;
         }
-        let next_round = in_round(step, scope.clone(), next, Some(ended.value));
-        paging.check(history, next, &next_round, Some(&ended.value.value))?;
+        let next_round = in_round(step, scope.clone(), next, Some(reply));
+        paging.check(history, next, &next_round, Some(&reply.value))?;
     }
     if let Some(max) = max.filter(|&max| next >= max) {
         let advice =

@@ -33,9 +33,7 @@ async fn rounds(
     mut scope: Scope,
     has_written: &mut bool,
 ) -> Result<Json, StepError> {
-    let Some(Repeat { condition, max, every, .. }) = &step.repeat else {
-        unreachable!("only a repeat has rounds")
-    };
+    let Some(Repeat { max, every, .. }) = &step.repeat else { unreachable!("only a repeat has rounds") };
     let mut replies = Vec::new();
     let mut size = 0;
     loop {
@@ -55,7 +53,17 @@ async fn rounds(
             extras.previous = value;
             extras.round = Some(head.clone());
         });
-        if !condition.is_true(&scope).map_err(|error| scope.permanent_error(error))? {
+        let deciding = scope.compute(
+            step,
+            || None,
+            |scope, step| {
+                let condition = step.repeat.as_ref().map(|repeat| &repeat.condition);
+                condition
+                    .map_or(Ok(false), |condition| condition.is_true(scope))
+                    .map_err(|error| scope.permanent_error(error))
+            },
+        );
+        if !deciding.await.map_err(|stopped| stopped.before_sending(&scope))?? {
             return Ok(Json { head, ..Value::list(replies).into() });
         } else if let Some(max) = max.filter(|&max| replies.len() >= max as usize) {
             return Err(scope.permanent_error(format!(

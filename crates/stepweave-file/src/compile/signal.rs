@@ -17,14 +17,11 @@ use crate::syntax::SendSignal;
 /// What a flow test can expect of a signal.
 pub(crate) const SIGNAL_FIELDS: [&str; 5] = ["flow", "key", "caller", "name", "with"];
 
-/// In a flow test, `mocks` answer in place of the store.
-pub(super) async fn send_signal(
+/// Gives the signal, and its value as it was before it was written as JSON.
+pub(super) fn render_signal(
     action: &SendSignal,
-    mocks: Option<&Mocks>,
-    role: Role,
-    cx: &Context,
     scope: &Scope,
-) -> Result<Json, StepError> {
+) -> Result<(OutgoingSignal, Value), StepError> {
     let text = |part: &str, template: &Template| {
         render_key(template, scope)
             .map_err(|error| scope.permanent_error(format!("the signal's `{part}` has no value: {error}")))
@@ -40,6 +37,17 @@ pub(super) async fn send_signal(
     if holds_credential(&action.name, &signal.name, scope) {
         return Err(scope.permanent_error(CREDENTIAL_IN_NAME));
     }
+    Ok((signal, value))
+}
+
+/// In a flow test, `mocks` answer in place of the store.
+pub(super) async fn send_signal(
+    (signal, value): (OutgoingSignal, Value),
+    mocks: Option<&Mocks>,
+    role: Role,
+    cx: &Context,
+    scope: &Scope,
+) -> Result<Json, StepError> {
     let result = match (mocks, cx.value::<Signals>()) {
         (Some(mocks), _) => {
             let target = MockTarget { path: cx.step().into(), role };

@@ -12,6 +12,7 @@ use super::signal::holds_credential;
 use super::{Compiler, StepRef};
 use crate::json::Json;
 use crate::key_text::render_key;
+use crate::offload::deferrable;
 use crate::reader::parse_duration;
 use crate::scope::Scope;
 use crate::signals::CREDENTIAL_IN_NAME;
@@ -46,10 +47,10 @@ impl Compiler<'_> {
 
 fn bare_wait(step: &StepRef, scope: Derived<Scope>) -> Step<(), Json> {
     let owned = step.clone();
-    let until = scope.try_map(move |scope| {
+    let until = scope.try_map(deferrable(move |scope| {
         let Action::Wait(wait) = &owned.action else { unreachable!("only a `wait` is built as one") };
-        end_of(wait, &scope).map_err(|error| scope.permanent_error(error))
-    });
+        end_of(wait, scope).map_err(|error| scope.permanent_error(error))
+    }));
     let built = wait_step(&step.name, until);
     match step.timeout {
         Some(timeout) => built.timeout(timeout.value),

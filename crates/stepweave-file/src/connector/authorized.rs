@@ -79,7 +79,18 @@ impl AuthorizedCall {
         match self.call.attempt(cx, &scope).await {
             Ok(mut reply) => {
                 reply.head.iter_mut().for_each(|head| credentials.mask_head(head));
-                Ok(Json { value: credentials.mask_value(reply.value), ..reply })
+                let masking = scope.compute(
+                    &reply.value,
+                    || None,
+                    |scope, value| {
+                        scope.credentials().map_or_else(
+                            || value.clone(),
+                            |credentials| credentials.mask_value(value.clone()),
+                        )
+                    },
+                );
+                let value = masking.await.map_err(|stopped| stopped.after_reply(&scope))?;
+                Ok(Json { value, ..reply })
             }
             Err(error) => {
                 let Some(mut failure) = error.downcast_ref::<Failure>().cloned() else { return Err(error) };

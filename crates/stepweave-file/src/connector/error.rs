@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::{LOCATION, WWW_AUTHENTICATE};
-use http::{HeaderName, HeaderValue};
+use http::{HeaderMap, HeaderName, HeaderValue};
 use stepweave::StepError;
 use stepweave::unstable::connector::timeout_error;
 use stepweave_expr::Value;
@@ -53,6 +53,7 @@ pub(crate) enum ErrorClass {
 }
 
 /// A failed attempt, as its connector reports it. Its texts may still hold secrets.
+#[derive(Clone)]
 pub(crate) struct CallError {
     pub class: ErrorClass,
     /// What follows the name of the request in the message, as in "answered 404 Not Found".
@@ -79,6 +80,18 @@ impl CallError {
             retry_after: None,
             meant_for_caller: false,
         }
+    }
+
+    /// The error with nothing that the backend sent but its status, for when there is no time to mask the rest.
+    pub(super) fn bare(&self) -> Self {
+        let head = self.head.as_ref().map(|head| Head { headers: HeaderMap::new(), ..head.clone() });
+        let description = match &head {
+            Some(head) => {
+                format!("failed with the status {}, and timed out while its reply was read", head.status)
+            }
+            None => "failed, and timed out while its error was read".into(),
+        };
+        Self { head, retry_after: self.retry_after, ..Self::new(self.class, description) }
     }
 
     /// Makes the step's error. `request` names the request, and `sent_secrets` are masked along with the run's own.

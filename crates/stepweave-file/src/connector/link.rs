@@ -12,6 +12,7 @@ use stepweave::{Context, StepError};
 use tracing::{Instrument, Span};
 
 use super::error::MAX_PHRASE_BYTES;
+use super::stages::{interpret_reply, render_request};
 use super::{Attempt, CallDefinition, CallEffect, CallError, Connector, Mocks, RequestPart, Role, Transport};
 use crate::digest::Digester;
 use crate::headers::{is_trace_context, is_tracing};
@@ -72,7 +73,7 @@ impl<C: Connector> AnyConnector for C {
         options: LinkOptions<'_>,
     ) -> Result<Box<dyn LinkedCall>, LinkError> {
         let LinkOptions { config, forward_headers, role, clients, mocks } = options;
-        let endpoint = self.endpoint(config, self.forward_headers().unwrap_or(forward_headers))?;
+        let endpoint = Arc::new(self.endpoint(config, self.forward_headers().unwrap_or(forward_headers))?);
         if let Some(transport) = mocks.cloned() {
             return Ok(Box::new(Linked { connector: self, endpoint, transport, effect, role }));
         }
@@ -83,7 +84,7 @@ impl<C: Connector> AnyConnector for C {
 
 struct Linked<C: Connector, T> {
     connector: Arc<C>,
-    endpoint: C::Endpoint,
+    endpoint: Arc<C::Endpoint>,
     transport: T,
     effect: CallEffect,
     role: Role,
@@ -95,21 +96,20 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
         let own_span = span.clone();
         let call = async move {
             let attempt = Attempt { cx, scope, effect: self.effect, role: self.role };
-            let request = self
-                .connector
-                .render(&self.endpoint, &attempt)
-                .map_err(|error| scope.permanent_error(error))?;
+            let request = render_request(&self.connector, &self.endpoint, &attempt).await?;
             let result = match self.transport.send(&request, &attempt).await {
                 Ok(reply) if self.connector.needs_follow_up(&reply) => {
                     Box::pin(self.connector.follow_up(&request, reply, &self.transport, &attempt)).await
                 }
-                Ok(reply) => self.connector.interpret(&request, reply, &attempt),
+                Ok(reply) => interpret_reply(&self.connector, &request, reply, &attempt).await,
                 Err(error) => Err(Box::new(error.into())),
             };
-            if !own_span.is_disabled() {
-                self.close_span(&own_span, &request, &result, scope);
+            match result {
+                Ok(reply) if own_span.is_disabled() => Ok(reply),
+                result => {
+                    Box::pin(conclude(&self.connector, request, result, own_span.clone(), &attempt)).await
+                }
             }
-            result.map_err(|error| self.masked(*error, &request, scope))
         };
         if span.is_disabled() { Box::pin(call) } else { Box::pin(call.instrument(span)) }
     }
@@ -133,40 +133,50 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
     }
 }
 
-impl<C: Connector, T> Linked<C, T> {
-    fn masked(&self, error: CallError, request: &C::Request, scope: &Scope) -> StepError {
-        error.into_masked(&C::describe(request), &self.sent_secrets(request, scope), scope)
+/// Closes the call's span, and masks its error. Both need the request's secrets, whose expressions may be heavy.
+async fn conclude<C: Connector>(
+    connector: &Arc<C>,
+    request: C::Request,
+    result: Result<Json, Box<CallError>>,
+    span: Span,
+    attempt: &Attempt<'_>,
+) -> Result<Json, StepError> {
+    let status = match &result {
+        Ok(reply) => reply.head.as_deref(),
+        Err(error) => error.head.as_ref(),
+    };
+    let status = status.map(|head| head.status);
+    let is_traced = !span.is_disabled();
+    let with = (Arc::clone(connector), request, result);
+    let masking = attempt.scope.compute(
+        &with,
+        || attempt.give_up_at(),
+        move |scope, (connector, request, result)| {
+            let (name, secrets) = (C::describe(request), sent_secrets(&**connector, request, scope));
+            // A login's URL may hold a token that no masker knows yet.
+            let is_named = is_traced && scope.snapshot.cx.value::<SecretErrors>().is_none();
+            let span_name = is_named.then(|| {
+                let mut masker = scope.masker().into_owned();
+                secrets.iter().for_each(|secret| masker.add(secret));
+                masker.mask_and_truncate(&name, MAX_PHRASE_BYTES)
+            });
+            (span_name, result.clone().map_err(|error| error.into_masked(&name, &secrets, scope)))
+        },
+    );
+    let masked = masking.await;
+    let (span_name, result) = masked.unwrap_or_else(|_| {
+        (None, with.2.map_err(|error| error.bare().into_masked(connector.verb(), &[], attempt.scope)))
+    });
+    if is_traced {
+        C::close_span(&span, span_name.as_deref().unwrap_or(connector.verb()), status);
     }
+    result
+}
 
-    fn close_span(
-        &self,
-        span: &Span,
-        request: &C::Request,
-        result: &Result<Json, Box<CallError>>,
-        scope: &Scope,
-    ) {
-        let mut masker = scope.masker().into_owned();
-        for secret in self.sent_secrets(request, scope) {
-            masker.add(&secret);
-        }
-        let head = match result {
-            Ok(reply) => reply.head.as_deref(),
-            Err(error) => error.head.as_ref(),
-        };
-        // A login's URL may hold a token that no masker knows yet.
-        let name = if scope.snapshot.cx.value::<SecretErrors>().is_some() {
-            self.connector.verb().to_owned()
-        } else {
-            masker.mask_and_truncate(&C::describe(request), MAX_PHRASE_BYTES)
-        };
-        C::close_span(span, &name, head.map(|head| head.status));
+fn sent_secrets<C: Connector>(connector: &C, request: &C::Request, scope: &Scope) -> Vec<String> {
+    let mut secrets = C::encoded_credentials(request);
+    for part in connector.request_parts() {
+        secrets.extend(part.secrets(scope));
     }
-
-    fn sent_secrets(&self, request: &C::Request, scope: &Scope) -> Vec<String> {
-        let mut secrets = C::encoded_credentials(request);
-        for part in self.connector.request_parts() {
-            secrets.extend(part.secrets(scope));
-        }
-        secrets
-    }
+    secrets
 }

@@ -15,6 +15,9 @@
 //! Only the transport does I/O, and a flow test replaces it whole. It borrows the request, so a wrapper around it
 //! can use the request as a cache key, or send it again.
 //!
+//! `render` and `interpret` are tried in place. If they turn out to be heavy, they are stopped part of the way through
+//! and called again on another thread ([`crate::offload`]). So they must have no effects.
+//!
 //! The seam is private to this crate, because it hands out the YAML reader and the scope.
 
 mod authorized;
@@ -24,6 +27,7 @@ mod fail_when;
 mod link;
 mod mock;
 mod request_part;
+mod stages;
 
 use std::fmt::Debug;
 use std::sync::Arc;
@@ -41,6 +45,7 @@ pub(crate) use self::fail_when::{DEFAULT_FAIL_STATUS, FailWhen, Rejection};
 pub(crate) use self::link::{LinkError, LinkOptions, LinkedCall, SharedClients};
 pub(crate) use self::mock::{MockAnswer, MockReply, MockScript, MockTarget, Mocks, RecordedCall};
 pub(crate) use self::request_part::RequestPart;
+pub(crate) use self::stages::interpret_reply;
 use crate::digest::Digester;
 use crate::headers::is_tracing;
 use crate::json::Json;
@@ -140,9 +145,9 @@ pub(crate) trait Connector: CallDefinition + Sized {
     /// Does the I/O.
     type Transport: Transport<Self>;
     /// One attempt's request, with its expressions evaluated.
-    type Request: Send + Sync;
+    type Request: Clone + Send + Sync + 'static;
     /// What the backend answered, whether a success or an error.
-    type Reply: Send;
+    type Reply: Send + 'static;
 
     /// Reads a call. Mistakes go to the reader, and a file that has any is never linked.
     fn parse(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNames<'_>) -> Self;
@@ -168,12 +173,21 @@ pub(crate) trait Connector: CallDefinition + Sized {
     fn render(&self, endpoint: &Self::Endpoint, attempt: &Attempt<'_>) -> Result<Self::Request, EvalError>;
 
     /// Turns a reply into the step's value, or into an error that says whether a write may have been applied.
+    ///
+    /// It may be stopped whenever it reads or builds a value, so it must take nothing out of `reply` until it is done
+    /// with those.
     fn interpret(
         &self,
         request: &Self::Request,
-        reply: Self::Reply,
+        reply: &mut Self::Reply,
         attempt: &Attempt<'_>,
     ) -> Result<Json, Box<CallError>>;
+
+    /// The reply without its body, if the rest tells that a write has failed. It stands in for a reply that there is no
+    /// time to read.
+    fn without_body(_reply: &Self::Reply) -> Option<Self::Reply> {
+        None
+    }
 
     /// Whether a reply asks for another request within the same attempt, as a redirect does.
     fn needs_follow_up(&self, _reply: &Self::Reply) -> bool {
@@ -182,13 +196,13 @@ pub(crate) trait Connector: CallDefinition + Sized {
 
     /// Takes the place of [`interpret`](Self::interpret) for such a reply, and sends what it asks for.
     fn follow_up(
-        &self,
+        self: &Arc<Self>,
         request: &Self::Request,
         reply: Self::Reply,
         _transport: &impl Transport<Self>,
         attempt: &Attempt<'_>,
     ) -> impl Future<Output = Result<Json, Box<CallError>>> + Send {
-        std::future::ready(self.interpret(request, reply, attempt))
+        interpret_reply(self, request, reply, attempt)
     }
 
     /// Names a request at the start of an error's message, such as `GET https://shop/users/1`. The text is masked.
@@ -269,6 +283,11 @@ pub(crate) struct Attempt<'a> {
 impl Attempt<'_> {
     pub fn is_write(&self) -> bool {
         self.effect != CallEffect::Read
+    }
+
+    /// When heavy work gives up by itself, which only that of a write does.
+    pub fn give_up_at(&self) -> Option<Instant> {
+        self.cx.deadline().filter(|_| self.is_write()).map(shortly_before)
     }
 
     /// The key to send: the value of the call's [`RequestPart::IdempotencyKey`], or else the engine's key.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use percent_encoding::percent_decode_str;
-use stepweave_expr::Value;
+use stepweave_expr::{Value, checkpoint};
 use url::{Position, Url};
 
 use super::credentials::{is_ordinary_word, passwords_in};
@@ -136,6 +136,10 @@ impl Masker {
     /// Masks every secret in a value's strings and bytes, and every distinct one in its keys and numbers. A short secret
     /// is in a key or a number by chance, and masking it there would change the value's shape.
     pub fn mask_value(&self, value: &Value) -> Value {
+        if self.secrets.is_empty() {
+            return value.clone();
+        }
+        checkpoint(4);
         let text = value.to_text();
         let masked = match value {
             Value::Int(_) | Value::Decimal(_) if self.has_distinct_secret(&text) => self.mask(&text).into(),

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use indexmap::IndexMap;
+use stepweave_expr::{checkpoint, checkpoint_bytes};
 
 /// A list of texts to search for, each with a `T` that says what to do with it.
 #[derive(Debug, Clone, Default)]
@@ -44,6 +45,7 @@ impl<T> Matcher<T> {
     pub fn find_disjoint(&self, text: &str) -> Vec<Match<'_, T>> {
         let mut matches: Vec<Match<'_, T>> = Vec::new();
         for (pattern, data) in &self.patterns {
+            checkpoint_bytes(text.len());
             if !text.contains(pattern) {
                 continue;
             }
@@ -66,12 +68,14 @@ fn occurrences<'a>(
     text: &'a str,
     within: Range<usize>,
 ) -> impl Iterator<Item = Range<usize>> + 'a {
+    checkpoint(2 + within.len() / 32);
     let offset = within.start;
     text[within].match_indices(pattern).map(move |(at, _)| offset + at..offset + at + pattern.len())
 }
 
 /// Bytes as a text to search, with the same offsets: each byte that is not UTF-8 becomes a NUL, which no secret has.
 pub(super) fn searchable(bytes: &[u8]) -> String {
+    checkpoint_bytes(bytes.len());
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
         text.push_str(chunk.valid());

@@ -4,6 +4,8 @@
 
 use std::ops::Range;
 
+use stepweave_expr::checkpoint;
+
 /// The length of the longest escape that is read, `&#x10FFFF;`.
 pub(super) const LONGEST_ESCAPE: usize = 10;
 
@@ -22,10 +24,12 @@ struct Offsets {
 impl Unescaped {
     /// Returns `None` if the text has no escapes.
     pub fn new(original: &str) -> Option<Self> {
+        checkpoint(original.len() / 16);
         let mut text = String::new();
         let mut escape_ends = Vec::new();
         let mut copied = 0;
         for (at, _) in original.match_indices(['\\', '%', '&']) {
+            checkpoint(1);
             let Some((character, length)) = read_escape(&original[at..]) else { continue };
             text.push_str(&original[copied..at]);
             text.push(character);

@@ -5,8 +5,11 @@
 //! 2. Each [`ServedFile`] says what its file declares, for routes, the dashboard and the OpenAPI document.
 //! 3. For a request, build its [`input`](ServedFile::input) and [`run`](ServedFile::run) the flow.
 //! 4. A [`CallerResponse`] has the parts of the response that the file decides.
+//!
+//! Work on a request or an answer is tried [`in_place`], and done [`elsewhere`] if it is heavy.
 
 pub use crate::loader::observed;
+pub use crate::offload::{Unfinished, elsewhere, in_place};
 pub use crate::schedule::{Missed, Overlap, Schedule, Timing};
 pub use crate::serving::{
     CallerResponse, DeclaredPool, Generation, Input, InputShape, ServedFile, StepShape, schedule_of,

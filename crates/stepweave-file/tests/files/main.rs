@@ -9,6 +9,7 @@ mod expressions;
 mod flow_tests;
 #[cfg(feature = "grpc")]
 mod grpc;
+mod heavy;
 mod keys;
 mod limits;
 mod links;

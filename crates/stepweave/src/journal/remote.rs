@@ -23,8 +23,9 @@ use super::error::ReplayError;
 use super::executor::{Executor, Exit, LiveEvent};
 use super::machine::{ActionKind, ActionState, MachineState, Sent, Stage, Transition, nodes_dropped_by};
 use crate::error::StepError;
+use crate::heavy::{is_yield_due, yield_run};
 use crate::policy::DEFAULT_UNDO_TIMEOUT;
-use crate::run::{Driver, ITERATIONS_PER_POLL};
+use crate::run::{DeferredAction, Driver, ITERATIONS_PER_POLL};
 use crate::schedule::{Effect, Ending, NodeId, ROOT, Shape};
 use crate::status::{Outcome, Status};
 
@@ -59,7 +60,7 @@ pub(super) async fn run(
     requests: mpsc::UnboundedReceiver<ExecutorRequest>,
 ) -> Result<Exit<Status>, ReplayError> {
     executor.replay(entries)?;
-    let mut run = RemoteLoop { executor, in_progress: BTreeMap::new(), requests };
+    let mut run = RemoteLoop { executor, in_progress: BTreeMap::new(), concluding: None, requests };
     let mut timer = pin!(None);
     poll_fn(|cx| run.poll(cx, timer.as_mut())).await
 }
@@ -67,6 +68,8 @@ pub(super) async fn run(
 struct RemoteLoop<'a, 'p> {
     executor: &'a mut Executor<'p>,
     in_progress: BTreeMap<NodeId, InProgress>,
+    /// Takes the answer to a `Conclude` that waits for the run's deferred output.
+    concluding: Option<oneshot::Sender<Vec<Entry>>>,
     requests: mpsc::UnboundedReceiver<ExecutorRequest>,
 }
 
@@ -101,7 +104,7 @@ impl RemoteLoop<'_, '_> {
         mut timer: Pin<&mut Option<Sleep>>,
     ) -> Poll<Result<Exit<Status>, ReplayError>> {
         self.executor.driver.jobs.mark_all_unpolled();
-        for _ in 0..ITERATIONS_PER_POLL {
+        for _ in (0..ITERATIONS_PER_POLL).take_while(|&iteration| !is_yield_due(iteration)) {
             self.executor.driver.clock = None;
             if let Some(id) = self.find_in_progress(|work| work.answer.poll_closed(cx).is_ready()) {
                 self.drop_assignment(id);
@@ -109,6 +112,8 @@ impl RemoteLoop<'_, '_> {
                 if let Some(event) = self.withdraw(id) {
                     self.add_to_answer(event, cx);
                 }
+            } else if self.concluding.as_mut().is_some_and(|answer| answer.poll_closed(cx).is_ready()) {
+                return Poll::Ready(Ok(Exit::Detached));
             } else if let Poll::Ready(request) = self.requests.poll_recv(cx) {
                 match request {
                     None => return Poll::Ready(Ok(Exit::Detached)),
@@ -116,20 +121,28 @@ impl RemoteLoop<'_, '_> {
                     Some(ExecutorRequest::Execute { assignment, answer, .. })
                         if assignment.kind == ActionKind::Conclude =>
                     {
-                        return Poll::Ready(Ok(self.conclude(answer)));
+                        if let Some(exit) = self.close_run(answer, cx) {
+                            return Poll::Ready(Ok(exit));
+                        }
                     }
                     Some(ExecutorRequest::Execute { assignment, withdrawn, answer }) => {
                         self.execute(&assignment, withdrawn, answer, cx);
                     }
                 }
             } else if let Poll::Ready(event) = self.executor.poll_running(cx) {
-                self.add_to_answer(event, cx);
+                if let Some(answer) = self.concluding.take_if(|_| event.node == ROOT) {
+                    return Poll::Ready(Ok(self.conclude(Some(event), answer)));
+                }
+                let is_start = matches!(event.event, Event::Began);
+                if let Some(event) = if is_start { self.begin_work(event.node, cx) } else { Some(event) } {
+                    self.add_to_answer(event, cx);
+                }
             } else if self.executor.poll_timer(cx, timer.as_mut(), None).is_pending() {
                 self.executor.driver.jobs.rotate();
                 return Poll::Pending;
             }
         }
-        cx.waker().wake_by_ref();
+        yield_run(cx);
         Poll::Pending
     }
 
@@ -173,8 +186,10 @@ impl RemoteLoop<'_, '_> {
         let event = match kind {
             ActionKind::Start => self.start(id, cx),
             ActionKind::Fallback if signal.is_ok() => self.withdraw(id),
-            ActionKind::Fallback | ActionKind::Undo => self.executor.launch(id, *kind, cx),
-            ActionKind::Close | ActionKind::Conclude => Some(self.executor.close(id)),
+            ActionKind::Fallback | ActionKind::Undo => self.executor.launch_or_defer(id, *kind, cx),
+            ActionKind::Close | ActionKind::Conclude => {
+                self.executor.launch_or_defer(id, ActionKind::Close, cx)
+            }
         };
         if let Some(event) = event {
             self.add_to_answer(event, cx);
@@ -217,9 +232,15 @@ impl RemoteLoop<'_, '_> {
                 self.executor.driver.schedule.data_mut(id).started = first_started;
             }
             if !matches!(event.event, Event::Began) {
-                return Some(event);
+                return self.executor.unless_deferred(DeferredAction::Start, event);
             }
         }
+        self.begin_work(id, cx)
+    }
+
+    /// Launches the work of a step whose condition holds.
+    fn begin_work(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Option<LiveEvent> {
+        let action = self.executor.machine.action(id)?;
         let work = self.in_progress.get(&id)?;
         if action.is_withdrawn || work.is_withdrawn {
             return self.executor.withdraw(id);
@@ -227,7 +248,7 @@ impl RemoteLoop<'_, '_> {
         if action.sent != Sent::Maybe {
             self.add_to_answer(LiveEvent::new(id, Event::Began), cx);
         }
-        self.executor.launch(id, ActionKind::Start, cx)
+        self.executor.launch_or_defer(id, ActionKind::Start, cx)
     }
 
     fn withdraw(&mut self, id: NodeId) -> Option<LiveEvent> {
@@ -278,7 +299,7 @@ impl RemoteLoop<'_, '_> {
             // A fallback that writes gets an assignment of its own, so that its loss can be told from the work's.
             if falls_back && !executor.driver.def(id).fallback_writes() {
                 work.running = ActionKind::Fallback;
-                if let Some(event) = executor.launch(id, ActionKind::Fallback, cx) {
+                if let Some(event) = executor.launch_or_defer(id, ActionKind::Fallback, cx) {
                     self.add_to_answer(event, cx);
                 }
                 return;
@@ -364,14 +385,31 @@ impl RemoteLoop<'_, '_> {
         Some(work)
     }
 
-    /// Closes the run if that is due, and ends it unless closing leaves more to do.
+    /// Closes the run if that is due, and concludes it. Gives `None` if its output is deferred.
+    fn close_run(
+        &mut self,
+        answer: oneshot::Sender<Vec<Entry>>,
+        cx: &mut task::Context<'_>,
+    ) -> Option<Exit<Status>> {
+        self.start_telemetry();
+        if self.executor.machine.kind(ROOT) != Some(ActionKind::Close) {
+            return Some(self.conclude(None, answer));
+        }
+        self.executor.driver.jobs.stop(ROOT);
+        let Some(closed) = self.executor.launch_or_defer(ROOT, ActionKind::Close, cx) else {
+            self.concluding = Some(answer);
+            return None;
+        };
+        Some(self.conclude(Some(closed), answer))
+    }
+
+    /// Ends the run, unless its closing leaves more to do.
     ///
     /// The closing is applied here without the coordinator, since nothing else is in progress and this executor stops.
-    fn conclude(&mut self, answer: oneshot::Sender<Vec<Entry>>) -> Exit<Status> {
-        self.start_telemetry();
+    fn conclude(&mut self, closed: Option<LiveEvent>, answer: oneshot::Sender<Vec<Entry>>) -> Exit<Status> {
         let mut entries = Vec::new();
-        if self.executor.machine.kind(ROOT) == Some(ActionKind::Close) {
-            let closed = self.executor.close(ROOT);
+        // The journal may have moved on while a deferred output was computed.
+        if let Some(closed) = closed.filter(|_| self.executor.machine.kind(ROOT) == Some(ActionKind::Close)) {
             entries.push(self.executor.apply(closed));
             self.executor.drain_commands();
         }

@@ -14,6 +14,7 @@ use super::remote::{self, ExecutorInbox};
 use super::shorten::{is_worth_shortening, shorten_journal};
 use crate::context::RunInfo;
 use crate::flow::Flow;
+use crate::heavy::{BYTES_PER_REPORTED_STEP, handle_bytes, move_once};
 use crate::ids::RunId;
 use crate::moment::Moment;
 use crate::run::{Driver, FinishedRun, Run, RunOptions, RunSettings};
@@ -54,6 +55,10 @@ pub async fn run_journalled<I: Data, O: Data>(
 ) -> Result<Exit<Run<O>>, ReplayError> {
     let RunSettings { trace_id, cancel, values, .. } = options.into_settings();
     let SavedRun { run_id, started_at, age, mut entries } = saved;
+    if !entries.is_empty() {
+        // A replay works out lists, inputs and outputs again, and cannot defer them.
+        move_once().await;
+    }
     if let Mode::Local(journal) = &mut mode
         && is_worth_shortening(&entries)
     {
@@ -80,6 +85,9 @@ pub async fn run_journalled<I: Data, O: Data>(
             exit.map(|status| executor.driver.take_final_state(status))
         }
     };
+    if let Exit::Ended(final_state) = &exit {
+        handle_bytes(final_state.nodes.len() * BYTES_PER_REPORTED_STEP).await;
+    }
     Ok(exit.map(|final_state| Run::new(FinishedRun::conclude(run, final_state), output)))
 }
 

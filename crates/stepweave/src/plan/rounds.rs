@@ -27,7 +27,7 @@ pub struct EndedRound<'a, T: ?Sized> {
 }
 
 /// What a loop does after a round.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub enum Next {
     /// The loop ends.
     Done,

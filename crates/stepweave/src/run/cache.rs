@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::driver::Driver;
 use crate::context::Context;
 use crate::error::StepError;
+use crate::heavy::is_deferred;
 use crate::plan::{StepCache, Work};
 use crate::policy::Progress;
 use crate::schedule::NodeId;
@@ -26,17 +27,21 @@ impl Driver<'_> {
     }
 
     /// The stale value for a failed step. One whose condition or input failed never asked its cache, and gets none.
-    pub(super) fn stale_value(&mut self, id: NodeId) -> Option<AnyValue> {
+    /// The only error is that the key is deferred.
+    pub(super) fn stale_value(&mut self, id: NodeId) -> Option<Result<AnyValue, StepError>> {
         let cache = self.def(id).cache.as_ref().filter(|cache| cache.keeps_stale())?;
         let record = self.record();
         record.cache_use(id)?;
         let error = record.root_cause(id)?.1.clone();
         let cx = record.context(id);
-        let value = self.read(id, |view| cache.stale_value(view, &cx, &error)).ok()??;
+        let value = match self.read(id, |view| cache.stale_value(view, &cx, &error)) {
+            Ok(value) => value?,
+            Err(error) => return is_deferred(&error).then_some(Err(error)),
+        };
         self.schedule.data_mut(id).detail_mut().cache_use = Some(CacheUse::Stale);
         if let Some(meters) = self.run.step_meters(cx.spec) {
             meters.used_cache(CacheUse::Stale);
         }
-        Some(value)
+        Some(Ok(value))
     }
 }

@@ -3,7 +3,7 @@
 use std::task::{self, Poll};
 
 use super::driver::Driver;
-use super::jobs::{Job, JobResult};
+use super::jobs::{DeferredAction, Job, JobResult};
 use crate::context::Role;
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::plan::{Body, Record, StepDef, View};
@@ -55,13 +55,16 @@ impl<'p> Driver<'p> {
     /// makes no further attempt.
     pub fn commits_are_idle(&self, commits: &[NodeId]) -> bool {
         let is_idle = if commits.len() == 1 { Progress::withdraw } else { Progress::is_idle };
-        commits.iter().all(|&id| self.record().progress(id).is_some_and(is_idle))
+        commits.iter().all(|&id| self.jobs.is_deferred(id) || self.record().progress(id).is_some_and(is_idle))
     }
 
     /// Keeps a running write from making needless attempts. Returns whether it can be stopped at once.
     ///
     /// A reminder is never undone, so no attempt is made to resolve its unknown outcome.
     pub fn withdraw(&self, id: NodeId) -> bool {
+        if self.jobs.is_deferred(id) {
+            return true;
+        }
         let is_reminder = self.plan.specs[self.schedule.nodes()[id].spec()].effect == Effect::Uninterruptible;
         self.record().progress(id).is_some_and(if is_reminder {
             Progress::give_up
@@ -79,7 +82,7 @@ impl<'p> Driver<'p> {
     pub fn close(&mut self, id: NodeId) {
         match catch_panic(|| self.compute_value(id)).flatten() {
             Ok(value) => self.succeed(id, value),
-            Err(error) => self.fail(id, error, false),
+            Err(error) => self.fail_unless_deferred(id, DeferredAction::Close, error),
         }
     }
 
@@ -145,6 +148,7 @@ impl<'p> Driver<'p> {
                 self.fail(id, error, outcome_unknown);
             }
             (Role::Fallback, Ok(value)) => self.degrade(id, Some(value)),
+            (Role::Fallback, Err(error)) if self.defer(id, DeferredAction::Fallback, &error) => {}
             (Role::Fallback, Err(error)) => self.fallback_failed(id, error),
             (Role::Undo, result) => self.undo_ended(id, result.err()),
         }

@@ -11,6 +11,7 @@ use tokio::time::Sleep;
 
 use super::jobs::Jobs;
 use crate::context::RunInfo;
+use crate::heavy::{is_yield_due, yield_run};
 use crate::moment::Moment;
 use crate::plan::{NodeData, Plan, Record};
 use crate::schedule::{Command, Node, ROOT, Schedule};
@@ -133,7 +134,10 @@ impl<'p> Driver<'p> {
     /// a failure has halted is stopped before it can be polled again.
     #[inline(always)]
     pub fn advance(&mut self, cx: &mut task::Context<'_>) -> Option<Status> {
-        for _ in 0..ITERATIONS_PER_POLL {
+        for iteration in 0..ITERATIONS_PER_POLL {
+            if is_yield_due(iteration) {
+                break;
+            }
             match self.schedule.next() {
                 Some(Command::Finish(status)) => return Some(status),
                 Some(Command::Start(id)) => self.start(id, cx),
@@ -145,12 +149,13 @@ impl<'p> Driver<'p> {
                     Poll::Pending => return None,
                 },
                 None => match self.jobs.poll_next(cx) {
-                    Poll::Ready(ended) => self.job_ended(ended),
+                    Poll::Ready(ended) => self.any_job_ended(ended, cx),
+                    Poll::Pending if self.cancel_needless_deferral() => {}
                     Poll::Pending => return None,
                 },
             }
         }
-        cx.waker().wake_by_ref();
+        yield_run(cx);
         None
     }
 

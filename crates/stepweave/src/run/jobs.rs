@@ -3,7 +3,7 @@
 //! The first few jobs share the run's waker and are all polled whenever it wakes, which is cheapest for a small graph.
 //! Any more get a waker each, so that a wake costs the same however wide the graph is.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{self, Poll, Wake, Waker};
@@ -34,6 +34,16 @@ pub(crate) struct JobResult {
     pub node: NodeId,
     pub role: Role,
     pub result: Result<AnyValue, StepError>,
+}
+
+/// What was being done for a node when a value that it needs was deferred.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DeferredAction {
+    Start,
+    /// Launching a step's work, which a journalled run does apart from starting the step.
+    Launch,
+    Fallback,
+    Close,
 }
 
 impl Job {
@@ -88,14 +98,32 @@ pub(crate) struct Jobs {
 struct ManyJobs {
     jobs: HashMap<NodeId, (Job, Arc<JobWaker>)>,
     limits: BTreeSet<(Moment, NodeId)>,
+    /// The nodes whose jobs only wait for a deferred value.
+    deferred: BTreeMap<NodeId, DeferredAction>,
     wake: mpsc::UnboundedSender<NodeId>,
     woken: mpsc::UnboundedReceiver<NodeId>,
 }
 
 impl ManyJobs {
+    fn new() -> Box<Self> {
+        let (wake, woken) = mpsc::unbounded_channel();
+        Box::new(Self {
+            jobs: HashMap::new(),
+            limits: BTreeSet::new(),
+            deferred: BTreeMap::new(),
+            wake,
+            woken,
+        })
+    }
+
+    fn waker_for(&self, node: NodeId) -> Arc<JobWaker> {
+        Arc::new(JobWaker { node, queued: AtomicBool::new(false), wake: self.wake.clone() })
+    }
+
     fn take(&mut self, node: NodeId) -> Option<Job> {
         let (job, _) = self.jobs.remove(&node)?;
         self.limits.remove(&(job.limit, node));
+        self.deferred.remove(&node);
         Some(job)
     }
 }
@@ -149,18 +177,31 @@ impl Jobs {
         work: AnyValue,
     ) -> Poll<JobResult> {
         let mut job = Job::new(node, role, limit, work);
-        let many = self.many.get_or_insert_with(|| {
-            let (wake, woken) = mpsc::unbounded_channel();
-            Box::new(ManyJobs { jobs: HashMap::new(), limits: BTreeSet::new(), wake, woken })
-        });
-        let waker =
-            Arc::new(JobWaker { node: job.node(), queued: AtomicBool::new(false), wake: many.wake.clone() });
+        let many = self.many.get_or_insert_with(ManyJobs::new);
+        let waker = many.waker_for(node);
         if let Poll::Ready(result) = waker.poll(&mut job) {
             return Poll::Ready(job.end(result));
         }
         many.limits.insert((job.limit, job.node()));
         many.jobs.insert(job.node(), (job, waker));
         Poll::Pending
+    }
+
+    /// Adds the job that waits for a node's deferred value. Only [`poll_next`](Self::poll_next) polls such a job.
+    pub fn defer(&mut self, job: Job, action: DeferredAction) {
+        let many = self.many.get_or_insert_with(ManyJobs::new);
+        let waker = many.waker_for(job.node());
+        waker.wake_by_ref();
+        many.deferred.insert(job.node(), action);
+        many.jobs.insert(job.node(), (job, waker));
+    }
+
+    pub fn deferred(&self) -> impl Iterator<Item = (NodeId, DeferredAction)> {
+        self.many.iter().flat_map(|many| &many.deferred).map(|(&node, &action)| (node, action))
+    }
+
+    pub fn is_deferred(&self, node: NodeId) -> bool {
+        self.many.as_ref().is_some_and(|many| many.deferred.contains_key(&node))
     }
 
     pub fn mark_all_unpolled(&mut self) {

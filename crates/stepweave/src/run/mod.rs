@@ -4,6 +4,7 @@ mod cache;
 mod commands;
 mod critical_path;
 mod deadlines;
+mod deferral;
 mod driver;
 mod finished;
 mod jobs;
@@ -28,10 +29,12 @@ use tokio::sync::oneshot;
 use tracing::Instrument;
 
 pub(crate) use self::commands::STILL_RUNNING;
+pub(crate) use self::deferral::Resumption;
+use self::driver::FinalState;
 pub(crate) use self::driver::{Driver, ITERATIONS_PER_POLL};
 pub(crate) use self::finished::FinishedRun;
 pub use self::finished::Run;
-pub(crate) use self::jobs::JobResult;
+pub(crate) use self::jobs::{DeferredAction, JobResult};
 pub(crate) use self::options::{CancelSignal, RunSettings, has_fired};
 pub use self::options::{RunOptions, embedded_in, starting_at, trace_id_of, value_of};
 pub(crate) use self::report::attempt_reports;
@@ -39,6 +42,7 @@ pub use self::wait::WaitObserver;
 use self::writes::left_no_writes;
 pub use self::writes::{Writes, writes_of};
 use crate::context::{FlowInfo, InnerRun, RunInfo};
+use crate::heavy::{BYTES_PER_REPORTED_STEP, Lane, Offloaded, Owner, offload};
 use crate::moment::Moment;
 use crate::plan::Plan;
 use crate::schedule::ROOT;
@@ -81,8 +85,32 @@ pub(crate) fn execute<I: Data, O: Data>(
             .await;
             driver.take_final_state(status)
         };
-        Run::new(FinishedRun::conclude(run, final_state), output)
+        let concluding = match lane_to_conclude(&run, final_state.nodes.len()) {
+            None => return Run::new(FinishedRun::conclude(run, final_state), output),
+            Some(lane) => conclude_elsewhere(lane, run, final_state, |finished| Run::new(finished, output)),
+        };
+        concluding.await
     }
+}
+
+/// Concluding a run assembles its report if a hook or an outer run takes that, which is heavy for a large run.
+#[inline(always)]
+fn lane_to_conclude(run: &RunInfo, nodes: usize) -> Option<Lane> {
+    Lane::for_bytes(nodes.saturating_mul(BYTES_PER_REPORTED_STEP))
+        .filter(|_| run.embedding.is_some() || !Plan::of(&run.flow).hooks.is_empty())
+}
+
+#[cold]
+fn conclude_elsewhere<T: Send + 'static>(
+    lane: Lane,
+    run: Arc<RunInfo>,
+    final_state: FinalState,
+    then: impl FnOnce(FinishedRun) -> T + Send + 'static,
+) -> Offloaded<T> {
+    let owner = Owner::named(&run.flow.name);
+    let span = tracing::Span::current();
+    offload(owner, lane, move |_| span.in_scope(|| then(FinishedRun::conclude(run, final_state))))
+        .never_abandoned()
 }
 
 /// Whether [`execute`] begins a run or is handed one.
@@ -181,7 +209,13 @@ impl Driver<'_> {
             if let Some(status) = self.advance(&mut task::Context::from_waker(Waker::noop())) {
                 break status;
             }
+            // A flow that has returned is not cancelled, and nothing can wait for its output here.
+            self.cancel_any_deferral();
         };
-        FinishedRun::conclude(Arc::clone(self.run), self.take_final_state(status));
+        let (run, final_state) = (Arc::clone(self.run), self.take_final_state(status));
+        match lane_to_conclude(&run, final_state.nodes.len()) {
+            None => drop(FinishedRun::conclude(run, final_state)),
+            Some(lane) => drop(conclude_elsewhere(lane, run, final_state, drop)),
+        }
     }
 }

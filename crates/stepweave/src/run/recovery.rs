@@ -25,7 +25,7 @@ impl Driver<'_> {
             nodes[nodes[id].parent()].data.limit.min(own_limit)
         };
         if let Some(value) = self.stale_value(id) {
-            return Some(Ok(Job::new(id, Role::Fallback, limit, value)));
+            return Some(value.map(|value| Job::new(id, Role::Fallback, limit, value)));
         }
         let record = self.record();
         let (_, error) = record.root_cause(id)?;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::deadlines::Expiry;
 use super::driver::Driver;
-use super::jobs::Job;
+use super::jobs::{DeferredAction, Job};
 use crate::context::Role;
 use crate::error::{ErrorKind, StepError};
 use crate::plan::{EndedRound, LoopDef, LoopState, Next};
@@ -25,7 +25,7 @@ impl<'p> Driver<'p> {
                 let limit = self.schedule.nodes()[id].data.limit;
                 self.launch(Job::new(id, Role::Work, limit, erase_future(pause_for(pause))), cx);
             }
-            Err(error) => self.fail(id, error, false),
+            Err(error) => self.fail_unless_deferred(id, DeferredAction::Close, error),
         }
     }
 

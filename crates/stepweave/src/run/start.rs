@@ -8,7 +8,7 @@ use futures_util::TryFutureExt;
 use tracing::Instrument;
 
 use super::driver::Driver;
-use super::jobs::Job;
+use super::jobs::{DeferredAction, Job};
 use crate::context::{Context, Role, begin_attempt};
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::moment::Moment;
@@ -46,8 +46,12 @@ impl<'p> Driver<'p> {
         if self.traced {
             self.open_span(id);
         }
+        self.start_or_fail(id, cx);
+    }
+
+    pub(super) fn start_or_fail(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
         if let Err(error) = self.try_start(id, cx) {
-            self.fail(id, error, false);
+            self.fail_unless_deferred(id, DeferredAction::Start, error);
         }
     }
 

@@ -361,6 +361,11 @@ impl<S: Default> Schedule<'_, S> {
         self.nodes[self.nodes[id].parent()].halt.filter(|_| id != ROOT && !self.is_handlers(id))
     }
 
+    /// Whether the run has no more use for a node that has not ended.
+    pub fn is_needless(&self, id: NodeId) -> bool {
+        self.is_parent_halted(id) || (id == ROOT && self.nodes[ROOT].halt == Some(Halt::Cancellation))
+    }
+
     #[inline(always)]
     fn is_parent_halted(&self, id: NodeId) -> bool {
         self.inherited_halt(id).is_some()

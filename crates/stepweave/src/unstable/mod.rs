@@ -4,6 +4,7 @@
 
 pub mod compiler;
 pub mod connector;
+pub mod heavy;
 pub mod journal;
 pub mod memory;
 pub mod progress;

@@ -16,15 +16,15 @@ use crate::protocols::http::{classify_status, status_line};
 
 pub(super) fn interpret(
     call: &GrpcCall,
-    reply: GrpcReply,
+    reply: &mut GrpcReply,
     attempt: &Attempt<'_>,
 ) -> Result<Json, Box<CallError>> {
-    let GrpcReply { metadata, content } = reply;
+    let GrpcReply { metadata, content, .. } = reply;
     let output = call.method().output();
     let unusable = |error: TransportError| Box::new(CallError::from(error));
     let limit = attempt.scope.limits().reply_size;
-    let value = match content {
-        Content::Failed(status) => return failed(call, status, metadata, attempt),
+    let value = match content.clone() {
+        Content::Failed(status) => return failed(call, status, metadata.clone(), attempt),
         Content::Unusable(error) => return Err(unusable(error)),
         Content::Message(bytes) => {
             message::decode(output, bytes, None, limit).map_err(|error| error.to_string())
@@ -48,7 +48,7 @@ pub(super) fn interpret(
         Some(Rejection { status, message }) => {
             let description = format!("answered OK, which `fail_when` counts as {}", status_line(status));
             return Err(Box::new(CallError {
-                head: Some(Head::new(status, metadata)),
+                head: Some(Head::new(status, std::mem::take(metadata))),
                 body: Some(value),
                 quote: message,
                 meant_for_caller: call.pass_status.contains(&status),
@@ -56,7 +56,7 @@ pub(super) fn interpret(
             }));
         }
     };
-    Ok(Json { head: Some(Arc::new(Head::new(status, metadata))), ..value.into() })
+    Ok(Json { head: Some(Arc::new(Head::new(status, std::mem::take(metadata)))), ..value.into() })
 }
 
 /// What a mock's reply would be if a server had sent it.

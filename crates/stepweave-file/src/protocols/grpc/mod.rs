@@ -181,7 +181,7 @@ impl Connector for GrpcCall {
     fn interpret(
         &self,
         _: &GrpcRequest,
-        reply: GrpcReply,
+        reply: &mut GrpcReply,
         attempt: &Attempt<'_>,
     ) -> Result<Json, Box<CallError>> {
         interpret::interpret(self, reply, attempt)

@@ -23,6 +23,7 @@ pub(crate) struct GrpcReply {
     pub(super) content: Content,
 }
 
+#[derive(Clone)]
 pub(super) enum Content {
     Message(Bytes),
     /// A flow test's reply, which has yet to be checked against the method's.
@@ -32,6 +33,7 @@ pub(super) enum Content {
 }
 
 /// A status other than `OK`.
+#[derive(Clone)]
 pub(super) struct Status {
     pub code: Code,
     pub message: String,
@@ -42,6 +44,7 @@ pub(super) struct Status {
     pub forbids_retry: bool,
 }
 
+#[derive(Clone)]
 pub(super) enum Details {
     /// A `google.rpc.Status`, which is empty if the server sent none.
     Encoded(Bytes),

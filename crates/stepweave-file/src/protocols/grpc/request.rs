@@ -16,6 +16,7 @@ use crate::headers::is_tracing;
 use crate::protocols::http::{add_call_headers, add_credential_headers};
 
 /// A request as the file defines it. The channel adds the time left, and the headers of gRPC itself.
+#[derive(Clone)]
 pub(crate) struct GrpcRequest {
     pub(super) service: Arc<str>,
     pub(super) method: MethodDescriptor,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 use stepweave_expr::{Lookup, Value};
 
 use super::HttpCall;
@@ -16,28 +16,28 @@ use crate::json::{Head, Json};
 pub(super) fn interpret(
     call: &HttpCall,
     request: &HttpRequest,
-    reply: HttpReply,
+    reply: &mut HttpReply,
     attempt: &Attempt<'_>,
 ) -> Result<Json, Box<CallError>> {
-    let HttpReply { mut head, body } = reply;
+    let HttpReply { head, body, .. } = reply;
     let is_accepted = |status| call.accept_status.contains(&status);
     let is_2xx = (200..300).contains(&head.status);
     // Nothing reads an undo's value, and an accepted status says all that matters.
     let needs_body =
         is_2xx && !is_accepted(head.status) && (attempt.role == Role::Work || call.fail_when.is_some());
     let is_version_1 = attempt.scope.is_version_1();
-    let decoded = match &body {
+    let decoded = match &*body {
         // `read_as` describes what the call asks for, and an error page is something else.
-        Ok(bytes) => decode(&head, bytes, call.read_as.filter(|_| is_2xx), is_version_1),
+        Ok(bytes) => decode(head, bytes, call.read_as.filter(|_| is_2xx), is_version_1),
         Err(error) => Err(error.clone()),
     };
-    let value = match (decoded, body) {
+    let value = match (decoded, &*body) {
         (Ok(value), _) => value,
-        (Err(error), _) if needs_body => return Err(unusable(error, head)),
-        (Err(_), Ok(bytes)) if is_version_1 || str::from_utf8(&bytes).is_ok() => {
-            String::from_utf8_lossy(&bytes).as_ref().into()
+        (Err(error), _) if needs_body => return Err(unusable(error, take(head))),
+        (Err(_), Ok(bytes)) if is_version_1 || str::from_utf8(bytes).is_ok() => {
+            String::from_utf8_lossy(bytes).as_ref().into()
         }
-        (Err(_), Ok(bytes)) => Value::bytes(bytes),
+        (Err(_), Ok(bytes)) => Value::bytes(&bytes[..]),
         (Err(_), Err(_)) => Value::Null,
     };
     let failed = |head: Head, description, body: Value, quote: Option<String>| {
@@ -55,7 +55,7 @@ pub(super) fn interpret(
     if !is_2xx && !is_accepted(head.status) {
         let note = if (300..400).contains(&head.status) { " (redirects are not followed)" } else { "" };
         let description = format!("answered {}{note}", status_line(head.status));
-        return Err(failed(head, description, value, None));
+        return Err(failed(take(head), description, value, None));
     }
     if let Some(rule) = &call.fail_when {
         match rule.apply(&value, attempt.scope) {
@@ -64,17 +64,27 @@ pub(super) fn interpret(
             Ok(Some(Rejection { status, message })) => {
                 let description =
                     format!("answered {}, which `fail_when` counts as {}", head.status, status_line(status));
-                return Err(failed(Head { status, ..head }, description, value, message));
+                return Err(failed(Head { status, ..take(head) }, description, value, message));
             }
             // A service's rule reads the service's usual body, which these replies cannot have.
             Err(_) if rule.is_default && (head.status == 204 || matches!(value, Value::Bytes(_))) => {}
-            Err(error) => return Err(unusable(error, head)),
+            Err(error) => return Err(unusable(error, take(head))),
         }
     }
     if call.link.is_some() {
         head.path = Some(request.url.path().into());
     }
-    Ok(Json { head: Some(Arc::new(head)), ..value.into() })
+    Ok(Json { head: Some(Arc::new(take(head))), ..value.into() })
+}
+
+/// Moves the head out of a reply, which then cannot be interpreted again.
+fn take(head: &mut Head) -> Head {
+    std::mem::replace(head, Head::new(head.status, HeaderMap::new()))
+}
+
+pub(super) fn without_body(reply: &HttpReply) -> Option<HttpReply> {
+    let unread = TransportError::Unusable("was not read in time".into());
+    (reply.head.status >= 300).then(|| HttpReply { head: reply.head.clone(), body: Err(unread) })
 }
 
 /// What a message shows of a body that is bytes, whose base64 would say nothing.

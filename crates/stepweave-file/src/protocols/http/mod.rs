@@ -20,6 +20,8 @@ mod request;
 mod span;
 mod url;
 
+use std::sync::Arc;
+
 use http::{HeaderName, Method};
 use stepweave_expr::{EvalError, Part, Template, Value, VisibleNames};
 
@@ -171,10 +173,14 @@ impl Connector for HttpCall {
     fn interpret(
         &self,
         request: &HttpRequest,
-        reply: HttpReply,
+        reply: &mut HttpReply,
         attempt: &Attempt<'_>,
     ) -> Result<Json, Box<CallError>> {
         interpret::interpret(self, request, reply, attempt)
+    }
+
+    fn without_body(reply: &HttpReply) -> Option<HttpReply> {
+        interpret::without_body(reply)
     }
 
     fn needs_follow_up(&self, reply: &HttpReply) -> bool {
@@ -182,7 +188,7 @@ impl Connector for HttpCall {
     }
 
     fn follow_up(
-        &self,
+        self: &Arc<Self>,
         request: &HttpRequest,
         reply: HttpReply,
         transport: &impl Transport<Self>,

@@ -10,6 +10,8 @@
 //! A 301 or a 302 to a write may mean "done", "moved" or "log in first". A GET would succeed in each case, and so
 //! report a write that never happened, while sending the write on could apply it twice.
 
+use std::sync::Arc;
+
 use http::header::{CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_TYPE, LOCATION, SET_COOKIE};
 use http::{HeaderValue, Method};
 use percent_encoding::{AsciiSet, percent_encode};
@@ -17,12 +19,12 @@ use tokio::time::timeout_at;
 
 use super::HttpCall;
 use super::credentials::add_query;
-use super::interpret::{interpret, status_line};
+use super::interpret::status_line;
 use super::link::{Destination, ResolveError, resolve};
 use super::reply::HttpReply;
 use super::request::{HttpRequest, IDEMPOTENCY_KEY};
 use crate::connector::{
-    Attempt, CallEffect, CallError, ErrorClass, Transport, TransportError, shortly_before,
+    Attempt, CallEffect, CallError, ErrorClass, Transport, TransportError, interpret_reply, shortly_before,
 };
 use crate::json::{Head, Json};
 
@@ -66,7 +68,7 @@ struct Chain {
 
 /// Follows `reply`, which answered `request`, and interprets the last reply.
 pub(super) async fn follow(
-    call: &HttpCall,
+    call: &Arc<HttpCall>,
     request: &HttpRequest,
     mut reply: HttpReply,
     transport: &impl Transport<HttpCall>,
@@ -99,7 +101,7 @@ pub(super) async fn follow(
     chain.cookies.extend(headers.get_all(SET_COOKIE).iter().cloned());
     headers.remove(SET_COOKIE);
     headers.extend(chain.cookies.drain(..).map(|cookie| (SET_COOKIE, cookie)));
-    interpret(call, &chain.request, reply, attempt).map_err(|mut error| {
+    interpret_reply(call, &chain.request, reply, attempt).await.map_err(|mut error| {
         if let Some(reason) = refusal {
             error.description = format!("answered {} (not followed: {reason})", status_line(status));
         }

@@ -16,11 +16,11 @@ const TOO_MANY_ROWS: &str = "21000";
 
 pub(super) fn interpret(
     call: &SqlCall,
-    reply: SqlReply,
+    reply: &SqlReply,
     attempt: &Attempt<'_>,
 ) -> Result<Json, Box<CallError>> {
-    let result = reply.map_err(|failure| call_error(call, failure))?;
-    let value = call.query.judge(&result, attempt).map_err(|error| call_error(call, error.into()))?;
+    let result = reply.as_ref().map_err(|failure| call_error(call, failure.clone()))?;
+    let value = call.query.judge(result, attempt).map_err(|error| call_error(call, error.into()))?;
     let count = if attempt.is_write() { result.changed.iter().sum() } else { 0 };
     let head = Head::with_detail(200, Some(Detail::Count(count)));
     Ok(Json { head: Some(Arc::new(head)), ..value.into() })

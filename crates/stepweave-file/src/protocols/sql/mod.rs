@@ -131,7 +131,7 @@ impl Connector for SqlCall {
     fn interpret(
         &self,
         _: &SqlRequest,
-        reply: SqlReply,
+        reply: &mut SqlReply,
         attempt: &Attempt<'_>,
     ) -> Result<Json, Box<CallError>> {
         interpret::interpret(self, reply, attempt)

@@ -44,6 +44,7 @@ pub(super) struct Query {
     pub fail_when: Option<FailWhen>,
 }
 
+#[derive(Clone)]
 pub(crate) struct SqlRequest {
     pub(super) query: Arc<Query>,
     /// The values of each statement.

@@ -21,12 +21,14 @@ pub(crate) struct QueueCall {
     message: Template,
 }
 
+#[derive(Clone)]
 pub(crate) struct QueueRequest {
     is_publish: bool,
     queue: String,
     message: Value,
 }
 
+#[derive(Clone)]
 pub(crate) enum QueueReply {
     /// The length of the queue.
     Done(Value),
@@ -103,10 +105,10 @@ impl Connector for QueueCall {
     fn interpret(
         &self,
         _: &Self::Request,
-        reply: QueueReply,
+        reply: &mut QueueReply,
         _: &Attempt<'_>,
     ) -> Result<Json, Box<CallError>> {
-        match reply {
+        match reply.clone() {
             QueueReply::Done(length) => Ok(length.into()),
             QueueReply::Refused(echo) => {
                 let error = CallError::new(ErrorClass::Refused, "refused the message".into());

@@ -4,6 +4,7 @@
 //! ([`work`]), and keeps each node's values in step with the entries ([`values`]). [`waits`] and [`pauses`] have what
 //! it needs to go on with an action that has slept, and [`rounds`] takes a loop to its next round.
 
+mod deferral;
 mod pauses;
 mod rounds;
 mod values;
@@ -11,7 +12,7 @@ mod waits;
 mod work;
 
 use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::pin::Pin;
 use std::task::{self, Poll};
 use std::time::Duration;
@@ -25,6 +26,7 @@ use super::codec::Codec;
 use super::entry::{Delay, Event};
 use super::machine::{Action, ActionKind, JournalCommand, Machine, Topology};
 use crate::error::StepError;
+use crate::heavy::is_deferred;
 use crate::moment::Moment;
 use crate::run::Driver;
 use crate::schedule::{NodeId, ROOT};
@@ -109,6 +111,8 @@ pub(super) struct Executor<'p> {
     pauses: HashMap<NodeId, LastPause>,
     /// The loops that have decided on another round, and pause before it.
     delays: HashMap<NodeId, Delay>,
+    /// While a local run is replayed, the paths of the steps whose end may answer a closing that was deferred.
+    recorded_closings: HashSet<String>,
 }
 
 impl<'p> Executor<'p> {
@@ -136,6 +140,7 @@ impl<'p> Executor<'p> {
             waits: HashMap::new(),
             pauses: HashMap::new(),
             delays: HashMap::new(),
+            recorded_closings: HashSet::new(),
         }
     }
 
@@ -154,8 +159,17 @@ impl<'p> Executor<'p> {
             JournalCommand::Opened(id) => {
                 self.prepare_container(id, None).expect("these containers read nothing of the user's");
             }
+            // A closing that is deferred ends at a time that only an entry can tell, so it is an action like a loop's.
             JournalCommand::CloseNow(id) => {
+                let is_recorded = !self.recorded_closings.is_empty()
+                    && self.recorded_closings.contains(&self.machine.path(&self.driver.schedule, id));
+                if is_recorded {
+                    return Some(JournalCommand::NewAction(id));
+                }
                 let closed = self.close_as_at_the_time(id);
+                if closed.error.as_ref().is_some_and(is_deferred) {
+                    return Some(JournalCommand::NewAction(id));
+                }
                 self.apply_unrecorded(closed);
             }
             JournalCommand::CancelNow(id) => {
@@ -212,7 +226,12 @@ impl<'p> Executor<'p> {
                 self.machine.set_due(id, later);
             }
         }
-        self.driver.jobs.poll_next(cx).map(|ended| self.event_of(ended))
+        while let Poll::Ready(ended) = self.driver.jobs.poll_next(cx) {
+            if let Some(event) = self.event_of_any(ended, cx) {
+                return Poll::Ready(event);
+            }
+        }
+        self.fail_needless_deferral().map_or(Poll::Pending, Poll::Ready)
     }
 
     /// Sleeps until the machine's next time limit, or until `wake_at` if that is earlier.

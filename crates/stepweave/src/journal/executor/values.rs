@@ -2,12 +2,14 @@
 //!
 //! A live event comes with its value. For a replayed entry, the value is first read back from its text.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::time::Duration;
 
 use super::{Executor, LiveEvent};
 use crate::context::Role;
 use crate::error::{StepError, catch_panic};
+use crate::heavy::without_deferring;
 use crate::journal::codec::{load_error, load_value};
 use crate::journal::entry::{AttemptInfo, Entry, Event};
 use crate::journal::error::{IllegalEntry, Mismatch, ReplayError};
@@ -59,6 +61,14 @@ impl Executor<'_> {
 
     /// Applies stored entries, and gives the node of each. It can be called again with the entries that follow.
     pub fn replay(&mut self, entries: Vec<Entry>) -> Result<Vec<NodeId>, ReplayError> {
+        let ends = entries.iter().filter(|entry| matches!(entry.event, Event::Closed | Event::Failed { .. }));
+        self.recorded_closings = ends.map(|entry| entry.step.clone()).collect();
+        let nodes = without_deferring(|| self.apply_stored(entries));
+        self.recorded_closings = HashSet::new();
+        nodes
+    }
+
+    fn apply_stored(&mut self, entries: Vec<Entry>) -> Result<Vec<NodeId>, ReplayError> {
         let mut nodes = Vec::with_capacity(entries.len());
         self.driver.is_replaying = true;
         self.drain_commands();

@@ -17,8 +17,9 @@ use super::entry::{Entry, Event};
 use super::error::ReplayError;
 use super::executor::{Executor, Exit, LiveEvent};
 use super::machine::{ActionKind, ActionState, JournalCommand, MachineState, Sent, Stage};
+use crate::heavy::{is_yield_due, yield_run};
 use crate::moment::Moment;
-use crate::run::{CancelSignal, ITERATIONS_PER_POLL, has_fired};
+use crate::run::{CancelSignal, DeferredAction, ITERATIONS_PER_POLL, has_fired};
 use crate::schedule::{NodeId, ROOT};
 use crate::status::Status;
 
@@ -96,7 +97,7 @@ struct AwaitingSave {
 impl LocalLoop<'_, '_> {
     fn poll(&mut self, cx: &mut task::Context<'_>, mut timer: Pin<&mut Option<Sleep>>) -> Poll<Exit<Status>> {
         self.executor.driver.jobs.mark_all_unpolled();
-        for _ in 0..ITERATIONS_PER_POLL {
+        for _ in (0..ITERATIONS_PER_POLL).take_while(|&iteration| !is_yield_due(iteration)) {
             self.executor.driver.clock = None;
             if let MachineState::Ended(status) = self.executor.machine.state() {
                 return Poll::Ready(Exit::Ended(status));
@@ -108,7 +109,10 @@ impl LocalLoop<'_, '_> {
             } else if let Some(id) = self.queue.pop_front_if(|_| self.due.is_empty()) {
                 self.begin(id);
             } else if let Poll::Ready(event) = self.executor.poll_running(cx) {
-                self.record(event);
+                match event.event {
+                    Event::Began => self.await_save(event.node, ActionKind::Start, Some(Event::Began)),
+                    _ => self.record(event),
+                }
             } else if let Some(saved) = self.next_saved(cx) {
                 self.launch(&saved, cx);
             } else if let Some(suspension) = self.suspension() {
@@ -119,7 +123,7 @@ impl LocalLoop<'_, '_> {
             }
         }
         self.saved = self.journal.poll_saved(cx);
-        cx.waker().wake_by_ref();
+        yield_run(cx);
         Poll::Pending
     }
 
@@ -211,7 +215,7 @@ impl LocalLoop<'_, '_> {
             (_, Sent::Maybe) => None,
             (ActionKind::Start, Sent::No) if action.stage == Stage::New => match self.executor.start(id) {
                 LiveEvent { event: Event::Began, .. } => Some(Event::Began),
-                answer => return self.record(answer),
+                answer => return self.record_start(answer),
             },
             (ActionKind::Start, _) => Some(Event::Began),
             (ActionKind::Fallback, Sent::No) if self.executor.driver.def(id).fallback_writes() => {
@@ -221,17 +225,28 @@ impl LocalLoop<'_, '_> {
             (ActionKind::Undo, _) => Some(Event::UndoBegan),
             (ActionKind::Conclude, _) => unreachable!("a local run stops at its end"),
         };
+        self.await_save(id, action.kind, began);
+    }
+
+    fn record_start(&mut self, answer: LiveEvent) {
+        if let Some(answer) = self.executor.unless_deferred(DeferredAction::Start, answer) {
+            self.record(answer);
+        }
+    }
+
+    /// Records the event, if any, by which an action begins, and has the action launched once that is saved.
+    fn await_save(&mut self, id: NodeId, kind: ActionKind, began: Option<Event>) {
         self.executor.machine.set_state(id, ActionState::Claimed);
         if let Some(began) = began {
             self.record(LiveEvent::new(id, began));
         }
         // A loop's decision sends nothing, so it need not wait for the journal. It still takes its turn, or rounds with no
         // work would starve the running steps. That also clears the queues of the nodes that its next round may reuse.
-        let may_be_unsaved = if action.kind == ActionKind::Close { MOST_UNSAVED_BETWEEN_ROUNDS } else { 0 };
+        let may_be_unsaved = if kind == ActionKind::Close { MOST_UNSAVED_BETWEEN_ROUNDS } else { 0 };
         let since = self.executor.driver.now();
         self.awaiting_save.push_back(AwaitingSave {
             node: id,
-            kind: action.kind,
+            kind,
             entries: self.appended.saturating_sub(may_be_unsaved),
             since,
         });
@@ -242,9 +257,9 @@ impl LocalLoop<'_, '_> {
             self.restart_limits();
         }
         if kind == ActionKind::Start && self.executor.is_wait(node) {
-            let event = self.executor.start(node);
-            self.record(event);
-        } else if let Some(event) = self.executor.launch(node, kind, cx) {
+            let answer = self.executor.start(node);
+            self.record_start(answer);
+        } else if let Some(event) = self.executor.launch_or_defer(node, kind, cx) {
             self.record(event);
         }
     }

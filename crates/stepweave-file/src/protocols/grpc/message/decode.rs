@@ -7,7 +7,7 @@ use prost_reflect::{
     DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage,
     Value as Proto, prost,
 };
-use stepweave_expr::{MAX_DEPTH, Value, format_size};
+use stepweave_expr::{MAX_DEPTH, Value, checkpoint, format_size};
 
 use super::count::count_values;
 use super::well_known::{TYPE_FIELD, WellKnown, packed_type};
@@ -58,10 +58,13 @@ struct Decoder<'a> {
 
 impl Decoder<'_> {
     fn parse(&mut self, descriptor: MessageDescriptor, bytes: Bytes) -> Result<DynamicMessage, DecodeError> {
-        self.values += count_values(&descriptor, &bytes);
+        checkpoint(bytes.len() / 8);
+        let values = count_values(&descriptor, &bytes);
+        self.values += values;
         if self.values > self.limit / BYTES_PER_VALUE {
             return Err(DecodeError::TooMany(self.limit));
         }
+        checkpoint(4 * values);
         DynamicMessage::decode(descriptor.clone(), bytes)
             .map_err(|error| DecodeError::Malformed(descriptor.full_name().into(), error))
     }
@@ -77,6 +80,7 @@ impl Decoder<'_> {
         }
         let mut fields = Vec::with_capacity(descriptor.fields().len());
         for field in descriptor.fields() {
+            checkpoint(6);
             let is_absent = is_absent(message, &field);
             // A `Value` has one of its fields, and its result has none.
             if is_absent && well_known.is_some() {
@@ -126,6 +130,7 @@ impl Decoder<'_> {
     }
 
     fn value(&mut self, value: &Proto, kind: &Kind, depth: usize) -> Result<Value, DecodeError> {
+        checkpoint(2);
         Ok(match value {
             Proto::Bool(flag) => Value::Bool(*flag),
             Proto::I32(integer) => Value::Int((*integer).into()),

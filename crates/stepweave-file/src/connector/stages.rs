@@ -1,0 +1,86 @@
+//! Does the stages of an attempt that only compute, on whichever thread their cost calls for.
+//!
+//! A write that the engine's timeout cuts off has an unknown outcome. So the heavy work of a write gives up shortly
+//! before that, and says what is known: nothing was sent, or the status has told.
+
+use std::sync::Arc;
+
+use stepweave::StepError;
+
+use super::{Attempt, CallError, Connector, ErrorClass};
+use crate::json::Json;
+use crate::offload::{Stopped, Unfinished};
+
+impl Attempt<'_> {
+    /// Like [`Scope::finish`](crate::scope::Scope::finish), for work that needs the attempt.
+    pub async fn finish<T: Send + 'static>(
+        &self,
+        unfinished: Unfinished,
+        mut work: impl FnMut(&Attempt<'_>) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let (cx, effect, role) = (self.cx.clone(), self.effect, self.role);
+        self.scope
+            .finish(unfinished, self.give_up_at(), move |scope| {
+                work(&Attempt { cx: &cx, scope, effect, role })
+            })
+            .await
+    }
+}
+
+pub(super) async fn render_request<C: Connector>(
+    connector: &Arc<C>,
+    endpoint: &Arc<C::Endpoint>,
+    attempt: &Attempt<'_>,
+) -> Result<C::Request, StepError> {
+    let render = |connector: &C, endpoint: &C::Endpoint, attempt: &Attempt<'_>| {
+        connector.render(endpoint, attempt).map_err(|error| attempt.scope.permanent_error(error))
+    };
+    let unfinished = match attempt.scope.in_place(|| render(connector, endpoint, attempt)) {
+        Ok(rendered) => return rendered,
+        Err(unfinished) => unfinished,
+    };
+    let (connector, endpoint) = (Arc::clone(connector), Arc::clone(endpoint));
+    let rendering =
+        Box::pin(attempt.finish(unfinished, move |attempt| render(&connector, &endpoint, attempt)));
+    rendering.await.map_err(|stopped| stopped.before_sending(attempt.scope))?
+}
+
+pub(crate) async fn interpret_reply<C: Connector>(
+    connector: &Arc<C>,
+    request: &C::Request,
+    mut reply: C::Reply,
+    attempt: &Attempt<'_>,
+) -> Result<Json, Box<CallError>> {
+    let unfinished = match attempt.scope.in_place(|| connector.interpret(request, &mut reply, attempt)) {
+        Ok(result) => return result,
+        Err(unfinished) => unfinished,
+    };
+    Box::pin(interpret_heavy_reply(unfinished, connector, request, reply, attempt)).await
+}
+
+async fn interpret_heavy_reply<C: Connector>(
+    unfinished: Unfinished,
+    connector: &Arc<C>,
+    request: &C::Request,
+    mut reply: C::Reply,
+    attempt: &Attempt<'_>,
+) -> Result<Json, Box<CallError>> {
+    let without_body = C::without_body(&reply);
+    let (owned_connector, owned_request) = (Arc::clone(connector), request.clone());
+    let interpret =
+        move |attempt: &Attempt<'_>| owned_connector.interpret(&owned_request, &mut reply, attempt);
+    let stopped = match attempt.finish(unfinished, interpret).await {
+        Ok(result) => return result,
+        Err(stopped) => stopped,
+    };
+    // An accepted status is no success without its value.
+    let interpreted = without_body.and_then(|mut reply| {
+        attempt.scope.in_place(|| connector.interpret(request, &mut reply, attempt)).ok()
+    });
+    Err(interpreted.and_then(Result::err).unwrap_or_else(|| {
+        let class = match stopped {
+            Stopped::OutOfTime => ErrorClass::Timeout { may_be_applied: true },
+        };
+        Box::new(CallError::new(class, format!("{stopped} while its reply was read")))
+    }))
+}
