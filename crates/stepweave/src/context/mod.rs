@@ -10,6 +10,7 @@ mod flow_info;
 mod inner_run;
 mod interrupt;
 mod keys;
+mod monitor;
 mod run_info;
 mod trace_context;
 
@@ -26,6 +27,8 @@ pub(crate) use self::flow_info::{FlowInfo, StepInfo};
 pub(crate) use self::inner_run::{InnerRun, RepeatCause, left_writes_of_a_run};
 pub(crate) use self::interrupt::{Interrupt, ThreadStart};
 pub(crate) use self::keys::{StepPath, check_key, delay_undo, stage_of};
+pub use self::monitor::Monitor;
+pub(crate) use self::monitor::Monitored;
 pub use self::run_info::QueuedFor;
 pub(crate) use self::run_info::{CallerValues, RunInfo, StartedAt};
 use self::trace_context::outgoing_traceparent;

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::claims::Claims;
 use super::embedded::{EmbeddedRuns, Embedding};
-use super::{FlowInfo, RequestId};
+use super::{FlowInfo, Monitored, RequestId};
 use crate::ids::{RunId, TraceId};
 use crate::meters::{FlowMeters, StepMeters};
 use crate::moment::Moment;
@@ -40,6 +40,7 @@ struct Extras {
     started_at: OnceLock<SystemTime>,
     embedded_runs: OnceLock<EmbeddedRuns>,
     claims: OnceLock<Arc<Claims>>,
+    monitor: OnceLock<Monitored>,
 }
 
 impl Extras {
@@ -116,6 +117,16 @@ impl RunInfo {
     /// Like [`claims`](Self::claims), but creates nothing.
     pub fn existing_claims(&self) -> Option<&Arc<Claims>> {
         self.extras.get()?.claims.get()
+    }
+
+    #[cold]
+    pub fn set_monitor(&self, monitor: Monitored) {
+        self.extras().monitor.get_or_init(|| monitor);
+    }
+
+    #[inline]
+    pub fn monitor(&self) -> Option<&Monitored> {
+        self.extras.get()?.monitor.get()
     }
 
     /// The name of the outermost run's flow.

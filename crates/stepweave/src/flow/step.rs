@@ -274,6 +274,9 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
         Fut: Future<Output = Result<(), StepError>> + Send + 'static,
     {
         let result = Derived::new(Vec::new(), |view| {
+            if let Some(value) = view.record.resolved_value(view.node) {
+                return Ok(Maybe::read::<T>(Some(value)));
+            }
             // A fallback's value is not the result of the work that is being undone.
             if view.record.is_recovered(view.node) {
                 return Ok(None);

@@ -268,6 +268,11 @@ impl<'g> Coordinator<'g> {
         }
     }
 
+    /// Whether the run is before its point of no return, or has a wait, a pause or a loop that a cancellation would end.
+    pub fn heeds_cancel(&self) -> bool {
+        !self.schedule.is_committed() || self.heeds_second_cancel()
+    }
+
     /// Whether a run that has been cancelled once has something that another cancellation could end.
     pub fn heeds_second_cancel(&self) -> bool {
         self.machine.unanswered().any(|id| self.machine.is_dormant(id))
@@ -340,7 +345,7 @@ impl<'g> Coordinator<'g> {
         matches!(self.machine.state(), MachineState::Asleep(due) if due.since(self.now) > LONGEST_PAUSE_IN_TASK)
     }
 
-    /// The journal from which a stuck run goes on, given its whole journal so far.
+    /// The journal from which a stuck run goes on, given its whole journal so far, with any resolutions.
     pub fn into_retried(self, journal: Vec<Entry>) -> Vec<Entry> {
         let resends = true;
         entries_after_retry(&self.schedule, journal, &self.entry_nodes, resends)

@@ -37,7 +37,7 @@ pub(super) fn of_dropped_rounds(entries: &[Entry]) -> Vec<bool> {
 }
 
 /// Each number in a path, with the path before it. In `sync/7/rows/2` those are `(sync, 7)` and `(sync/7/rows, 2)`.
-fn numbers_in(path: &str) -> impl Iterator<Item = (&str, u32)> {
+pub(super) fn numbers_in(path: &str) -> impl Iterator<Item = (&str, u32)> {
     path.match_indices('/').filter_map(|(slash, _)| {
         let number = path[slash + 1..].split('/').next()?.parse().ok()?;
         Some((&path[..slash], number))

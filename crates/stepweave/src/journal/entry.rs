@@ -5,15 +5,15 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::context::Role;
-use crate::error::{ErrorKind, Marks};
+use crate::error::{ErrorKind, Marks, StepError};
 use crate::moment::Moment;
 use crate::policy::ATTEMPTS_LOGGED;
-use crate::report::AttemptReport;
+use crate::report::{AttemptReport, TryReport};
 use crate::signal::TakenSignals;
-use crate::status::CacheUse;
+use crate::status::{CacheUse, Resolved, StepPart};
 
 /// Version 1 has no `FallbackBegan`, `UndoBegan` or `SentOnFailure`, no marks of errors, no containers' inputs, and no
-/// waits, pauses, restarts or rounds.
+/// waits, pauses, restarts, rounds, resolutions or tries.
 const VERSION: u8 = 2;
 
 /// One event of a run, as its journal records it.
@@ -153,6 +153,31 @@ pub(super) enum Event {
     },
     /// The run has lost time to a restart or an outage of ours, so its time limits begin afresh.
     Resumed,
+    /// An operator has found whether a write of unknown outcome was applied. It takes effect at the run's next retry.
+    Resolved(Box<Resolution>),
+    /// A try has left the run stuck. This keeps for the report what a retry removes from the journal.
+    Tried(Box<TryReport>),
+}
+
+/// What an operator has found of a write whose outcome was unknown.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Resolution {
+    pub part: StepPart,
+    /// The value of work or of a fallback that was applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub value: Option<String>,
+    /// What the write fails with, if it was not applied.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<SavedError>,
+    /// No doubt is left, so the run goes on.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_last: bool,
+}
+
+impl Resolution {
+    pub fn resolved(&self) -> Resolved {
+        if self.error.is_none() { Resolved::Applied } else { Resolved::NotApplied }
+    }
 }
 
 /// When a wait is due, and whether it fails then.
@@ -243,6 +268,7 @@ pub(super) struct Contents<'a> {
     /// What a loop's decision leaves for the next one.
     pub memo: Option<&'a mut String>,
     pub error: Option<&'a mut SavedError>,
+    pub tried: Option<&'a mut TryReport>,
 }
 
 /// What an event says of its step's attempts.
@@ -280,6 +306,11 @@ impl Event {
             | Self::Paused(Pause { error, .. })
             | Self::UndoPaused(Pause { error, .. }) => Contents { error: Some(error), ..empty },
             Self::FallbackFailed { error } => Contents { error: error.as_mut(), ..empty },
+            Self::Resolved(resolution) => {
+                let Resolution { value, error, part: _, is_last: _ } = &mut **resolution;
+                Contents { value: value.as_mut(), error: error.as_mut(), ..empty }
+            }
+            Self::Tried(tried) => Contents { tried: Some(tried), ..empty },
             Self::Began
             | Self::Skipped
             | Self::Closed
@@ -304,6 +335,7 @@ impl Event {
             Self::Succeeded { .. } => AttemptInfo::Listed(Role::Work),
             Self::Undone | Self::UndoFailed { .. } => AttemptInfo::Listed(Role::Undo),
             Self::Failed { .. } | Self::Withdrawn => AttemptInfo::ListedIfKnown,
+            Self::Resolved(resolution) if resolution.part == StepPart::Work => AttemptInfo::ListedIfKnown,
             Self::Paused(_) => AttemptInfo::Added(Role::Work),
             Self::UndoPaused(_) => AttemptInfo::Added(Role::Undo),
             Self::Skipped | Self::Waiting { .. } => AttemptInfo::NeverMade,
@@ -321,7 +353,9 @@ impl Event {
             | Self::Delayed(_)
             | Self::Round(_)
             | Self::Aborted { .. }
-            | Self::Resumed => AttemptInfo::Nothing,
+            | Self::Resumed
+            | Self::Resolved(_)
+            | Self::Tried(_) => AttemptInfo::Nothing,
         }
     }
 }
@@ -353,13 +387,14 @@ impl Entry {
 
     /// Every text that may hold the user's data, so that a store can encrypt them.
     pub fn texts_mut(&mut self) -> impl Iterator<Item = &mut String> {
-        let Contents { value, signal, input, memo, error } = self.event.contents_mut();
+        let Contents { value, signal, input, memo, error, tried } = self.event.contents_mut();
         let of_event = match error {
             Some(error) => [value, signal, input, memo, Some(&mut error.message), error.detail.as_mut()],
             None => [value, signal, input, memo, None, None],
         };
         let attempt_errors = self.attempts.iter_mut().filter_map(|attempt| attempt.error.as_mut());
-        of_event.into_iter().flatten().chain(attempt_errors.map(|error| &mut error.message))
+        let reported = attempt_errors.chain(tried.into_iter().flat_map(TryReport::errors_mut));
+        of_event.into_iter().flatten().chain(reported.map(|error| &mut error.message))
     }
 
     /// Cuts each error's message to `max_chars`, and drops the codec's detail.
@@ -367,9 +402,33 @@ impl Entry {
         for error in self.attempts.iter_mut().filter_map(|attempt| attempt.error.as_mut()) {
             clip(&mut error.message, max_chars);
         }
-        if let Some(error) = self.event.contents_mut().error {
+        let Contents { error, tried, .. } = self.event.contents_mut();
+        if let Some(error) = error {
             clip(&mut error.message, max_chars);
             error.detail = None;
+        }
+        for error in tried.into_iter().flat_map(TryReport::errors_mut) {
+            error.clip(max_chars);
+        }
+    }
+
+    /// Whether this is the failure of an undo that may have been applied all the same.
+    pub(super) fn is_undo_in_doubt(&self) -> bool {
+        let Event::UndoFailed { error } = &self.event else { return false };
+        match error.marks {
+            Some(marks) => marks.is_outcome_unknown(),
+            // Version 1 kept no marks. It gave up after one attempt only if that was refused for certain, or timed out.
+            None => self.attempts.len() != 1 || error.kind != ErrorKind::Failed,
+        }
+    }
+
+    /// Gives a failed undo of version 1 the mark of an unknown outcome, if a retry would take it to have one.
+    pub(super) fn fill_in_marks_of_undo(&mut self) {
+        let is_in_doubt = self.is_undo_in_doubt();
+        if let Event::UndoFailed { error } = &mut self.event
+            && is_in_doubt
+        {
+            error.marks.get_or_insert_with(|| StepError::from("").outcome_unknown().marks());
         }
     }
 

@@ -12,6 +12,7 @@
 //! | [`local`] | drives a machine and an executor in one task, and writes to a [`Journal`] |
 //! | [`coordinator`] | drives a machine alone, and hands its actions out to other processes |
 //! | [`remote`] | drives an executor for a coordinator |
+//! | [`inspect`] | replays a journal only to say where its run is, and [`outline`] says that without a replay |
 //! | [`shorten`] | removes the pauses and restarts that later entries stand for |
 //!
 //! Write-ahead: no work, fallback or undo begins until every entry before it is saved.
@@ -29,8 +30,10 @@ mod entry;
 mod error;
 mod executor;
 mod graph;
+mod inspect;
 mod local;
 mod machine;
+mod outline;
 mod recovery;
 mod remote;
 mod resume;
@@ -42,8 +45,10 @@ pub use self::entry::{Entry, clip};
 pub use self::error::{IllegalEntry, Mismatch, ReplayError};
 pub use self::executor::{Exit, Suspension};
 pub use self::graph::{Graph, graph_outline};
+pub use self::inspect::{Inspector, Resolving, Unresolvable};
 pub use self::local::{Journal, Signal};
 pub use self::machine::{ActionKind, LONGEST_GRACE, Outage, SignalChange};
+pub use self::outline::{progress_in_entries, progress_in_report};
 pub use self::recovery::{Outages, Position};
 pub use self::remote::{ExecutorInbox, ExecutorRequest};
 pub use self::resume::{Mode, SavedRun, run_journalled};

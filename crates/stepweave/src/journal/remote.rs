@@ -413,6 +413,10 @@ impl RemoteLoop<'_, '_> {
             entries.push(self.executor.apply(closed));
             self.executor.drain_commands();
         }
+        if self.executor.machine.is_stuck() {
+            let ended = self.executor.driver.now();
+            entries.push(self.executor.entry_of_try(ended));
+        }
         let _ = answer.send(entries);
         let MachineState::Ended(status) = self.executor.machine.state() else { return Exit::Detached };
         let driver = &mut self.executor.driver;

@@ -8,6 +8,7 @@ use super::codec::{Codec, SizeLimited};
 use super::entry::{Entry, Event};
 use super::error::ReplayError;
 use super::executor::{Executor, Exit};
+use super::inspect::Inspector;
 use super::local::{self, Compaction, Journal};
 use super::machine::{Topology, entries_after_retry};
 use super::remote::{self, ExecutorInbox};
@@ -38,6 +39,8 @@ pub enum Mode<'a> {
     Local(&'a mut dyn Journal),
     /// It does what a [`Coordinator`](super::Coordinator) assigns to it.
     Remote(ExecutorInbox),
+    /// It only replays the journal, gives the inspector what that asks for, and [exits](Exit::Detached).
+    Inspect(&'a mut Inspector),
 }
 
 /// Runs a flow from where its journal ends. Dropping the future stops the run there, and cancels nothing.
@@ -68,7 +71,12 @@ pub async fn run_journalled<I: Data, O: Data>(
     let compacts = matches!(mode, Mode::Local(_)) && flow.plan().drops_rounds();
     let compaction = compacts.then(|| Compaction::new(entries.clone()));
     let run = RunInfo::resume(Arc::clone(flow.info()), trace_id, values, run_id, started_at, age);
-    let (entries, retries) = apply_retries::<O>(&run, &input, codec, entries)?;
+    let topology = match &mode {
+        Mode::Local(_) => Topology::Local,
+        Mode::Remote(_) => Topology::Distributed,
+        Mode::Inspect(inspector) => inspector.topology(),
+    };
+    let (entries, retries) = apply_retries::<O>(&run, &input, codec, topology, entries)?;
     let mut output = None::<O>;
     let exit = match mode {
         Mode::Local(journal) => {
@@ -84,6 +92,11 @@ pub async fn run_journalled<I: Data, O: Data>(
             let exit = remote::run(&mut executor, entries, requests).await?;
             exit.map(|status| executor.driver.take_final_state(status))
         }
+        Mode::Inspect(inspector) => {
+            let driver = Driver::new(&run, &input, &mut output);
+            inspector.run(&mut Executor::new::<O>(driver, codec, topology, retries), entries)?;
+            Exit::Detached
+        }
     };
     if let Exit::Ended(final_state) = &exit {
         handle_bytes(final_state.nodes.len() * BYTES_PER_REPORTED_STEP).await;
@@ -98,6 +111,7 @@ fn apply_retries<O: Data>(
     run: &Arc<RunInfo>,
     input: &(dyn Any + Send + Sync),
     codec: &dyn Codec,
+    topology: Topology,
     entries: Vec<Entry>,
 ) -> Result<(Vec<Entry>, Vec<Moment>), ReplayError> {
     let mut current = Vec::with_capacity(entries.len());
@@ -106,10 +120,18 @@ fn apply_retries<O: Data>(
         if matches!(entry.event, Event::Retried) {
             let mut output = None::<O>;
             let driver = Driver::new(run, input, &mut output);
-            let mut stuck = Executor::new::<O>(driver, codec, Topology::Local, retries.clone());
+            let mut stuck = Executor::new::<O>(driver, codec, topology, retries.clone());
             let nodes = stuck.replay(current.clone())?;
             let resends = !entry.without_resending;
+            let own_entries = current.iter().filter(|entry| !matches!(entry.event, Event::Resolved(_)));
+            let ended = own_entries.map(Entry::at).max();
             current = entries_after_retry(&stuck.driver.schedule, current, &nodes, resends);
+            // A distributed run's journal has this entry already, since its coordinator cannot work it out.
+            if let Some(ended) = ended.filter(|_| topology == Topology::Local) {
+                let earlier_tries =
+                    current.iter().take_while(|entry| matches!(entry.event, Event::Tried(_))).count();
+                current.insert(earlier_tries, stuck.entry_of_try(ended));
+            }
             retries.push(entry.at());
         } else {
             current.push(entry);

@@ -4,6 +4,7 @@
 //! too.
 
 mod definition;
+mod notes;
 mod record;
 mod returns;
 mod rounds;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 pub(crate) use self::definition::{Body, FIRST_VERSION, FanOut, FlowDef, ItemsReader, Output, StepDef};
+pub(crate) use self::notes::OperatorNotes;
 pub(crate) use self::record::{NodeData, NodeDetail, Record};
 pub(crate) use self::returns::Return;
 pub(crate) use self::rounds::{Collect, LoopDef, LoopState, ROUND_NAME};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tracing::Span;
 
-use super::{BegunWait, LoopState, Plan, StepDef};
+use super::{BegunWait, LoopState, OperatorNotes, Plan, StepDef};
 use crate::context::{Context, RunInfo, StepPath};
 use crate::error::{ErrorKind, RunError, StepError};
 use crate::moment::Moment;
@@ -69,6 +69,7 @@ pub(crate) struct NodeDetail {
     pub loop_state: Option<Box<LoopState>>,
     /// The group of this flow's `on_failure` steps, if they ran.
     pub handlers: Option<NodeId>,
+    pub notes: Option<Box<OperatorNotes>>,
 }
 
 impl NodeDetail {

@@ -64,6 +64,8 @@ pub(crate) struct LoopDef {
 #[derive(Default)]
 pub(crate) struct LoopState {
     pub memo: String,
+    /// When the loop's last pause in memory ends.
+    pub next_round_at: Moment,
     /// When a wait inside the loop last ended, which began the deadlines around the loop afresh.
     pub waited_at: Option<Moment>,
     /// The signals that the loop's waits have taken so far, and those that they had when the latest round began.

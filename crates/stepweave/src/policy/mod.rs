@@ -172,6 +172,7 @@ impl Policy {
                 // Work that fails without waiting would otherwise never let a timeout fire.
                 tokio::task::yield_now().await;
             } else {
+                progress.note_pause(cx.run.now().after(Some(pause)));
                 tokio::time::sleep(pause).await;
             }
             if cx.is_out_of_time() || would_repeat_inner_run(&cx) {

@@ -56,6 +56,8 @@ pub(crate) struct AttemptSummary {
     pub thread: Option<Thread>,
     /// An attempt has failed after it reached its backend, or may have.
     pub has_sent: bool,
+    /// When the last pause between two attempts ends, if the policy's future has slept through one.
+    pub paused_until: Moment,
     cache_use: Option<CacheUse>,
     in_flight: u32,
     waiting: u32,
@@ -74,6 +76,11 @@ impl AttemptSummary {
     /// Whether work that failed or was dropped just now may have taken effect.
     pub fn outcome_unknown(&self) -> bool {
         self.earlier_outcome_unknown || self.succeeded || self.in_flight > 0
+    }
+
+    /// Whether an attempt waits for a pool, and no other is in flight.
+    pub fn is_queued(&self) -> bool {
+        self.queued_since.is_some()
     }
 
     /// Adds the last attempt's error to the message of a timeout or a refusal, which would otherwise hide it.
@@ -166,6 +173,10 @@ impl Progress {
         // The replaced record holds the user's error, so it is dropped outside the lock.
         drop(log);
         drop(replaced);
+    }
+
+    pub(super) fn note_pause(&self, until: Moment) {
+        self.summary.lock().paused_until = until;
     }
 
     pub fn note_cache(&self, usage: CacheUse) {

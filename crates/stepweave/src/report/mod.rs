@@ -11,6 +11,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 pub use self::progress::{Cancellation, Doubt, ItemCounts, RunProgress, StepProgress};
+pub(crate) use self::progress::{MAX_SHOWN, time_of_day};
 pub use self::snapshot::{Outlook, Snapshot, StepNames};
 pub use self::tries::TryReport;
 use crate::error::{ErrorKind, StepError};
@@ -218,6 +219,22 @@ pub struct ErrorReport {
 impl ErrorReport {
     pub(crate) fn new(step: Option<String>, error: &StepError) -> Self {
         Self { step, kind: error.kind(), message: error.to_string(), code: error.code().map(str::to_owned) }
+    }
+
+    /// The error with its message cut short, for a list of many.
+    pub(crate) fn brief(error: &StepError) -> Self {
+        Self::new(None, error).into_brief()
+    }
+
+    pub(crate) fn into_brief(mut self) -> Self {
+        self.clip(1000);
+        self
+    }
+
+    pub(crate) fn clip(&mut self, max_chars: usize) {
+        if let Some((end, _)) = self.message.char_indices().nth(max_chars) {
+            self.message.replace_range(end.., "…");
+        }
     }
 }
 

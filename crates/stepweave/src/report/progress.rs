@@ -1,13 +1,18 @@
 //! Where a run is that has not ended, or is stuck.
 
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use humantime::format_rfc3339_seconds;
 use serde::{Deserialize, Serialize};
 
 use super::{ErrorReport, format};
 use crate::status::{StepPart, StepState};
+
+/// How many steps, and how many doubts, a [`RunProgress`] shows.
+pub(crate) const MAX_SHOWN: usize = 100;
+/// The year 9999 begins this long after 1970.
+const LATEST_TIME: Duration = Duration::from_secs(253_370_764_800);
 
 /// Where a run is that has not ended, or is stuck. When it is serialized, times are in RFC 3339.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -93,14 +98,33 @@ pub struct Doubt {
     pub resolve_as: String,
     /// The idempotency key that the write was sent with.
     pub idempotency_key: String,
+    /// Whether a retry of the run would send the write again. It does not if the step is to be undone instead.
+    pub is_resent_by_retry: bool,
     /// Whether the write's own policy allows sending it again.
     pub is_repeatable: bool,
     /// How the write ended, unless it was cut off.
     pub error: Option<ErrorReport>,
 }
 
+impl RunProgress {
+    /// Counts a doubt, and asks for it only if it is shown.
+    pub(crate) fn add_doubt(&mut self, doubt: impl FnOnce() -> Doubt) {
+        if self.in_doubt.len() < MAX_SHOWN {
+            self.in_doubt.push(doubt());
+        } else {
+            self.in_doubt_omitted += 1;
+        }
+    }
+}
+
+/// The time that comes `after` a run's start, in whole microseconds, or `None` if RFC 3339 cannot write it.
+pub(crate) fn time_of_day(started_at: SystemTime, after: Duration) -> Option<SystemTime> {
+    let since_epoch = started_at.duration_since(SystemTime::UNIX_EPOCH).ok()?.checked_add(after)?;
+    let since_epoch = Duration::new(since_epoch.as_secs(), since_epoch.subsec_micros() * 1000);
+    SystemTime::UNIX_EPOCH.checked_add(since_epoch).filter(|_| since_epoch < LATEST_TIME)
+}
+
 impl StepProgress {
-    #[expect(dead_code, reason = "snapshots use it")]
     pub(crate) fn new(name: String, part: StepPart, state: StepState) -> Self {
         Self {
             name,
@@ -154,7 +178,7 @@ impl StepProgress {
 }
 
 /// How a sentence names one part of a step.
-pub(crate) fn name_of_part(step: &str, part: StepPart) -> String {
+fn name_of_part(step: &str, part: StepPart) -> String {
     match part {
         StepPart::Work => format!("`{step}`"),
         StepPart::Fallback | StepPart::Undo => format!("the {part} of `{step}`"),

@@ -4,9 +4,6 @@ use std::fmt;
 
 use super::{Report, RunProgress};
 
-/// How many steps a [`StepNames`] names.
-const MAX_NAMED: usize = 20;
-
 /// A run at one moment before its end, or while it is stuck. Its size has a bound, whatever the size of the run.
 #[derive(Debug, Clone)]
 pub struct Snapshot {
@@ -29,7 +26,7 @@ pub struct Outlook {
     pub undos_failed: StepNames,
     /// The steps of a stuck run that failed or were stopped past its point of no return, and that a retry runs again.
     pub steps_to_redo: StepNames,
-    /// The steps that are about to begin, or are under way, and are not waits or undos.
+    /// The steps that are about to begin, or are under way, but for undos and `on_failure` steps.
     pub steps_under_way: StepNames,
     /// The writes with an undo that are in flight or in doubt, which a cancellation leaves to end.
     pub writes_in_flight: StepNames,
@@ -49,10 +46,12 @@ pub struct StepNames {
 }
 
 impl StepNames {
+    pub(crate) const MAX_NAMED: usize = 20;
+
     /// Counts a step, and asks for its path only if that is kept.
     pub fn add(&mut self, path: impl FnOnce() -> String) {
         self.count += 1;
-        if self.first.len() < MAX_NAMED {
+        if self.first.len() < Self::MAX_NAMED {
             self.first.push(path());
         }
     }

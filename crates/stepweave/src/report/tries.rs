@@ -26,3 +26,15 @@ pub struct TryReport {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failed_steps: Vec<StepReport>,
 }
+
+impl TryReport {
+    /// Every error in the try, whose messages are the user's data.
+    pub(crate) fn errors_mut(&mut self) -> impl Iterator<Item = &mut ErrorReport> {
+        let of_steps = self.failed_steps.iter_mut().flat_map(|step| {
+            let attempts = step.attempt_log.iter_mut().chain(&mut step.undo_attempt_log);
+            let own = [&mut step.error, &mut step.original_error, &mut step.undo_error];
+            own.into_iter().chain(attempts.map(|attempt| &mut attempt.error)).flatten()
+        });
+        self.error.iter_mut().chain(of_steps)
+    }
+}

@@ -127,6 +127,9 @@ impl<'p> Driver<'p> {
         };
         self.clock = None;
         self.jobs.rotate();
+        if let Some(monitor) = self.run.monitor() {
+            self.serve_monitor(monitor, cx);
+        }
         polled
     }
 
@@ -162,6 +165,9 @@ impl<'p> Driver<'p> {
     #[inline]
     pub fn take_final_state(&mut self, status: Status) -> FinalState {
         self.finished = true;
+        if let Some(monitor) = self.run.monitor() {
+            monitor.close();
+        }
         let ended = self.now();
         self.schedule.data_mut(ROOT).ended = ended;
         let has_telemetry = self.schedule.announces_every_end();

@@ -5,6 +5,7 @@ mod commands;
 mod critical_path;
 mod deadlines;
 mod deferral;
+mod doubts;
 mod driver;
 mod finished;
 mod jobs;
@@ -12,9 +13,12 @@ mod limits;
 mod options;
 mod recovery;
 mod report;
+mod report_so_far;
 mod rounds;
+mod snapshot;
 mod start;
 mod telemetry;
+mod tries;
 mod wait;
 mod writes;
 
@@ -36,8 +40,9 @@ pub(crate) use self::finished::FinishedRun;
 pub use self::finished::Run;
 pub(crate) use self::jobs::{DeferredAction, JobResult};
 pub(crate) use self::options::{CancelSignal, RunSettings, has_fired};
-pub use self::options::{RunOptions, embedded_in, starting_at, trace_id_of, value_of};
+pub use self::options::{RunOptions, embedded_in, monitored_by, starting_at, trace_id_of, value_of};
 pub(crate) use self::report::attempt_reports;
+pub(crate) use self::snapshot::Activity;
 pub use self::wait::WaitObserver;
 use self::writes::left_no_writes;
 pub use self::writes::{Writes, writes_of};
@@ -124,11 +129,14 @@ impl Start {
     /// Returns only what the run's future must keep: the run, the caller's time limit, and the cancel signal.
     #[inline(always)]
     fn begin(self, options: RunOptions) -> (Arc<RunInfo>, Moment, Option<CancelSignal>) {
-        let RunSettings { trace_id, deadline, cancel, values, embedding } = options.into_settings();
+        let RunSettings { trace_id, deadline, cancel, values, embedding, monitor } = options.into_settings();
         let run = match self {
             Self::New(flow) => RunInfo::begin(flow, trace_id, values, embedding),
             Self::Begun(run) => run,
         };
+        if let Some(monitor) = monitor {
+            run.set_monitor(monitor);
+        }
         let limit = deadline.map_or(Moment::NEVER, |deadline| Moment::of(deadline, run.origin));
         (run, limit, cancel)
     }

@@ -10,7 +10,9 @@ use std::time::SystemTime;
 use sync_wrapper::SyncWrapper;
 use tokio::time::Instant;
 
-use crate::context::{CallerValues, Context, Embedding, QueuedFor, RequestId, StartedAt, TraceParent};
+use crate::context::{
+    CallerValues, Context, Embedding, Monitor, Monitored, QueuedFor, RequestId, StartedAt, TraceParent,
+};
 use crate::error::catch_panic;
 use crate::ids::TraceId;
 use crate::signal::Signals;
@@ -51,6 +53,7 @@ pub(crate) struct RunSettings {
     pub cancel: Option<CancelSignal>,
     pub values: CallerValues,
     pub embedding: Option<Arc<Embedding>>,
+    pub monitor: Option<Monitored>,
 }
 
 impl RunOptions {
@@ -154,6 +157,12 @@ pub fn embedded_in(cx: &Context, round: Option<usize>) -> RunOptions {
 /// Makes a run believe that it began at `time` on the wall clock, so that a test of it does not depend on the date.
 pub fn starting_at(options: RunOptions, time: SystemTime) -> RunOptions {
     options.value(StartedAt(time))
+}
+
+/// Lets `monitor` look at the run in memory that gets these options.
+pub fn monitored_by(mut options: RunOptions, monitor: &Monitor) -> RunOptions {
+    options.settings().monitor = Some(Monitored(monitor.clone()));
+    options
 }
 
 /// The value of this type that these options give a run, if any.

@@ -117,8 +117,9 @@ impl Driver<'_> {
         context.follows_unknown_outcome = detail.follows_unknown_outcome;
         let progress = Progress::of_step(detail.follows_unknown_outcome, None);
         let progress = Arc::clone(detail.undo_progress.insert(Arc::new(progress)));
-        // A step that failed is undone only because its outcome is unknown.
-        let is_write_unknown = detail.error_of_work().is_some();
+        // A step that failed is undone only because its outcome is unknown, unless an operator has found it applied.
+        let is_write_unknown = detail.error_of_work().is_some()
+            && detail.notes.as_ref().is_none_or(|notes| notes.value.is_none());
         let undo = into_future(self.under_policy(id, work, context, progress)?);
         let undo = wrap_future(async move {
             if let Some(overrun) = overrun {

@@ -4,13 +4,15 @@ use std::thread::Thread;
 use std::time::{Duration, SystemTime};
 
 use super::critical_path::critical_path;
+use super::driver::Driver;
+use super::tries::tries_of;
 use crate::error::{RunError, StepError};
 use crate::moment::Moment;
 use crate::plan::{NodeDetail, Record};
 use crate::policy::{AttemptRecord, Progress};
 use crate::report::{AttemptReport, ErrorReport, Report, StepReport, thread_name};
 use crate::schedule::{NodeId, ROOT};
-use crate::status::{Outcome, Status, UndoStatus};
+use crate::status::{Outcome, Resolved, Status, UndoStatus};
 
 impl Report {
     pub(crate) fn assemble(
@@ -20,7 +22,22 @@ impl Report {
         ended: Moment,
         first_thread: Option<&Thread>,
     ) -> Self {
+        let error = error.map(|error| ErrorReport::new(error.step().map(str::to_owned), error.cause()));
+        Self {
+            critical_path: critical_path(record),
+            steps: Self::steps_of(record, first_thread),
+            ..Self::without_steps(record, status, error, ended)
+        }
+    }
+
+    pub(super) fn without_steps(
+        record: Record<'_>,
+        status: Status,
+        error: Option<ErrorReport>,
+        ended: Moment,
+    ) -> Self {
         let (run_id, trace_id) = record.run.ids();
+        let elapsed = between(Moment::START, ended);
         let since_epoch = record.run.started_at().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self {
             flow: record.run.flow_name().to_owned(),
@@ -29,11 +46,11 @@ impl Report {
             request_id: record.run.request_id().map(str::to_owned),
             status,
             started_at: SystemTime::UNIX_EPOCH + whole_micros(since_epoch),
-            elapsed: between(Moment::START, ended),
-            critical_path: critical_path(record),
-            error: error.map(|error| ErrorReport::new(error.step().map(str::to_owned), error.cause())),
-            steps: Self::steps_of(record, first_thread),
-            tries: Vec::new(),
+            elapsed,
+            critical_path: Vec::new(),
+            tries: tries_of(record, elapsed, error.as_ref()),
+            error,
+            steps: Vec::new(),
         }
     }
 
@@ -54,7 +71,7 @@ impl Report {
 }
 
 #[derive(Clone, Copy)]
-struct Assembler<'a> {
+pub(super) struct Assembler<'a> {
     record: Record<'a>,
     first_thread: Option<&'a Thread>,
     /// When this run began, counted from the start of the outermost run.
@@ -62,7 +79,17 @@ struct Assembler<'a> {
     is_committed: bool,
 }
 
-impl Assembler<'_> {
+impl<'a> Assembler<'a> {
+    /// For a run that its driver still has.
+    pub fn of(driver: &'a Driver<'_>) -> Self {
+        Self {
+            record: driver.record(),
+            first_thread: driver.thread.as_ref(),
+            offset: Moment::START,
+            is_committed: driver.schedule.is_committed(),
+        }
+    }
+
     fn list_steps(self, parent: NodeId, on_failure: bool, steps: &mut Vec<StepReport>) {
         let Record { nodes, run, .. } = self.record;
         for id in self.record.all_children(parent) {
@@ -85,7 +112,7 @@ impl Assembler<'_> {
         }
     }
 
-    fn describe(self, id: NodeId, on_failure: bool) -> StepReport {
+    pub fn describe(self, id: NodeId, on_failure: bool) -> StepReport {
         let record = self.record;
         let node = &record.nodes[id];
         let data = &node.data;
@@ -110,6 +137,10 @@ impl Assembler<'_> {
         let undo_attempt_log = self.attempt_log(id, true, undo_error);
         let has_last_undo_failed =
             undo_attempt_log.last().is_some_and(|last| last.outcome == Outcome::Failed);
+        let notes = record.notes(id);
+        // The schedule counts a write that was not applied after all as undone.
+        let undo = node.undo.filter(|_| notes.is_none_or(|notes| notes.work != Some(Resolved::NotApplied)));
+        let undo_resolved = notes.and_then(|notes| notes.undo);
         StepReport {
             name: record.full_path(id),
             needs: needs.iter().map(|position| record.full_path(first_sibling + position)).collect(),
@@ -130,15 +161,17 @@ impl Assembler<'_> {
                 ErrorReport::new((failed_step != id).then(|| record.full_path(failed_step)), error)
             }),
             original_error: detail.and_then(|detail| detail.original_error.as_ref()).map(own_error),
-            undo: node.undo,
+            undo,
             undo_started: undo_times.as_ref().map(|times| self.at(times.start)),
             undo_elapsed: undo_times.as_ref().map(|times| between(times.start, times.end)),
             undo_attempt_log,
-            undo_found_nothing: node.undo == Some(UndoStatus::Done) && has_last_undo_failed,
+            undo_found_nothing: undo == Some(UndoStatus::Done)
+                && has_last_undo_failed
+                && undo_resolved.is_none(),
             unsafe_to_repeat: record.is_unsafe_to_repeat(id, self.is_committed),
             undo_error: undo_error.map(own_error),
-            resolved: None,
-            undo_resolved: None,
+            resolved: notes.and_then(|notes| notes.work.or(notes.fallback)),
+            undo_resolved,
             on_failure,
         }
     }
@@ -228,7 +261,7 @@ fn cause_of_degrading(step: &StepReport) -> Option<ErrorReport> {
     Some(ErrorReport { step: error.step.or_else(|| Some(step.name.clone())), ..error })
 }
 
-fn between(start: Moment, end: Moment) -> Duration {
+pub(super) fn between(start: Moment, end: Moment) -> Duration {
     whole_micros(end.since(start))
 }
 

@@ -21,7 +21,10 @@ impl<'p> Driver<'p> {
                 self.open_next_round(id);
             }
             Ok(Next::Again { pause, memo }) => {
-                self.loop_state_mut(id).memo = memo;
+                let next_round_at = self.now().after(Some(pause));
+                let state = self.loop_state_mut(id);
+                state.memo = memo;
+                state.next_round_at = next_round_at;
                 let limit = self.schedule.nodes()[id].data.limit;
                 self.launch(Job::new(id, Role::Work, limit, erase_future(pause_for(pause))), cx);
             }

@@ -66,7 +66,7 @@ impl Record<'_> {
     }
 
     /// How far the node's own work got, without its fallback.
-    fn writes(self, id: NodeId) -> Writes {
+    pub(super) fn writes(self, id: NodeId) -> Writes {
         let def = self.def(id);
         let node = &self.nodes[id];
         if !matches!(def.body, Body::Work(_)) || def.access() == Access::Read {
@@ -133,6 +133,7 @@ impl Record<'_> {
             Some(UndoStatus::Failed) => {
                 detail.undo_error.as_ref().is_some_and(StepError::is_outcome_unknown)
                     && !step.def.undo_policy.is_repeatable()
+                    && !self.notes(id).is_some_and(|notes| notes.undo.is_some() || notes.is_undone())
             }
             Some(_) => false,
             None => {
@@ -140,6 +141,7 @@ impl Record<'_> {
                     && matches!(node.outcome, Outcome::Failed | Outcome::Cancelled)
                     && !step.policy.is_repeatable()
                     && self.writes(id) == Writes::MayHaveApplied
+                    && self.notes(id).is_none_or(|notes| notes.work.is_none())
             }
         }
     }

@@ -25,6 +25,7 @@
 mod forward;
 mod graph;
 mod node;
+mod queries;
 mod queue;
 mod rollback;
 mod rounds;

@@ -89,11 +89,7 @@ impl<S: Default> Schedule<'_, S> {
 
     /// The loops that are under way, but for reminders and those among `on_failure` steps.
     pub fn open_loops(&self) -> impl Iterator<Item = NodeId> {
-        (0..self.nodes.len()).filter(|&id| {
-            matches!(self.nodes[id].phase, Phase::Open | Phase::Closing)
-                && matches!(self.shape(id), Shape::Loop { is_background: false, .. })
-                && !self.is_in_handlers(id)
-        })
+        (0..self.nodes.len()).filter(|&id| self.is_open_loop(id))
     }
 
     pub(super) fn note_cancelled_loops(&mut self) {

@@ -7,6 +7,8 @@
 //! - **Spread over several.** One process drives a [`Coordinator`], which needs only the flow's [`Graph`] and writes
 //!   the journal. Any other calls [`run_journalled`] with [`Mode::Remote`], and is sent the journal and the
 //!   coordinator's [`Assignment`]s as [`ExecutorRequest`]s.
+//!
+//! With [`Mode::Inspect`], nothing is run: the journal is replayed for an [`Inspector`].
 
 pub use crate::context::QueuedFor;
 pub use crate::flow::{has_waits, signal_type};
@@ -15,6 +17,7 @@ pub use crate::journal::{
     Exit, FanOutSize, Graph, IllegalEntry, Journal, LARGEST_VALUE, Mismatch, Mode, ReplayError, SavedRun,
     Signal, SignalChange, Suspension, clip, graph_outline, run_journalled, shorten_journal, value_types,
 };
+pub use crate::journal::{Inspector, Resolving, Unresolvable, progress_in_entries, progress_in_report};
 pub use crate::journal::{LONGEST_GRACE, Outage, Outages, Position};
 pub use crate::policy::LONGEST_PAUSE_IN_TASK;
 pub use crate::signal::{MAX_SIGNAL_NAME, MAX_UNCLAIMED_SIGNALS};

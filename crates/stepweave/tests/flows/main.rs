@@ -12,6 +12,7 @@ mod fan_out;
 mod graph;
 mod loops;
 mod nesting;
+mod progress;
 mod report;
 mod support;
 mod time;

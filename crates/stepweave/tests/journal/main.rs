@@ -9,6 +9,7 @@ mod inbox;
 mod loops;
 mod outages;
 mod pauses;
+mod resolutions;
 mod restarts;
 mod saved;
 mod scenario;

@@ -5,8 +5,10 @@
 //! it needs to go on with an action that has slept, and [`rounds`] takes a loop to its next round.
 
 mod deferral;
+mod notes;
 mod pauses;
 mod rounds;
+mod snapshot;
 mod values;
 mod waits;
 mod work;
@@ -21,6 +23,7 @@ use tokio::task::coop::unconstrained;
 use tokio::time::Sleep;
 
 use self::pauses::LastPause;
+pub(super) use self::snapshot::InFlightElsewhere;
 use self::waits::LiveWait;
 use super::codec::Codec;
 use super::entry::{Delay, Event};

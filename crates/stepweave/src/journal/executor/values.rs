@@ -125,6 +125,7 @@ impl Executor<'_> {
                 if is_fallback && ending == Ending::Succeeded {
                     data.detail_mut().recovered = true;
                 }
+                self.note(id, entry, None);
             }
             Transition::EndUndo { .. } => self.record_undo(id, error),
             Transition::Sleep { .. } | Transition::Wake { .. } => match (&entry.event, error) {
@@ -148,6 +149,7 @@ impl Executor<'_> {
                 self.resumed_at = self.resumed_at.max(entry.at());
                 self.restart_limits();
             }
+            Transition::Note => self.note(id, entry, value),
             Transition::Begin
             | Transition::Open { .. }
             | Transition::Cancel { .. }

@@ -1,6 +1,7 @@
 //! Drives a whole run in one task, and writes its entries ahead of the work that they record.
 
 mod compaction;
+mod showing;
 mod store;
 mod waking;
 
@@ -53,12 +54,20 @@ pub(super) async fn run(
         unwritten_restart: None,
         awaiting_save: VecDeque::new(),
         writing: HashSet::new(),
+        loops_shown: None,
         appended: 0,
         saved: 0,
     };
     run.take_up(has_run_before);
     let mut timer = pin!(None);
-    Ok(poll_fn(|cx| run.poll(cx, timer.as_mut())).await)
+    let exit = poll_fn(|cx| {
+        let polled = run.poll(cx, timer.as_mut());
+        if polled.is_pending() {
+            run.show_if_asked();
+        }
+        polled
+    });
+    Ok(exit.await)
 }
 
 struct LocalLoop<'a, 'p> {
@@ -80,6 +89,8 @@ struct LocalLoop<'a, 'p> {
     awaiting_save: VecDeque<AwaitingSave>,
     /// The nodes whose writes or undos the journal has allowed, until those end.
     writing: HashSet<NodeId>,
+    /// The loops that were under way when the run was last shown, if it ever was.
+    loops_shown: Option<Box<[NodeId]>>,
     /// How many entries this process has added to the journal.
     appended: usize,
     /// How many of the appended entries are known to be saved.
@@ -160,6 +171,7 @@ impl LocalLoop<'_, '_> {
             self.appended += 1;
         }
         self.pass_on_signal_changes();
+        self.pass_on_whether_cancel_is_heeded();
     }
 
     fn cancel(&mut self) {

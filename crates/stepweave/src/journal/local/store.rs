@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::journal::entry::Entry;
 use crate::journal::machine::SignalChange;
 use crate::journal::recovery::{Outages, Position};
+use crate::report::Snapshot;
 
 /// A signal that a store has accepted for a run.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -96,6 +97,19 @@ pub trait Journal: Send {
     fn take_unwritable(&mut self) -> bool {
         false
     }
+
+    /// Whether anybody waits to be [shown](Self::show) the run. When one begins to, the task that last called
+    /// [`take_cancel`](Self::take_cancel) is woken.
+    fn is_asked_to_show(&mut self) -> bool {
+        false
+    }
+
+    /// Answers those who have asked to see the run.
+    fn show(&mut self, _snapshot: Snapshot) {}
+
+    /// Says whether a cancellation would have any effect. From when the run is first shown, this is called after each
+    /// entry is appended, and before that can be saved.
+    fn set_heeds_cancel(&mut self, _is_heeded: bool) {}
 
     /// Replaces the whole journal, with all that has been appended so far, by fewer entries that mean the same. This
     /// must be atomic, and does not count in [`poll_saved`](Self::poll_saved).

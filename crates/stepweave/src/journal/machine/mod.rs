@@ -8,7 +8,8 @@
 //! 3. It sleeps until [`Machine::next_due`], and then passes the time to [`Machine::handle_timeout`].
 //!
 //! [`table`] has the transitions, [`actions`] what is unanswered and when it is due, [`sleep`] the waits and long
-//! pauses, [`grace`] what an outage adds to a wait, [`paths`] the names of nodes, and [`retry`] what an operator's retry does to a journal.
+//! pauses, [`grace`] what an outage adds to a wait, [`paths`] the names of nodes, and [`retry`] what an operator's retry does to a journal,
+//! with its [`resolutions`].
 //!
 //! The schedule is lent to each call, because an executor keeps its values in the schedule's nodes. In a journalled
 //! run, nothing but the machine may take commands from the schedule or answer them.
@@ -16,6 +17,7 @@
 mod actions;
 mod grace;
 mod paths;
+mod resolutions;
 mod retry;
 mod sleep;
 mod table;
@@ -209,6 +211,10 @@ impl<'g> Machine<'g> {
             (None, Some(&(due, _))) => MachineState::Asleep(due),
             (None, None) => MachineState::Active,
         }
+    }
+
+    pub fn is_stuck(&self) -> bool {
+        self.status == Some(Status::Stuck)
     }
 
     pub fn was_cancelled(&self) -> bool {

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::grace::SignalTimeout;
-use super::retry::is_redone;
 use super::{ActionKind, ActionState, Machine, Sent, Stage, Topology};
 use crate::error::ErrorKind;
 use crate::journal::entry::{Event, SavedError};
@@ -154,10 +153,10 @@ impl Machine<'_> {
                 changes.push(SignalChange::CloseAll);
             }
             if self.status == Some(Status::Stuck)
-                && is_redone(schedule, ROOT)
+                && schedule.is_redone(ROOT)
                 && !std::mem::replace(&mut self.signals.has_prepared_retry, true)
             {
-                let redone = self.signals.ended.iter().filter(|&(&id, _)| is_redone(schedule, id));
+                let redone = self.signals.ended.iter().filter(|&(&id, _)| schedule.is_redone(id));
                 changes.push(SignalChange::ReopenAtRetry(redone.map(|(_, name)| name.clone()).collect()));
             }
         }
@@ -189,14 +188,19 @@ impl Machine<'_> {
         if !schedule.is_committed() && !schedule.running_commits().any(is_in_doubt) {
             return Vec::new();
         }
-        let aborted = self.actions.iter().filter(|&(&id, action)| {
+        let aborted = self.actions.iter().filter(|&(&id, _)| self.is_abortable(schedule, id));
+        let by_due_time = BTreeSet::from_iter(aborted.map(|(&id, action)| (action.ready_at, id)));
+        by_due_time.into_iter().map(|(_, id)| id).collect()
+    }
+
+    /// Whether the node's action is of the kind that such a cancellation ends.
+    pub fn is_abortable<S: Default>(&self, schedule: &Schedule<'_, S>, id: NodeId) -> bool {
+        self.action(id).is_some_and(|action| {
             action.is_dormant()
                 && action.kind != ActionKind::Undo
                 && action.stage != Stage::Delayed { is_long: false }
                 && !schedule.is_in_handlers(id)
-        });
-        let by_due_time = BTreeSet::from_iter(aborted.map(|(&id, action)| (action.ready_at, id)));
-        by_due_time.into_iter().map(|(_, id)| id).collect()
+        })
     }
 
     /// The event that ends one of [those steps](Self::sleepers_to_abort), unless the end of another has stopped it.

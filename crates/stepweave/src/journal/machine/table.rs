@@ -3,14 +3,13 @@
 //! A second table says what becomes of each entry when a stuck run is retried.
 
 use super::ActionKind::{self, Close, Fallback, Start, Undo};
+use super::resolutions::Findings;
 use super::{ActionState, Machine, Sent, Stage};
-use crate::error::ErrorKind;
-use crate::journal::entry::{Entry, Event, Pause, SavedError, moment_of};
+use crate::journal::entry::{Entry, Event, Pause, Resolution, moment_of};
 use crate::journal::error::IllegalEntry;
 use crate::moment::Moment;
-use crate::report::AttemptReport;
 use crate::schedule::{Ending, NodeId, ROOT, Schedule, Shape};
-use crate::status::Status;
+use crate::status::{Resolved, Status, StepPart};
 
 /// All that decides whether an event is legal for a node.
 #[derive(Debug, Clone, Copy)]
@@ -69,6 +68,8 @@ pub(in crate::journal) enum Transition {
     RememberUndoSent,
     RememberUndone,
     RememberSentOnFailure,
+    /// Nothing follows for the schedule. The entry is for the report, for an undo, or for the next retry.
+    Note,
 }
 
 impl Transition {
@@ -138,6 +139,23 @@ pub(super) fn transition(node: NodeState, event: &Event) -> Option<Transition> {
         (Some(Undo), Event::Undone) => EndUndo { succeeded: true },
         (Some(Undo), Event::UndoFailed { .. }) => EndUndo { succeeded: false },
 
+        // A resolution answers its write's action. There is none while the run is stuck, nor if the step has been stopped since.
+        (_, Event::Resolved(resolution)) if is_leaf => match (action, &**resolution) {
+            (Some(Start), Resolution { part: StepPart::Work, value: Some(_), .. })
+            | (Some(Fallback), Resolution { part: StepPart::Fallback, value: Some(_), .. }) => {
+                End(Ending::Succeeded)
+            }
+            (Some(Fallback), Resolution { part: StepPart::Fallback, .. }) if is_optional => {
+                End(Ending::Succeeded)
+            }
+            (Some(Start), Resolution { part: StepPart::Work, .. })
+            | (Some(Fallback), Resolution { part: StepPart::Fallback, .. }) => {
+                End(Ending::Failed { outcome_unknown: false })
+            }
+            _ => Transition::Note,
+        },
+        (_, Event::Tried(_)) => Transition::Note,
+
         (None, Event::UndoBegan) if is_leaf => Transition::RememberUndoSent,
         (None, Event::Undone) if is_leaf => Transition::RememberUndone,
         (_, Event::SentOnFailure) => Transition::RememberSentOnFailure,
@@ -173,6 +191,10 @@ pub(super) struct StuckNode {
     /// The node's work is known to have taken no effect.
     pub took_no_effect: bool,
     pub has_failed_undo: bool,
+    /// The node's fallback has been resolved, so its work stays failed and is not run again.
+    pub keeps_failure: bool,
+    /// What operators have found since the last retry.
+    pub findings: Findings,
 }
 
 /// What the retried run's journal has in place of an entry.
@@ -181,13 +203,13 @@ pub(super) struct StuckNode {
 /// sent once more.
 pub(super) fn after_retry(node: StuckNode, entry: Entry, resends: bool) -> Option<Entry> {
     match &entry.event {
-        Event::SentOnFailure => Some(entry),
+        Event::SentOnFailure | Event::Tried(_) => Some(entry),
         Event::Began if node.is_on_failure && !node.took_no_effect => {
             Some(Entry { event: Event::SentOnFailure, before_retry: true, ..entry })
         }
         _ if node.is_on_failure => None,
         Event::UndoBegan => (!node.has_failed_undo).then_some(entry),
-        Event::UndoFailed { error } if may_have_applied(error, &entry.attempts) => {
+        Event::UndoFailed { .. } if entry.is_undo_in_doubt() && !node.findings.settles_undo() => {
             Some(Entry { event: Event::UndoBegan, attempts: Vec::new(), before_retry: resends, ..entry })
         }
         Event::UndoFailed { .. } => None,
@@ -200,9 +222,19 @@ pub(super) fn after_retry(node: StuckNode, entry: Entry, resends: bool) -> Optio
         // Time limits count from the retry.
         Event::Resumed => None,
         _ if !node.is_redone => Some(Entry { still_running: false, ..entry }),
+        Event::FallbackFailed { .. } | Event::Withdrawn if node.keeps_failure => None,
+        Event::Resolved(earlier) if earlier.part == StepPart::Fallback => None,
+        Event::Failed { error, .. }
+            if node.keeps_failure && node.findings.work == Some(Resolved::NotApplied) =>
+        {
+            Some(Entry { event: Event::Failed { error: error.clone(), outcome_unknown: false }, ..entry })
+        }
+        _ if node.keeps_failure => Some(entry),
         // The rest are entries of a node that is run again. A new kind of event must be given a row here.
         Event::Began => (!node.took_no_effect).then_some(Entry { before_retry: resends, ..entry }),
         Event::Opened { .. } | Event::Round(_) => Some(entry),
+        // A write that was applied is never sent again, even if a failure beside it stopped its step before it got its value.
+        Event::Resolved(earlier) => earlier.value.is_some().then_some(entry),
         Event::Skipped
         | Event::Closed
         | Event::Succeeded { .. }
@@ -221,15 +253,6 @@ pub(super) fn after_retry(node: StuckNode, entry: Entry, resends: bool) -> Optio
         | Event::Paused(_)
         | Event::Delayed(_)
         | Event::Aborted { .. } => None,
-    }
-}
-
-/// Whether an undo that failed with this error may have been applied all the same.
-fn may_have_applied(error: &SavedError, attempts: &[AttemptReport]) -> bool {
-    match error.marks {
-        Some(marks) => marks.is_outcome_unknown(),
-        // Version 1 kept no marks. It gave up after one attempt only if that was refused for certain, or timed out.
-        None => attempts.len() != 1 || error.kind != ErrorKind::Failed,
     }
 }
 
@@ -290,7 +313,7 @@ impl Machine<'_> {
                 self.note_timeout(id, entry, schedule.is_committed());
             }
             Transition::Wake { is_signalled } => self.wake(id, is_signalled.then(|| entry.at())),
-            Transition::Restart => {}
+            Transition::Restart | Transition::Note => {}
             Transition::Open { items } => schedule.opened(id, items),
             Transition::OpenRound { number } => {
                 let dropped = nodes_dropped_by(schedule, id, &entry.event);

@@ -40,6 +40,8 @@ fn event(name: &str) -> Event {
         "woke" => json!({}),
         "paused" | "undo_paused" => json!({"until_us": 30_000, "attempt": 1, "used_us": 0, "error": error}),
         "delayed" => json!({"until_us": 40_000}),
+        "resolved" => json!({"part": "work", "value": "1"}),
+        "tried" => json!({"number": 1, "started_ms": 0, "elapsed_ms": 1}),
         "round" => json!({"number": 3}),
         _ => Value::Null,
     };
@@ -135,12 +137,13 @@ fn each_state_accepts_its_own_events_and_refuses_every_other() {
         (Some(Undo), paused, undo, undo),
         (Some(Conclude), Stage::New, &[], &[]),
     ];
-    assert_eq!(event_names().len(), 26);
+    assert_eq!(event_names().len(), 28);
     for (action, stage, of_leaf, of_container) in rows {
         for (is_leaf, accepted) in [(true, of_leaf), (false, of_container)] {
             for name in event_names() {
                 let is_legal = accepted.contains(&&*name)
-                    || ["cancelled", "sent_on_failure", "resumed"].contains(&&*name);
+                    || ["cancelled", "sent_on_failure", "resumed", "tried"].contains(&&*name)
+                    || (is_leaf && name == "resolved");
                 for is_optional in [false, true] {
                     let node = NodeState { action, stage, is_leaf, next_round: None, is_optional };
                     assert_eq!(
@@ -167,6 +170,51 @@ fn a_failed_fallback_fails_its_step_unless_that_is_optional() {
             is_optional,
         };
         assert_eq!(table::transition(node, &event("fallback_failed")), Some(Transition::End(ending)));
+    }
+}
+
+#[test]
+fn a_resolution_answers_only_the_action_of_its_own_write() {
+    let succeeds = Transition::End(Ending::Succeeded);
+    let fails = Transition::End(Ending::Failed { outcome_unknown: false });
+    let error = json!({"kind": "failed", "message": "no"});
+    for action in [None, Some(Start), Some(Fallback), Some(Undo), Some(Close)] {
+        for (part, own_action) in
+            [("work", Some(Start)), ("fallback", Some(Fallback)), ("undo", Some(Conclude))]
+        {
+            for (fields, answer) in [
+                (json!({"part": part, "value": "1"}), succeeds),
+                (json!({"part": part, "error": error}), fails),
+            ] {
+                let node = NodeState {
+                    action,
+                    stage: Stage::New,
+                    is_leaf: true,
+                    next_round: None,
+                    is_optional: false,
+                };
+                let resolved = serde_json::from_value(json!({"resolved": fields})).unwrap();
+                let expected = if action == own_action { answer } else { Transition::Note };
+                assert_eq!(table::transition(node, &resolved), Some(expected), "{resolved:?} in {node:?}");
+            }
+        }
+    }
+}
+
+#[test]
+fn the_values_and_errors_of_resolutions_and_tries_are_among_the_texts_to_encrypt() {
+    let error = |message| json!({"kind": "failed", "message": message});
+    let step = json!({"name": "pay", "outcome": "failed", "started_ms": 0, "queued_ms": 0, "elapsed_ms": 0, "attempts": 1, "error": error("c")});
+    for (event, texts) in [
+        (json!({"resolved": {"part": "work", "value": "a"}}), &["a"][..]),
+        (json!({"resolved": {"part": "undo", "error": error("b")}}), &["b"]),
+        (
+            json!({"tried": {"number": 1, "started_ms": 0, "elapsed_ms": 1, "error": error("b"), "failed_steps": [step]}}),
+            &["b", "c"],
+        ),
+    ] {
+        let mut entry = Entry::new(Moment::START, String::new(), serde_json::from_value(event).unwrap());
+        assert_eq!(Vec::from_iter(entry.texts_mut().map(|text| text.clone())), texts);
     }
 }
 
