@@ -1,6 +1,7 @@
 //! The trait behind a store, which keeps runs and executes them. It deals in whole runs, so that a Temporal cluster can
 //! stand in for a SQLite file.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -137,6 +138,35 @@ pub trait Backend: Send + Sync {
 
     /// Reads one page of runs, newest first.
     fn list(&self, request: ListRequest) -> StoreFuture<'_, Page>;
+
+    /// Counts the runs that a request matches. It has no cursor, and its limit means nothing.
+    fn count(&self, mut request: ListRequest) -> StoreFuture<'_, u64> {
+        Box::pin(async move {
+            let mut runs = 0;
+            loop {
+                let page = self.list(request.clone()).await?;
+                runs += page.runs.len() as u64;
+                request.after = page.next;
+                if request.after.is_none() {
+                    return Ok(runs);
+                }
+            }
+        })
+    }
+
+    /// See [`file::make_file`](crate::unstable::file::make_file).
+    fn make_file(&self) -> StoreFuture<'_, ()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    /// Copies the store to a new file, or without a path to one beside it. Returns the copy's path.
+    fn backup(&self, _: Option<PathBuf>) -> StoreFuture<'_, PathBuf> {
+        Box::pin(async {
+            Err(StoreError::invalid(
+                "this store is not a file; back it up with the tools of the service that keeps it",
+            ))
+        })
+    }
 
     /// Fails while new runs cannot be accepted.
     fn health(&self) -> StoreFuture<'_, ()>;

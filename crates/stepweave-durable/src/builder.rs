@@ -14,7 +14,7 @@ use crate::clock::Clock;
 use crate::error::StoreError;
 use crate::gauge;
 use crate::program::Programs;
-use crate::sqlite::{CommitHook, SqliteBackend};
+use crate::sqlite::{SqliteBackend, SqliteFile};
 use crate::store::Store;
 use crate::typed::{Registered, Registry, ValueTypes};
 
@@ -31,14 +31,18 @@ pub struct StoreBuilder {
 }
 
 pub(crate) enum BackendChoice {
-    Sqlite { path: PathBuf, commit_hook: Option<Box<dyn CommitHook>> },
+    Sqlite(SqliteFile),
     Other(OpenBackend),
 }
 
 impl Store {
     /// Begins a store in one SQLite file, which one process has open at a time.
     pub fn sqlite(path: impl Into<PathBuf>) -> StoreBuilder {
-        StoreBuilder::new(BackendChoice::Sqlite { path: path.into(), commit_hook: None })
+        StoreBuilder::new(BackendChoice::Sqlite(SqliteFile {
+            path: path.into(),
+            is_made_on_demand: false,
+            commit_hook: None,
+        }))
     }
 }
 
@@ -121,7 +125,8 @@ impl StoreBuilder {
     ///
     /// # Errors
     ///
-    /// If the file is in use, is not a store, is damaged or is from a later release. It is left as it was.
+    /// If the file is in use, is not a store, is damaged or is from a later release. It is left as it was. A large file
+    /// is not read whole, so most damage to it is reported only by the call that meets it, or by [`Store::check`].
     pub async fn open(self) -> Result<Store, StoreError> {
         if self.config.in_flight == 0 {
             return Err(StoreError::invalid("`in_flight` must be at least 1"));
@@ -137,9 +142,7 @@ impl StoreBuilder {
         let setup =
             BackendSetup { config: self.config, programs: Arc::clone(&programs), clock: self.clock.clone() };
         let backend: Arc<dyn Backend> = match self.backend {
-            BackendChoice::Sqlite { path, commit_hook } => {
-                Arc::new(SqliteBackend::open(path, commit_hook, setup).await?)
-            }
+            BackendChoice::Sqlite(file) => Arc::new(SqliteBackend::open(file, setup).await?),
             BackendChoice::Other(open) => open(setup).await?,
         };
         #[cfg(feature = "files")]
@@ -157,7 +160,7 @@ impl StoreBuilder {
 impl fmt::Debug for StoreBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut fields = f.debug_struct("StoreBuilder");
-        if let BackendChoice::Sqlite { path, .. } = &self.backend {
+        if let BackendChoice::Sqlite(SqliteFile { path, .. }) = &self.backend {
             fields.field("path", path);
         }
         fields.finish_non_exhaustive()

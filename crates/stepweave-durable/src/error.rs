@@ -51,7 +51,12 @@ pub enum StoreErrorKind {
 
 impl StoreError {
     pub(crate) fn new(kind: StoreErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), public_message: "the store cannot be written" }
+        let public_message = if kind == StoreErrorKind::Damaged {
+            "the store is damaged"
+        } else {
+            "the store cannot be written"
+        };
+        Self { kind, message: message.into(), public_message }
     }
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {

@@ -79,6 +79,7 @@ mod submit;
 // The public methods for operators and for flow files, and the seams.
 #[cfg(feature = "files")]
 mod files;
+mod maintenance;
 mod operator;
 #[cfg(feature = "files")]
 mod ticks;

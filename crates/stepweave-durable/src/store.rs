@@ -185,9 +185,20 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// If the query's cursor is not one that a page gave.
+    /// If the query's cursor is not one that a page gave, or its [`id_prefix`](Query::id_prefix) cannot begin an id.
     pub async fn list(&self, query: Query) -> Result<Page, StoreError> {
-        self.backend.list(query.0).await
+        self.backend.list(query.into_request()?).await
+    }
+
+    /// Counts the runs that a query matches. Its limit and its cursor are ignored.
+    ///
+    /// # Errors
+    ///
+    /// If the query's [`id_prefix`](Query::id_prefix) cannot begin an id.
+    pub async fn count(&self, query: Query) -> Result<u64, StoreError> {
+        let mut request = query.into_request()?;
+        request.after = None;
+        self.backend.count(request).await
     }
 
     /// Checks that the store can accept runs, as a readiness probe needs to.

@@ -27,6 +27,8 @@ pub struct RunSummary {
     pub status: RunStatus,
     /// The idempotency key that the run was submitted with, unless the run has given it up.
     pub key: Option<String>,
+    /// The [request id](crate::Submit::request_id) that the run was submitted with.
+    pub request_id: Option<String>,
     /// When the run was accepted.
     pub submitted_at: SystemTime,
     /// When the run first left the queue.
@@ -121,6 +123,7 @@ pub fn new_summary(id: RunId, flow: String, status: RunStatus, submitted_at: Sys
         status,
         submitted_at,
         key: None,
+        request_id: None,
         started_at: None,
         ended_at: None,
         error: None,

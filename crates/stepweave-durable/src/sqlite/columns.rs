@@ -42,9 +42,7 @@ pub(super) fn malformed(column: usize, cause: impl Into<Box<dyn Error + Send + S
     rusqlite::Error::FromSqlConversionFailure(column, Type::Text, cause.into())
 }
 
-/// An SQL condition that holds for the runs with one of the [`RESUMABLE_STATUSES`], except those that are parked. There
-/// may be millions of those, so `parked_counts` stands for them.
-pub(super) fn is_resumable_and_not_parked_sql() -> String {
-    let statuses = RESUMABLE_STATUSES.into_iter().filter(|status| *status != RunStatus::Waiting);
-    format!("status IN ({})", Vec::from_iter(statuses.map(|status| format!("'{status}'"))).join(", "))
+/// An SQL condition that holds for the [`RESUMABLE_STATUSES`].
+pub(super) fn is_resumable_sql() -> String {
+    format!("status IN ({})", RESUMABLE_STATUSES.map(|status| format!("'{status}'")).join(", "))
 }

@@ -1,25 +1,35 @@
-//! Opens the file: takes its lock, makes sure that it is a sound store, and brings its format up to date.
+//! Opens the file: takes its lock, makes sure that it is a store, and brings its format up to date. None of that takes
+//! longer as the store grows.
 
-use std::fs::{self, OpenOptions};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
+use std::{fs, io};
 
-use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE as NO_CHECKPOINT_ON_CLOSE;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
+use rusqlite::config::DbConfig::{self, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE as NO_CHECKPOINT_ON_CLOSE};
+use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior};
 
+use super::damage::is_damage;
+use super::lock::{Owner, create_if_missing};
 use crate::error::{StoreError, StoreErrorKind};
 
 /// Marks a SQLite file as a store. In ASCII it is `StWv`.
 const APPLICATION_ID: i32 = 0x5374_5776;
 
 /// The migration at index `n` takes a store from version `n` to `n + 1`. A released migration never changes.
-const MIGRATIONS: &[&str] = &[include_str!("v1.sql"), include_str!("v2.sql")];
+///
+/// A migration must not read every run, as `CREATE INDEX` on `runs` or `journal` would.
+const MIGRATIONS: &[&str] =
+    &[include_str!("v1.sql"), concat!(include_str!("v2.sql"), include_str!("v2_find.sql"))];
 
+/// A store of up to this many pages, which is 4 MiB, has all of them checked as it is opened.
+const MAX_PAGES_CHECKED: u32 = 1024;
+/// The store's own connections lock each other out only for moments, while one of them repairs the log's index.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+const CACHED_STATEMENTS: usize = 128;
 const SQLITE_HEADER_BYTES: u64 = 100;
 
 #[derive(Debug, thiserror::Error)]
-enum OpenError {
+pub(super) enum OpenError {
     #[error("it is not a stepweave store")]
     NotAStore,
     #[error("it is in use; one process has a store open at a time")]
@@ -28,69 +38,151 @@ enum OpenError {
     TooNew { version: usize, latest: usize },
     #[error("it is damaged ({symptom}); restore it from a backup")]
     Damaged { symptom: String },
+    #[error("it cannot be written, or its folder cannot")]
+    ReadOnly,
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(transparent)]
     Sqlite(rusqlite::Error),
 }
 
-pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
-    try_open(path, MIGRATIONS).map_err(|error| {
-        let kind = match error {
-            OpenError::NotAStore => StoreErrorKind::NotAStore,
-            OpenError::InUse => StoreErrorKind::InUse,
-            OpenError::TooNew { .. } => StoreErrorKind::TooNew,
-            OpenError::Damaged { .. } => StoreErrorKind::Damaged,
-            OpenError::Io(_) | OpenError::Sqlite(_) => StoreErrorKind::Unavailable,
+impl OpenError {
+    /// `verb` is what could not be done to the store.
+    pub fn about(self, verb: &str, path: &Path) -> StoreError {
+        let kind = match self {
+            Self::NotAStore => StoreErrorKind::NotAStore,
+            Self::InUse => StoreErrorKind::InUse,
+            Self::TooNew { .. } => StoreErrorKind::TooNew,
+            Self::Damaged { .. } => StoreErrorKind::Damaged,
+            Self::ReadOnly | Self::Io(_) | Self::Sqlite(_) => StoreErrorKind::Unavailable,
         };
-        StoreError::new(kind, format!("cannot open the store {}: {error}", path.display()))
-    })
+        let message = match self {
+            Self::Damaged { symptom } if verb == "check" => {
+                format!("the store {} is damaged ({symptom}); restore it from a backup", path.display())
+            }
+            error => format!("cannot {verb} the store {}: {error}", path.display()),
+        };
+        StoreError::new(kind, message)
+    }
 }
 
-fn try_open(path: &Path, migrations: &[&str]) -> Result<Connection, OpenError> {
-    // SQLite gives some relative names, such as `:memory:`, a special meaning.
-    let path = std::path::absolute(path)?;
-    let metadata = fs::metadata(&path).or_else(|_| create(&path))?;
-    if !metadata.is_file() || (1..SQLITE_HEADER_BYTES).contains(&metadata.len()) {
+/// A store that is open, and is still as it was found. The connection is closed before its owner lets go.
+pub(super) struct Inspected {
+    pub db: Connection,
+    /// It is 0 for an empty file.
+    pub version: usize,
+    owner: Owner,
+}
+
+/// Opens a store for use, making it if there is none. Returns the writer's connection, and those of the readers.
+pub(super) fn open(path: &Path, readers: usize) -> Result<(Owner, Connection, Vec<Connection>), StoreError> {
+    let opened = try_open(path, MIGRATIONS).and_then(|opened| {
+        // The readers connect now, since the path may later lead to another file.
+        let readers = (0..readers).map(|_| connect_reader(&opened.owner)).collect::<Result<_, _>>()?;
+        Ok((opened.owner, opened.db, readers))
+    });
+    opened.map_err(|error| error.about("open", path))
+}
+
+/// Opens a store only to read it. It need not be writable, and is not changed.
+pub(super) fn inspect(path: &Path) -> Result<Inspected, OpenError> {
+    let owner = claim(path)?;
+    let (db, version) = match connect_and_check(&owner, MIGRATIONS) {
+        // Without a log the store is not in use, and all of it is in the one file.
+        Err(OpenError::ReadOnly | OpenError::Sqlite(_)) if !owner.wal_path().exists() => {
+            let db = connect_immutable(&owner.path)?;
+            let version = check(&db, &owner, false, MIGRATIONS)?;
+            (db, version)
+        }
+        other => other?,
+    };
+    if version == 0 {
         return Err(OpenError::NotAStore);
     }
-    let wal = with_suffix(&fs::canonicalize(&path)?, "-wal");
-    let has_wal = wal.exists();
-    let mut db = Connection::open_with_flags(
-        &path,
-        OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX,
-    )?;
-    db.busy_timeout(Duration::ZERO)?;
-    // Closing a file that is refused must not checkpoint its write-ahead log, which would change the file.
-    db.set_db_config(NO_CHECKPOINT_ON_CLOSE, has_wal)?;
-    db.pragma_update(None, "locking_mode", "EXCLUSIVE")?;
-    let version = check(&db, migrations)?;
-    // SQLite reads the missing end of a page as zeros. If there is a log, it may hold that page whole.
-    let page_size: u32 = db.pragma_query_value(None, "page_size", |row| row.get(0))?;
-    if !has_wal && metadata.len() % u64::from(page_size) != 0 {
-        return Err(damaged("it has been cut short"));
-    }
+    Ok(Inspected { db, version, owner })
+}
 
-    restrict_to_owner(&path)?;
+/// A store with no runs, in memory.
+pub(super) fn empty_store() -> rusqlite::Result<Connection> {
+    migrated_in_memory(MIGRATIONS)
+}
+
+fn try_open(path: &Path, migrations: &[&str]) -> Result<Inspected, OpenError> {
+    create_if_missing(path)?;
+    let owner = claim(path)?;
+    let (mut db, version) = connect_and_check(&owner, migrations)?;
+    restrict_to_owner(&owner.path)?;
     db.set_db_config(NO_CHECKPOINT_ON_CLOSE, false)?;
+    configure(&db)?;
     db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-         PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608; PRAGMA temp_store = MEMORY;",
+        "PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608",
     )?;
-    db.set_prepared_statement_cache_capacity(128);
-    let migration = db.transaction_with_behavior(rusqlite::TransactionBehavior::Exclusive)?;
+    // A transaction that began as a read would fail at a busy lock, and not wait.
+    db.set_transaction_behavior(TransactionBehavior::Immediate);
+    let migration = db.transaction()?;
     if version < migrations.len() {
         migrations[version..].iter().try_for_each(|statements| migration.execute_batch(statements))?;
         migration.pragma_update(None, "application_id", APPLICATION_ID)?;
         migration.pragma_update(None, "user_version", migrations.len() as i64)?;
     }
     migration.commit()?;
-    restrict_to_owner(&wal)?;
+    if (1..migrations.len()).contains(&version) {
+        let message = "the store's format was brought up to date, so earlier releases will refuse it";
+        tracing::info!(target: "stepweave::store", from = version, to = migrations.len(), "{message}");
+    }
+    restrict_to_owner(&owner.wal_path())?;
+    Ok(Inspected { db, version, owner })
+}
+
+fn claim(path: &Path) -> Result<Owner, OpenError> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() || (1..SQLITE_HEADER_BYTES).contains(&metadata.len()) {
+        return Err(OpenError::NotAStore);
+    }
+    Owner::claim(path)?.ok_or(OpenError::InUse)
+}
+
+fn connect_and_check(owner: &Owner, migrations: &[&str]) -> Result<(Connection, usize), OpenError> {
+    let has_wal = owner.wal_path().exists();
+    let db = owner.connect()?;
+    // SQLite falls back to reading a file that it cannot write, and then takes no exclusive lock.
+    if db.is_readonly(MAIN_DB)? {
+        return Err(OpenError::ReadOnly);
+    }
+    // Closing a file that is refused must not checkpoint its write-ahead log, which would change the file.
+    db.set_db_config(NO_CHECKPOINT_ON_CLOSE, has_wal)?;
+    let version = check(&db, owner, has_wal, migrations)?;
+    Ok((db, version))
+}
+
+fn connect_reader(owner: &Owner) -> rusqlite::Result<Connection> {
+    let db = owner.connect()?;
+    configure(&db)?;
+    db.pragma_update(None, "query_only", true)?;
+    // The first read opens the log.
+    db.query_row("SELECT 1 FROM store", [], |_| Ok(()))?;
     Ok(db)
 }
 
-/// Checks that the file is a sound store, and returns its format version, which is 0 for a new file.
-fn check(db: &Connection, migrations: &[&str]) -> Result<usize, OpenError> {
+/// Such a connection takes no lock, and makes no file.
+fn connect_immutable(path: &Path) -> rusqlite::Result<Connection> {
+    let escaped = path.as_os_str().as_encoded_bytes().iter().map(|byte| format!("%{byte:02X}"));
+    let uri = format!("file:{}?immutable=1", String::from_iter(escaped));
+    Connection::open_with_flags(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)
+}
+
+fn configure(db: &Connection) -> rusqlite::Result<()> {
+    db.busy_timeout(BUSY_TIMEOUT)?;
+    db.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
+    // Otherwise SQLite may plan a statement again whenever its values change.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    db.execute_batch(
+        "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA temp_store = MEMORY; PRAGMA cell_size_check = ON",
+    )
+}
+
+/// Checks that the file is a store with all its parts, and returns its format version, which is 0 for a new file.
+fn check(db: &Connection, owner: &Owner, has_wal: bool, migrations: &[&str]) -> Result<usize, OpenError> {
     let latest = migrations.len();
     let pragma = |name| db.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     let application = pragma("application_id")?;
@@ -104,12 +196,14 @@ fn check(db: &Connection, migrations: &[&str]) -> Result<usize, OpenError> {
     if version > latest {
         return Err(OpenError::TooNew { version, latest });
     }
-    let integrity: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-    if integrity != "ok" {
-        return Err(damaged(integrity.lines().last().unwrap_or_default()));
+    if pragma("page_count")?.cast_unsigned() <= MAX_PAGES_CHECKED {
+        check_pages(db, "quick_check")?;
     }
-    let expected = Connection::open_in_memory()?;
-    migrations[..version].iter().try_for_each(|statements| expected.execute_batch(statements))?;
+    // SQLite reads the missing end of a page as zeros. If there is a log, it may hold that page whole.
+    if !has_wal && fs::metadata(&owner.path)?.len() % u64::from(pragma("page_size")?.cast_unsigned()) != 0 {
+        return Err(damaged("it has been cut short"));
+    }
+    let expected = migrated_in_memory(&migrations[..version])?;
     let found = schema_objects(db)?;
     match schema_objects(&expected)?.iter().find(|object| !found.contains(object)) {
         Some(object) => Err(damaged(format!("it lacks the {object}"))),
@@ -117,15 +211,20 @@ fn check(db: &Connection, migrations: &[&str]) -> Result<usize, OpenError> {
     }
 }
 
-fn schema_objects(db: &Connection) -> rusqlite::Result<Vec<String>> {
-    db.prepare("SELECT type || ' ' || name FROM sqlite_schema")?.query_map([], |row| row.get(0))?.collect()
+/// Runs one of SQLite's checks of the whole file.
+pub(super) fn check_pages(db: &Connection, pragma: &str) -> Result<(), OpenError> {
+    let verdict: String = db.query_row(&format!("PRAGMA {pragma}(1)"), [], |row| row.get(0))?;
+    if verdict == "ok" { Ok(()) } else { Err(damaged(verdict.lines().last().unwrap_or_default())) }
 }
 
-fn create(path: &Path) -> io::Result<fs::Metadata> {
-    let mut options = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options.append(true).create(true).open(path)?.metadata()
+fn migrated_in_memory(migrations: &[&str]) -> rusqlite::Result<Connection> {
+    let db = Connection::open_in_memory()?;
+    migrations.iter().try_for_each(|statements| db.execute_batch(statements))?;
+    Ok(db)
+}
+
+fn schema_objects(db: &Connection) -> rusqlite::Result<Vec<String>> {
+    db.prepare("SELECT type || ' ' || name FROM sqlite_schema")?.query_map([], |row| row.get(0))?.collect()
 }
 
 /// A store holds callers' credentials, and its file may have been copied here with wider permissions.
@@ -142,13 +241,7 @@ fn restrict_to_owner(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
-}
-
-fn damaged(symptom: impl ToString) -> OpenError {
+pub(super) fn damaged(symptom: impl ToString) -> OpenError {
     OpenError::Damaged { symptom: symptom.to_string() }
 }
 
@@ -157,7 +250,8 @@ impl From<rusqlite::Error> for OpenError {
         match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => Self::InUse,
             Some(ErrorCode::NotADatabase) => Self::NotAStore,
-            Some(ErrorCode::DatabaseCorrupt) => damaged(error),
+            Some(ErrorCode::ReadOnly) => Self::ReadOnly,
+            _ if is_damage(&error) => damaged(error),
             _ => Self::Sqlite(error),
         }
     }
@@ -175,6 +269,7 @@ mod tests {
         let read = |migrations: &[&str]| {
             try_open(&path, migrations)
                 .ok()?
+                .db
                 .query_row("SELECT n FROM t", [], |row| row.get::<_, i32>(0))
                 .ok()
         };

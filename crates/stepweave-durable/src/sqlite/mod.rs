@@ -1,43 +1,58 @@
 //! The backend that keeps runs in one SQLite file.
 //!
-//! One thread, the [`Writer`], owns the connection and makes every decision about keys and queues, so none of them can
+//! One thread, the [`Writer`], makes every change and every decision about keys and queues, so none of them can
 //! race. Callers and running runs send it [`Request`]s. It commits together all that arrived while the previous commit
-//! was being synced, and replies only once that is on disk.
+//! was being synced, and replies only once that is on disk. Callers' reads go to the [`Readers`].
 
+mod backup;
+mod check;
 mod claim;
 mod columns;
+mod damage;
+mod database;
 mod expiry;
 mod feedback;
 mod file;
+mod find;
 mod gate;
 mod inbox;
+mod indexing;
 mod journal_writer;
 mod lateness;
+mod lock;
 mod notes;
 mod parking;
 mod queues;
+mod readers;
 mod reads;
+mod repeats;
 mod request;
 mod runner;
 mod suspects;
 mod transaction;
 mod uptime;
 mod waiters;
+mod wal;
 mod writer;
 
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryFutureExt};
 use rusqlite::Connection;
 use stepweave::RunId;
-use tokio::sync::oneshot;
+use tokio::sync::{Mutex, oneshot};
 use tokio::time::timeout;
 
+pub use self::backup::{BACKUP_SUFFIX, PartialBackup, back_up_file};
+pub(crate) use self::check::check_file;
+use self::damage::unreadable;
+pub(crate) use self::find::instructions;
 use self::gate::WriteGate;
-use self::request::{Applied, Change, Reply, Request, Resend, RunChange, Until, respond};
+use self::readers::{CloseOnDrop, Readers};
+use self::request::{Applied, Change, Reply, Request, Resend, RunChange, Until};
 use self::runner::Runner;
 use self::uptime::OutageLog;
 pub use self::writer::CommitHook;
@@ -49,21 +64,33 @@ use crate::program::Definition;
 use crate::query::{ListRequest, Page};
 use crate::signal::NewSignal;
 
+/// The settings that only a SQLite store has.
+pub(crate) struct SqliteFile {
+    pub path: PathBuf,
+    /// If there is no file, it is made only when something is first stored.
+    pub is_made_on_demand: bool,
+    pub commit_hook: Option<Box<dyn CommitHook>>,
+}
+
 pub(crate) struct SqliteBackend {
     requests: mpsc::Sender<Request>,
+    readers: Readers,
+    /// Backups take turns, so that they leave the other readers free.
+    backup_turn: Arc<Mutex<()>>,
     write_gate: WriteGate,
 }
 
 impl SqliteBackend {
-    pub async fn open(
-        path: PathBuf,
-        commit_hook: Option<Box<dyn CommitHook>>,
-        setup: BackendSetup,
-    ) -> Result<Self, StoreError> {
+    pub async fn open(file: SqliteFile, setup: BackendSetup) -> Result<Self, StoreError> {
         let BackendSetup { config, programs, clock } = setup;
         let (requests, receiver) = mpsc::channel();
         // Dropping the backend closes the store, so dropping this future does too.
-        let backend = Self { requests, write_gate: WriteGate::default() };
+        let backend = Self {
+            requests,
+            readers: Readers::default(),
+            backup_turn: Arc::default(),
+            write_gate: WriteGate::default(),
+        };
         let runner = Runner {
             runtime: tokio::runtime::Handle::current(),
             programs,
@@ -73,13 +100,17 @@ impl SqliteBackend {
             outages: OutageLog::default(),
         };
         let (reply, opened) = oneshot::channel();
-        let thread = move || match Writer::open(path, config, clock, commit_hook, runner) {
-            Ok(writer) => {
-                let _ = reply.send(Ok(()));
-                writer.serve(&receiver);
-            }
-            Err(error) => {
-                let _ = reply.send(Err(error));
+        let readers = CloseOnDrop(backend.readers.clone());
+        let thread = move || {
+            let readers = readers;
+            match Writer::open(file, config, clock, runner, &readers.0) {
+                Ok(writer) => {
+                    let _ = reply.send(Ok(()));
+                    writer.serve(&receiver);
+                }
+                Err(error) => {
+                    let _ = reply.send(Err(error));
+                }
             }
         };
         std::thread::Builder::new().name("stepweave-store".into()).spawn(thread).map_err(|error| {
@@ -97,12 +128,41 @@ impl SqliteBackend {
         replied.await.unwrap_or_else(|_| Err(errors::shut_down()))
     }
 
-    /// Runs a query on the writer's thread.
+    /// Runs a query on a reader's thread. It is given one snapshot of the store, and the store's salt.
     fn read<T: Send + 'static>(
         &self,
         query: impl FnOnce(&Connection, &[u8]) -> Result<T, StoreError> + Send + 'static,
     ) -> StoreFuture<'_, T> {
-        self.request(|reply| Request::Read(Box::new(move |db, salt| respond(reply, query(db, salt))))).boxed()
+        self.readers.read(|db| query(db, &reads::salt(db).map_err(unreadable)?)).boxed()
+    }
+
+    async fn wait_until(&self, id: RunId, until: Until) -> Result<RunRecord, StoreError> {
+        loop {
+            if let Some(run) = self.request(|reply| Request::Wait(id, until, reply)).await? {
+                return Ok(run);
+            }
+            // A stuck run may have been retried since the writer looked.
+            let run = self.get(id).await?;
+            if run.summary.status.has_ended() {
+                return Ok(run);
+            }
+        }
+    }
+
+    async fn back_up(&self, path: Option<PathBuf>) -> Result<PathBuf, StoreError> {
+        let turn = Arc::clone(&self.backup_turn).lock_owned().await;
+        let store = self.request(Request::Path).await?.ok_or_else(|| {
+            StoreError::new(
+                StoreErrorKind::NotFound,
+                "there is nothing to back up, since no run has been stored",
+            )
+        })?;
+        let readers = self.readers.clone();
+        let job = move |db: &Connection, is_abandoned: &(dyn Fn() -> bool + Sync)| {
+            let _turn = turn;
+            backup::back_up_open_store(db, &readers, &store, path.as_deref(), is_abandoned)
+        };
+        self.readers.run(job).await
     }
 
     async fn change(&self, change: Change) -> Result<Applied, StoreError> {
@@ -150,11 +210,11 @@ impl Backend for SqliteBackend {
     }
 
     fn wait(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
-        self.request(move |reply| Request::Wait(id, Until::Ended, reply)).boxed()
+        self.wait_until(id, Until::Ended).boxed()
     }
 
     fn wait_while_active(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
-        self.request(move |reply| Request::Wait(id, Until::EndedOrWaiting, reply)).boxed()
+        self.wait_until(id, Until::EndedOrWaiting).boxed()
     }
 
     fn find_by_key(&self, flow: String, name: KeyName) -> StoreFuture<'_, Option<RunId>> {
@@ -195,7 +255,19 @@ impl Backend for SqliteBackend {
     }
 
     fn list(&self, request: ListRequest) -> StoreFuture<'_, Page> {
-        self.read(move |db, _| reads::list(db, &request))
+        find::list(&self.readers, request).boxed()
+    }
+
+    fn count(&self, request: ListRequest) -> StoreFuture<'_, u64> {
+        find::count(&self.readers, request).boxed()
+    }
+
+    fn make_file(&self) -> StoreFuture<'_, ()> {
+        self.request(Request::MakeFile).boxed()
+    }
+
+    fn backup(&self, path: Option<PathBuf>) -> StoreFuture<'_, PathBuf> {
+        self.back_up(path).boxed()
     }
 
     fn health(&self) -> StoreFuture<'_, ()> {

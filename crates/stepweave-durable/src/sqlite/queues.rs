@@ -9,7 +9,8 @@ use std::ops::RangeInclusive;
 
 use rusqlite::Connection;
 
-use super::columns::{NEVER, RunNumber, is_resumable_and_not_parked_sql};
+use super::columns::{NEVER, RunNumber};
+use super::indexing::unindexed_up_to;
 use crate::gauge::set_stored_runs;
 use crate::status::RunStatus;
 
@@ -45,11 +46,30 @@ pub(super) struct Queue {
 }
 
 impl Queues {
+    /// Reads counts and the ends of indexes. Of the runs themselves it reads only those that were running.
     pub fn read(db: &Connection, recover: bool) -> rusqlite::Result<Self> {
-        let is_listed = is_resumable_and_not_parked_sql();
-        let sql =
-            format!("SELECT coalesce(min(turn), 1) - 1, coalesce(max(turn), 0) FROM runs WHERE {is_listed}");
-        let (first_turn, last_turn): (i64, i64) = db.query_row(&sql, [], |row| row.try_into())?;
+        let [unfinished_sql, parked_sql] = if unindexed_up_to(db)? == 0 {
+            [
+                "SELECT flow, sum(runs) FROM run_counts WHERE status IN ('queued', 'running') GROUP BY flow",
+                "SELECT flow, sum(runs) FROM run_counts WHERE status = 'waiting' GROUP BY flow",
+            ]
+        } else {
+            [
+                "SELECT flow, count(*) FROM runs INDEXED BY runs_by_turn WHERE turn IS NOT NULL GROUP BY flow",
+                "SELECT flow, count(*) FROM parked GROUP BY flow",
+            ]
+        };
+        let mut turns = db.prepare(
+            "SELECT (SELECT min(turn) FROM runs WHERE flow = ?1 AND turn IS NOT NULL),
+                    (SELECT max(turn) FROM runs WHERE flow = ?1 AND turn IS NOT NULL)",
+        )?;
+        let mut unfinished = Vec::new();
+        for (flow, runs) in by_flow(db, unfinished_sql)? {
+            let (first, last): (i64, i64) = turns.query_row([&flow], |row| row.try_into())?;
+            unfinished.push((flow, runs, first..=last));
+        }
+        let first_turn = unfinished.iter().map(|(.., turns)| turns.start() - 1).min().unwrap_or(0);
+        let last_turn = unfinished.iter().map(|(.., turns)| *turns.end()).max().unwrap_or(0);
         let mut queues = Self {
             by_flow: HashMap::new(),
             suspended: HashSet::new(),
@@ -58,30 +78,17 @@ impl Queues {
             first_turn,
             last_turn,
         };
-
-        let mut statement = db.prepare(&format!(
-            "SELECT flow, count(turn), sum(status = 'stuck'), max(turn), max(iif(status = 'running', turn, NULL))
-             FROM runs WHERE {is_listed} GROUP BY flow"
-        ))?;
-        for row in statement.query_map([], |row| row.try_into())? {
-            let (flow, unfinished, stuck, last, last_interrupted): (
-                String,
-                u32,
-                u32,
-                Option<i64>,
-                Option<i64>,
-            ) = row?;
+        for (flow, runs, turns) in unfinished {
             let queue = queues.queue_mut(&flow);
-            queue.unfinished = unfinished as usize;
-            queue.stuck = stuck as usize;
-            queue.last_turn = last.unwrap_or(first_turn);
-            queue.last_interrupted_turn = last_interrupted.unwrap_or(first_turn);
+            queue.unfinished = runs as usize;
+            queue.last_turn = *turns.end();
+            queue.last_interrupted_turn = first_turn;
         }
-
-        let mut statement =
-            db.prepare("SELECT flow, sum(runs) FROM parked_counts WHERE runs > 0 GROUP BY flow")?;
-        for row in statement.query_map([], |row| row.try_into())? {
-            let (flow, parked): (String, u32) = row?;
+        let sql = "SELECT flow, max(turn) FROM runs INDEXED BY runs_by_status WHERE status = 'running' GROUP BY flow";
+        for (flow, turn) in by_flow(db, sql)? {
+            queues.queue_mut(&flow).last_interrupted_turn = turn;
+        }
+        for (flow, parked) in by_flow(db, parked_sql)? {
             let queue = queues.queue_mut(&flow);
             queue.parked = parked as usize;
             if recover {
@@ -89,7 +96,25 @@ impl Queues {
                 queue.next_wake = 0;
             }
         }
+        queues.count_stuck(db)?;
         Ok(queues)
+    }
+
+    /// Only indexed runs are counted, so this is done again after each batch that is [indexed](super::indexing).
+    pub fn count_stuck(&mut self, db: &Connection) -> rusqlite::Result<()> {
+        self.by_flow.values_mut().for_each(|queue| queue.stuck = 0);
+        for (flow, stuck) in
+            by_flow(db, "SELECT flow, sum(runs) FROM run_counts WHERE status = 'stuck' GROUP BY flow")?
+        {
+            self.queue_mut(&flow).stuck = stuck as usize;
+        }
+        Ok(())
+    }
+
+    /// Counts one stuck run less. One that is not indexed may not have been counted.
+    pub fn leave_stuck(&mut self, flow: &str) {
+        let queue = self.queue_mut(flow);
+        queue.stuck = queue.stuck.saturating_sub(1);
     }
 
     /// Whether the run with this turn was left by an earlier process, in a store that was opened with `recover(false)`.
@@ -160,4 +185,8 @@ impl Queues {
         };
         self.by_flow.entry(flow.to_owned()).or_insert(empty)
     }
+}
+
+fn by_flow(db: &Connection, sql: &str) -> rusqlite::Result<Vec<(String, i64)>> {
+    db.prepare_cached(sql)?.query_map([], |row| row.try_into())?.collect()
 }

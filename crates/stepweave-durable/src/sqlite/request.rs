@@ -1,9 +1,9 @@
 //! The messages that callers and running runs send to the writer.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rusqlite::Connection;
 use stepweave::RunId;
 use stepweave::unstable::journal::{Position, SignalChange};
 use tokio::sync::oneshot;
@@ -25,9 +25,6 @@ pub(super) fn respond<T>(reply: Reply<T>, result: Result<T, StoreError>) {
     let _ = reply.send(result);
 }
 
-/// A query that sends its own reply. It is given the connection and the store's salt.
-pub(super) type Read = Box<dyn FnOnce(&Connection, &[u8]) + Send>;
-
 pub(super) enum Request {
     Change(Change, Reply<Applied>),
     /// Cancels a run whose caller has left, unless it has begun.
@@ -37,8 +34,12 @@ pub(super) enum Request {
     Replayed(RunNumber, Position, Arc<Feedback>),
     /// Senders of signals can no longer reach this process.
     StopListening,
-    Read(Read),
-    Wait(RunId, Until, Reply<RunRecord>),
+    /// The reply is `None` if the run has ended, and is too large for the writer to read.
+    Wait(RunId, Until, Reply<Option<RunRecord>>),
+    /// Makes the file of a store that is made on demand.
+    MakeFile(Reply<()>),
+    /// Asks for the file's canonical path, if there is a file.
+    Path(Reply<Option<PathBuf>>),
     Health(Reply<()>),
     /// Stops accepting and starting runs. The reply comes when none is running.
     Drain(Reply<()>),
@@ -62,6 +63,10 @@ pub(super) enum Change {
     Run(RunId, RunChange),
     /// Keeps every queued run whose caller is still there. The store is closing, so those callers are given their ids.
     KeepAll,
+    /// Indexes the runs of an earlier release that have a higher number than this.
+    IndexRuns {
+        above: RunNumber,
+    },
     SwapRecord {
         name: String,
         version: u64,

@@ -152,12 +152,10 @@ impl Transaction<'_> {
             Change::Submit { run, caller_waits } => self.submit(run, *caller_waits),
             Change::Run(id, change) => self.change_run(*id, change),
             Change::KeepAll => {
-                self.execute(
-                    "UPDATE runs SET caller_waits = 0 WHERE status = 'queued' AND caller_waits",
-                    [],
-                )?;
+                self.execute("DELETE FROM waiting_callers", [])?;
                 Ok(Ok(Applied::Done))
             }
+            Change::IndexRuns { above } => self.index_runs(*above).map(|()| Ok(Applied::Done)),
             Change::SwapRecord { name, version, text } => self.swap_record(name, *version, text),
         }
     }
@@ -184,7 +182,7 @@ impl Transaction<'_> {
                 self.end_in_queue(id, &state, &RunOutcome::withdrawn())?
             }
             RunChange::Keep if has_not_begun => {
-                self.execute("UPDATE runs SET caller_waits = 0 WHERE number = ?", [state.run])?;
+                self.execute("DELETE FROM waiting_callers WHERE run = ?", [state.run])?;
             }
             RunChange::Cancel | RunChange::Withdraw | RunChange::Keep => {}
         }
@@ -206,7 +204,10 @@ impl Transaction<'_> {
         if let Some(key) = key {
             match key.find_run(&self.runs_with_key(flow, key)?) {
                 Ok(None) => {}
-                Ok(Some(earlier)) => return Ok(Ok(Applied::Submitted(earlier))),
+                Ok(Some(earlier)) => {
+                    self.note_repeat(earlier, trace)?;
+                    return Ok(Ok(Applied::Submitted(earlier)));
+                }
                 Err(error) => return Ok(Err(error)),
             }
         }
@@ -222,8 +223,8 @@ impl Transaction<'_> {
         )?;
         self.execute(
             "INSERT INTO runs (id, flow, definition, status, turn, key, caller_hash, input_hash, filled_input_hash,
-                 submitted_at, trace, private, input, caller_waits)
-             VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+                 submitted_at, trace, private, input)
+             VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 id.to_string(),
                 flow,
@@ -236,10 +237,12 @@ impl Transaction<'_> {
                 to_micros(self.now),
                 to_json(trace),
                 private,
-                input,
-                caller_waits
+                input
             ],
         )?;
+        if caller_waits {
+            self.execute("INSERT INTO waiting_callers VALUES (?)", [self.db.last_insert_rowid()])?;
+        }
         Ok(Ok(Applied::Submitted(*id)))
     }
 
@@ -315,7 +318,7 @@ impl Transaction<'_> {
             params![state.run, to_json(&entry)],
         )?;
         let turn = self.queues.enqueue(&state.flow);
-        self.queues.queue_mut(&state.flow).stuck -= 1;
+        self.queues.leave_stuck(&state.flow);
         self.reopen_inbox(state.run)?;
         // An old cancellation must not end the retry's waits. A run with no report was never executed, so it keeps its own.
         let sql = "UPDATE runs SET status = 'queued', turn = ?, ended_at = NULL, error = NULL, response = NULL, report = NULL,
@@ -325,7 +328,7 @@ impl Transaction<'_> {
     }
 
     fn discard(&mut self, state: &RunState) -> rusqlite::Result<()> {
-        self.queues.queue_mut(&state.flow).stuck -= 1;
+        self.queues.leave_stuck(&state.flow);
         self.execute("DELETE FROM journal WHERE run = ?", [state.run])?;
         self.erase_signals(state.run)?;
         let sql = "UPDATE runs SET status = 'discarded', ended_at = ?, private = NULL, input = NULL WHERE number = ?";

@@ -1,12 +1,16 @@
 -- The key that a run gave up, by which a late signal still finds it.
 ALTER TABLE runs ADD COLUMN freed_key TEXT;
-CREATE INDEX runs_by_freed_key ON runs (flow, freed_key, caller_hash) WHERE freed_key IS NOT NULL;
--- The run's caller waits for its answer, and has neither its id nor a key.
-ALTER TABLE runs ADD COLUMN caller_waits INTEGER NOT NULL DEFAULT 0;
 -- The run is failing or cancelled, and takes only the signals that a wait has opened since. It is 2 if a retry ends that.
 ALTER TABLE runs ADD COLUMN refuses_signals INTEGER NOT NULL DEFAULT 0;
 -- When a run that has waits expires, and so takes no more signals.
 ALTER TABLE runs ADD COLUMN expires_at INTEGER;
+
+-- The runs that have not begun, and whose callers wait for their answers with neither an id nor a key.
+CREATE TABLE waiting_callers (run INTEGER PRIMARY KEY) STRICT;
+
+CREATE TRIGGER forget_waiting_caller AFTER UPDATE OF status ON runs WHEN old.status = 'queued' BEGIN
+    DELETE FROM waiting_callers WHERE run = old.number;
+END;
 
 -- One row for each run whose status is 'waiting'. Such a run has no turn.
 CREATE TABLE parked (
@@ -21,23 +25,6 @@ CREATE TABLE parked (
 ) STRICT;
 
 CREATE INDEX parked_by_wake_time ON parked (flow, wake_at);
-CREATE INDEX parked_by_flow ON parked (flow);
-
--- How many parked runs each definition has, so that neither opening the store nor deleting definitions reads them all.
-CREATE TABLE parked_counts (
-    definition BLOB PRIMARY KEY,
-    flow TEXT NOT NULL,
-    runs INTEGER NOT NULL
-) STRICT, WITHOUT ROWID;
-
-CREATE TRIGGER count_parked AFTER INSERT ON parked BEGIN
-    INSERT INTO parked_counts SELECT definition, flow, 1 FROM runs WHERE number = new.run
-        ON CONFLICT DO UPDATE SET runs = runs + 1;
-END;
-
-CREATE TRIGGER count_woken AFTER DELETE ON parked BEGIN
-    UPDATE parked_counts SET runs = runs - 1 WHERE definition = (SELECT definition FROM runs WHERE number = old.run);
-END;
 
 -- The inboxes of runs. A name's state is one of:
 --   'open'       a wait has begun, and no signal has come

@@ -15,14 +15,14 @@ pub(super) struct Waiters(HashMap<RunId, Vec<Waiter>>);
 
 struct Waiter {
     until: Until,
-    reply: Reply<RunRecord>,
+    reply: Reply<Option<RunRecord>>,
 }
 
 impl Waiters {
     /// Replies at once if the run has got far enough already.
-    pub fn add(&mut self, run: RunRecord, until: Until, reply: Reply<RunRecord>, now: SystemTime) {
+    pub fn add(&mut self, run: RunRecord, until: Until, reply: Reply<Option<RunRecord>>, now: SystemTime) {
         if has_reached(&run, until, now) {
-            return respond(reply, Ok(run));
+            return respond(reply, Ok(Some(run)));
         }
         let waiters = self.0.entry(run.summary.id).or_default();
         // Callers that gave up are removed before the list grows, so that polling a long run does not leak.
@@ -45,10 +45,17 @@ impl Waiters {
         let is_done =
             |waiter: &mut Waiter| run.as_ref().map_or(true, |run| has_reached(run, waiter.until, now));
         for waiter in waiters.get_mut().extract_if(.., is_done) {
-            respond(waiter.reply, run.clone());
+            respond(waiter.reply, run.clone().map(Some));
         }
         if waiters.get().is_empty() {
             waiters.remove();
+        }
+    }
+
+    /// Tells every waiter that its run cannot get any further.
+    pub fn fail_all(&mut self, error: &StoreError) {
+        for waiter in self.0.drain().flat_map(|(_, waiters)| waiters) {
+            respond(waiter.reply, Err(error.clone()));
         }
     }
 

@@ -1,21 +1,25 @@
 //! The thread that owns the file. It batches writes into one commit, and acts on them only once they are on disk.
 //!
 //! If a commit fails, as on a full disk, callers' changes are refused. The progress of running runs is kept and tried
-//! again, so those runs wait and lose nothing.
+//! again, so those runs wait and lose nothing. Once a commit has found the file corrupt, nothing more is written to it.
 
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use rusqlite::Connection;
 use stepweave::RunId;
 use tokio::task::JoinHandle;
 
+use super::SqliteFile;
 use super::columns::{RunNumber, from_micros};
-use super::file;
+use super::damage::{damaged, is_corrupt, is_damage};
+use super::database::Database;
+use super::expiry::{Sweeper, Swept};
+use super::indexing::{index_old_runs, unindexed_up_to};
 use super::lateness::Lateness;
 use super::queues::Queues;
+use super::readers::Readers;
 use super::reads::{self, unreadable};
 use super::request::{Applied, Change, Progress, Reply, Request, RunChange, Until, respond};
 use super::runner::{RunHandle, Runner};
@@ -28,13 +32,8 @@ use crate::clock::Clock;
 use crate::error::{StoreError, StoreErrorKind, errors};
 use crate::outcome::RunOutcome;
 
-const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 const MAX_REQUESTS_PER_COMMIT: usize = 4096;
 const COMMIT_RETRY_PAUSE: Duration = Duration::from_millis(200);
-/// SQLite's write-ahead log is truncated this long after a write, which removes the last copy of any erased data.
-const TRUNCATE_WAL_AFTER: Duration = Duration::from_secs(2);
-const MIN_EXPIRY_INTERVAL: Duration = Duration::from_millis(100);
-const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 /// Wake times are on the wall clock, and the thread sleeps on the monotonic one. The two part when the clock is set or the
 /// machine is suspended. So while a run has a timer, the thread reads the wall clock this often, without touching the file.
 const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -51,7 +50,7 @@ pub trait CommitHook: Send {
 }
 
 pub(super) struct Writer {
-    db: Connection,
+    db: Database,
     path: PathBuf,
     config: StoreConfig,
     clock: Clock,
@@ -75,8 +74,8 @@ pub(super) struct Writer {
     drain_waiters: Vec<Reply<()>>,
     /// Set while the latest commit is one that failed.
     failure: Option<CommitFailure>,
-    next_expiry: Instant,
-    truncate_wal_at: Option<Instant>,
+    has_failed_to_make_file: bool,
+    sweeper: Sweeper,
 }
 
 struct PendingChange {
@@ -93,6 +92,7 @@ impl PendingChange {
 
 struct CommitFailure {
     error: StoreError,
+    is_corrupt: bool,
     retry_at: Instant,
 }
 
@@ -102,27 +102,55 @@ struct Committed {
     effects: Effects,
     /// One for each pending change, in the same order.
     results: Vec<Result<Applied, StoreError>>,
-    next_expiry: Instant,
+    swept: Option<Swept>,
+}
+
+/// What the writer reads when it opens a file.
+struct Loaded {
+    salt: Vec<u8>,
+    process: i64,
+    queues: Queues,
+    uptime: Uptime,
+    suspects: Suspects,
+    withdrawals: Vec<PendingChange>,
+}
+
+impl Loaded {
+    /// Also starts the indexing of any runs that an earlier release has left.
+    fn from(db: &Database, config: StoreConfig, runner: &Runner) -> Result<Self, StoreError> {
+        let read = || {
+            let queues = Queues::read(db, config.recover)?;
+            let (salt, process) =
+                db.query_row("SELECT salt, random() FROM store", [], |row| row.try_into())?;
+            let abandoned = reads::runs_of_lost_callers(db)?.into_iter();
+            let withdrawals = abandoned.map(|id| PendingChange::of_writer(id, RunChange::Withdraw)).collect();
+            let has_runs = !queues.by_flow.is_empty();
+            let uptime =
+                Uptime::open(db, runner.outages.clone(), runner.clock.clone(), config.recover, has_runs)?;
+            let suspects = Suspects::open(db)?;
+            if unindexed_up_to(db)? > 0 {
+                runner.runtime.spawn(index_old_runs(db.readers.clone(), runner.requests.clone()));
+            }
+            queues.publish_gauges(None);
+            Ok(Self { salt, process, queues, uptime, suspects, withdrawals })
+        };
+        read().map_err(unreadable)
+    }
 }
 
 impl Writer {
     pub fn open(
-        path: PathBuf,
+        file: SqliteFile,
         config: StoreConfig,
         clock: Clock,
-        commit_hook: Option<Box<dyn CommitHook>>,
         runner: Runner,
+        readers: &Readers,
     ) -> Result<Self, StoreError> {
-        let db = file::open(&path)?;
-        let queues = Queues::read(&db, config.recover).map_err(unreadable)?;
-        queues.publish_gauges(None);
-        let (salt, process) =
-            db.query_row("SELECT salt, random() FROM store", [], |row| row.try_into()).map_err(unreadable)?;
-        let abandoned = reads::runs_of_lost_callers(&db).map_err(unreadable)?.into_iter();
-        let has_runs = !queues.by_flow.is_empty();
-        let uptime = Uptime::open(&db, runner.outages.clone(), clock.clone(), config.recover, has_runs)
-            .map_err(unreadable)?;
-        let suspects = Suspects::open(&db).map_err(unreadable)?;
+        let SqliteFile { path, is_made_on_demand, commit_hook } = file;
+        let open = if is_made_on_demand { Database::open_if_present } else { Database::open };
+        let db = open(&path, readers)?;
+        let Loaded { salt, process, queues, uptime, suspects, withdrawals } =
+            Loaded::from(&db, config, &runner)?;
         Ok(Self {
             db,
             path,
@@ -136,7 +164,7 @@ impl Writer {
             uptime,
             suspects,
             pending_progress: Vec::new(),
-            pending_changes: abandoned.map(|id| PendingChange::of_writer(id, RunChange::Withdraw)).collect(),
+            pending_changes: withdrawals,
             running: HashMap::new(),
             waiters: Waiters::default(),
             lateness: Lateness::new(),
@@ -144,19 +172,41 @@ impl Writer {
             is_draining: false,
             drain_waiters: Vec::new(),
             failure: None,
-            next_expiry: Instant::now(),
-            truncate_wal_at: Some(Instant::now() + TRUNCATE_WAL_AFTER),
+            has_failed_to_make_file: false,
+            sweeper: Sweeper::new(config.retention),
         })
+    }
+
+    /// Moves a store that is made on demand to its file. Another process may have made that since, and left runs in it.
+    fn make_file(&mut self) -> Result<(), StoreError> {
+        if self.db.file().is_none() {
+            let db = Database::open(&self.path, &self.db.readers)?;
+            let withdrawals;
+            Loaded {
+                salt: self.salt,
+                process: self.process,
+                queues: self.queues,
+                uptime: self.uptime,
+                suspects: self.suspects,
+                withdrawals,
+            } = Loaded::from(&db, self.config, &self.runner)?;
+            self.db = db;
+            self.pending_changes.extend(withdrawals);
+            // This makes a commit due, which starts any such runs.
+            self.sweeper = Sweeper::new(self.config.retention);
+        }
+        Ok(())
     }
 
     /// Handles requests until the store is closed.
     pub fn serve(mut self, requests: &Receiver<Request>) {
         // The first commit deletes expired runs, and starts the runs that an earlier process left.
         self.commit();
+        self.db.readers.resume();
         loop {
             let mut next =
                 requests.recv_timeout(self.next_wake().saturating_duration_since(Instant::now())).ok();
-            self.truncate_wal_if_due();
+            self.db.maintain_wal(self.failure.is_none());
             self.heartbeat();
             let mut batch = requests.try_iter().take(MAX_REQUESTS_PER_COMMIT);
             while let Some(request) = next.take().or_else(|| batch.next()) {
@@ -171,7 +221,8 @@ impl Writer {
                     Request::Withdraw(id) => {
                         self.pending_changes.push(PendingChange::of_writer(id, RunChange::Withdraw))
                     }
-                    Request::Read(query) => query(&self.db, &self.salt),
+                    Request::MakeFile(reply) => respond(reply, self.make_file()),
+                    Request::Path(reply) => respond(reply, Ok(self.db.file().map(PathBuf::from))),
                     Request::Wait(id, until, reply) => self.wait(id, until, reply),
                     Request::Health(reply) => respond(reply, self.health()),
                     Request::Drain(reply) => {
@@ -205,8 +256,8 @@ impl Writer {
         let timer = self.time_to_next_run().map(|time| Instant::now() + time.min(CLOCK_CHECK_INTERVAL));
         let sample = self.lateness.next_sample(&self.queues);
         let heartbeats = [self.uptime.next_heartbeat(), self.suspects.next_wake()];
-        let times = [timer, sample, self.truncate_wal_at].into_iter().chain(heartbeats);
-        times.flatten().fold(self.next_expiry, Instant::min)
+        let times = [timer, sample, self.db.wal_due_at()].into_iter().chain(heartbeats);
+        times.flatten().fold(self.sweeper.due_at, Instant::min)
     }
 
     /// Notes for the next process that this one is alive, and starts the suspects whose turn has come.
@@ -250,7 +301,7 @@ impl Writer {
             Some(failure) => failure.retry_at <= Instant::now(),
             None => {
                 self.has_pending_writes()
-                    || self.next_expiry <= Instant::now()
+                    || self.sweeper.is_due()
                     || self.time_to_next_run() == Some(Duration::ZERO)
             }
         }
@@ -258,14 +309,6 @@ impl Writer {
 
     fn has_pending_writes(&self) -> bool {
         !self.pending_progress.is_empty() || !self.pending_changes.is_empty()
-    }
-
-    fn truncate_wal_if_due(&mut self) {
-        if self.failure.is_none() && self.truncate_wal_at.is_some_and(|at| at <= Instant::now()) {
-            self.truncate_wal_at = None;
-            // If this fails, the log merely stays as it is.
-            let _ = self.db.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
-        }
     }
 
     fn health(&self) -> Result<(), StoreError> {
@@ -286,17 +329,42 @@ impl Writer {
         );
         match self.health() {
             Err(error) if is_new_work || self.failure.is_some() => respond(reply, Err(error)),
+            _ if let Err(error) = self.make_file_for(&change) => respond(reply, Err(error)),
             _ => {
+                if matches!(change, Change::Submit { .. }) {
+                    self.sweeper.note_submission();
+                }
                 self.has_had_waiting_callers |= matches!(change, Change::Submit { caller_waits: true, .. });
                 self.pending_changes.push(PendingChange { change, reply: Some(reply) });
             }
         }
     }
 
-    fn wait(&mut self, id: RunId, until: Until, reply: Reply<RunRecord>) {
-        let run = match reads::get(&self.db, id) {
-            Ok(run) => run,
-            Err(error) => return respond(reply, Err(error)),
+    /// Only a new run or a record needs a file. Any other change is to a run, and finds none.
+    fn make_file_for(&mut self, change: &Change) -> Result<(), StoreError> {
+        if !matches!(change, Change::Submit { .. } | Change::SwapRecord { .. }) {
+            return Ok(());
+        }
+        self.make_file().inspect_err(|error| {
+            if !std::mem::replace(&mut self.has_failed_to_make_file, true) {
+                let message = "requests that need the store are refused until it can be opened";
+                tracing::error!(target: "stepweave::store", error = error.to_string(), "{message}");
+            }
+        })
+    }
+
+    /// The error of the commit that found the file corrupt, if one has.
+    fn corruption(&self) -> Option<&StoreError> {
+        self.failure.as_ref().filter(|failure| failure.is_corrupt).map(|failure| &failure.error)
+    }
+
+    fn wait(&mut self, id: RunId, until: Until, reply: Reply<Option<RunRecord>>) {
+        let run = match (reads::get_unless_large(&self.db, id), self.corruption()) {
+            (Ok(Some(run)), Some(error)) if !run.summary.status.has_ended() => {
+                return respond(reply, Err(error.clone()));
+            }
+            (Ok(Some(run)), _) => run,
+            (large_or_failed, _) => return respond(reply, large_or_failed),
         };
         if !self.config.recover && !run.summary.status.has_ended() {
             self.pending_changes.push(PendingChange::of_writer(id, RunChange::Resume));
@@ -328,14 +396,7 @@ impl Writer {
             queues: self.queues.clone(),
             effects: Effects::default(),
         };
-        let mut next_expiry = self.next_expiry;
-        if next_expiry <= Instant::now() {
-            let retention = self.config.retention.unwrap_or(DEFAULT_RETENTION);
-            let has_more = transaction.delete_expired(retention)?;
-            if !has_more {
-                next_expiry = Instant::now() + retention.clamp(MIN_EXPIRY_INTERVAL, MAX_EXPIRY_INTERVAL);
-            }
-        }
+        let swept = self.sweeper.is_due().then(|| transaction.delete_expired(&self.sweeper)).transpose()?;
         for progress in &self.pending_progress {
             transaction.record_progress(progress)?;
         }
@@ -354,12 +415,12 @@ impl Writer {
         let Transaction { queues, effects, .. } = transaction;
         db.commit()?;
         if self.db.total_changes() != rows_changed_before {
-            self.truncate_wal_at.get_or_insert_with(|| Instant::now() + TRUNCATE_WAL_AFTER);
+            self.db.note_write();
         }
-        Ok(Committed { queues, effects, results, next_expiry })
+        Ok(Committed { queues, effects, results, swept })
     }
 
-    fn after_commit(&mut self, Committed { queues, effects, results, next_expiry }: Committed) {
+    fn after_commit(&mut self, Committed { queues, effects, results, swept }: Committed) {
         if let Some(hook) = &mut self.commit_hook {
             hook.after();
         }
@@ -371,9 +432,11 @@ impl Writer {
         queues.publish_gauges(Some(&self.queues));
         self.queues = queues;
         self.queues.remove_empty();
-        if self.next_expiry != next_expiry {
-            self.next_expiry = next_expiry;
-            self.waiters.remove_abandoned();
+        if let Some(swept) = swept {
+            if !swept.has_more {
+                self.waiters.remove_abandoned();
+            }
+            self.sweeper.after_commit(swept);
         }
         for (id, flow) in effects.cancelled_in_queue {
             RunOutcome::cancelled_in_queue().log_and_count(id, &flow, None);
@@ -410,8 +473,18 @@ impl Writer {
     }
 
     fn after_failed_commit(&mut self, cause: &rusqlite::Error) {
-        let message = format!("cannot write to the store {}: {cause}", self.path.display());
-        let error = StoreError::new(StoreErrorKind::Unavailable, message);
+        let store = format!("the store {}", self.path.display());
+        let error = match self.corruption() {
+            Some(error) => error.clone(),
+            None if is_damage(cause) => damaged(store, cause),
+            None => StoreError::new(StoreErrorKind::Unavailable, format!("cannot write to {store}: {cause}")),
+        };
+        let is_corrupt = is_corrupt(cause) || self.corruption().is_some();
+        if is_corrupt {
+            // Every later write then fails, the writer's own notes included.
+            let _ = self.db.pragma_update(None, "query_only", true);
+            self.waiters.fail_all(&error);
+        }
         if self.failure.is_none() {
             self.uptime.set_unwritable();
             tracing::error!(
@@ -431,12 +504,14 @@ impl Writer {
             false
         });
         // Once the log is checkpointed into the file, the log's space can be used again.
-        let _ = self.db.execute_batch("PRAGMA wal_checkpoint(RESTART)");
-        self.failure = Some(CommitFailure { error, retry_at: Instant::now() + COMMIT_RETRY_PAUSE });
+        let _ = self.db.execute_batch("PRAGMA wal_checkpoint(PASSIVE)");
+        self.failure =
+            Some(CommitFailure { error, is_corrupt, retry_at: Instant::now() + COMMIT_RETRY_PAUSE });
     }
 
     /// Aborts the running runs, commits what is pending, and closes the file. Returns the aborted tasks.
     fn close(mut self) -> Vec<JoinHandle<()>> {
+        self.db.readers.close();
         let aborted = self.running.drain().map(|(_, handle)| handle.abort()).collect();
         self.begin_draining();
         // No pending cancellation may restart a suspended run. The next process will see it.

@@ -4,5 +4,6 @@
 
 pub mod actions;
 pub mod backend;
+pub mod file;
 pub mod host;
 pub mod testing;

@@ -7,6 +7,7 @@ macro_rules! store_test {
     };
 }
 
+mod many_runs;
 mod shop;
 mod support;
 mod test_clock;
@@ -15,6 +16,7 @@ mod test_clock;
 mod callers;
 mod environment;
 mod file_signals;
+mod find;
 mod keys;
 mod limits;
 mod records;
@@ -31,17 +33,22 @@ mod writes;
 mod backend_seam;
 
 // What the SQLite file must do.
+mod backup;
 mod clock;
 mod cuts;
+mod damage;
 mod disk;
 mod flow_steps;
 mod full_disk;
 mod grace;
+mod large;
 mod loops;
 mod lost_callers;
+mod on_demand;
 mod one_process;
 mod outages;
 mod parking;
+mod readers;
 mod refusals;
 mod saved;
 mod saved_waits;

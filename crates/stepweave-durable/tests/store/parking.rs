@@ -104,7 +104,7 @@ async fn a_signal_leaves_no_timer_behind() {
     assert_all_succeed(&store, &ids).await;
     assert_eq!(commits.during(&clock, &store, 4 * DAY).await, 0);
     crash(&store).await;
-    let sql = "SELECT (SELECT count(*) FROM parked) + (SELECT count(value) FROM signals) + (SELECT sum(runs) FROM parked_counts)";
+    let sql = "SELECT (SELECT count(*) FROM parked) + (SELECT count(value) FROM signals) + (SELECT count(*) FROM run_counts WHERE status = 'waiting')";
     assert_eq!(rusqlite::Connection::open(place.path()).unwrap().query_row(sql, [], |row| row.get(0)), Ok(0));
 }
 
