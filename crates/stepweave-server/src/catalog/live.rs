@@ -9,12 +9,16 @@ use stepweave_file::Loader;
 use tokio::sync::Notify;
 
 use super::fingerprint::Fingerprint;
+use super::settled::LoadRequest;
 use super::{Catalog, CatalogError};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A failed load is retried even if no file has changed, since its cause may lie outside the folder, such as a missing
 /// nested file.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+/// For how long a file that is being written is waited for. The watcher does not wait, as it comes back anyway.
+const PATIENCE_AT_START: Duration = Duration::from_secs(10);
+const PATIENCE_IF_ASKED: Duration = Duration::from_secs(2);
 
 pub struct LiveCatalog {
     folder: PathBuf,
@@ -23,9 +27,15 @@ pub struct LiveCatalog {
     has_token: bool,
     current: RwLock<Arc<Catalog>>,
     failure: Mutex<Option<ReloadFailure>>,
-    /// The files as they were at the last load, whether or not it succeeded. A reload holds this lock throughout.
-    last_loaded: tokio::sync::Mutex<Fingerprint>,
+    /// A reload holds this lock throughout.
+    files: tokio::sync::Mutex<LoadedFiles>,
     reloaded: Notify,
+}
+
+struct LoadedFiles {
+    /// The files as they were at the last load, whether or not it succeeded.
+    last_read: Fingerprint,
+    served: Fingerprint,
 }
 
 #[derive(Clone)]
@@ -36,15 +46,22 @@ pub struct ReloadFailure {
 
 #[derive(PartialEq)]
 enum Trigger {
-    /// A reload was asked for, or files have changed.
     Request,
+    Change,
     /// The last load failed. If this one fails in the same way, that is not logged again.
     Retry,
 }
 
 impl LiveCatalog {
     pub async fn open(folder: PathBuf, loader: Loader, has_token: bool) -> Result<Self, Arc<CatalogError>> {
-        let (catalog, fingerprint) = load(folder.clone(), loader.clone(), has_token, Vec::new()).await;
+        let request = LoadRequest {
+            folder: folder.clone(),
+            loader: loader.clone(),
+            has_token,
+            sources: Vec::new(),
+            patience: PATIENCE_AT_START,
+        };
+        let (catalog, fingerprint) = run_blocking(move || request.load()).await;
         let current = RwLock::new(Arc::new(catalog?));
         metrics::gauge!("stepweave_reload_failed").set(0);
         Ok(Self {
@@ -53,7 +70,7 @@ impl LiveCatalog {
             has_token,
             current,
             failure: Mutex::default(),
-            last_loaded: fingerprint.into(),
+            files: LoadedFiles { last_read: fingerprint.clone(), served: fingerprint }.into(),
             reloaded: Notify::new(),
         })
     }
@@ -77,12 +94,21 @@ impl LiveCatalog {
     }
 
     async fn reload_for(&self, trigger: Trigger) -> Result<(), Arc<CatalogError>> {
-        let mut last_loaded = self.last_loaded.lock().await;
+        let mut files = self.files.lock().await;
         let before = self.current();
-        let (loaded, fingerprint) =
-            load(self.folder.clone(), self.loader.clone(), self.has_token, self.sources()).await;
-        *last_loaded = fingerprint;
-        let outcome = loaded.map(|catalog| {
+        let request = LoadRequest {
+            folder: self.folder.clone(),
+            loader: self.loader.clone(),
+            has_token: self.has_token,
+            sources: before.sources(),
+            patience: if trigger == Trigger::Request { PATIENCE_IF_ASKED } else { Duration::ZERO },
+        };
+        let (loaded, fingerprint) = run_blocking(move || request.load()).await;
+        if loaded.is_ok() {
+            files.served = fingerprint.clone();
+        }
+        files.last_read = fingerprint;
+        let outcome = loaded.map_err(Arc::new).map(|catalog| {
             *self.current.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(catalog);
             self.reloaded.notify_one();
         });
@@ -108,31 +134,33 @@ impl LiveCatalog {
         }
     }
 
-    /// Reloads once the files have changed and then stayed the same for one poll, so that a save in progress is not
-    /// read.
+    /// Reloads once the files have changed and then stayed the same, so that a save in progress is not read. That takes
+    /// one poll, and longer for a file that was written in place.
     pub async fn watch(&self) {
         let mut previous = Fingerprint::default();
+        let mut resting_since = Instant::now();
         let mut last_reload = Instant::now();
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let folder = self.folder.clone();
-            let sources = self.sources();
+            let sources = self.current().sources();
             let latest = run_blocking(move || Fingerprint::take(&folder, &sources)).await;
-            let has_changed = latest != *self.last_loaded.lock().await;
+            if latest != previous {
+                (previous, resting_since) = (latest, Instant::now());
+                continue;
+            }
+            let (has_changed, rest_needed) = {
+                let files = self.files.lock().await;
+                (latest != files.last_read, latest.rest_needed(&files.served))
+            };
             let is_retry_due = self.failure().is_some() && last_reload.elapsed() >= RETRY_INTERVAL;
-            if latest == previous && (has_changed || is_retry_due) {
-                let trigger = if has_changed { Trigger::Request } else { Trigger::Retry };
+            if resting_since.elapsed() >= rest_needed && (has_changed || is_retry_due) {
+                let trigger = if has_changed { Trigger::Change } else { Trigger::Retry };
                 // The reload logs its own failure.
                 let _ = self.reload_for(trigger).await;
                 last_reload = Instant::now();
             }
-            previous = latest;
         }
-    }
-
-    /// Every file that the served flows were loaded from.
-    fn sources(&self) -> Vec<PathBuf> {
-        self.current().flows().iter().flat_map(|file| &file.sources).cloned().collect()
     }
 }
 
@@ -145,20 +173,6 @@ fn update_breaker_gauges(before: &Catalog, now: &Catalog) {
             now.iter().any(|breaker| breaker.name() == name && breaker.state() != BreakerState::Closed);
         metrics::gauge!("stepweave_breaker_open", "breaker" => name.to_owned()).set(u8::from(is_open));
     }
-}
-
-/// Takes the fingerprint before loading, so that a change during the load is noticed afterwards.
-async fn load(
-    folder: PathBuf,
-    loader: Loader,
-    has_token: bool,
-    sources: Vec<PathBuf>,
-) -> (Result<Catalog, Arc<CatalogError>>, Fingerprint) {
-    run_blocking(move || {
-        let fingerprint = Fingerprint::take(&folder, &sources);
-        (Catalog::load(&folder, &loader, has_token).map_err(Arc::new), fingerprint)
-    })
-    .await
 }
 
 async fn run_blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -4,6 +4,8 @@ mod fingerprint;
 mod folder;
 mod live;
 mod routes;
+mod settled;
+mod writers;
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -30,6 +32,14 @@ pub enum CatalogError {
         .0.display()
     )]
     TwoTokens(PathBuf),
+    #[error(
+        "{} may be half written, as process {process} has it open for writing; write a hidden file, close it, and \
+         rename it",
+        file.display()
+    )]
+    BeingWritten { file: PathBuf, process: u32 },
+    #[error("{} keeps changing while it is read; write a hidden file, and rename it", .0.display())]
+    Changing(PathBuf),
     #[error(transparent)]
     ReadFolder(#[from] ReadFolderError),
     #[error(transparent)]
@@ -53,12 +63,19 @@ impl Catalog {
         if let Some(file) = generation.flows.iter().find(|file| has_token && file.needs_token) {
             return Err(CatalogError::TwoTokens(file.path.clone()));
         }
-        generation.adopt(loader);
         Ok(Self { generation, routes, loaded_at: SystemTime::now() })
     }
 
     pub fn flows(&self) -> &[ServedFile] {
         &self.generation.flows
+    }
+
+    /// Every file that the flows were loaded from.
+    fn sources(&self) -> Vec<PathBuf> {
+        let mut sources = Vec::from_iter(self.flows().iter().flat_map(|file| &file.sources).cloned());
+        sources.sort();
+        sources.dedup();
+        sources
     }
 
     pub fn named(&self, name: &str) -> Option<&ServedFile> {

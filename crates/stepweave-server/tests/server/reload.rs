@@ -185,3 +185,52 @@ async fn and_keeps_to_one_whose_file_is_gone() {
     let failed = async || served.admin("GET /api/stored?status=failed").ask().await.json["runs"].take();
     eventually(async || failed().await[0]["error"]["kind"] == "rejected").await;
 }
+
+const FIRST_HALF: &str = "route: POST /orders\noutput: 1\nsteps:\n  reserve: {call: work, with: reserve}\n";
+const SECOND_HALF: &str = "  pay: {call: work, with: pay}\n";
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_file_that_is_open_for_writing_is_not_served_until_it_is_closed() {
+    use std::io::Write;
+
+    let outer = "{route: GET /v, steps: {a: {flow: ../part.yaml}}, output: 1}";
+    let whole = format!("{FIRST_HALF}{SECOND_HALF}");
+    let with_services = "{route: GET /s, services: _services.yaml, steps: {a: {value: 1}}, output: 1}";
+    let services = "mail: {url: 'http://127.0.0.1:1'}\n";
+    let site = Site::with(&[
+        ("order.yaml", &whole),
+        ("v.yaml", outer),
+        ("../part.yaml", &whole),
+        ("s.yaml", with_services),
+        ("_services.yaml", services),
+    ]);
+    let served = site.start().await;
+    for (name, text) in
+        [("../part.yaml", FIRST_HALF), ("_services.yaml", services), ("order.yaml", FIRST_HALF)]
+    {
+        let mut file = fs::File::create(site.path(name)).unwrap();
+        file.write_all(text.as_bytes()).unwrap();
+        let error = served.server.reload().await.unwrap_err().to_string();
+        assert!(error.contains(&format!("{name} may be half written")), "{error}");
+    }
+    assert_eq!(served.request("POST /orders").ask().await.status, 200);
+    assert_eq!(site.backend.begun("pay"), 1);
+    served.server.reload().await.unwrap();
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn a_server_starts_once_its_files_are_closed() {
+    use std::io::Write;
+
+    let site = Site::with(&[("order.yaml", "")]);
+    let mut file = fs::File::create(site.path("order.yaml")).unwrap();
+    file.write_all(FIRST_HALF.as_bytes()).unwrap();
+    let mut starting = std::pin::pin!(site.start());
+    assert!(tokio::time::timeout(std::time::Duration::from_millis(300), &mut starting).await.is_err());
+    file.write_all(SECOND_HALF.as_bytes()).unwrap();
+    drop(file);
+    assert_eq!(starting.await.request("POST /orders").ask().await.status, 200);
+    assert_eq!(site.backend.begun("pay"), 1);
+}
