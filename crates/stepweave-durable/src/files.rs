@@ -5,13 +5,15 @@ use std::sync::Arc;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use stepweave::RunId;
-use stepweave_file::unstable::stored::{Identity, Signals, StoredFile, Submission};
-use stepweave_file::{FlowFile, Loader, RequestHeaders};
+use stepweave_file::unstable::stored::{
+    Identity, SavedRequest, Signals, StoredFile, Submission, Unfinished, elsewhere, in_place,
+};
+use stepweave_file::{FlowFile, InputError, Json, Loader, RequestHeaders};
 
 use crate::backend::NewRun;
 use crate::builder::StoreBuilder;
 use crate::caller::CallerGuard;
-use crate::error::StoreError;
+use crate::error::{StoreError, StoreErrorKind};
 use crate::file_source::FileSource;
 use crate::key::fingerprint::{Numbers, fingerprint};
 use crate::key::headers::{BeforeCaller, KeyHeaders};
@@ -57,7 +59,7 @@ impl Store {
         input: &impl Serialize,
         submit: Submit,
     ) -> Result<RunId, StoreError> {
-        CallerGuard::submit(&self.backend, self.new_file_run(flow, input, submit)?).await
+        CallerGuard::submit(&self.backend, self.new_file_run(flow, input, submit).await?).await
     }
 
     /// Like [`run`](Self::run), for a flow file.
@@ -71,21 +73,24 @@ impl Store {
         input: &impl Serialize,
         submit: Submit,
     ) -> Result<StoredRun, StoreError> {
-        self.submit_and_wait(self.new_file_run(flow, input, submit)?).await
+        self.submit_and_wait(self.new_file_run(flow, input, submit).await?).await
     }
 
-    fn new_file_run(
+    async fn new_file_run(
         &self,
         flow: &FlowFile,
         input: &impl Serialize,
         mut submit: Submit,
     ) -> Result<NewRun, StoreError> {
         let file = StoredFile(flow.clone());
+        let (saved, key) = match in_place(|| prepare(&file, input, &submit)) {
+            Ok(prepared) => prepared?,
+            Err(unfinished) => {
+                let input = StoredFile::owned_input(input).map_err(invalid)?;
+                Box::pin(prepare_elsewhere(unfinished, file.clone(), input, submit.clone())).await?
+            }
+        };
         let headers = &submit.headers.take().unwrap_or_default();
-        let submission = Submission { headers, key: submit.key.as_deref(), has_caller: has_caller(&submit) };
-        let saved =
-            file.save_request(input, &submission).map_err(|error| StoreError::invalid(error.to_string()))?;
-        let key = saved.identity.map(|identity| file_key(identity, &submit));
         let (traceparent, request_id) = StoredFile::trace_headers(headers);
         if let Some(traceparent) = traceparent {
             submit = submit.traceparent(traceparent);
@@ -100,6 +105,41 @@ impl Store {
     }
 }
 
+/// Checks a request, and gives the texts to store for it and its key.
+fn prepare(
+    file: &StoredFile,
+    input: &impl Serialize,
+    submit: &Submit,
+) -> Result<(SavedRequest, Option<Key>), StoreError> {
+    let no_headers = RequestHeaders::default();
+    let headers = submit.headers.as_ref().unwrap_or(&no_headers);
+    let submission = Submission { headers, key: submit.key.as_deref(), has_caller: has_caller(submit) };
+    let mut saved = file.save_request(input, &submission).map_err(invalid)?;
+    let key = saved.identity.take().map(|identity| file_key(identity, submit));
+    Ok((saved, key))
+}
+
+/// Prepares a request whose input is large, or whose `key` or `caller` is heavy.
+async fn prepare_elsewhere(
+    unfinished: Unfinished,
+    file: StoredFile,
+    input: Json,
+    submit: Submit,
+) -> Result<(SavedRequest, Option<Key>), StoreError> {
+    let (flow, deadline) = (file.0.clone(), file.deadline());
+    let preparing = elsewhere(flow.name(), unfinished, move || prepare(&file, &input, &submit));
+    tokio::time::timeout(deadline, preparing).await.map_err(|_| {
+        StoreError::new(
+            StoreErrorKind::Full,
+            "the request's input and key were not worked out within the flow's deadline",
+        )
+    })?
+}
+
+fn invalid(error: InputError) -> StoreError {
+    StoreError::invalid(error.to_string())
+}
+
 /// Like [`Store::submit_file`], for a caller who waits for the run's answer. Dropping the future or the guard withdraws
 /// the run, unless it has a key or has begun. On SQLite a crash does too, but not a shutdown.
 ///
@@ -112,7 +152,7 @@ pub async fn submit_for_caller(
     input: &impl Serialize,
     submit: Submit,
 ) -> Result<CallerGuard, StoreError> {
-    CallerGuard::submit_for_caller(&store.backend, store.new_file_run(flow, input, submit)?).await
+    CallerGuard::submit_for_caller(&store.backend, store.new_file_run(flow, input, submit).await?).await
 }
 
 /// What a run that is not stored needs among its options' values, so that its `signal` steps reach this store's runs.
@@ -150,9 +190,10 @@ fn file_key(identity: Identity, submit: &Submit) -> Key {
 
 /// The hash of the submission's own caller, followed by `parts`.
 fn caller_hash(submit: &Submit, parts: &[Vec<u8>]) -> Hash {
-    let mut submit = submit.clone();
+    let mut extended = Submit::new();
+    extended.caller = submit.caller.clone();
     for part in parts {
-        submit = submit.caller(part);
+        extended = extended.caller(part);
     }
-    submit.caller.finalize().into()
+    extended.caller.finalize().into()
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, mpsc};
 use futures_util::FutureExt;
 use rusqlite::{Connection, ErrorCode};
 use stepweave::RunId;
+use stepweave::unstable::heavy::{Owner, handle_bytes, movable, move_once};
 use stepweave::unstable::journal::{Exit, Mode, QueuedFor, SavedRun, Suspension};
 use tokio::task::JoinHandle;
 
@@ -21,6 +22,9 @@ use crate::outcome::RunOutcome;
 use crate::program::{Definition, Invocation, Programs, ResumeError};
 use crate::status::RunStatus;
 use crate::trace::TraceContext;
+
+/// A flow's files are compiled again after a restart or a reload, which takes milliseconds from this many bytes on.
+const LARGE_DEFINITION: usize = 16 << 10;
 
 pub(super) struct Runner {
     pub runtime: tokio::runtime::Handle,
@@ -85,7 +89,8 @@ impl Runner {
         let mut journal = JournalWriter::new(self, run, Arc::clone(&feedback), is_watched);
         let programs = Arc::clone(&self.programs);
         let clock = self.clock.clone();
-        let task = self.runtime.spawn(async move {
+        let owner = Owner::named(&flow);
+        let task = self.runtime.spawn(movable(owner, async move {
             let trace = row.as_ref().map(|row| row.trace.clone()).unwrap_or_default();
             let execution = async {
                 let row = row.map_err(|error| unreadable_row(&error))?;
@@ -116,7 +121,7 @@ impl Runner {
                 journal.flush();
             }
             journal.send(Progress::End { run, id, flow, outcome });
-        });
+        }));
         RunHandle { task, feedback }
     }
 }
@@ -150,6 +155,11 @@ impl RunRow {
         journal: &mut JournalWriter,
     ) -> Result<Exit<RunOutcome>, ResumeError> {
         journal.resume(self.started_at, self.last_part());
+        let journal_size: usize = self.journal.iter().map(|part| part.entries.len()).sum();
+        handle_bytes(journal_size + self.input.len() + self.private.as_ref().map_or(0, String::len)).await;
+        if self.definition.text.len() > LARGE_DEFINITION {
+            move_once().await;
+        }
         let program = programs.find(&self.definition)?;
         let lines = self.journal.iter().flat_map(|part| part.entries.lines());
         let entries = lines.map(serde_json::from_str).collect::<Result<_, _>>().map_err(unreadable_json)?;

@@ -1,5 +1,7 @@
 //! The stored format of what a run uses of its request. A store erases it once the run has ended.
 
+use std::time::Duration;
+
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName};
 use serde::{Deserialize, Serialize};
@@ -9,6 +11,7 @@ use super::saved_value::{decode_headers, encode_headers};
 use super::{RestoreError, StoredFile};
 use crate::headers::RequestHeaders;
 use crate::json::Json;
+use crate::syntax::InputError;
 
 /// The claims that differ between two tokens for the same user.
 const CLAIMS_OF_ONE_TOKEN: [&str; 12] =
@@ -24,6 +27,20 @@ struct SavedContent {
 }
 
 impl StoredFile {
+    /// An input as JSON, which another thread can save.
+    ///
+    /// # Errors
+    ///
+    /// If JSON cannot hold it.
+    pub fn owned_input(input: &impl Serialize) -> Result<Json, InputError> {
+        Json::from_serialize(input).map_err(|error| InputError(format!("the input is not JSON: {error}")))
+    }
+
+    /// The file's `deadline`, or the default.
+    pub fn deadline(&self) -> Duration {
+        self.0.loaded.definition().deadline_or_default()
+    }
+
     /// Gives `None` if the run uses nothing of the request.
     pub(super) fn save_headers_and_content(
         &self,

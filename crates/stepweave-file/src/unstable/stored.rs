@@ -11,6 +11,7 @@
 //! gets the text of [`save_signal`](StoredFile::save_signal).
 
 pub use crate::mask::VariableChanged;
+pub use crate::offload::{Unfinished, elsewhere, in_place};
 pub use crate::schedule::Tick;
 pub use crate::signals::{OutgoingSignal, SendError, SignalError, SignalSender, Signals};
 pub use crate::stored::{Identity, InputJson, RestoreError, SavedRequest, StoredFile, Submission};

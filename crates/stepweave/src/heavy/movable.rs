@@ -28,6 +28,8 @@ thread_local! {
 struct Placement {
     /// The lane of the present poll, or `None` on the runtime.
     lane: Option<Lane>,
+    /// The future saves no values, so only a wide fan-out moves it.
+    ignores_values: bool,
     bytes_handled: usize,
     stays_moved: bool,
     /// The parts of the future that go on once it has moved.
@@ -37,7 +39,9 @@ struct Placement {
 impl Placement {
     fn wanted_lane(&self) -> Option<Lane> {
         let must_move = self.stays_moved || !self.waiting.is_empty();
-        Lane::for_bytes(self.bytes_handled).or(must_move.then_some(Lane::Short))
+        Lane::for_bytes(self.bytes_handled)
+            .filter(|_| !self.ignores_values)
+            .or(must_move.then_some(Lane::Short))
     }
 
     fn poll<F: Future>(&mut self, future: Pin<&mut F>, cx: &mut task::Context<'_>) -> Poll<F::Output> {
@@ -64,14 +68,21 @@ pub fn movable<F>(owner: Owner, future: F) -> impl Future<Output = F::Output> + 
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    poll_where_wanted(owner, Box::pin(future))
+    poll_where_wanted(owner, Placement::default(), Box::pin(future))
 }
 
-async fn poll_where_wanted<F>(owner: Owner, mut future: Pin<Box<F>>) -> F::Output
+/// Like [`movable`], for a run in memory. Only [`move_for_fan_out`] moves it.
+pub fn movable_if_wide<F>(owner: Owner, future: F) -> impl Future<Output = F::Output> + Send
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    let mut placement = Placement::default();
+    poll_where_wanted(owner, Placement { ignores_values: true, ..Placement::default() }, Box::pin(future))
+}
+
+async fn poll_where_wanted<F>(owner: Owner, mut placement: Placement, mut future: Pin<Box<F>>) -> F::Output
+where
+    F: Future<Output: Send + 'static> + Send + 'static,
+{
     loop {
         let in_place = poll_fn(|cx| match placement.poll(future.as_mut(), cx) {
             Poll::Pending if placement.wanted_lane().is_some() => Poll::Ready(None),
@@ -130,11 +141,18 @@ pub async fn handle_bytes(bytes: usize) {
 
 /// Takes all later polls of the [`movable`] future around this call off the runtime.
 pub fn move_for_good() {
+    with_current(|placement| placement.stays_moved |= !placement.ignores_values);
+}
+
+/// Takes the rest of this poll and all later ones off the runtime, for a run that is about to open a wide fan-out. Opening
+/// and closing one takes time in proportion to its items.
+pub async fn move_for_fan_out() {
     with_current(|placement| placement.stays_moved = true);
+    move_once().await;
 }
 
 /// Takes the rest of this poll off the runtime, if a [`movable`] future is around it.
-pub(crate) async fn move_once() {
+pub async fn move_once() {
     wait_until(|placement| placement.lane.is_some()).await;
 }
 
