@@ -3,6 +3,7 @@
 
 use std::any::{Any, TypeId};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{self, Poll, ready};
 
 use futures_util::TryFutureExt;
@@ -29,13 +30,18 @@ pub(crate) trait ErasedValue: Send + Sync {
 
     /// Polls the future. On success, the future is dropped and its value takes its place.
     fn poll_value(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Result<(), StepError>>;
+
+    /// Moves a value that is ready into a box of its own size, which may be far smaller than its future was.
+    fn take_value(self: Pin<&mut Self>) -> Option<AnyValue>;
 }
 
 pin_project! {
     #[project = Projected]
+    #[project_replace = Replaced]
     enum ValueState<Fut, T> {
         Pending { #[pin] future: SyncFuture<Fut> },
         Ready { value: T },
+        Taken,
     }
 }
 
@@ -67,19 +73,50 @@ pub(crate) async fn into_future(mut erased: AnyValue) -> Result<AnyValue, StepEr
 /// An erased value inside another. Reading the outer one gives the inner one's value.
 struct Nested(AnyValue);
 
+/// An erased value that keeps something else alive.
+struct Guarded {
+    value: AnyValue,
+    _guard: Arc<dyn Send + Sync>,
+}
+
+/// Gives a value that reads as `value` does, and holds `guard` until it is dropped.
+pub(crate) fn with_guard(value: AnyValue, guard: Arc<dyn Send + Sync>) -> AnyValue {
+    Guarded { value, _guard: guard }.into_erased()
+}
+
 trait Content: Send + Sync {
     fn content(&self) -> Option<&dyn Any>;
+
+    fn into_erased(self) -> AnyValue;
 }
 
 impl<T: Data> Content for T {
     fn content(&self) -> Option<&dyn Any> {
         Some(self)
     }
+
+    fn into_erased(self) -> AnyValue {
+        erase(self)
+    }
 }
 
 impl Content for Nested {
     fn content(&self) -> Option<&dyn Any> {
         self.0.value()
+    }
+
+    fn into_erased(mut self) -> AnyValue {
+        self.0.as_mut().take_value().unwrap_or(self.0)
+    }
+}
+
+impl Content for Guarded {
+    fn content(&self) -> Option<&dyn Any> {
+        self.value.value()
+    }
+
+    fn into_erased(self) -> AnyValue {
+        Box::pin(ValueState::<std::future::Pending<_>, Self>::Ready { value: self })
     }
 }
 
@@ -94,6 +131,14 @@ impl<T: Content, Fut: Future<Output = Result<T, StepError>> + Send> ErasedValue 
             self.set(Self::Ready { value });
         }
         Poll::Ready(Ok(()))
+    }
+
+    fn take_value(self: Pin<&mut Self>) -> Option<AnyValue> {
+        self.value()?;
+        match self.project_replace(Self::Taken) {
+            Replaced::Ready { value } => Some(value.into_erased()),
+            Replaced::Pending { .. } | Replaced::Taken => None,
+        }
     }
 }
 

@@ -372,6 +372,16 @@ impl Entry {
         Self { without_resending: true, ..Self::retried(at) }
     }
 
+    /// Whether this entry sets a stuck run going again.
+    pub fn is_retry(&self) -> bool {
+        matches!(self.event, Event::Retried)
+    }
+
+    /// How many items the fan-out has that this entry opens, if it opens one.
+    pub fn items_opened(&self) -> usize {
+        if let Event::Opened { items, .. } = self.event { items } else { 0 }
+    }
+
     /// Whether a retry left this entry to mark what had been sent before it.
     pub fn is_retry_marker(&self) -> bool {
         self.before_retry

@@ -4,6 +4,7 @@ use std::task::{self, Poll};
 
 use super::driver::Driver;
 use super::jobs::{DeferredAction, Job, JobResult};
+use super::large::FIRST_SHRUNK_NODE;
 use crate::context::Role;
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::plan::{Body, Record, StepDef, View};
@@ -210,6 +211,9 @@ impl<'p> Driver<'p> {
         let data = self.schedule.data_mut(id);
         data.value = value;
         data.ended = now;
+        if id >= FIRST_SHRUNK_NODE {
+            self.shrink_node(id);
+        }
         self.schedule.ended(id, Ending::Succeeded);
     }
 

@@ -17,8 +17,7 @@ pub(super) fn critical_path(record: Record<'_>) -> Vec<String> {
 /// last, and follows the dependency that ended last. A loop stands for all its rounds.
 fn trace_back(record: Record<'_>, container: NodeId, path: &mut Vec<String>) {
     let siblings = record.nodes[container].children();
-    let decisive = record.nodes[container].cause().or(record.nodes[container].returned_by());
-    let mut next = decisive.or_else(|| last_to_end(record, siblings.clone()));
+    let mut next = decisive_child(record, container);
     while let Some(id) = next {
         let node = &record.nodes[id];
         if !node.children().is_empty() && !matches!(record.shape(id), Shape::Loop { .. }) {
@@ -29,6 +28,12 @@ fn trace_back(record: Record<'_>, container: NodeId, path: &mut Vec<String>) {
         let needs = &record.plan.specs[node.spec()].needs;
         next = last_to_end(record, needs.iter().map(|position| siblings.start + position));
     }
+}
+
+/// The child that failed, returned or ended last.
+pub(super) fn decisive_child(record: Record<'_>, container: NodeId) -> Option<NodeId> {
+    let node = &record.nodes[container];
+    node.cause().or(node.returned_by()).or_else(|| last_to_end(record, node.children()))
 }
 
 fn last_to_end(record: Record<'_>, ids: impl Iterator<Item = NodeId>) -> Option<NodeId> {

@@ -1,5 +1,6 @@
 //! Runs a flow in memory. The [`Driver`] carries out the schedule's commands; journalled runs use its methods too.
 
+mod brief;
 mod cache;
 mod commands;
 mod critical_path;
@@ -9,6 +10,7 @@ mod doubts;
 mod driver;
 mod finished;
 mod jobs;
+mod large;
 mod limits;
 mod options;
 mod recovery;
@@ -39,6 +41,8 @@ pub(crate) use self::driver::{Driver, ITERATIONS_PER_POLL};
 pub(crate) use self::finished::FinishedRun;
 pub use self::finished::Run;
 pub(crate) use self::jobs::{DeferredAction, JobResult};
+pub use self::large::BYTES_PER_ITEM;
+pub(crate) use self::large::FIRST_SHRUNK_NODE;
 pub(crate) use self::options::{CancelSignal, RunSettings, has_fired};
 pub use self::options::{RunOptions, embedded_in, monitored_by, starting_at, trace_id_of, value_of};
 pub(crate) use self::report::attempt_reports;

@@ -10,6 +10,7 @@ use std::time::SystemTime;
 use sync_wrapper::SyncWrapper;
 use tokio::time::Instant;
 
+use super::brief::WholeReport;
 use crate::context::{
     CallerValues, Context, Embedding, Monitor, Monitored, QueuedFor, RequestId, StartedAt, TraceParent,
 };
@@ -104,6 +105,12 @@ impl RunOptions {
             signal.await;
         })));
         self
+    }
+
+    /// Lists every item and round in the report of a flow file's run. Otherwise one with over 20,000 steps and items has
+    /// only the first and those that failed, and [counts the others](crate::StepReport::children_omitted).
+    pub fn whole_report(self) -> Self {
+        self.value(WholeReport)
     }
 
     /// Makes a value of the caller's, such as a tenant, available as [`Context::value`]. There is one of each

@@ -3,6 +3,7 @@
 use std::thread::Thread;
 use std::time::{Duration, SystemTime};
 
+use super::brief::omitted_nodes;
 use super::critical_path::critical_path;
 use super::driver::Driver;
 use super::tries::tries_of;
@@ -61,10 +62,12 @@ impl Report {
         });
         let outermost = runs.last().unwrap_or(record.run);
         let offset = Moment::of(record.run.origin, outermost.origin);
-        let mut steps = Vec::with_capacity(record.nodes.len());
+        let omitted = omitted_nodes(record);
+        let mut steps =
+            Vec::with_capacity(record.nodes.len() - omitted.iter().filter(|&&is_omitted| is_omitted).count());
         if !record.nodes.is_empty() {
             Assembler { record, first_thread, offset, is_committed: record.is_committed() }
-                .list_steps(ROOT, false, &mut steps);
+                .list_steps(ROOT, false, &omitted, &mut steps);
         }
         steps
     }
@@ -90,10 +93,14 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    fn list_steps(self, parent: NodeId, on_failure: bool, steps: &mut Vec<StepReport>) {
+    fn list_steps(self, parent: NodeId, on_failure: bool, omitted: &[bool], steps: &mut Vec<StepReport>) {
         let Record { nodes, run, .. } = self.record;
-        for id in self.record.all_children(parent) {
+        let is_omitted = |&id: &NodeId| omitted.get(id) == Some(&true);
+        for id in self.record.all_children(parent).filter(|id| !is_omitted(id)) {
             let step = steps.push_mut(self.describe(id, on_failure));
+            if !omitted.is_empty() {
+                step.children_omitted = self.record.all_children(id).filter(is_omitted).count() as u32;
+            }
             if let Some(embedded_runs) = run.embedded_runs() {
                 let inner = embedded_runs.steps_of(&step.name);
                 if step.outcome == Outcome::Degraded && step.error.is_none() {
@@ -105,10 +112,10 @@ impl<'a> Assembler<'a> {
                         .map(|inner| StepReport { on_failure: on_failure || inner.on_failure, ..inner }),
                 );
             }
-            self.list_steps(id, on_failure, steps);
+            self.list_steps(id, on_failure, omitted, steps);
         }
         if let Some(handlers) = nodes[parent].data.detail.as_ref().and_then(|detail| detail.handlers) {
-            self.list_steps(handlers, true, steps);
+            self.list_steps(handlers, true, omitted, steps);
         }
     }
 

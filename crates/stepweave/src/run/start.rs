@@ -94,7 +94,10 @@ impl<'p> Driver<'p> {
     #[inline(always)]
     pub fn store_input(&mut self, id: NodeId, input: Option<AnyValue>) -> Result<usize, StepError> {
         let (input, items) = match (&self.def(id).body, input) {
-            (Body::FanOut(fan_out), Some(list)) => self.read(id, |view| (fan_out.items)(view, list))?,
+            (Body::FanOut(fan_out), Some(list)) => {
+                let (list, items) = self.read(id, |view| (fan_out.items)(view, list))?;
+                (self.reserve_items(id, list, items)?, items)
+            }
             (_, Some(input)) => (input, 0),
             (Body::Handlers, None) => {
                 let flow = self.schedule.nodes()[id].parent();

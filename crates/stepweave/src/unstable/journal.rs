@@ -20,5 +20,6 @@ pub use crate::journal::{
 pub use crate::journal::{Inspector, Resolving, Unresolvable, progress_in_entries, progress_in_report};
 pub use crate::journal::{LONGEST_GRACE, Outage, Outages, Position};
 pub use crate::policy::LONGEST_PAUSE_IN_TASK;
+pub use crate::run::BYTES_PER_ITEM;
 pub use crate::signal::{MAX_SIGNAL_NAME, MAX_UNCLAIMED_SIGNALS};
 pub use crate::value::ValueType;

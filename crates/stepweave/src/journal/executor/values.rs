@@ -16,7 +16,7 @@ use crate::journal::error::{IllegalEntry, Mismatch, ReplayError};
 use crate::journal::machine::{ActionKind, Origin, Transition, nodes_dropped_by};
 use crate::moment::Moment;
 use crate::report::AttemptReport;
-use crate::run::attempt_reports;
+use crate::run::{FIRST_SHRUNK_NODE, attempt_reports};
 use crate::schedule::{Ending, NodeId};
 use crate::status::{Outcome, UndoStatus};
 use crate::value::AnyValue;
@@ -126,6 +126,9 @@ impl Executor<'_> {
                     data.detail_mut().recovered = true;
                 }
                 self.note(id, entry, None);
+                if id >= FIRST_SHRUNK_NODE && ending == Ending::Succeeded {
+                    self.driver.shrink_node(id);
+                }
             }
             Transition::EndUndo { .. } => self.record_undo(id, error),
             Transition::Sleep { .. } | Transition::Wake { .. } => match (&entry.event, error) {

@@ -16,22 +16,24 @@ pub(in crate::journal) struct Compaction {
     entries: Vec<Entry>,
     /// About how large the journal is in the store, which may still have entries that this copy has lost.
     stored_bytes: usize,
+    /// About how large this copy is.
+    copy_bytes: usize,
     next_check_at: usize,
 }
 
 impl Compaction {
     pub fn new(mut entries: Vec<Entry>) -> Self {
-        Self {
-            stored_bytes: entries.iter_mut().map(size_of_entry).sum(),
-            entries,
-            next_check_at: LEAST_GROWTH,
-        }
+        let bytes = entries.iter_mut().map(size_of_entry).sum();
+        Self { entries, stored_bytes: bytes, copy_bytes: bytes, next_check_at: LEAST_GROWTH }
     }
 
     /// Appends an entry to the journal, and rewrites that if it is due.
     pub(super) fn append(&mut self, journal: &mut dyn Journal, mut entry: Entry) {
         let drops_round = matches!(&entry.event, Event::Round(start) if start.drops_previous);
-        self.stored_bytes += size_of_entry(&mut entry);
+        let bytes = size_of_entry(&mut entry);
+        self.stored_bytes += bytes;
+        self.copy_bytes += bytes;
+        journal.set_copy_size(self.copy_bytes);
         self.entries.push(entry.clone());
         journal.append(entry);
         if !drops_round || self.stored_bytes < self.next_check_at {
@@ -39,6 +41,8 @@ impl Compaction {
         }
         self.entries = shorten_journal(std::mem::take(&mut self.entries));
         let needed_bytes: usize = self.entries.iter_mut().map(size_of_entry).sum();
+        self.copy_bytes = needed_bytes;
+        journal.set_copy_size(needed_bytes);
         if needed_bytes <= self.stored_bytes / 2 {
             journal.rewrite(self.entries.clone());
             self.stored_bytes = needed_bytes;

@@ -6,6 +6,7 @@ use std::time::Duration;
 use crate::journal::entry::Entry;
 use crate::journal::machine::SignalChange;
 use crate::journal::recovery::{Outages, Position};
+use crate::memory::MemoryError;
 use crate::report::Snapshot;
 
 /// A signal that a store has accepted for a run.
@@ -23,8 +24,20 @@ pub trait Journal: Send {
     /// Adds an entry after all the others.
     fn append(&mut self, entry: Entry);
 
+    /// Asks whether a step's value may be added.
+    ///
+    /// # Errors
+    ///
+    /// If the journal would then be too large for this process to replay. The step fails.
+    fn check_room(&mut self, _value: &str) -> Result<(), MemoryError> {
+        Ok(())
+    }
+
+    /// Says about how many bytes the run's own copy of its journal takes. A run that drops rounds keeps one.
+    fn set_copy_size(&mut self, _bytes: usize) {}
+
     /// Starts saving whatever has been appended, and gives how many of the appended entries are saved so far. The
-    /// task is woken when that number grows.
+    /// task is woken when that number grows. While a large value is unsaved a store may give 0, so that no work begins.
     fn poll_saved(&mut self, cx: &mut task::Context<'_>) -> usize;
 
     /// Asks to begin a write or an undo. A store that is closing refuses, and waits for the writes that it has
