@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
-use stepweave::{Doubt, Resolved, RunId};
+use stepweave::{Doubt, Report, Resolved, RunId};
 
 use crate::error::StoreError;
 use crate::status::RunStatus;
@@ -159,7 +159,6 @@ impl Selection {
 
 impl ActionRecord {
     /// A record that [`record_action`] has yet to give its number and its time.
-    #[expect(dead_code, reason = "actions use it")]
     pub(crate) fn new(kind: ActionKind) -> Self {
         let began_try = kind == ActionKind::Retry;
         Self { number: 0, at: SystemTime::UNIX_EPOCH, kind, target: None, resolved: None, began_try }
@@ -175,6 +174,28 @@ pub fn actions_taken(records: &[ActionRecord]) -> u32 {
 pub fn record_action(records: &mut Vec<ActionRecord>, record: ActionRecord, at: SystemTime) {
     records.push(ActionRecord { number: actions_taken(records).saturating_add(1), at, ..record });
     records.drain(..records.len().saturating_sub(MAX_ACTION_RECORDS));
+}
+
+/// Brings the report of a stuck run up to date with what has been resolved since it was written.
+pub(crate) fn mark_resolved(report: &mut Report, records: &[ActionRecord]) {
+    for record in records.iter().rev().take_while(|record| !record.began_try) {
+        let (Some(target), Some(resolved)) = (&record.target, record.resolved) else { continue };
+        let position = |path: &str| report.steps.iter().position(|step| step.name == path);
+        let found = position(target).map(|index| (index, "work")).or_else(|| {
+            let (path, part) = target.rsplit_once('/')?;
+            Some((position(path)?, part))
+        });
+        let Some((index, part)) = found else { continue };
+        let step = &mut report.steps[index];
+        let is_settled = match part {
+            "undo" => true,
+            "fallback" => resolved == Resolved::Applied,
+            _ => step.undo.is_none() || resolved == Resolved::NotApplied,
+        };
+        step.unsafe_to_repeat &= !is_settled;
+        let mark = if part == "undo" { &mut step.undo_resolved } else { &mut step.resolved };
+        mark.get_or_insert(resolved);
+    }
 }
 
 impl fmt::Display for ActionKind {

@@ -10,7 +10,7 @@ use stepweave::RunId;
 use stepweave::unstable::journal::Entry;
 use stepweave::unstable::progress::Snapshot;
 
-use crate::action::ActionRecord;
+use crate::action::{ActionKind, ActionRecord};
 use crate::clock::Clock;
 use crate::error::StoreError;
 use crate::key::{Key, KeyName};
@@ -111,7 +111,11 @@ pub trait Backend: Send + Sync {
             match action.change {
                 RunChange::Cancel => self.cancel(id).await?,
                 RunChange::Retry { resolution: None, resends: true } => self.retry(id).await?,
-                RunChange::Retry { resolution: None, .. } => self.retry_without_resending(id).await?,
+                RunChange::Retry { resolution: None, .. } => {
+                    return Err(StoreError::invalid(
+                        "this kind of store sends every failed step again at a retry",
+                    ));
+                }
                 RunChange::Discard => self.discard(id).await?,
                 RunChange::Signal(signal) => self.signal(id, signal).await?,
                 RunChange::Retry { .. } | RunChange::Resolve(_) => {
@@ -127,14 +131,25 @@ pub trait Backend: Send + Sync {
         Box::pin(async { Ok(Verdict::New) })
     }
 
+    /// Fails as a cancellation would of this run, which was [set aside](crate::RunFailure::is_set_aside). It changes nothing.
+    fn check_cancel_of_set_aside(&self, id: RunId) -> StoreFuture<'_, ()> {
+        Box::pin(async move { Err(crate::error::errors::cancelled_stuck(id)) })
+    }
+
     /// Records that a run is to be cancelled.
-    fn cancel(&self, id: RunId) -> StoreFuture<'_, ()>;
+    fn cancel(&self, _: RunId) -> StoreFuture<'_, ()> {
+        unreachable!("only the default `act` calls this")
+    }
 
     /// Queues a stuck run again.
-    fn retry(&self, id: RunId) -> StoreFuture<'_, ()>;
+    fn retry(&self, _: RunId) -> StoreFuture<'_, ()> {
+        unreachable!("only the default `act` calls this")
+    }
 
     /// Gives up on a stuck run.
-    fn discard(&self, id: RunId) -> StoreFuture<'_, ()>;
+    fn discard(&self, _: RunId) -> StoreFuture<'_, ()> {
+        unreachable!("only the default `act` calls this")
+    }
 
     /// Reads one page of runs, newest first.
     fn list(&self, request: ListRequest) -> StoreFuture<'_, Page>;
@@ -175,10 +190,11 @@ pub trait Backend: Send + Sync {
     fn shutdown(&self, grace: Duration) -> BoxFuture<'_, ()>;
 
     /// See [`host::retry_without_resending`](crate::unstable::host::retry_without_resending).
-    fn retry_without_resending(&self, _: RunId) -> StoreFuture<'_, ()> {
-        Box::pin(async {
-            Err(StoreError::invalid("this kind of store sends every failed step again at a retry"))
-        })
+    fn retry_without_resending(&self, id: RunId) -> StoreFuture<'_, ()> {
+        let change = RunChange::Retry { resolution: None, resends: false };
+        let acted =
+            self.act(id, NewAction { change, record: ActionRecord::new(ActionKind::Retry), guard: None });
+        Box::pin(async { acted.await.map(drop) })
     }
 
     /// See [`host::stop_listening`](crate::unstable::host::stop_listening).
@@ -255,6 +271,7 @@ pub enum RunState {
 }
 
 /// What is stored of a run, in the clear.
+#[derive(Clone)]
 pub struct SavedState {
     /// The run's program.
     pub definition: Definition,
@@ -300,6 +317,13 @@ pub enum RunChange {
     Discard,
     /// As [`Backend::signal`]. A signal that the run has already is not recorded.
     Signal(NewSignal),
+}
+
+impl RunChange {
+    /// Whether the change applies only to a stuck run.
+    pub fn is_for_stuck_run(&self) -> bool {
+        matches!(self, Self::Retry { .. } | Self::Resolve(_) | Self::Discard)
+    }
 }
 
 /// Says that a run is still as it was at a [`Look`].

@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stepweave::{Data, Flow};
+use tokio::sync::Semaphore;
 
 use crate::backend::{Backend, BackendSetup, OpenBackend, StoreConfig};
 use crate::clock::Clock;
@@ -17,6 +18,9 @@ use crate::program::Programs;
 use crate::sqlite::{SqliteBackend, SqliteFile};
 use crate::store::Store;
 use crate::typed::{Registered, Registry, ValueTypes};
+
+/// How many runs operators can look at at the same moment. Each look may hold a journal in memory.
+const MAX_LOOKS: usize = 4;
 
 /// Sets a [`Store`] up. Register every flow first, since opening it resumes their runs.
 #[must_use = "a builder does nothing until it is opened"]
@@ -151,6 +155,7 @@ impl StoreBuilder {
             backend,
             programs,
             clock: self.clock,
+            looks: Arc::new(Semaphore::new(MAX_LOOKS)),
             #[cfg(feature = "files")]
             files: self.files,
         })

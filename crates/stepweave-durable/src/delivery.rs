@@ -21,6 +21,19 @@ pub(crate) async fn deliver(
     name: &str,
     value: SignalValue<'_>,
 ) -> Result<RunId, StoreError> {
+    let (id, signal) = prepare_signal(backend, programs, to, name, value).await?;
+    backend.signal(id, signal).await?;
+    Ok(id)
+}
+
+/// Does all that comes before a signal is handed to the backend.
+pub(crate) async fn prepare_signal(
+    backend: &dyn Backend,
+    programs: &Programs,
+    to: Recipient,
+    name: &str,
+    value: SignalValue<'_>,
+) -> Result<(RunId, NewSignal), StoreError> {
     let value = SignalValue { json: check(name, value.json)?, ..value };
     let id = find_run(backend, to).await?;
     let text = match backend.definition(id).await? {
@@ -28,8 +41,7 @@ pub(crate) async fn deliver(
         None => String::new(),
     };
     let digest = fingerprint(value.json, Numbers::ByValue);
-    backend.signal(id, NewSignal { name: name.into(), text, digest }).await?;
-    Ok(id)
+    Ok((id, NewSignal { name: name.into(), text, digest }))
 }
 
 /// Makes the checks that hold for every flow, and returns the JSON without the space around it.

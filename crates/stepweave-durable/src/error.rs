@@ -120,6 +120,11 @@ pub mod errors {
         wrong_status(format!("run {id} is not stuck"))
     }
 
+    /// A stuck run was cancelled.
+    pub fn cancelled_stuck(id: RunId) -> StoreError {
+        wrong_status(format!("run {id} is stuck, so it can only be retried, resolved or discarded"))
+    }
+
     /// A run's status does not allow the call.
     pub fn wrong_status(message: String) -> StoreError {
         StoreError::new(WrongStatus, message)

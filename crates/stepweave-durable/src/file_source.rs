@@ -1,6 +1,7 @@
 //! Flow files as a source of programs. A file's definition holds its whole text, so a run can always be resumed on the
 //! version that it began with.
 
+use std::any::TypeId;
 use std::collections::HashMap;
 use std::error::Error;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -120,6 +121,10 @@ impl Program for FileProgram {
         value: SignalValue<'_>,
     ) -> Result<String, Box<dyn Error + Send + Sync>> {
         Ok(self.file.save_signal(name, value.json)?)
+    }
+
+    fn save_step_value(&self, _: TypeId, json: &str) -> Result<String, Box<dyn Error + Send + Sync>> {
+        Ok(self.file.save_step_value(json)?)
     }
 }
 

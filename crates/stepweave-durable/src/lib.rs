@@ -106,3 +106,8 @@ struct Manual;
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/waiting-in-rust.md")]
 struct WaitingManual;
+
+/// Runs the examples of the manual's page on operators' actions as doctests.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/stored-run-actions.md")]
+struct ActionsManual;

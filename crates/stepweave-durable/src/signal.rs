@@ -9,6 +9,7 @@ pub(crate) const MAX_SIGNAL_BYTES: usize = 256 << 10;
 pub(crate) const MAX_UNCLAIMED_BYTES: usize = 4 << 20;
 
 /// A signal that has been checked, and is ready for a run's inbox.
+#[derive(Clone)]
 pub struct NewSignal {
     /// The signal's name.
     pub name: String,

@@ -7,8 +7,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stepweave::{RunId, Signal};
+use tokio::sync::Semaphore;
 
-use crate::backend::{Backend, NewRun, RunRecord};
+use crate::action::{ActionKind, ActionRecord, mark_resolved};
+use crate::backend::{Backend, NewAction, NewRun, RunChange, RunRecord};
 use crate::caller::CallerGuard;
 use crate::clock::Clock;
 use crate::delivery::deliver;
@@ -30,6 +32,7 @@ pub struct Store {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) programs: Arc<Programs>,
     pub(crate) clock: Clock,
+    pub(crate) looks: Arc<Semaphore>,
     #[cfg(feature = "files")]
     pub(crate) files: Arc<crate::file_source::FileSource>,
 }
@@ -82,7 +85,7 @@ impl Store {
     ///
     /// If there is no such run.
     pub async fn get(&self, id: RunId) -> Result<StoredRun, StoreError> {
-        self.parse_record(self.backend.get(id).await?)
+        parse_record(&self.programs, self.backend.get(id).await?)
     }
 
     /// Returns a run once it has ended and its outcome is on disk. Dropping the future does nothing to the run.
@@ -91,7 +94,7 @@ impl Store {
     ///
     /// If there is no such run, or the store is shut down first.
     pub async fn wait(&self, id: RunId) -> Result<StoredRun, StoreError> {
-        self.parse_record(self.backend.wait(id).await?)
+        parse_record(&self.programs, self.backend.wait(id).await?)
     }
 
     /// Like [`wait`](Self::wait), but also returns a run that is [waiting](crate::RunStatus::Waiting), which may take days.
@@ -100,7 +103,7 @@ impl Store {
     ///
     /// As [`wait`](Self::wait).
     pub async fn wait_while_active(&self, id: RunId) -> Result<StoredRun, StoreError> {
-        self.parse_record(self.backend.wait_while_active(id).await?)
+        parse_record(&self.programs, self.backend.wait_while_active(id).await?)
     }
 
     /// Sends a signal to a run, and returns the run's id once the signal is on disk.
@@ -151,12 +154,13 @@ impl Store {
 
     /// Asks for a run to be cancelled and undone, and returns once the request is on disk. A run that has ended is not
     /// affected. Nor is one that is past its point of no return, unless it waits: its waits then fail, and it is stuck.
+    /// To be told whether a cancellation has any effect, use [`act`](Self::act).
     ///
     /// # Errors
     ///
     /// If there is no such run, or the disk cannot be written.
     pub async fn cancel(&self, id: RunId) -> Result<(), StoreError> {
-        self.backend.cancel(id).await
+        self.act_unguarded(id, ActionKind::Cancel, RunChange::Cancel).await
     }
 
     /// Queues a stuck run again, with a fresh deadline. It tries the undos that failed or, past its point of no
@@ -166,7 +170,7 @@ impl Store {
     ///
     /// If there is no such run, it is not stuck, or the disk cannot be written.
     pub async fn retry(&self, id: RunId) -> Result<(), StoreError> {
-        self.backend.retry(id).await
+        self.act_unguarded(id, ActionKind::Retry, RunChange::Retry { resolution: None, resends: true }).await
     }
 
     /// Gives up on a stuck run, once the effects that it left behind have been put right some other way. Its input, headers and
@@ -176,7 +180,7 @@ impl Store {
     ///
     /// As [`retry`](Self::retry).
     pub async fn discard(&self, id: RunId) -> Result<(), StoreError> {
-        self.backend.discard(id).await?;
+        self.act_unguarded(id, ActionKind::Discard, RunChange::Discard).await?;
         tracing::warn!(target: "stepweave::store", run_id = %id, "a stuck run was discarded");
         Ok(())
     }
@@ -250,20 +254,29 @@ impl Store {
         }
     }
 
-    pub(crate) fn parse_record(&self, record: RunRecord) -> Result<StoredRun, StoreError> {
-        let RunRecord { summary, output, attachment, report, actions } = record;
-        let report = report.as_deref().map(serde_json::from_str).transpose().map_err(|error| {
-            let message = format!("the report of run {} is damaged: {error}", summary.id);
-            StoreError::new(StoreErrorKind::Damaged, message)
-        })?;
-        Ok(StoredRun {
-            summary,
-            output: output.map(|text| self.programs.restore_secrets(text)),
-            attachment: attachment.map(|text| self.programs.restore_secrets(text)),
-            report,
-            actions,
-        })
+    /// Takes an action without looking at the run first.
+    async fn act_unguarded(&self, id: RunId, kind: ActionKind, change: RunChange) -> Result<(), StoreError> {
+        self.backend.act(id, NewAction { change, record: ActionRecord::new(kind), guard: None }).await?;
+        Ok(())
     }
+}
+
+pub(crate) fn parse_record(programs: &Programs, record: RunRecord) -> Result<StoredRun, StoreError> {
+    let RunRecord { summary, output, attachment, report, actions } = record;
+    let mut report = report.as_deref().map(serde_json::from_str).transpose().map_err(|error| {
+        let message = format!("the report of run {} is damaged: {error}", summary.id);
+        StoreError::new(StoreErrorKind::Damaged, message)
+    })?;
+    if let Some(report) = &mut report {
+        mark_resolved(report, &actions);
+    }
+    Ok(StoredRun {
+        summary,
+        output: output.map(|text| programs.restore_secrets(text)),
+        attachment: attachment.map(|text| programs.restore_secrets(text)),
+        report,
+        actions,
+    })
 }
 
 impl fmt::Debug for Store {

@@ -103,8 +103,8 @@ impl StoredRun {
         })
     }
 
-    /// What each step did, in every process that worked on the run. There is none until the run has ended, nor if it was
-    /// cancelled in the queue or cannot be resumed.
+    /// What each step did, in every process that worked on the run. There is none if the run was cancelled in the queue or
+    /// cannot be resumed. Before the run has ended, only [`Store::inspect`](crate::Store::inspect) gives one.
     pub fn report(&self) -> Option<&Report> {
         self.report.as_ref()
     }

@@ -5,6 +5,7 @@
 
 mod error;
 
+use std::any::TypeId;
 use std::error::Error;
 use std::sync::Arc;
 
@@ -38,6 +39,13 @@ pub trait Program: Send + Sync {
     /// If the flow can never wait for this name, or cannot read the value. The error's "it" is the signal.
     fn save_signal(&self, name: &str, value: SignalValue<'_>)
     -> Result<String, Box<dyn Error + Send + Sync>>;
+
+    /// Checks the JSON that an operator gives as a step's value, and gives the text that the run's codec loads as this type.
+    ///
+    /// # Errors
+    ///
+    /// If the flow cannot read the value.
+    fn save_step_value(&self, of: TypeId, json: &str) -> Result<String, Box<dyn Error + Send + Sync>>;
 }
 
 /// The value of a signal that is being sent.

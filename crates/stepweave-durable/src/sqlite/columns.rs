@@ -7,6 +7,7 @@ use rusqlite::Row;
 use rusqlite::types::Type;
 use stepweave::RunId;
 
+use crate::action::ActionRecord;
 use crate::status::{RESUMABLE_STATUSES, RunStatus};
 
 /// The `number` column of `runs`, by which the other tables refer to a run.
@@ -36,6 +37,11 @@ pub(super) fn read_run_id(row: &Row<'_>, column: usize) -> rusqlite::Result<RunI
 
 pub(super) fn read_status(row: &Row<'_>, column: usize) -> rusqlite::Result<RunStatus> {
     RunStatus::parse(row.get_ref(column)?.as_str()?).map_err(|error| malformed(column, error))
+}
+
+pub(super) fn read_actions(row: &Row<'_>, column: usize) -> rusqlite::Result<Vec<ActionRecord>> {
+    let Some(json) = row.get_ref(column)?.as_str_or_null()? else { return Ok(Vec::new()) };
+    serde_json::from_str(json).map_err(|error| malformed(column, error))
 }
 
 pub(super) fn malformed(column: usize, cause: impl Into<Box<dyn Error + Send + Sync>>) -> rusqlite::Error {

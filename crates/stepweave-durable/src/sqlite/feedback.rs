@@ -9,8 +9,12 @@ use std::task::{self, Poll};
 use futures_util::task::AtomicWaker;
 use stepweave::unstable::journal::Signal;
 
+use super::look::Showing;
+use super::onlookers::Onlookers;
+
 #[derive(Default)]
 pub(super) struct Feedback {
+    pub onlookers: Onlookers,
     saved_entries: AtomicUsize,
     saved_signal_changes: AtomicUsize,
     has_failed_to_save: AtomicBool,
@@ -46,6 +50,12 @@ impl Feedback {
     pub fn cancel(&self) {
         self.cancels.fetch_add(1, Ordering::Release);
         self.waker.wake();
+    }
+
+    pub fn ask_to_show(&self) -> Showing {
+        let (snapshot, position) = self.onlookers.add();
+        self.waker.wake();
+        Showing::Asked { snapshot, position }
     }
 
     pub fn cancels(&self) -> usize {

@@ -20,10 +20,12 @@ use crate::status::RunStatus;
 const UNTIL_RETRY: i64 = 2;
 
 impl Transaction<'_> {
-    pub fn add_signal(&mut self, state: &RunState, signal: &NewSignal) -> ChangeResult {
-        let NewSignal { name, text, digest } = signal;
-        let digest = salted(self.salt, digest);
-        let name_state = self.name_state(state.run, name, &digest)?;
+    pub fn check_signal(&self, state: &RunState, signal: &NewSignal) -> ChangeResult {
+        let name_state = self.name_state(state.run, &signal.name, &salted(self.salt, &signal.digest))?;
+        self.judge(state, signal, name_state)
+    }
+
+    fn judge(&self, state: &RunState, signal: &NewSignal, name_state: NameState) -> ChangeResult {
         let is_awaited = name_state == NameState::Awaited;
         // A run that is stuck only because it could not be resumed goes on waiting once it is retried.
         let can_go_on = !state.status.has_ended() || (state.status == RunStatus::Stuck && !state.has_report);
@@ -32,10 +34,18 @@ impl Transaction<'_> {
             can_go_on && !has_expired && !state.cancel_wanted && (is_awaited || !state.refuses_signals);
         let unclaimed =
             if name_state == NameState::Unused { self.unclaimed(state.run)? } else { Unclaimed::default() };
-        match judge_signal(name_state, is_run_open, unclaimed, text.len()) {
-            Ok(Verdict::New) => {}
-            Ok(Verdict::Repeat) => return Ok(Ok(Applied::Done)),
-            Err(refusal) => return Ok(Err(errors::signal_refused(name, refusal))),
+        let verdict = judge_signal(name_state, is_run_open, unclaimed, signal.text.len());
+        Ok(verdict.map(Applied::Judged).map_err(|refusal| errors::signal_refused(&signal.name, refusal)))
+    }
+
+    pub fn add_signal(&mut self, state: &RunState, signal: &NewSignal) -> ChangeResult {
+        let NewSignal { name, text, digest } = signal;
+        let digest = salted(self.salt, digest);
+        let name_state = self.name_state(state.run, name, &digest)?;
+        let is_awaited = name_state == NameState::Awaited;
+        match self.judge(state, signal, name_state)? {
+            Ok(Applied::Judged(Verdict::New)) => {}
+            repeated_or_refused => return Ok(repeated_or_refused),
         }
         self.execute(
             "INSERT OR REPLACE INTO signals VALUES (?, ?, iif(?, 'claimed', 'unclaimed'), ?, ?)",
@@ -46,7 +56,7 @@ impl Transaction<'_> {
         } else if is_awaited {
             self.effects.signals.push((state.run, Signal { name: name.clone(), value: text.clone() }));
         }
-        Ok(Ok(Applied::Done))
+        Ok(Ok(Applied::Judged(Verdict::New)))
     }
 
     /// Carries out what a run's own task asks for.

@@ -5,6 +5,7 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 use stepweave::unstable::journal::{Entry, Journal, Outages, Position, Signal, SignalChange};
+use stepweave::unstable::progress::Snapshot;
 
 use super::columns::{RunNumber, to_json};
 use super::feedback::{Counts, Feedback};
@@ -180,6 +181,20 @@ impl Journal for JournalWriter {
 
     fn cancel_handled(&mut self) {
         self.batch.handled_cancels = Some(self.cancels);
+    }
+
+    fn is_asked_to_show(&mut self) -> bool {
+        self.feedback.onlookers.has_any()
+    }
+
+    fn show(&mut self, snapshot: Snapshot) {
+        self.feedback.onlookers.show(&snapshot);
+    }
+
+    fn set_heeds_cancel(&mut self, is_heeded: bool) {
+        if !is_heeded {
+            self.feedback.onlookers.move_on();
+        }
     }
 
     fn take_unwritable(&mut self) -> bool {

@@ -4,6 +4,7 @@
 //! race. Callers and running runs send it [`Request`]s. It commits together all that arrived while the previous commit
 //! was being synced, and replies only once that is on disk. Callers' reads go to the [`Readers`].
 
+mod actions;
 mod backup;
 mod check;
 mod claim;
@@ -20,7 +21,9 @@ mod indexing;
 mod journal_writer;
 mod lateness;
 mod lock;
+mod look;
 mod notes;
+mod onlookers;
 mod parking;
 mod queues;
 mod readers;
@@ -52,17 +55,17 @@ use self::damage::unreadable;
 pub(crate) use self::find::instructions;
 use self::gate::WriteGate;
 use self::readers::{CloseOnDrop, Readers};
-use self::request::{Applied, Change, Reply, Request, Resend, RunChange, Until};
+use self::request::{Applied, Change, Reply, Request, RunChange, Until};
 use self::runner::Runner;
 use self::uptime::OutageLog;
 pub use self::writer::CommitHook;
 use self::writer::Writer;
-use crate::backend::{Backend, BackendSetup, NewRun, Record, RunRecord, StoreFuture};
+use crate::backend::{Backend, BackendSetup, Look, NewAction, NewRun, Record, RunRecord, StoreFuture};
 use crate::error::{StoreError, StoreErrorKind, errors};
 use crate::key::KeyName;
 use crate::program::Definition;
 use crate::query::{ListRequest, Page};
-use crate::signal::NewSignal;
+use crate::signal::{NewSignal, Verdict};
 
 /// The settings that only a SQLite store has.
 pub(crate) struct SqliteFile {
@@ -176,7 +179,9 @@ impl SqliteBackend {
     async fn add_run(&self, run: NewRun, caller_waits: bool) -> Result<RunId, StoreError> {
         match self.change(Change::Submit { run: Box::new(run), caller_waits }).await? {
             Applied::Submitted(id) => Ok(id),
-            Applied::Done | Applied::Stale => unreachable!("a submission gives the id of a run"),
+            Applied::Done | Applied::Stale | Applied::Judged(_) => {
+                unreachable!("a submission gives the id of a run")
+            }
         }
     }
 
@@ -238,20 +243,24 @@ impl Backend for SqliteBackend {
         swap.map_ok(|applied| !matches!(applied, Applied::Stale)).boxed()
     }
 
-    fn cancel(&self, id: RunId) -> StoreFuture<'_, ()> {
-        self.change_run(id, RunChange::Cancel)
+    fn look(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, Look> {
+        self.look_at(id, max_journal_bytes).boxed()
     }
 
-    fn retry(&self, id: RunId) -> StoreFuture<'_, ()> {
-        self.change_run(id, RunChange::Retry(Resend::All))
+    fn act(&self, id: RunId, action: NewAction) -> StoreFuture<'_, bool> {
+        let acted = self.change(Change::Run(id, RunChange::Act(Box::new(action))));
+        acted.map_ok(|applied| !matches!(applied, Applied::Stale)).boxed()
     }
 
-    fn retry_without_resending(&self, id: RunId) -> StoreFuture<'_, ()> {
-        self.change_run(id, RunChange::Retry(Resend::OnlyIfSafe))
+    fn check_signal(&self, id: RunId, signal: NewSignal) -> StoreFuture<'_, Verdict> {
+        let checked = self.change(Change::Run(id, RunChange::CheckSignal(signal)));
+        checked
+            .map_ok(|applied| if let Applied::Judged(verdict) = applied { verdict } else { Verdict::New })
+            .boxed()
     }
 
-    fn discard(&self, id: RunId) -> StoreFuture<'_, ()> {
-        self.change_run(id, RunChange::Discard)
+    fn check_cancel_of_set_aside(&self, id: RunId) -> StoreFuture<'_, ()> {
+        self.change_run(id, RunChange::CheckCancelOfSetAside)
     }
 
     fn list(&self, request: ListRequest) -> StoreFuture<'_, Page> {

@@ -3,7 +3,7 @@
 use rusqlite::{Connection, OptionalExtension, Row, params};
 use stepweave::RunId;
 
-use super::columns::{NEVER, RunNumber, from_micros, malformed, read_run_id, read_status};
+use super::columns::{NEVER, RunNumber, from_micros, malformed, read_actions, read_run_id, read_status};
 pub(super) use super::damage::unreadable;
 use crate::backend::{Record, RunRecord};
 use crate::error::{StoreError, errors};
@@ -19,7 +19,7 @@ const SUMMARY_COLUMNS: &str =
 const MAX_BYTES_ON_WRITER: i64 = 64 << 10;
 
 pub(super) fn get(db: &Connection, id: RunId) -> Result<RunRecord, StoreError> {
-    let sql = format!("SELECT {SUMMARY_COLUMNS}, output, response, report FROM runs WHERE id = ?");
+    let sql = format!("SELECT {SUMMARY_COLUMNS}, output, response, report, actions FROM runs WHERE id = ?");
     let found = db.prepare_cached(&sql).map_err(unreadable)?.query_row([id.to_string()], |row| {
         let summary = read_summary(db, row)?;
         Ok(RunRecord {
@@ -27,7 +27,7 @@ pub(super) fn get(db: &Connection, id: RunId) -> Result<RunRecord, StoreError> {
             output: row.get(10)?,
             attachment: row.get(11)?,
             report: row.get(12)?,
-            actions: Vec::new(),
+            actions: read_actions(row, 13)?,
         })
     });
     found.optional().map_err(unreadable)?.ok_or_else(|| errors::not_found(id))

@@ -11,12 +11,13 @@ use tokio::task::JoinHandle;
 
 use super::columns::RunNumber;
 use super::feedback::{Counts, Feedback};
+use super::look::Showing;
 use super::transaction::ClaimedRun;
 use super::uptime::Epoch;
-use crate::backend::{NewRun, RunRecord};
+use crate::backend::{NewAction, NewRun, RunRecord};
 use crate::error::StoreError;
 use crate::outcome::RunOutcome;
-use crate::signal::NewSignal;
+use crate::signal::{NewSignal, Verdict};
 
 /// The caller may have stopped waiting, so a failure to send a reply is always ignored.
 pub(super) type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
@@ -40,6 +41,8 @@ pub(super) enum Request {
     MakeFile(Reply<()>),
     /// Asks for the file's canonical path, if there is a file.
     Path(Reply<Option<PathBuf>>),
+    /// Asks a run's task, if it has one, to describe the run.
+    Show(RunNumber, Reply<Showing>),
     Health(Reply<()>),
     /// Stops accepting and starting runs. The reply comes when none is running.
     Drain(Reply<()>),
@@ -76,10 +79,11 @@ pub(super) enum Change {
 
 /// A change to a run that exists already.
 pub(super) enum RunChange {
-    Cancel,
-    Retry(Resend),
-    Discard,
+    Act(Box<NewAction>),
     Signal(NewSignal),
+    /// These two only say whether a signal, or the cancellation of a run that was set aside, would be refused.
+    CheckSignal(NewSignal),
+    CheckCancelOfSetAside,
     /// Takes up a run that an earlier process left, in a store that was opened with `recover(false)`.
     Resume,
     Withdraw,
@@ -91,16 +95,10 @@ pub(super) enum Applied {
     Done,
     /// The id of the new run, or of the run that it repeats.
     Submitted(RunId),
-    /// The record is at another version, and is left as it was.
+    /// The record is at another version, or the action's guard does not hold. Nothing has changed.
     Stale,
-}
-
-/// Which failed writes a retry sends again.
-#[derive(Clone, Copy)]
-pub(super) enum Resend {
-    All,
-    /// Not a write that may have been applied, unless its step allows repeats.
-    OnlyIfSafe,
+    /// The signal is accepted, or would be.
+    Judged(Verdict),
 }
 
 /// A record of what a run has already done. It cannot be refused, so it is written again until a commit succeeds.

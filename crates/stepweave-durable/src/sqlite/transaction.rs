@@ -1,8 +1,9 @@
-//! The statements of one transaction, which submit, end, cancel, retry and discard runs. `claim`, `parking`, `inbox` and
+//! The statements of one transaction, which submit, end, cancel, retry and discard runs. `actions`, `claim`, `parking`, `inbox` and
 //! `expiry` have the others.
 //!
 //! A transaction may fail to commit, so nothing here touches the writer's own state. It collects [`Effects`] instead.
 
+use std::collections::HashMap;
 use std::time::SystemTime;
 
 use rusqlite::{Connection, OptionalExtension, Params, Row, params};
@@ -12,7 +13,8 @@ use stepweave::unstable::journal::{Entry, Signal};
 use super::columns::{RunNumber, from_micros, read_run_id, read_status, to_json, to_micros};
 use super::feedback::Feedback;
 use super::queues::Queues;
-use super::request::{Applied, Batch, Change, Progress, Resend, RunChange};
+use super::request::{Applied, Batch, Change, Progress, RunChange};
+use super::runner::RunHandle;
 use super::suspects::Suspects;
 use super::uptime::OutageLog;
 use crate::backend::{NewRun, StoreConfig};
@@ -33,6 +35,7 @@ pub(super) struct Transaction<'a> {
     pub now: SystemTime,
     pub outages: &'a OutageLog,
     pub suspects: &'a Suspects,
+    pub running: &'a HashMap<RunNumber, RunHandle>,
     pub queues: Queues,
     pub effects: Effects,
 }
@@ -71,6 +74,12 @@ pub(super) struct RunState {
     pub has_report: bool,
     turn: Option<i64>,
     started_at: Option<i64>,
+}
+
+impl RunState {
+    pub fn has_not_begun(&self) -> bool {
+        self.status == RunStatus::Queued && self.started_at.is_none()
+    }
 }
 
 /// The outer error fails the whole transaction. The inner one refuses only this change.
@@ -162,29 +171,24 @@ impl Transaction<'_> {
 
     fn change_run(&mut self, id: RunId, change: &RunChange) -> ChangeResult {
         let Some(state) = self.read_state(id)? else { return Ok(Err(errors::not_found(id))) };
-        let has_not_begun = state.status == RunStatus::Queued && state.started_at.is_none();
+        let has_not_begun = state.has_not_begun();
         match change {
             RunChange::Signal(signal) => return self.add_signal(&state, signal),
-            RunChange::Retry(_) | RunChange::Discard if state.status != RunStatus::Stuck => {
-                return Ok(Err(errors::not_stuck(id)));
+            RunChange::CheckSignal(signal) => return self.check_signal(&state, signal),
+            RunChange::Act(action) => return self.act(id, &state, action),
+            RunChange::CheckCancelOfSetAside => {
+                let may_cancel =
+                    self.may_cancel_stuck(id, &state).unwrap_or_else(|| Err(errors::cancelled_stuck(id)));
+                return Ok(may_cancel.map(|()| Applied::Done));
             }
-            RunChange::Retry(resend) => self.retry(&state, *resend)?,
-            RunChange::Discard => self.discard(&state)?,
             RunChange::Resume => self.resume_if_dormant(&state)?,
-            RunChange::Cancel if has_not_begun => {
-                self.end_in_queue(id, &state, &RunOutcome::cancelled_in_queue())?
-            }
-            RunChange::Cancel if !state.status.has_ended() => self.cancel(id, &state)?,
-            RunChange::Cancel if state.status == RunStatus::Stuck => {
-                return self.cancel_if_set_aside(id, &state);
-            }
             RunChange::Withdraw if has_not_begun => {
                 self.end_in_queue(id, &state, &RunOutcome::withdrawn())?
             }
             RunChange::Keep if has_not_begun => {
                 self.execute("DELETE FROM waiting_callers WHERE run = ?", [state.run])?;
             }
-            RunChange::Cancel | RunChange::Withdraw | RunChange::Keep => {}
+            RunChange::Withdraw | RunChange::Keep => {}
         }
         Ok(Ok(Applied::Done))
     }
@@ -276,14 +280,19 @@ impl Transaction<'_> {
         Ok(runs)
     }
 
-    fn end_in_queue(&mut self, id: RunId, state: &RunState, outcome: &RunOutcome) -> rusqlite::Result<()> {
+    pub fn end_in_queue(
+        &mut self,
+        id: RunId,
+        state: &RunState,
+        outcome: &RunOutcome,
+    ) -> rusqlite::Result<()> {
         self.queues.queue_mut(&state.flow).unfinished -= 1;
         self.effects.cancelled_in_queue.push((id, state.flow.clone()));
         self.end(state.run, id, outcome)
     }
 
     /// A run that has begun may have steps to undo, so it must execute in order to be cancelled.
-    fn cancel(&mut self, id: RunId, state: &RunState) -> rusqlite::Result<()> {
+    pub fn cancel(&mut self, id: RunId, state: &RunState) -> rusqlite::Result<()> {
         self.effects.cancelled.push(state.run);
         self.execute("UPDATE runs SET cancel_wanted = 1 WHERE number = ?", [state.run])?;
         if state.status == RunStatus::Waiting {
@@ -293,30 +302,18 @@ impl Transaction<'_> {
         self.resume_if_dormant(state)
     }
 
-    /// The run sees the cancellation before it takes up any step, so it is undone without the one that kills the process.
-    fn cancel_if_set_aside(&mut self, id: RunId, state: &RunState) -> ChangeResult {
-        match self.suspects.may_cancel(state.run, id) {
-            Some(Ok(())) => {
-                self.execute("UPDATE runs SET cancel_wanted = 1 WHERE number = ?", [state.run])?;
-                self.retry(state, Resend::OnlyIfSafe)?;
-            }
-            Some(Err(refusal)) => return Ok(Err(refusal)),
-            None => {}
-        }
-        Ok(Ok(Applied::Done))
+    /// Adds an entry to the journal of a run that has no task.
+    pub fn append_entry(&self, run: RunNumber, entry: &Entry) -> rusqlite::Result<()> {
+        let sql = "INSERT INTO journal SELECT ?1, coalesce(max(part), 0) + 1, ?2 FROM journal WHERE run = ?1";
+        self.execute(sql, params![run, to_json(entry)])
     }
 
-    fn retry(&mut self, state: &RunState, resend: Resend) -> rusqlite::Result<()> {
+    /// Without `resends`, a write that may have been applied is sent again only if its step allows repeats.
+    pub fn retry(&mut self, state: &RunState, resends: bool) -> rusqlite::Result<()> {
         let started_at = state.started_at.map_or(self.now, from_micros);
         let age = self.now.duration_since(started_at).unwrap_or_default();
-        let entry = match resend {
-            Resend::All => Entry::retried(age),
-            Resend::OnlyIfSafe => Entry::retried_without_resending(age),
-        };
-        self.execute(
-            "INSERT INTO journal SELECT ?1, coalesce(max(part), 0) + 1, ?2 FROM journal WHERE run = ?1",
-            params![state.run, to_json(&entry)],
-        )?;
+        let entry = if resends { Entry::retried(age) } else { Entry::retried_without_resending(age) };
+        self.append_entry(state.run, &entry)?;
         let turn = self.queues.enqueue(&state.flow);
         self.queues.leave_stuck(&state.flow);
         self.reopen_inbox(state.run)?;
@@ -327,7 +324,7 @@ impl Transaction<'_> {
         self.execute(sql, [turn, state.run])
     }
 
-    fn discard(&mut self, state: &RunState) -> rusqlite::Result<()> {
+    pub fn discard(&mut self, state: &RunState) -> rusqlite::Result<()> {
         self.queues.leave_stuck(&state.flow);
         self.execute("DELETE FROM journal WHERE run = ?", [state.run])?;
         self.erase_signals(state.run)?;

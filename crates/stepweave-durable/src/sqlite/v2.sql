@@ -4,6 +4,8 @@ ALTER TABLE runs ADD COLUMN freed_key TEXT;
 ALTER TABLE runs ADD COLUMN refuses_signals INTEGER NOT NULL DEFAULT 0;
 -- When a run that has waits expires, and so takes no more signals.
 ALTER TABLE runs ADD COLUMN expires_at INTEGER;
+-- A JSON list of the last actions that operators have taken on the run.
+ALTER TABLE runs ADD COLUMN actions TEXT;
 
 -- The runs that have not begun, and whose callers wait for their answers with neither an id nor a key.
 CREATE TABLE waiting_callers (run INTEGER PRIMARY KEY) STRICT;

@@ -18,6 +18,7 @@ use super::database::Database;
 use super::expiry::{Sweeper, Swept};
 use super::indexing::{index_old_runs, unindexed_up_to};
 use super::lateness::Lateness;
+use super::look::Showing;
 use super::queues::Queues;
 use super::readers::Readers;
 use super::reads::{self, unreadable};
@@ -224,6 +225,7 @@ impl Writer {
                     Request::MakeFile(reply) => respond(reply, self.make_file()),
                     Request::Path(reply) => respond(reply, Ok(self.db.file().map(PathBuf::from))),
                     Request::Wait(id, until, reply) => self.wait(id, until, reply),
+                    Request::Show(run, reply) => respond(reply, Ok(self.ask_to_show(run))),
                     Request::Health(reply) => respond(reply, self.health()),
                     Request::Drain(reply) => {
                         self.begin_draining();
@@ -321,12 +323,20 @@ impl Writer {
         }
     }
 
+    fn ask_to_show(&self, run: RunNumber) -> Showing {
+        match self.running.get(&run) {
+            Some(handle) => handle.feedback.ask_to_show(),
+            None if self.suspects.is_watched(run) => Showing::Suspected,
+            None => Showing::NoTask,
+        }
+    }
+
     fn accept_change(&mut self, change: Change, reply: Reply<Applied>) {
         // A store that is draining takes no new work, but the runs that it has can still be told things.
-        let is_new_work = matches!(
-            change,
-            Change::Submit { .. } | Change::Run(_, RunChange::Retry(_) | RunChange::Discard)
-        );
+        let is_new_work = match &change {
+            Change::Run(_, RunChange::Act(action)) => action.change.is_for_stuck_run(),
+            change => matches!(change, Change::Submit { .. }),
+        };
         match self.health() {
             Err(error) if is_new_work || self.failure.is_some() => respond(reply, Err(error)),
             _ if let Err(error) = self.make_file_for(&change) => respond(reply, Err(error)),
@@ -393,6 +403,7 @@ impl Writer {
             now: self.clock.now(),
             outages: &self.runner.outages,
             suspects: &self.suspects,
+            running: &self.running,
             queues: self.queues.clone(),
             effects: Effects::default(),
         };
@@ -446,6 +457,12 @@ impl Writer {
                 handle.feedback.deliver(signal);
             }
         }
+        // A run hears of its cancellation first, so that it does not launch a commit whose entry was saved along with that.
+        for run in effects.cancelled {
+            if let Some(handle) = self.running.get(&run) {
+                handle.feedback.cancel();
+            }
+        }
         for progress in self.pending_progress.drain(..) {
             match progress {
                 Progress::Batch { counts, feedback, .. } => feedback.set_saved(counts),
@@ -454,11 +471,6 @@ impl Writer {
                 | Progress::Parked { claimed: ClaimedRun { run, .. }, .. } => {
                     self.running.remove(&run);
                 }
-            }
-        }
-        for run in effects.cancelled {
-            if let Some(handle) = self.running.get(&run) {
-                handle.feedback.cancel();
             }
         }
         for (pending, result) in self.pending_changes.drain(..).zip(results) {

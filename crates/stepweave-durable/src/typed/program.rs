@@ -1,5 +1,6 @@
 //! Runs a Rust flow whose input and output are stored as text.
 
+use std::any::TypeId;
 use std::error::Error;
 
 use futures_util::future::BoxFuture;
@@ -55,6 +56,10 @@ where
         let value_type =
             signal_type(&self.flow, name).ok_or("the flow never waits for a signal of that name")?;
         self.types.normalize(value_type.id, value.rust_text())
+    }
+
+    fn save_step_value(&self, of: TypeId, json: &str) -> Result<String, Box<dyn Error + Send + Sync>> {
+        self.types.normalize(of, json)
     }
 }
 

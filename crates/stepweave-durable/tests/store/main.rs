@@ -13,14 +13,17 @@ mod support;
 mod test_clock;
 
 // What any kind of store must do. `stepweave-temporal` runs these too.
+mod actions;
 mod callers;
 mod environment;
 mod file_signals;
 mod find;
 mod keys;
 mod limits;
+mod progress;
 mod records;
 mod recovery;
+mod resolve;
 mod runs;
 mod signals;
 mod stuck;
@@ -46,6 +49,7 @@ mod loops;
 mod lost_callers;
 mod on_demand;
 mod one_process;
+mod operators_on_sqlite;
 mod outages;
 mod parking;
 mod readers;

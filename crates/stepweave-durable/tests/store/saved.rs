@@ -11,6 +11,7 @@ use stepweave::{Flow, RunId, UndoStatus};
 use stepweave_durable::{Query, RunStatus, StoreBuilder, Submit};
 use stepweave_file::{FlowFile, Loader};
 
+use crate::progress::{clauses, inspect};
 use crate::saved_waits::{WaitingFlows, with_pages};
 use crate::shop::{Fault, Shop};
 use crate::support::*;
@@ -127,6 +128,9 @@ async fn read_and_finish(saved: &[u8], interrupted: &[String], version: u32) {
     }
     for run in both.finish("stuck").await {
         assert_ended(&run, RunStatus::Stuck, "the shop answered 403");
+        let seen = inspect(&both.store, run.id).await;
+        assert_eq!(seen.incomplete, None);
+        assert_eq!(clauses(&seen), ["the undo of `lock` has failed: the shop answered 403"]);
         both.store.retry(run.id).await.unwrap();
         assert_ended(&ended(&both.store, run.id).await, RunStatus::Failed, "the shop answered 422");
     }
@@ -161,6 +165,22 @@ async fn so_is_one_that_this_release_writes() {
         fs::write(&path, store).unwrap();
         fs::write(path.with_extension("keys"), keys.join("\n") + "\n").unwrap();
     }
+}
+
+#[tokio::test]
+async fn an_undo_that_version_1_left_in_doubt_can_be_resolved() {
+    let (place, shop) = (Place::new(), Shop::default());
+    fs::write(place.path(), include_bytes!("saved/v1.db")).unwrap();
+    let sql = r#"UPDATE journal SET entries = replace(entries, '{"undo_failed":{"error":{"kind":"failed"', '{"undo_failed":{"error":{"kind":"timeout"')"#;
+    rusqlite::Connection::open(place.path()).unwrap().execute(sql, []).unwrap();
+    let both = Both::open(&place, &shop).await;
+    for run in both.finish("stuck").await {
+        both.store.act(run.id, &crate::resolve::applied("lock", "null")).await.unwrap();
+        let run = ended(&both.store, run.id).await;
+        assert_ended(&run, RunStatus::Failed, "the shop answered 422");
+        assert_eq!(run.report().unwrap().tries.len(), 2);
+    }
+    assert_eq!(shop.calls_of("undo lock").len(), 0);
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ mod error;
 mod identity;
 mod key_scope;
 mod request;
+mod resolution;
 mod saved_value;
 mod signals;
 
