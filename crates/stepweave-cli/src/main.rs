@@ -2,7 +2,7 @@
 
 // Layers, from the bottom up. A module imports only modules that are listed before it.
 //
-// - `args`, `env`, `terminal`: the command's settings and surroundings
+// - `args`, `env`, `resources`, `terminal`: the command's settings and surroundings
 // - `log_line`, then `stderr`: messages
 // - `exit`: how a command ends
 // - `admin_client`, `stdout`, `paths`, `input` and `telemetry`, then `signals`: I/O that can end a command
@@ -16,6 +16,7 @@ mod exit;
 mod input;
 mod log_line;
 mod paths;
+mod resources;
 mod run;
 mod runs;
 mod serve;

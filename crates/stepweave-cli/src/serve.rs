@@ -13,12 +13,14 @@ use crate::exit::{CommandError, Exit};
 use crate::signals::{Signal, Signals};
 use crate::telemetry::metrics;
 use crate::terminal::table;
-use crate::{env, stderr};
+use crate::{env, resources, stderr};
 
 pub async fn serve(args: ServeArgs) -> Result<Exit, CommandError> {
     let signals = Signals::all()?;
+    let memory = args.memory.budget();
+    tokio::spawn(resources::return_memory_under_pressure(memory.clone()));
     let mut builder = Server::builder(&args.dir, store(&args)?)
-        .loader(Loader::new().limits(args.limits.limits()))
+        .loader(Loader::new().limits(args.limits.limits()).memory(&memory))
         .listen(&args.listen)
         .admin(&args.admin)
         .max_requests(args.max_requests.get())
@@ -75,9 +77,7 @@ fn on_temporal(_: &str) -> Result<StoreBuilder, CommandError> {
 
 /// Starts the server, with metrics.
 pub async fn start(builder: ServerBuilder) -> Result<Server, CommandError> {
-    // The usual limit of 1,024 open files is lower than the requests that may be in flight. If it cannot be raised, the
-    // server still works.
-    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    resources::raise_open_files_limit();
     let recorder =
         metrics::install().map_err(|error| CommandError::refused(format!("cannot keep metrics: {error}")))?;
     Ok(builder.metrics(move || recorder.render()).start().await?)

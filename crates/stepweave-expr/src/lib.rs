@@ -31,7 +31,7 @@
 //! ```
 
 // The layers, from the bottom up. Each module imports only from those before it:
-// 1. `limits`, `span`, `suggest`, `escape`, `error` and `interrupt`, which import nothing;
+// 1. `limits`, `span`, `suggest`, `escape`, `error`, `interrupt` and `memory`, which import nothing;
 // 2. `value`: JSON data, and bytes;
 // 3. `tree`: the compiled form of an expression;
 // 4. `eval`: its evaluation;
@@ -44,6 +44,7 @@ mod escape;
 mod eval;
 mod interrupt;
 mod limits;
+mod memory;
 mod span;
 mod suggest;
 mod template;
@@ -57,6 +58,7 @@ pub use crate::escape::{PERCENT_ENCODED, percent_encode};
 pub use crate::eval::{Budget, Lookup, TimestampError, USE_INT_HINT, parse_duration, parse_timestamp};
 pub use crate::interrupt::{Interrupted, checkpoint, checkpoint_bytes, until_abandoned, within};
 pub use crate::limits::{EvalLimits, MAX_DEPTH, format_size};
+pub use crate::memory::{Hold, Meter, reserve_memory, with_meter};
 pub use crate::span::Span;
 pub use crate::suggest::{quoted, suggest};
 pub use crate::template::{AMBIGUOUS_XML, Dialect, Part, Segment, Syntax, Template, has_tag, split_template};

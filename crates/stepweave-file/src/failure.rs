@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use http::header::{LOCATION, RETRY_AFTER, WWW_AUTHENTICATE};
 use stepweave::StepError;
-use stepweave_expr::Value;
+use stepweave_expr::{Hold, Value};
 
 use crate::json::{Head, Json};
 
@@ -32,6 +32,8 @@ pub struct Failure {
     /// Whether the call's own write had been handled when the call failed, as after a 303. It is never stored.
     pub(crate) is_after_write: bool,
     pub(crate) retry_verdict: RetryVerdict,
+    /// Counts the memory of the bodies that cannot do that themselves.
+    pub(crate) holds: Vec<Hold>,
 }
 
 /// What a retry's `when` has made of a failure. The engine asks in a closure that cannot wait for heavy work, so the

@@ -5,11 +5,13 @@ use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
 use stepweave::unstable::compiler::value_of;
+use stepweave::unstable::memory::Account;
 use stepweave::{Flow, Run, RunOptions};
 use stepweave_expr::{PathKey, Value};
 
 use crate::headers::RequestHeaders;
 use crate::json::Json;
+use crate::memory::with_account;
 use crate::request::{Body, RequestUses, TokenChecker, TokenError};
 use crate::scope::FileConfig;
 use crate::syntax::{Definition, InputError, check_input};
@@ -78,7 +80,7 @@ impl FlowFile {
         options: RunOptions,
     ) -> Result<impl Future<Output = Run<Json>> + Send + use<I>, InputError> {
         self.check_authenticated(value_of(&options))?;
-        Ok(self.flow.run_with(self.checked(input)?, options))
+        Ok(self.flow.run_with(self.checked(input)?, self.with_account(options)))
     }
 
     /// Verifies the request's bearer token if the file has `jwt`, and adds its claims for `request.claims`. Such a file
@@ -108,6 +110,10 @@ impl FlowFile {
             request.content_mut().raw = Value::bytes(body);
         }
         Ok(request)
+    }
+
+    pub(crate) fn with_account(&self, options: RunOptions) -> RunOptions {
+        with_account(options, || Account::new(&self.loaded.config.memory))
     }
 
     pub(crate) fn check_authenticated(&self, request: Option<&RequestHeaders>) -> Result<(), InputError> {

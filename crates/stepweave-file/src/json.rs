@@ -9,7 +9,12 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::ser::Formatter;
 use serde_json::value::RawValue;
-use stepweave_expr::{MAX_DEPTH, USE_INT_HINT, Value};
+use stepweave_expr::{Hold, MAX_DEPTH, USE_INT_HINT, Value};
+
+use crate::memory::keep;
+
+/// A text of this size becomes a value without being copied again.
+const LARGE_TEXT: usize = 256 << 10;
 
 /// A JSON value that keeps its key order and every digit. It is cheap to clone.
 ///
@@ -23,6 +28,8 @@ pub struct Json {
     /// Whether the file built the value from `env` alone, including a credential that is an ordinary word. Such a word
     /// is concealed in stored data only where it cannot have come from a caller or a backend.
     pub(crate) holds_word_credential: bool,
+    /// Counts the value's memory, if the value cannot do that itself.
+    pub(crate) hold: Option<Hold>,
 }
 
 /// The status and headers that come with a value.
@@ -65,6 +72,11 @@ impl Head {
 }
 
 impl Json {
+    /// The result of the current work, whose new memory is counted for as long as it lives.
+    pub(crate) fn kept(mut value: Value) -> Self {
+        Self { hold: keep(&mut value), ..value.into() }
+    }
+
     /// Converts the value to a type of your own. A whole number fits an integer type even if it has decimal places, as
     /// `1999.00` does.
     ///
@@ -165,6 +177,12 @@ impl<'de> Deserialize<'de> for Json {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // A flow may have wrapped the deepest input in values of its own, and whatever it stored must be read back.
         let text = Box::<RawValue>::deserialize(deserializer)?;
-        Value::parse_within(text.get(), 4 * MAX_DEPTH).map(Self::from).map_err(Error::custom)
+        if text.get().len() < LARGE_TEXT {
+            return Value::parse_within(text.get(), 4 * MAX_DEPTH).map(Self::from).map_err(Error::custom);
+        }
+        let parsed = Value::parse_in_place(Box::<str>::from(text).into_string().into_bytes(), 4 * MAX_DEPTH);
+        let parsed =
+            parsed.or_else(|text| Value::parse_within(&String::from_utf8_lossy(&text), 4 * MAX_DEPTH));
+        parsed.map(Self::from).map_err(Error::custom)
     }
 }

@@ -30,7 +30,7 @@
 //! The manual describes the files themselves.
 
 // The layers, from the bottom up. A module imports only from the layers below its own.
-//  1. `limits`, `digest`, `json`, `headers`, `key_text`, `signals`
+//  1. `limits`, `descriptors`, `memory`, `digest`, `json`, `headers`, `key_text`, `signals`
 //  2. `source`, `failure`, `mask`, `schedule`
 //  3. `problem`, `auth`, and over that `scope`: what expressions see in a run, and then `offload`: where they run
 //  4. `yaml`: text to a tree with spans
@@ -47,6 +47,7 @@
 mod auth;
 mod compile;
 mod connector;
+mod descriptors;
 mod digest;
 mod failure;
 mod file;
@@ -56,6 +57,7 @@ mod key_text;
 mod limits;
 mod loader;
 mod mask;
+mod memory;
 mod offload;
 mod problem;
 mod protocols;

@@ -1,5 +1,6 @@
 //! Bounds on the time and memory that a file, a reply or an expression may use.
 
+use stepweave::MemoryBudget;
 use stepweave_expr::EvalLimits;
 
 const MIB: usize = 1 << 20;
@@ -14,7 +15,7 @@ pub struct Limits {
     pub(crate) file_size: usize,
     pub(crate) steps: usize,
     pub(crate) reply_size: usize,
-    pub(crate) cache_size: usize,
+    pub(crate) cache_size: Option<usize>,
     pub(crate) items: usize,
     pub(crate) expression_work: usize,
     pub(crate) value_size: usize,
@@ -27,7 +28,7 @@ impl Default for Limits {
             file_size: 4 * MIB,
             steps: 10_000,
             reply_size: 64 * MIB,
-            cache_size: 64 * MIB,
+            cache_size: None,
             items: 1_000_000,
             expression_work,
             value_size,
@@ -51,9 +52,10 @@ impl Limits {
         Self { reply_size, ..self }
     }
 
-    /// The bytes of the replies that steps with a `cache` keep, in all of a loader's files. The default is 64 MiB.
+    /// The bytes of the replies that steps with a `cache` keep, in all of a loader's files. They are beside the
+    /// [budget for memory](crate::Loader::memory). The default is 64 MiB, or an eighth of that budget if that is less.
     pub fn cache_size(self, cache_size: usize) -> Self {
-        Self { cache_size, ..self }
+        Self { cache_size: Some(cache_size), ..self }
     }
 
     /// The items of one `for_each`. The default is 1,000,000.
@@ -69,6 +71,10 @@ impl Limits {
     /// The bytes that one expression may build, and that one `repeat` may collect. The default is 256 MiB.
     pub fn value_size(self, value_size: usize) -> Self {
         Self { value_size, ..self }
+    }
+
+    pub(crate) fn cache_size_beside(&self, memory: &MemoryBudget) -> usize {
+        self.cache_size.unwrap_or((64 * MIB).min(memory.limit() / 8))
     }
 
     pub(crate) fn for_evaluation(&self) -> EvalLimits {

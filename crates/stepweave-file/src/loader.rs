@@ -153,6 +153,7 @@ impl Loader {
     fn compile(&self, files: FileSet<'_>, shared: &mut SharedResources) -> Result<FlowFile, LoadError> {
         let options = CompileOptions {
             limits: self.limits,
+            memory: self.memory_budget(),
             is_version_1: files.is_version_1,
             env: &|name| self.variable(name),
             functions: &self.functions,

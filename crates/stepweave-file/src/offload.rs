@@ -4,31 +4,57 @@
 //! allowance of about a millisecond. Work that passes that is stopped, and begun again [`elsewhere`]: in the engine's
 //! short lane, and if it passes that lane's allowance too, in the long lane. What is thrown away is a fraction of the
 //! whole. Work must therefore have no effects.
+//!
+//! A run's work is also stopped if it is refused [memory](crate::memory), and is begun again once it has waited for that.
 
 use std::sync::Arc;
 
-use stepweave::unstable::connector::timeout_error;
+use stepweave::unstable::connector::{rejected_error, timeout_error};
 use stepweave::unstable::heavy::{Lane, Owner, defer, move_for_good, note_work, offload};
-use stepweave::{Data, StepError};
+use stepweave::unstable::memory::{MemoryError, Wait, timeout_at};
+use stepweave::{Context, Data, StepError};
 use stepweave_expr::{Interrupted, until_abandoned, within};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tracing::Span;
 
+use crate::memory::{Allowance, Refused};
 use crate::scope::Scope;
 
 /// The allowances, in operations of some tens of nanoseconds.
 const MOST_IN_PLACE: usize = 30_000;
 const MOST_IN_SHORT_LANE: usize = 2_000_000;
 
-/// Work was too heavy to be done in place.
+/// Work was too heavy to be done in place, or was refused memory.
 #[derive(Debug)]
-pub struct Unfinished(Interrupted);
+pub struct Unfinished {
+    interrupted: Interrupted,
+    refused: Option<Refused>,
+}
 
 /// Why heavy work has no result.
-#[derive(Debug, Clone, Copy, thiserror::Error)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) enum Stopped {
-    #[error("timed out")]
     OutOfTime,
+    OutOfMemory(MemoryError),
+}
+
+/// How long work may take that could not be done in place.
+#[derive(Clone, Copy)]
+pub(crate) struct Patience {
+    /// A step's timeout stops the work by dropping its future. A write gives up at this time instead, so that it can say
+    /// whether it was applied.
+    pub give_up_at: Option<Instant>,
+    pub wait: Wait,
+}
+
+impl Patience {
+    pub fn within(cx: &Context) -> Self {
+        Self { give_up_at: None, wait: Wait::within(cx) }
+    }
+
+    pub fn owed(self) -> Self {
+        Self { wait: self.wait.owed(), ..self }
+    }
 }
 
 /// Does `work` on this thread, unless it turns out to be heavy.
@@ -45,7 +71,7 @@ pub fn in_place<T>(work: impl FnOnce() -> T) -> Result<T, Unfinished> {
         }
         Err(interrupted) => {
             note_work(MOST_IN_PLACE);
-            Err(Unfinished(interrupted))
+            Err(Unfinished { interrupted, refused: None })
         }
     }
 }
@@ -53,7 +79,7 @@ pub fn in_place<T>(work: impl FnOnce() -> T) -> Result<T, Unfinished> {
 /// Does heavy work for the flow with this name, off the runtime's threads. Dropping the future stops the work.
 pub async fn elsewhere<T: Send + 'static>(
     flow: &str,
-    Unfinished(interrupted): Unfinished,
+    Unfinished { interrupted, .. }: Unfinished,
     mut work: impl FnMut() -> T + Send + 'static,
 ) -> T {
     // A stored run saves what the work gives, which is likely to be large.
@@ -78,32 +104,62 @@ impl Scope {
     /// Does `work` on this thread, unless it cannot be finished here and now.
     #[inline]
     pub fn in_place<T>(&self, work: impl FnOnce() -> T) -> Result<T, Unfinished> {
-        in_place(work)
+        Allowance::new(self.account()).spend(|| in_place(work)).unwrap_or_else(|refused| {
+            Err(Unfinished { interrupted: Interrupted { next_operations: 0 }, refused: Some(refused) })
+        })
     }
 
     /// Finishes what [`in_place`](Self::in_place) could not.
-    ///
-    /// A step's timeout stops the work by dropping this future. A write gives up at `give_up_at` instead, so that it can
-    /// say whether it was applied.
     pub async fn finish<T: Send + 'static>(
         &self,
-        unfinished: Unfinished,
-        give_up_at: Option<Instant>,
-        mut work: impl FnMut(&Self) -> T + Send + 'static,
+        Unfinished { interrupted, mut refused }: Unfinished,
+        patience: Patience,
+        work: impl FnMut(&Self) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
-        let scope = self.clone();
-        let working = elsewhere(self.snapshot.cx.flow(), unfinished, move || work(&scope));
-        match give_up_at {
-            Some(instant) => timeout_at(instant, working).await.map_err(|_| Stopped::OutOfTime),
-            None => Ok(working.await),
+        let account = self.account();
+        let working = async move {
+            let mut work = Some(work);
+            loop {
+                let mut allowance = match refused {
+                    Some(refused) => Some(
+                        Allowance::after(refused, account, patience.wait)
+                            .await
+                            .map_err(Stopped::OutOfMemory)?,
+                    ),
+                    None => None,
+                };
+                // Work that has been given memory goes to the long lane, so that it is not begun again without that.
+                let interrupted = if allowance.is_some() {
+                    Interrupted { next_operations: usize::MAX }
+                } else {
+                    interrupted
+                };
+                let scope = self.clone();
+                let metered = move || {
+                    let allowance = allowance.take().unwrap_or_else(|| Allowance::new(scope.account()));
+                    let result = allowance.spend(|| work.as_mut().map(|work| work(&scope)));
+                    result.map_err(|refused| (refused, work.take()))
+                };
+                let unfinished = Unfinished { interrupted, refused: None };
+                match elsewhere(self.snapshot.cx.flow(), unfinished, metered).await {
+                    Ok(result) => return Ok(result.expect("the work is taken only to be tried again")),
+                    Err((again, same_work)) => (refused, work) = (Some(again), same_work),
+                }
+            }
+        };
+        match patience.give_up_at {
+            Some(instant) => {
+                timeout_at(Some(account), instant, working).await.unwrap_or(Err(Stopped::OutOfTime))
+            }
+            None => working.await,
         }
     }
 
-    /// Does `work` wherever it belongs. Only heavy work has `with` cloned, or asks when to give up.
+    /// Does `work` wherever it belongs. Only heavy work has `with` cloned, or asks for its patience.
     pub async fn compute<A: Data, T: Send + 'static>(
         &self,
         with: &A,
-        give_up_at: impl FnOnce() -> Option<Instant>,
+        patience: impl FnOnce() -> Patience,
         work: impl Fn(&Self, &A) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let unfinished = match self.in_place(|| work(self, with)) {
@@ -111,11 +167,19 @@ impl Scope {
             Err(unfinished) => unfinished,
         };
         let with = with.clone();
-        Box::pin(self.finish(unfinished, give_up_at(), move |scope| work(scope, &with))).await
+        Box::pin(self.finish(unfinished, patience(), move |scope| work(scope, &with))).await
     }
 }
 
 impl Stopped {
+    /// What happened, for the middle of a sentence.
+    pub fn summary(self) -> &'static str {
+        match self {
+            Self::OutOfTime => "timed out",
+            Self::OutOfMemory(_) => "ran out of the memory that `--max-memory` allows",
+        }
+    }
+
     /// The error of a step that has sent nothing.
     pub fn before_sending(self, scope: &Scope) -> StepError {
         match self {
@@ -124,6 +188,10 @@ impl Stopped {
                     scope.masked_failure("timed out while its request was worked out, so nothing was sent");
                 timeout_error(failure).no_effect()
             }
+            Self::OutOfMemory(error @ MemoryError::Busy { .. }) => {
+                rejected_error(scope.masked_failure(&error.to_string())).no_effect()
+            }
+            Self::OutOfMemory(error) => scope.permanent_error(error),
         }
     }
 
@@ -131,6 +199,9 @@ impl Stopped {
     pub fn after_reply(self, scope: &Scope) -> StepError {
         let error = match self {
             Self::OutOfTime => timeout_error(scope.masked_failure("timed out while its reply was read")),
+            Self::OutOfMemory(error) => {
+                scope.masked_failure(&format!("its reply could not be read: {error}")).into()
+            }
         };
         error.outcome_unknown()
     }
@@ -146,11 +217,15 @@ pub(crate) fn deferrable_with<A: Data, T: Data>(
             let deferred = defer(Arc::as_ptr(&work).addr(), || {
                 let (scope, with, work) = (scope.clone(), with.clone(), Arc::clone(&work));
                 async move {
-                    let finished = scope.finish(unfinished, None, move |scope| work(scope, &with)).await;
+                    let _working = scope.account().working();
+                    let patience = Patience::within(&scope.snapshot.cx);
+                    let finished = scope.finish(unfinished, patience, move |scope| work(scope, &with)).await;
                     finished.unwrap_or_else(|stopped| Err(stopped.before_sending(&scope)))
                 }
             });
-            deferred.unwrap_or_else(|| work(scope, with))
+            deferred.unwrap_or_else(|| {
+                Allowance::forced(scope.account()).spend(|| work(scope, with)).expect("it is refused nothing")
+            })
         })
     }
 }

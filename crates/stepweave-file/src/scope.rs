@@ -6,7 +6,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use http::HeaderName;
-use stepweave::{Context, Outcome, StepError};
+use stepweave::unstable::memory::Account;
+use stepweave::{Context, MemoryBudget, Outcome, StepError};
 use stepweave_expr::{EvalLimits, Lookup, Name, Template, Value};
 
 use crate::auth::Credentials;
@@ -17,6 +18,7 @@ use crate::headers::{
 use crate::json::Head;
 use crate::limits::Limits;
 use crate::mask::{Masker, Secrets};
+use crate::memory::unbudgeted;
 use crate::schedule::Tick;
 
 /// The longest message of a failure: enough for any sentence, and short enough for a log line.
@@ -27,6 +29,7 @@ pub(crate) struct FileConfig {
     /// The variables that the files name.
     pub env: HashMap<Arc<str>, Value>,
     pub limits: Limits,
+    pub memory: MemoryBudget,
     /// Whether the files belong to a run that version 1 stored, which must end with the amounts and bodies that it
     /// began with.
     pub is_version_1: bool,
@@ -113,6 +116,10 @@ impl Scope {
         &self.snapshot.config.limits
     }
 
+    pub fn account(&self) -> &Account {
+        Account::of(&self.snapshot.cx).unwrap_or_else(|| unbudgeted())
+    }
+
     pub fn request_headers(&self) -> Option<&RequestHeaders> {
         self.snapshot.cx.value()
     }
@@ -197,6 +204,11 @@ impl Scope {
             ("count", head.and_then(Head::count).map_or(Value::Null, |count| Value::Int(count.into()))),
             ("failures", failures.unwrap_or_else(|| Value::list([]))),
         ])
+    }
+
+    /// Whether this is the scope of a round that follows another.
+    pub fn has_previous(&self) -> bool {
+        self.extras.as_ref().is_some_and(|extras| extras.round.is_some())
     }
 
     /// What came with `previous`, if that is a reply.

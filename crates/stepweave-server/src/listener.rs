@@ -1,19 +1,43 @@
 //! Accepts the connections of one address, up to a limit, and closes them at shutdown.
+//!
+//! A caller for whom there is no file descriptor is still accepted, on one that is kept for that, and answered 503.
 
+use std::fs::File;
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use axum::http::header::CONNECTION;
+use stepweave::ErrorKind;
+use stepweave_file::unstable::serving::Descriptor;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep;
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
 use crate::connection::serve;
+use crate::problem::{Problem, count_refusal};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+
+/// How long a new connection waits for an idle one to a backend to be closed in its favour.
+const DESCRIPTOR_WAIT: Duration = Duration::from_millis(20);
+/// How many connections may be open only to be refused, and how long each has to send its request.
+const MAX_REFUSING: usize = 16;
+const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
+/// If the system refuses a descriptor, this many idle connections to backends are closed.
+const CLOSED_AT_SHORTAGE: usize = 16;
+
+/// Whose connections a listener accepts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    /// They share the process's descriptors with the connections to backends, and may take three quarters of them.
+    Callers,
+    /// They use the descriptors that are kept back, so that a server that is full can still be looked at.
+    Operators,
+}
 
 /// Serves a router on one address. Dropping the listener aborts its connections.
 pub struct Listener {
@@ -26,6 +50,7 @@ impl Listener {
     pub fn spawn(
         socket: TcpListener,
         router: Router,
+        audience: Audience,
         max_connections: usize,
         read_timeout: Duration,
     ) -> Self {
@@ -35,6 +60,9 @@ impl Listener {
         let accept_loop = AcceptLoop {
             socket,
             router,
+            audience,
+            descriptors: Arc::new(Semaphore::new(Descriptor::for_sockets() / 4 * 3)),
+            refusing: Arc::new(Semaphore::new(MAX_REFUSING.min(Descriptor::limit() / 16).max(1))),
             permits: Arc::new(Semaphore::new(max_connections.min(Semaphore::MAX_PERMITS))),
             read_timeout,
             closing: closing.clone(),
@@ -57,6 +85,10 @@ impl Listener {
 struct AcceptLoop {
     socket: TcpListener,
     router: Router,
+    audience: Audience,
+    /// One permit for each descriptor that callers may take.
+    descriptors: Arc<Semaphore>,
+    refusing: Arc<Semaphore>,
     /// One permit for each connection that may be open.
     permits: Arc<Semaphore>,
     read_timeout: Duration,
@@ -67,22 +99,33 @@ struct AcceptLoop {
 
 impl AcceptLoop {
     async fn run(self) {
+        // Closing this file makes room for one more connection when the system has none.
+        let mut spare = File::open("/dev/null").ok();
+        let mut is_short = false;
         loop {
             let permit = Arc::clone(&self.permits).acquire_owned().await;
             match self.socket.accept().await {
                 Ok((stream, _)) => {
-                    let _ = stream.set_nodelay(true);
-                    // Without this limit, megabytes would have to drain before a slow reader was seen to be reading.
-                    #[cfg(target_os = "linux")]
-                    let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024);
-                    let connection =
-                        serve(stream, self.router.clone(), self.read_timeout, self.closing.child_token());
-                    self.tasks.spawn(self.abort.child_token().run_until_cancelled_owned(async {
-                        connection.await;
-                        drop(permit);
-                    }));
+                    spare = spare.or_else(|| File::open("/dev/null").ok());
+                    is_short &= spare.is_none();
+                    if self.audience == Audience::Operators {
+                        self.serve(stream, self.router.clone(), self.read_timeout, permit);
+                    } else if !is_short && let Some(descriptor) = self.descriptor().await {
+                        self.serve(stream, self.router.clone(), self.read_timeout, (permit, descriptor));
+                    } else {
+                        let refusing = Arc::clone(&self.refusing).acquire_owned().await;
+                        self.serve(stream, Router::new().fallback(refuse), REFUSAL_TIMEOUT, refusing);
+                    }
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) if Descriptor::is_shortage(&error) => {
+                    if !std::mem::replace(&mut is_short, true) {
+                        tracing::warn!(target: "stepweave::server", %error, "the process is out of file descriptors");
+                    }
+                    if Descriptor::close_idle(CLOSED_AT_SHORTAGE) || spare.take().is_none() {
+                        sleep(DESCRIPTOR_WAIT).await;
+                    }
+                }
                 Err(error) => {
                     tracing::error!(target: "stepweave::server", %error, "cannot accept a connection");
                     sleep(PAUSE_AFTER_FAILURE).await;
@@ -90,4 +133,32 @@ impl AcceptLoop {
             }
         }
     }
+
+    async fn descriptor(&self) -> Option<(OwnedSemaphorePermit, Descriptor)> {
+        let of_callers = Arc::clone(&self.descriptors).try_acquire_owned().ok()?;
+        let descriptor = match Descriptor::try_acquire() {
+            Some(free) => free,
+            None if Descriptor::close_idle(1) => Descriptor::acquire(DESCRIPTOR_WAIT).await?,
+            None => return None,
+        };
+        Some((of_callers, descriptor))
+    }
+
+    /// Serves a connection on a task of its own, which keeps `held` until the connection is closed.
+    fn serve(&self, stream: TcpStream, router: Router, read_timeout: Duration, held: impl Send + 'static) {
+        let _ = stream.set_nodelay(true);
+        // Without this limit, megabytes would have to drain before a slow reader was seen to be reading.
+        #[cfg(target_os = "linux")]
+        let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024);
+        let connection = serve(stream, router, read_timeout, self.closing.child_token());
+        self.tasks.spawn(self.abort.child_token().run_until_cancelled_owned(async {
+            connection.await;
+            drop(held);
+        }));
+    }
+}
+
+async fn refuse() -> Problem {
+    count_refusal("descriptors");
+    Problem::try_later(ErrorKind::Rejected, "too many connections are open").header(CONNECTION, "close")
 }

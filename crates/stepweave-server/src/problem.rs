@@ -9,6 +9,7 @@ use serde::Serialize;
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::{RunStatus, StoreError, StoreErrorKind};
 use stepweave_file::Json;
+use stepweave_file::unstable::serving::json_size;
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
 /// The `kind` of a problem that the request itself caused.
@@ -98,6 +99,11 @@ impl Problem {
     /// Whether the problem passes on a backend's own reply.
     pub fn is_passed_on(&self) -> bool {
         self.0.body.is_some()
+    }
+
+    /// About how many bytes writing it out allocates, in a string that doubles as it grows.
+    pub fn copied_size(&self) -> usize {
+        self.0.body.as_ref().map_or(0, json_size).saturating_mul(2)
     }
 
     /// The whole HTTP/1.1 response as text, for a connection on which hyper has no complete request to answer.

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use stepweave::{Report, RunId};
+use stepweave::{MemoryBudget, Report, RunId};
 use stepweave_durable::unstable::host::public_message;
 use stepweave_durable::{Store, StoreError, StoredRun};
 use tokio_util::sync::CancellationToken;
@@ -30,6 +30,7 @@ pub struct ServerState {
     pub activity: Arc<Activity>,
     pub admission: Admission,
     pub limits: Limits,
+    pub memory: MemoryBudget,
     pub token: Option<Token>,
     pub admin_token: Option<Token>,
     pub origins: AllowedOrigins,

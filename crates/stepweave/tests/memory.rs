@@ -1,15 +1,21 @@
 //! The budget for memory: who waits, who is refused, and that waiting always ends.
 
+use std::any::{Any, TypeId};
+use std::error::Error;
 use std::future::poll_fn;
-use std::task::Poll;
-use std::time::Duration;
+use std::task::{self, Poll};
+use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use stepweave::MemoryBudget;
+use stepweave::unstable::journal::{Codec, Entry, Exit, Journal, Mode, SavedRun, run_journalled};
 use stepweave::unstable::memory::{Account, MemoryError, Reservation, Wait, until_pressure};
+use stepweave::unstable::trace::new_run_id;
+use stepweave::{
+    Breaker, BreakerState, Context, ErrorKind, Flow, MemoryBudget, Retry, Run, RunOptions, Step, StepError,
+};
 use tokio::time::{Instant, sleep, timeout};
 
 const KIB: usize = 1 << 10;
@@ -220,4 +226,137 @@ async fn waiting_ends_and_the_limit_holds_under_random_schedules() {
         assert!(succeeded >= 25, "seed {seed}: {succeeded} succeeded");
         assert_eq!((budget.stats().used, budget.stats().waiting), (0, 0));
     }
+}
+
+/// The work of a step that takes this many MiB, and then a second. It gives its input back.
+async fn take_memory(cx: Context, mebibytes: u64) -> Result<u64, StepError> {
+    let reserving = Account::of(&cx).unwrap().reserve(mebibytes as usize * MIB, Wait::within(&cx));
+    let _reply = reserving.await.map_err(MemoryError::into_step_error)?;
+    sleep(ms(1000)).await;
+    Ok(mebibytes)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_counts_neither_a_rejection_nor_a_timeout_that_follows_a_wait() {
+    let budget = MemoryBudget::new(LIMIT);
+    let breaker = Breaker::builder("backend").min_calls(1).build().unwrap();
+    let (mut flow, input) = Flow::builder::<u64>("heavy");
+    let step = flow.add(Step::new("get", input, take_memory).timeout(ms(2000)).breaker(&breaker));
+    let flow = flow.build(step).unwrap();
+    for (held_for, kind) in [(1800, ErrorKind::Rejected), (1200, ErrorKind::Timeout)] {
+        let held = Account::new(&budget).charge(50 * MIB);
+        let running = flow.run_with(10, RunOptions::new().value(Account::new(&budget)));
+        let (run, ()) = tokio::join!(running, async {
+            sleep(ms(held_for)).await;
+            drop(held);
+        });
+        assert_eq!((run.result().unwrap_err().kind(), breaker.state()), (kind, BreakerState::Closed));
+    }
+}
+
+struct Numbers;
+
+impl Codec for Numbers {
+    fn save(&self, value: &dyn Any) -> Result<String, Box<dyn Error + Send + Sync>> {
+        Ok(value.downcast_ref::<u64>().unwrap().to_string())
+    }
+
+    fn load(&self, _: TypeId, text: &str) -> Result<Box<dyn Any>, Box<dyn Error + Send + Sync>> {
+        Ok(Box::new(text.parse::<u64>()?))
+    }
+}
+
+/// A journal that saves at once. Its entries from `earlier` on are this process's.
+struct Entries {
+    all: Vec<Entry>,
+    earlier: usize,
+}
+
+impl Journal for Entries {
+    fn append(&mut self, entry: Entry) {
+        self.all.push(entry);
+    }
+
+    fn poll_saved(&mut self, _: &mut task::Context<'_>) -> usize {
+        self.all.len() - self.earlier
+    }
+}
+
+/// Runs a flow as a store does, each time with `held` bytes for its values. Also gives how often it was suspended.
+async fn run_stored(
+    flow: &Flow<u64, u64>,
+    input: u64,
+    held: usize,
+    budget: &MemoryBudget,
+) -> (Run<u64>, u32) {
+    let (run_id, began) = (new_run_id(), Instant::now());
+    let (mut journal, mut suspensions) = (Entries { all: Vec::new(), earlier: 0 }, 0);
+    loop {
+        let account = Account::stored(budget);
+        let _values = account.reserve(held, Wait::until(None)).await.unwrap();
+        journal.earlier = journal.all.len();
+        let saved = SavedRun {
+            run_id,
+            started_at: SystemTime::now(),
+            age: began.elapsed(),
+            entries: journal.all.clone(),
+        };
+        let options = RunOptions::new().value(account);
+        match run_journalled(flow, input, options, saved, &Numbers, Mode::Local(&mut journal)).await.unwrap()
+        {
+            Exit::Ended(run) => return (run, suspensions),
+            _ => suspensions += 1,
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_memory_costs_a_stored_run_time_and_not_its_outcome() {
+    let budget = MemoryBudget::new(LIMIT);
+    let (mut flow, input) = Flow::builder::<u64>("order");
+    let retry = Retry::attempts(1).attempt_timeout(ms(1500));
+    let pay = flow.add(Step::new("pay", input, take_memory).writes().timeout(ms(2000)).retry(retry));
+    let after = flow.step("after", pay, take_memory);
+    let flow = flow.deadline(ms(3000)).build(after).unwrap();
+    let held = Account::new(&budget).charge(50 * MIB);
+    let ((run, suspensions), ()) = tokio::join!(run_stored(&flow, 10, 0, &budget), async {
+        sleep(ms(100_000)).await;
+        drop(held);
+    });
+    assert_eq!((run.into_result().unwrap(), suspensions), (10, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_run_whose_backend_hangs_after_a_wait_still_times_out() {
+    let budget = MemoryBudget::new(LIMIT);
+    let (mut flow, input) = Flow::builder::<u64>("order");
+    let hang = async |cx, input| {
+        take_memory(cx, input).await?;
+        std::future::pending::<Result<u64, StepError>>().await
+    };
+    let hangs = flow.step("hangs", input, hang);
+    let flow = flow.deadline(ms(3000)).build(hangs).unwrap();
+    let (held, began) = (Account::new(&budget).charge(50 * MIB), Instant::now());
+    let ((run, _), ()) = tokio::join!(run_stored(&flow, 10, 0, &budget), async {
+        sleep(ms(5000)).await;
+        drop(held);
+    });
+    assert_eq!(run.result().unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(began.elapsed().as_secs(), 8);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stored_runs_that_wait_for_each_other_take_turns_and_all_succeed() {
+    let budget = MemoryBudget::new(LIMIT);
+    let (mut flow, input) = Flow::builder::<u64>("export");
+    let first = flow.step("first", input, async |_, input| {
+        sleep(ms(2000)).await;
+        Ok(input)
+    });
+    let second = flow.step("second", first, take_memory);
+    let flow = flow.deadline(ms(3100)).build(second).unwrap();
+    let ended = join_all((0..6).map(|_| run_stored(&flow, 30, 18 * MIB, &budget))).await;
+    assert!(ended.iter().all(|(run, _)| run.result().is_ok()));
+    assert_eq!(ended[0].1, 0, "the oldest never makes way");
+    assert!(ended.iter().any(|&(_, suspensions)| suspensions > 0));
 }

@@ -8,6 +8,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use stepweave::MemoryBudget;
 use stepweave_file::Limits;
 
 pub use self::runs::*;
@@ -119,6 +120,8 @@ pub struct RunArgs {
     #[arg(help_heading = "Limits")]
     pub max_input_size: usize,
     #[command(flatten)]
+    pub memory: MemoryArgs,
+    #[command(flatten)]
     pub limits: LimitArgs,
 }
 
@@ -180,6 +183,20 @@ pub struct GraphArgs {
 }
 
 #[derive(Args)]
+pub struct MemoryArgs {
+    /// Bytes of the replies and values of all runs together [default: half of what the process may use]
+    #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_MEMORY", value_parser = bytes)]
+    #[arg(help_heading = "Limits")]
+    max_memory: Option<usize>,
+}
+
+impl MemoryArgs {
+    pub fn budget(&self) -> MemoryBudget {
+        self.max_memory.map(MemoryBudget::new).unwrap_or_default()
+    }
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitArgs {
     /// Bytes of one flow file [default: 4MiB]
@@ -191,7 +208,7 @@ pub struct LimitArgs {
     /// Bytes of one reply, after decompression [default: 64MiB]
     #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_REPLY_SIZE", value_parser = bytes)]
     max_reply_size: Option<usize>,
-    /// Bytes of the replies that steps with a cache keep [default: 64MiB]
+    /// Bytes of the replies that steps with a cache keep [default: 64MiB, or an eighth of --max-memory]
     #[arg(long, value_name = "SIZE", env = "STEPWEAVE_MAX_CACHE_SIZE", value_parser = bytes)]
     max_cache_size: Option<usize>,
     /// Items of one for_each [default: 1000000]

@@ -7,8 +7,8 @@ use std::time::Duration;
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use super::LimitArgs;
 use super::values::{address, bytes, time};
+use super::{LimitArgs, MemoryArgs};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:8080";
 pub const DEFAULT_ADMIN: &str = "127.0.0.1:9090";
@@ -87,6 +87,8 @@ pub struct ServeArgs {
         help_heading = "Limits"
     )]
     pub max_backlog: usize,
+    #[command(flatten)]
+    pub memory: MemoryArgs,
     #[command(flatten)]
     pub limits: LimitArgs,
 }

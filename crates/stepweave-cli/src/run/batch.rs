@@ -6,10 +6,12 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{FutureExt, StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
+use stepweave::MemoryBudget;
 use stepweave_draw::text::counted;
 use stepweave_durable::StoreError;
 use stepweave_file::{InputError, Json};
@@ -27,6 +29,11 @@ use crate::{stderr, stdout};
 /// Results are printed in the order of their lines. This many may wait for a slow run before them, so that memory stays
 /// bounded.
 const MAX_WAITING_RESULTS: usize = 1000;
+
+/// No line is started while more than this fraction of the budget is in use. Results that wait for an earlier line keep
+/// their memory, and would otherwise leave that line none.
+const BUDGET_PER_START: usize = 4;
+const MEMORY_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Why a line has no run to report. Its status is printed as `invalid`.
 #[derive(Debug, thiserror::Error)]
@@ -52,7 +59,12 @@ struct OutputLine<'a> {
     error: Option<RunError<'a>>,
 }
 
-pub async fn run(runner: &Runner, path: &Path, args: &RunArgs) -> Result<Exit, CommandError> {
+pub async fn run(
+    runner: &Runner,
+    path: &Path,
+    memory: &MemoryBudget,
+    args: &RunArgs,
+) -> Result<Exit, CommandError> {
     let source = InputLines::open(path)
         .map_err(|error| CommandError::refused(format!("cannot read {}: {error}", path.display())))?;
     let size = source.size;
@@ -64,6 +76,9 @@ pub async fn run(runner: &Runner, path: &Path, args: &RunArgs) -> Result<Exit, C
     let permits = Arc::new(Semaphore::new(concurrency));
     let admitted = stream::poll_fn(|cx| lines.poll_recv(cx)).then(async |line: InputLine| {
         let permit = Arc::clone(&permits).acquire_owned().await.expect("the semaphore is never closed");
+        while memory.stats().used > memory.limit() / BUDGET_PER_START {
+            tokio::time::sleep(MEMORY_POLL_INTERVAL).await;
+        }
         (line, permit)
     });
     let runs = admitted.take_until(no_more.cancelled()).map(|(line, permit)| {
@@ -144,8 +159,11 @@ fn output_line(line: usize, result: &Result<FinishedRun, InvalidLine>) -> Output
 }
 
 fn print(output: &OutputLine<'_>, bar: &ProgressBar) -> Result<(), CommandError> {
-    let line = serde_json::to_string(output).map_err(CommandError::failed)? + "\n";
-    if io::stdout().is_terminal() { bar.suspend(|| stdout::raw(line)) } else { stdout::raw(line) }
+    if io::stdout().is_terminal() {
+        bar.suspend(|| stdout::json_line(output))
+    } else {
+        stdout::json_line(output)
+    }
 }
 
 /// The bar is drawn only if standard error is a terminal.

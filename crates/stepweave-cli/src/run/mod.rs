@@ -13,7 +13,7 @@ use std::path::Path;
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use stepweave_draw::RowLimits;
 use stepweave_draw::terminal::waterfall;
-use stepweave_file::unstable::serving::schedule_of;
+use stepweave_file::unstable::serving::{Descriptor, schedule_of};
 use stepweave_file::{FlowFile, Json, Loader, RequestHeaders};
 
 use self::finished::FinishedRun;
@@ -22,7 +22,7 @@ use self::runner::{NoResult, RESUME_HINT, Runner};
 use crate::args::RunArgs;
 use crate::exit::{CommandError, Exit};
 use crate::input::{InputText, SizeLimit, read_bytes};
-use crate::{env, stderr, stdout, telemetry, terminal};
+use crate::{env, resources, stderr, stdout, telemetry, terminal};
 
 /// Whether the run ends with a waterfall on standard error.
 pub fn draws_waterfall(args: &RunArgs) -> bool {
@@ -30,11 +30,18 @@ pub fn draws_waterfall(args: &RunArgs) -> bool {
 }
 
 pub async fn run(args: RunArgs) -> Result<Exit, CommandError> {
+    resources::raise_open_files_limit();
+    let memory = args.memory.budget();
+    tracing::debug!(target: "stepweave::memory", limit = %bytesize::ByteSize(memory.limit() as u64), "the budget for memory is set");
+    tokio::spawn(resources::return_memory_under_pressure(memory.clone()));
+    if args.inputs.is_some() {
+        Descriptor::warn_if_fewer_than(args.concurrency.get(), "--concurrency");
+    }
     // The recorder is installed first, so that pools and breakers have series from the moment that they are loaded.
     if let Some(address) = &args.metrics {
-        telemetry::metrics::serve(address).await?;
+        telemetry::metrics::serve(address, &memory).await?;
     }
-    let mut loader = Loader::new().limits(args.limits.limits());
+    let mut loader = Loader::new().limits(args.limits.limits()).memory(&memory);
     let flow = loader.load(&args.file)?;
     let headers = flow.authenticate(request_headers(&args.headers)?).await.map_err(CommandError::refused)?;
     let headers = flow.with_body(headers, &read_body(&args)?).map_err(CommandError::refused)?;
@@ -42,7 +49,7 @@ pub async fn run(args: RunArgs) -> Result<Exit, CommandError> {
     let (origin, input) = read_input(&flow, &args)?;
     let runner = Runner::new(flow, &loader, headers, &args).await?;
     let exit = match &args.inputs {
-        Some(inputs) => batch::run(&runner, inputs, &args).await,
+        Some(inputs) => batch::run(&runner, inputs, &memory, &args).await,
         None => run_once(&runner, &origin, input, &args).await,
     };
     runner.close().await;
@@ -80,7 +87,7 @@ async fn run_once(runner: &Runner, origin: &str, input: Json, args: &RunArgs) ->
     };
     let printed = match run.result() {
         Ok(output) if io::stdout().is_terminal() => stdout::raw(format_args!("{output:#}\n")),
-        Ok(output) => stdout::raw(format_args!("{output}\n")),
+        Ok(output) => stdout::json_line(&*output),
         Err(error) => {
             let error = CommandError::failed(error.full_message);
             Err(match run.report() {

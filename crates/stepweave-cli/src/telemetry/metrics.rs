@@ -6,6 +6,8 @@ use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::get;
 use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
+use stepweave::MemoryBudget;
+use stepweave::unstable::memory::record_metrics;
 use tokio::net::TcpListener;
 
 use crate::exit::CommandError;
@@ -31,14 +33,17 @@ pub fn install() -> Result<PrometheusHandle, BuildError> {
 }
 
 /// Installs the recorder, and serves `/metrics` for as long as the runtime lasts.
-pub async fn serve(address: &str) -> Result<(), CommandError> {
+pub async fn serve(address: &str, memory: &MemoryBudget) -> Result<(), CommandError> {
     let refusal = |error: &dyn std::error::Error| {
         CommandError::refused(format!("cannot serve metrics at {address}: {error}"))
     };
     let listener = TcpListener::bind(address).await.map_err(|error| refusal(&error))?;
     let handle = install().map_err(|error| refusal(&error))?;
-    let render =
-        async move || ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], handle.render());
+    let memory = memory.clone();
+    let render = async move || {
+        record_metrics(&memory);
+        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], handle.render())
+    };
     let router = Router::new().route("/metrics", get(render));
     if address.ends_with(":0") {
         let chosen = listener.local_addr().map_err(|error| refusal(&error))?;

@@ -82,7 +82,7 @@ async fn rust_log_chooses_what_is_logged_and_a_malformed_one_is_pointed_out() {
         ("", 1, false),
         ("off", 0, false),
         ("warn, stepweave::run=info", 2, false),
-        ("stepweave", 3, false),
+        ("stepweave", 4, false),
         ("another_program=debug", 1, false),
         ("inof", 2, true),
         ("stepweave=loud", 2, true),

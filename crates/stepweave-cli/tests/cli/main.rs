@@ -30,6 +30,8 @@ mod others_programs;
 mod page;
 #[cfg(unix)]
 mod real_backends;
+#[cfg(target_os = "linux")]
+mod resources;
 #[cfg(unix)]
 mod resume;
 mod run;

@@ -3,6 +3,7 @@
 use crate::error::EvalError;
 use crate::interrupt::checkpoint;
 use crate::limits::{EvalLimits, MAX_DEPTH, format_size};
+use crate::memory::{SMALL, reserve_memory};
 use crate::value::Value;
 
 /// Scanning or copying this many bytes counts as one operation.
@@ -62,8 +63,15 @@ impl Budget {
 
     /// Charges for memory. Call it before allocating, so that too large a request is never made.
     pub fn reserve_bytes(&mut self, bytes: usize) -> Result<(), EvalError> {
-        self.memory = self.memory.saturating_add(bytes);
-        if self.memory > self.limits.value_size { Err(self.too_large()) } else { self.scan(bytes) }
+        let before = self.memory;
+        self.memory = before.saturating_add(bytes);
+        if self.memory > self.limits.value_size {
+            return Err(self.too_large());
+        }
+        self.scan(bytes)?;
+        // What is built is first collected in a vector or a string that grows, and is then copied.
+        reserve_memory((self.memory / SMALL - before / SMALL).saturating_mul(2 * SMALL));
+        Ok(())
     }
 
     pub(super) fn reserve_values(&mut self, values: usize) -> Result<(), EvalError> {

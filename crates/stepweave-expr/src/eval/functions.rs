@@ -74,7 +74,7 @@ impl Function {
             }
             ("size", [Bytes(bytes)]) => bytes.len().into(),
             ("type", [value]) => type_name(value).into(),
-            ("size", [List(items)]) => items.len().into(),
+            ("size", [list @ List(_)]) => list.count_items().into(),
             ("size", [Object(fields)]) => fields.len().into(),
             ("range", _)
                 if let Some(bounds) = arguments.iter().map(Value::as_int).collect::<Option<Vec<_>>>() =>

@@ -182,9 +182,9 @@ impl Evaluator<'_> {
         let collection = self.value(target)?;
         let key = self.value(key)?;
         let found = match &collection {
-            Value::List(items) if key.is_number() => {
+            Value::List(_) if key.is_number() => {
                 let index = numbers::integer(&key, || format!("an index of {}", describe(target)))?;
-                usize::try_from(index).ok().and_then(|index| items.get(index)).cloned()
+                usize::try_from(index).ok().and_then(|index| collection.extract_item(index))
             }
             Value::Object(_) => keys::look_up(&collection, &key, &mut self.state.budget)?,
             _ => None,

@@ -41,7 +41,7 @@ impl<T: Contents> Lazy<T> {
             && !is_heavy_thread()
             && let Some(parsed) = self.parsed.take()
         {
-            let _ = TO_FREE.send(Box::new((parsed, self.raw.take())));
+            let _ = TO_FREE.send(Box::new((parsed, self.raw.take(), self.hold.take())));
         }
     }
 }

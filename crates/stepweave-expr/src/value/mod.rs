@@ -3,13 +3,14 @@
 mod bytes;
 mod decimal;
 mod digits;
+mod footprint;
 mod free;
 mod read;
 mod write;
 
 use std::cmp::Ordering;
 use std::ops::Deref;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU8;
 use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
@@ -20,6 +21,7 @@ pub(crate) use self::decimal::{MAX_SMALL_SCALE, power_of_ten};
 pub(crate) use self::digits::{Digits, MAX_DIGITS};
 pub use self::read::JsonError;
 use crate::interrupt::{checkpoint, checkpoint_bytes};
+use crate::memory::Hold;
 
 /// The fields of an object, in order.
 pub type Fields = IndexMap<Arc<str>, Value>;
@@ -56,11 +58,39 @@ pub enum Value {
 #[derive(Debug)]
 pub struct Lazy<T: read::Contents> {
     /// The compact JSON text, if the contents were read and not built.
-    raw: Option<Box<RawValue>>,
-    parsed: OnceLock<T>,
-    /// Whether [`Value::extract_field`] has scanned the text. Only the first access does; a second one parses it.
-    was_searched: AtomicBool,
+    raw: Option<Raw>,
+    parsed: OnceLock<Parsed<T>>,
+    /// How often the text has been scanned for one part. After a few times, parsing it costs less.
+    searches: AtomicU8,
     extent: Extent,
+    /// Counts the text, or the contents if they were built.
+    hold: Option<Hold>,
+}
+
+#[derive(Debug)]
+enum Raw {
+    Own(Box<RawValue>),
+    /// The text of [unparsed copies](Value::unparsed_copy).
+    Shared(Arc<Box<RawValue>>),
+}
+
+impl Deref for Raw {
+    type Target = RawValue;
+
+    #[inline]
+    fn deref(&self) -> &RawValue {
+        match self {
+            Self::Own(text) => text,
+            Self::Shared(text) => text,
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Parsed<T> {
+    contents: T,
+    /// Counts the contents, if they were parsed from the text.
+    _hold: Option<Hold>,
 }
 
 /// The size and depth of a list or object, which are recorded so that checking a limit never walks a value.
@@ -86,25 +116,38 @@ impl Extent {
 
 impl<T: read::Contents> Lazy<T> {
     fn from_parsed(contents: T, extent: Extent) -> Arc<Self> {
-        Arc::new(Self { raw: None, parsed: contents.into(), was_searched: AtomicBool::new(true), extent })
+        let parsed = Parsed { contents, _hold: None }.into();
+        Arc::new(Self { raw: None, parsed, searches: AtomicU8::new(0), extent, hold: None })
     }
 
     #[inline(never)]
-    fn parse(&self) -> &T {
+    fn parse(&self) -> &Parsed<T> {
         // This comes before the lock, on which a runtime's thread must not wait for a heavy thread.
         checkpoint(self.extent.json_size / read::BYTES_PER_OPERATION);
         self.parsed.get_or_init(|| {
-            self.raw.as_deref().map(|raw| T::parse(raw, self.extent.depth as usize)).unwrap_or_default()
+            self.raw.as_deref().map(|raw| Parsed::of(raw, self.extent.depth as usize)).unwrap_or_default()
         })
     }
 
-    fn from_raw(raw: &RawValue, depth: usize) -> Arc<Self> {
+    fn from_raw(raw: Raw, depth: usize) -> Arc<Self> {
         Arc::new(Self {
-            raw: Some(raw.to_owned()),
-            parsed: OnceLock::new(),
-            was_searched: AtomicBool::new(false),
             extent: Extent { json_size: raw.get().len(), depth: depth as u32, has_bytes: false },
+            raw: Some(raw),
+            parsed: OnceLock::new(),
+            searches: AtomicU8::new(0),
+            hold: None,
         })
+    }
+
+    fn unparsed_copy(&self) -> Option<Arc<Self>> {
+        let text = match self.raw.as_ref()? {
+            Raw::Shared(text) => Arc::clone(text),
+            Raw::Own(text) => {
+                checkpoint_bytes(text.get().len());
+                Arc::new(text.clone())
+            }
+        };
+        Some(Self::from_raw(Raw::Shared(text), self.extent.depth as usize))
     }
 }
 
@@ -112,7 +155,7 @@ impl<T: read::Contents> Deref for Lazy<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.parsed.get().unwrap_or_else(|| self.parse())
+        &self.parsed.get().unwrap_or_else(|| self.parse()).contents
     }
 }
 
@@ -149,14 +192,24 @@ impl Value {
             || matches!(self, Self::Object(object) if object.raw.is_some())
     }
 
-    /// An equal list or object that shares nothing with this one and is not parsed, if this was read from JSON text.
+    /// An equal list or object that is not parsed, if this was read from JSON text. It shares nothing with this one,
+    /// except that copies of a copy share its text.
     pub fn unparsed_copy(&self) -> Option<Self> {
-        checkpoint_bytes(self.json_size());
         match self {
-            Self::List(list) => Some(Self::List(Lazy::from_raw(list.raw.as_deref()?, self.depth()))),
-            Self::Object(object) => Some(Self::Object(Lazy::from_raw(object.raw.as_deref()?, self.depth()))),
+            Self::List(list) => list.unparsed_copy().map(Self::List),
+            Self::Object(object) => object.unparsed_copy().map(Self::Object),
             _ => None,
         }
+    }
+
+    /// The compact text of a list or object that was read from JSON text.
+    pub fn raw_json(&self) -> Option<&str> {
+        let raw = match self {
+            Self::List(list) => &list.raw,
+            Self::Object(object) => &object.raw,
+            _ => return None,
+        };
+        raw.as_deref().map(RawValue::get)
     }
 
     /// The field `name`, if the value is an object that has it.

@@ -4,16 +4,22 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use indexmap::IndexMap;
-use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::{Fields, Lazy, Value};
+use super::footprint::Shape;
+use super::{Fields, Lazy, Parsed, Raw, Value};
 use crate::interrupt::{checkpoint, checkpoint_bytes};
 use crate::limits::MAX_DEPTH;
+use crate::memory::{SMALL, hold, reserve_memory};
 
 /// Parsing this many bytes takes about as long as one operation of an expression.
 pub(super) const BYTES_PER_OPERATION: usize = 8;
+
+/// A list takes many times its text once it is parsed. So one of this size is scanned for its length or for one item,
+/// this many times.
+const LARGE_LIST: usize = 64 << 10;
+const MOST_SEARCHES_OF_LIST: u8 = 8;
 
 const CHECKED: &str = "the whole text was checked, and its first byte gives its kind";
 
@@ -42,13 +48,44 @@ impl Value {
         checkpoint(json.len() / BYTES_PER_OPERATION);
         let raw: &RawValue = serde_json::from_str(json)?;
         checkpoint_bytes(json.len());
-        let Scanned { compacted, depth } = scan(raw.get());
+        let Scanned { has_whitespace, depth } = scan(raw.get());
         if depth > max_depth {
             return Err(JsonError::TooDeep { limit: max_depth });
         }
-        match compacted {
-            Some(compacted) => Ok(Self::from_raw(&RawValue::from_string(compacted)?, depth)),
-            None => Ok(Self::from_raw(raw, depth)),
+        if has_whitespace {
+            return Ok(Self::from_compacted(raw.get().as_bytes().to_vec(), depth));
+        }
+        Ok(Self::from_raw(raw, depth))
+    }
+
+    /// Like [`parse_within`](Self::parse_within) for a list or an object, whose value takes over the text's memory.
+    ///
+    /// # Errors
+    ///
+    /// Any other text is given back as it was.
+    pub fn parse_in_place(json: Vec<u8>, max_depth: usize) -> Result<Self, Vec<u8>> {
+        let Ok(raw) = serde_json::from_slice::<&RawValue>(&json) else { return Err(json) };
+        let Scanned { has_whitespace, depth } = scan(raw.get());
+        if depth == 0 || depth > max_depth {
+            return Err(json);
+        }
+        let is_compact = !has_whitespace && raw.get().len() == json.len();
+        Ok(if is_compact { Self::from_text(json, depth) } else { Self::from_compacted(json, depth) })
+    }
+
+    fn from_compacted(mut json: Vec<u8>, depth: usize) -> Self {
+        strip_whitespace(&mut json);
+        Self::from_text(json, depth)
+    }
+
+    /// `json` is a list or an object that is valid and compact.
+    fn from_text(json: Vec<u8>, depth: usize) -> Self {
+        let is_list = json.starts_with(b"[");
+        let raw = Raw::Own(RawValue::from_string(String::from_utf8(json).expect(CHECKED)).expect(CHECKED));
+        if is_list {
+            Self::List(Lazy::from_raw(raw, depth))
+        } else {
+            Self::Object(Lazy::from_raw(raw, depth))
         }
     }
 
@@ -65,25 +102,45 @@ impl Value {
     /// text, and builds none of the others.
     pub(crate) fn extract_field(&self, name: &str) -> Option<Self> {
         if let Self::Object(object) = self
-            && let (Some(raw), None) = (&object.raw, object.parsed.get())
-            && !object.was_searched.load(Ordering::Relaxed)
+            && let Some(raw) = object.text_to_search(1)
         {
-            checkpoint(raw.get().len() / BYTES_PER_OPERATION);
-            object.was_searched.store(true, Ordering::Relaxed);
             let found = serde_json::Deserializer::from_str(raw.get())
                 .deserialize_map(FieldFinder(name))
                 .expect(CHECKED);
-            return found.map(|raw| Self::from_raw(raw, object.extent.depth as usize - 1));
+            return found.map(|raw| Self::extracted(raw, self.depth() - 1));
         }
         self.field(name).cloned()
     }
 
-    fn from_raw(raw: &RawValue, depth: usize) -> Self {
+    /// The item at `index`, if the value is a list that has it. The first few reads of a large list build no other item.
+    pub(crate) fn extract_item(&self, index: usize) -> Option<Self> {
+        let Self::List(list) = self else { return None };
+        let Some(raw) = list.text_to_search_if_large() else { return list.get(index).cloned() };
+        let (mut at, mut found) = (0, None);
+        for_each_item(raw, |item| {
+            found = found.or((at == index).then_some(item));
+            at += 1;
+        });
+        found.map(|raw| Self::extracted(raw, self.depth() - 1))
+    }
+
+    /// The length of a list. The first few times, that of a large one is found without building its items.
+    pub(crate) fn count_items(&self) -> usize {
+        let Self::List(list) = self else { return 0 };
+        list.text_to_search_if_large().map_or_else(|| list.len(), |raw| Shape::of_text(raw.get()).length)
+    }
+
+    fn extracted(raw: &RawValue, depth: usize) -> Self {
+        reserve_memory(raw.get().len());
+        Self::from_raw(raw, depth)
+    }
+
+    pub(super) fn from_raw(raw: &RawValue, depth: usize) -> Self {
         let json = raw.get();
         checkpoint(2 + json.len() / 64);
         match json.as_bytes().first() {
-            Some(b'{') => Self::Object(Lazy::from_raw(raw, depth)),
-            Some(b'[') => Self::List(Lazy::from_raw(raw, depth)),
+            Some(b'{') => Self::Object(Lazy::from_raw(Raw::Own(raw.to_owned()), depth)),
+            Some(b'[') => Self::List(Lazy::from_raw(Raw::Own(raw.to_owned()), depth)),
             Some(b'"') => Self::Text(reparse::<LenientText>(raw).0),
             Some(b't') => Self::Bool(true),
             Some(b'f') => Self::Bool(false),
@@ -93,60 +150,166 @@ impl Value {
     }
 }
 
+impl<T: Contents> Lazy<T> {
+    /// The text, unless it has been parsed, or has been searched `most` times.
+    fn text_to_search(&self, most: u8) -> Option<&RawValue> {
+        let searches = self.searches.load(Ordering::Relaxed);
+        let raw = self.raw.as_deref().filter(|_| searches < most && self.parsed.get().is_none())?;
+        checkpoint(raw.get().len() / BYTES_PER_OPERATION);
+        self.searches.store(searches + 1, Ordering::Relaxed);
+        Some(raw)
+    }
+
+    #[inline]
+    fn text_to_search_if_large(&self) -> Option<&RawValue> {
+        if self.extent.json_size < LARGE_LIST { None } else { self.text_to_search(MOST_SEARCHES_OF_LIST) }
+    }
+}
+
 /// The result of [`scan`].
 struct Scanned {
-    /// The text without the whitespace between its tokens, or `None` if it had none.
-    compacted: Option<String>,
+    /// Whether there is whitespace between its tokens.
+    has_whitespace: bool,
     depth: usize,
 }
 
-/// Measures the depth of valid JSON and strips its whitespace, in one pass.
+/// Passes over valid JSON once.
 fn scan(json: &str) -> Scanned {
     let bytes = json.as_bytes();
-    let mut compacted: Option<String> = None;
-    let mut copied_until = 0;
+    let mut scanned = Scanned { has_whitespace: false, depth: 0 };
     let mut at = 0;
     let mut depth = 0;
-    let mut max_depth = 0;
     while let Some(&byte) = bytes.get(at) {
         at += 1;
         match byte {
-            b'"' => {
-                while bytes[at] != b'"' {
-                    at += if bytes[at] == b'\\' { 2 } else { 1 };
-                }
-                at += 1;
-            }
+            b'"' => at = end_of_string(bytes, at),
             b'[' | b'{' => {
                 depth += 1;
-                max_depth = max_depth.max(depth);
+                scanned.depth = scanned.depth.max(depth);
             }
             b']' | b'}' => depth -= 1,
-            b' ' | b'\t' | b'\r' | b'\n' => {
-                compacted.get_or_insert_default().push_str(&json[copied_until..at - 1]);
-                copied_until = at;
-            }
+            b' ' | b'\t' | b'\r' | b'\n' => scanned.has_whitespace = true,
             _ => {}
         }
     }
-    Scanned { compacted: compacted.map(|start| start + &json[copied_until..]), depth: max_depth }
+    scanned
+}
+
+/// The index after a string's closing quote, given that after its opening one.
+#[inline]
+pub(super) fn end_of_string(json: &[u8], mut at: usize) -> usize {
+    while json[at] != b'"' {
+        at += if json[at] == b'\\' { 2 } else { 1 };
+    }
+    at + 1
+}
+
+/// Removes the whitespace between the tokens of valid JSON.
+fn strip_whitespace(json: &mut Vec<u8>) {
+    let (mut at, mut kept) = (0, 0);
+    while let Some(&byte) = json.get(at) {
+        if byte == b'"' {
+            let end = end_of_string(json, at + 1);
+            json.copy_within(at..end, kept);
+            (at, kept) = (end, kept + end - at);
+        } else {
+            json[kept] = byte;
+            kept += usize::from(!byte.is_ascii_whitespace());
+            at += 1;
+        }
+    }
+    json.truncate(kept);
 }
 
 /// The parsed form of a list or an object.
 pub trait Contents: Default + Send + 'static {
-    fn parse(raw: &RawValue, depth: usize) -> Self;
+    /// `length` is how many parts there are, or 0 if that is not known.
+    fn parse(raw: &RawValue, depth: usize, length: usize) -> Self;
+
+    /// The parts, and how many keys they have.
+    fn parts(&self) -> (impl Iterator<Item = &Value>, usize);
+}
+
+impl<T: Contents> Parsed<T> {
+    /// Parses one level. A large one is measured first, so that its memory can be refused before it is taken.
+    pub(super) fn of(raw: &RawValue, depth: usize) -> Self {
+        let json = raw.get();
+        if json.len() >= SMALL {
+            let shape = Shape::of_text(json);
+            let _hold = hold(shape.parsed_size(json));
+            return Self { contents: T::parse(raw, depth, shape.length), _hold };
+        }
+        let contents = T::parse(raw, depth, 0);
+        let shape = {
+            let (parts, keys) = contents.parts();
+            Shape::of_parts(parts, keys)
+        };
+        Self { _hold: hold(shape.parsed_size(json)), contents }
+    }
 }
 
 impl Contents for Vec<Value> {
-    fn parse(raw: &RawValue, depth: usize) -> Self {
-        reparse::<Vec<&RawValue>>(raw).into_iter().map(|item| Value::from_raw(item, depth - 1)).collect()
+    fn parse(raw: &RawValue, depth: usize, length: usize) -> Self {
+        let mut items = Self::with_capacity(length);
+        for_each_item(raw, |item| items.push(Value::from_raw(item, depth - 1)));
+        items
+    }
+
+    fn parts(&self) -> (impl Iterator<Item = &Value>, usize) {
+        (self.iter(), 0)
     }
 }
 
 impl Contents for Fields {
-    fn parse(raw: &RawValue, depth: usize) -> Self {
-        let fields = reparse::<IndexMap<LenientText, &RawValue>>(raw);
-        fields.into_iter().map(|(key, value)| (key.0, Value::from_raw(value, depth - 1))).collect()
+    fn parse(raw: &RawValue, depth: usize, length: usize) -> Self {
+        let parser = FieldParser { fields: Self::with_capacity(length), depth: depth - 1 };
+        serde_json::Deserializer::from_str(raw.get()).deserialize_map(parser).expect(CHECKED)
+    }
+
+    fn parts(&self) -> (impl Iterator<Item = &Value>, usize) {
+        (self.values(), self.len())
+    }
+}
+
+/// Calls `visit` with the text of each item of a list.
+pub(super) fn for_each_item<'a>(list: &'a RawValue, visit: impl FnMut(&'a RawValue)) {
+    struct Items<F>(F);
+
+    impl<'de, F: FnMut(&'de RawValue)> Visitor<'de> for Items<F> {
+        type Value = ();
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<(), A::Error> {
+            while let Some(item) = items.next_element()? {
+                (self.0)(item);
+            }
+            Ok(())
+        }
+    }
+
+    serde_json::Deserializer::from_str(list.get()).deserialize_seq(Items(visit)).expect(CHECKED);
+}
+
+struct FieldParser {
+    fields: Fields,
+    depth: usize,
+}
+
+impl<'de> Visitor<'de> for FieldParser {
+    type Value = Fields;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Fields, A::Error> {
+        while let Some((key, value)) = fields.next_entry::<LenientText, &RawValue>()? {
+            self.fields.insert(key.0, Value::from_raw(value, self.depth));
+        }
+        Ok(self.fields)
     }
 }
 
@@ -184,7 +347,6 @@ impl<'de> Visitor<'de> for FieldFinder<'_> {
 
 /// A string in which half of a surrogate pair becomes U+FFFD. JavaScript cuts strings in the middle of a pair, and the
 /// result is valid JSON but not valid Unicode.
-#[derive(PartialEq, Eq, Hash)]
 struct LenientText(Arc<str>);
 
 impl<'de> Deserialize<'de> for LenientText {
@@ -210,6 +372,29 @@ impl<'de> Deserialize<'de> for LenientText {
 #[cfg(test)]
 mod tests {
     use super::Value;
+
+    #[test]
+    fn a_text_that_is_parsed_in_place_gives_the_same_value_or_is_given_back() {
+        for json in [" [1, \"a \\\" b\\\\\", {\"c\":\n null}]\r\n", "{\"a\":[]}", "[1]\n"] {
+            let in_place = Value::parse_in_place(json.into(), 2).unwrap();
+            let expected = serde_json::from_str::<serde_json::Value>(json).unwrap().to_string();
+            assert_eq!([in_place.to_string(), Value::parse(json).unwrap().to_string()], [&*expected; 2]);
+        }
+        for other in [&b"[1, "[..], b" 7 ", b"[[ [1]]]", b"[\"\xff\"]", b""] {
+            assert_eq!(Value::parse_in_place(other.into(), 2).unwrap_err(), other);
+        }
+    }
+
+    #[test]
+    fn a_large_list_gives_the_same_items_before_and_after_it_is_parsed() {
+        let list = Value::parse(&Value::list((0..20_000usize).map(|n| Value::list([n.into()]))).to_string())
+            .unwrap();
+        for _ in 0..5 {
+            assert_eq!(list.count_items(), 20_000);
+            assert_eq!(list.extract_item(19_999).unwrap().to_string(), "[19999]");
+            assert!(list.extract_item(20_000).is_none());
+        }
+    }
 
     #[test]
     fn an_extracted_field_is_the_one_that_parsing_finds() {

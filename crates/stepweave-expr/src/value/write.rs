@@ -1,14 +1,19 @@
 //! Writes values as JSON text.
 
 use std::borrow::Cow;
-use std::fmt;
+use std::{fmt, io};
 
 use base64::display::Base64Display;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::ser::{Error, Serialize, Serializer};
+use serde::ser::{Error, Serialize, SerializeSeq, Serializer};
 
 use super::Value;
+use super::read::for_each_item;
 use crate::interrupt::{checkpoint, checkpoint_bytes};
+use crate::memory::scratch;
+
+/// Larger JSON is measured before it is written, so that its string need not grow.
+const LARGE_JSON: usize = 64 << 10;
 
 impl Value {
     /// The value as it appears when it is interpolated into text: its JSON, without the quotes around a string or
@@ -19,14 +24,47 @@ impl Value {
         match self {
             Self::Text(text) => Cow::Borrowed(text),
             Self::Decimal(decimal) => decimal.to_text(),
-            Self::Bytes(bytes) => Cow::Owned(BASE64_STANDARD.encode(bytes)),
-            _ => Cow::Owned(self.to_string()),
+            Self::Bytes(bytes) => {
+                scratch(self.json_size());
+                Cow::Owned(BASE64_STANDARD.encode(bytes))
+            }
+            _ => Cow::Owned(self.to_json()),
         }
+    }
+
+    /// The value as JSON on one line. It is what `to_string` gives, in one allocation.
+    pub fn to_json(&self) -> String {
+        let written =
+            if self.json_size() < LARGE_JSON { serde_json::to_string(self) } else { self.to_large_json() };
+        written.unwrap_or_else(|_| self.kind().into())
+    }
+
+    fn to_large_json(&self) -> serde_json::Result<String> {
+        let mut length = Length(0);
+        serde_json::to_writer(&mut length, self)?;
+        scratch(length.0);
+        let mut json = Vec::with_capacity(length.0);
+        serde_json::to_writer(&mut json, self)?;
+        String::from_utf8(json).map_err(Error::custom)
     }
 
     /// The value as JSON in which whole numbers such as `1999.00` are written as integers.
     pub fn to_json_with_integers(&self) -> serde_json::Result<String> {
         serde_json::to_string(&Reformatted { value: self, with_integers: true })
+    }
+}
+
+/// Counts what is written to it.
+struct Length(usize);
+
+impl io::Write for Length {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0 += bytes.len();
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -64,6 +102,19 @@ impl Serialize for Reformatted<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let reformat = |value| Self { value, ..*self };
         match self.value {
+            // Each item is dropped once it is written, where parsing the list would keep them all.
+            Value::List(list) if let (Some(raw), None) = (&list.raw, list.parsed.get()) => {
+                let mut items = serializer.serialize_seq(None)?;
+                let mut written = Ok(());
+                for_each_item(raw, |item| {
+                    if written.is_ok() {
+                        let value = &Value::from_raw(item, self.value.depth() - 1);
+                        written = items
+                            .serialize_element(&Reformatted { value, with_integers: self.with_integers });
+                    }
+                });
+                written.and_then(|()| items.end())
+            }
             Value::List(list) => serializer.collect_seq(list.iter().map(reformat)),
             Value::Object(object) => {
                 serializer.collect_map(object.iter().map(|(key, value)| (&**key, reformat(value))))
@@ -82,11 +133,10 @@ impl Serialize for Reformatted<'_> {
 /// JSON on one line, or indented with `{:#}`.
 impl fmt::Display for Value {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let json = if f.alternate() {
-            serde_json::to_string_pretty(&Reformatted { value: self, with_integers: false })
-        } else {
-            serde_json::to_string(self)
-        };
+        if !f.alternate() {
+            return f.pad(&self.to_json());
+        }
+        let json = serde_json::to_string_pretty(&Reformatted { value: self, with_integers: false });
         f.pad(json.as_deref().unwrap_or(self.kind()))
     }
 }

@@ -51,6 +51,8 @@ pub(crate) struct LoginError {
     pub message: String,
     /// Whether another try would fail too, as with a wrong password.
     pub is_permanent: bool,
+    /// Whether this process had no memory or descriptor for it.
+    pub is_rejected: bool,
     pub retry_after: Option<Duration>,
 }
 
@@ -77,7 +79,7 @@ struct Failed {
 
 impl LoginError {
     pub fn new(message: impl Into<String>, is_permanent: bool) -> Self {
-        Self { message: message.into(), is_permanent, retry_after: None }
+        Self { message: message.into(), is_permanent, is_rejected: false, retry_after: None }
     }
 }
 

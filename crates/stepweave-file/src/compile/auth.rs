@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use stepweave::unstable::compiler::SecretErrors;
+use stepweave::unstable::memory::Account;
 use stepweave::{ErrorKind, RunError, RunOptions};
 use stepweave_expr::{Name, Span, Value};
 use tokio::time::Instant;
@@ -134,9 +135,10 @@ impl Compiler<'_> {
         id.add(input.to_string());
         self.add_flow_to(&mut id, file);
         let (flow, deadline) = (flow.clone(), file.deadline_or_default());
+        let memory = self.config.memory.clone();
         Ok(Login::fetching(service, id.finish(), move || {
             let options = RunOptions::new().deadline(Instant::now() + deadline).value(SecretErrors);
-            let run = flow.run_with(input.clone(), options);
+            let run = flow.run_with(input.clone(), options.value(Account::new(&memory)));
             async move { grant(&run.await.into_result().map_err(|error| failed_login(&error))?.value) }
         }))
     }
@@ -204,6 +206,7 @@ fn failed_login(error: &RunError) -> LoginError {
     LoginError {
         message: format!("{what} failed{how}; run the login's file by itself to see why"),
         is_permanent: cause.is_permanent(),
+        is_rejected: cause.kind() == ErrorKind::Rejected,
         retry_after: cause.retry_after(),
     }
 }

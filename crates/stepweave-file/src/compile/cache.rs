@@ -35,7 +35,8 @@ impl Compiler<'_> {
     ) -> Step<Scope, Json> {
         let (Some(settings), Some(call)) = (&step.cache, step.action.connector_call()) else { return built };
         let cache = self.shared.cache.get_or_init(|| {
-            let cache = Cache::new(Duration::ZERO, self.options.limits.cache_size, |_, reply| size(reply));
+            let max_bytes = self.options.limits.cache_size_beside(&self.options.memory);
+            let cache = Cache::new(Duration::ZERO, max_bytes, |_, reply| size(reply));
             copying_with(with_refusals(cache.share_if(is_shareable), is_refusal), unparsed_copy)
         });
         // A connector's request need not say which server it goes to, but its settings and variables do.
@@ -102,7 +103,7 @@ fn size(reply: &Json) -> usize {
 fn unparsed_copy(reply: &Json) -> Json {
     let value = match &reply.value {
         json @ (Value::List(_) | Value::Object(_)) if !json.has_bytes() => {
-            json.unparsed_copy().or_else(|| Value::parse(&json.to_text()).ok())
+            json.unparsed_copy().or_else(|| Value::parse(&json.to_text()).ok()?.unparsed_copy())
         }
         _ => None,
     };
@@ -113,5 +114,5 @@ fn unparsed_copy(reply: &Json) -> Json {
             HeaderMap::from_iter(head.headers.iter().map(|(name, value)| (name.clone(), copy(value))));
         Arc::new(Head { headers, ..head.clone() })
     });
-    Json { value: value.unwrap_or_else(|| reply.value.clone()), head, ..reply.clone() }
+    Json { value: value.unwrap_or_else(|| reply.value.clone()), head, hold: None, ..reply.clone() }
 }

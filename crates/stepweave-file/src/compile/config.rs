@@ -29,6 +29,7 @@ pub(super) fn file_config(
     Ok(FileConfig {
         env,
         limits: options.limits,
+        memory: options.memory.clone(),
         is_version_1: options.is_version_1,
         secrets,
         secret_headers: secret_headers(files),

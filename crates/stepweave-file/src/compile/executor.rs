@@ -3,14 +3,16 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use stepweave::unstable::compiler::{Writes, embedded_in, with_marks_of, writes_of};
-use stepweave::unstable::heavy::handle_bytes;
+use stepweave::unstable::heavy::{Lane, handle_bytes};
+use stepweave::unstable::memory::{Account, MemoryError, Wait};
 use stepweave::{Context, ErrorKind, StepError};
-use stepweave_expr::{Template, USE_INT_HINT, Value, suggest};
+use stepweave_expr::{Hold, Template, USE_INT_HINT, Value, suggest};
 
 use super::retry_condition::{condition_of, judge};
 use super::sent_writes::{SentWrites, WriteKind, mark_follows_write};
@@ -22,13 +24,15 @@ use crate::connector::{
 use crate::failure::Failure;
 use crate::file::CompiledFlow;
 use crate::json::{Head, Json};
+use crate::memory::{keep, keep_shared};
 use crate::problem::Problem;
 use crate::reader::Spanned;
 use crate::scope::Scope;
-use crate::syntax::{Action, Definition, NestedFlow, RetrySettings, check_input, without_nulls};
+use crate::syntax::{Action, Definition, Effect, NestedFlow, RetrySettings, check_input, without_nulls};
 
 /// Saving a smaller value than this costs next to nothing.
 const LEAST_NOTED_SIZE: usize = 16 << 10;
+const TIME_TO_SAVE: Duration = Duration::from_millis(10);
 
 /// A registered Rust function, with its types erased.
 pub(crate) type Function =
@@ -134,19 +138,25 @@ impl ActionExecutor {
         };
         if size >= LEAST_NOTED_SIZE {
             // A stored run is about to save this.
+            if Lane::for_bytes(size).is_some() && scope.account().is_stored() {
+                Box::pin(make_room_to_save(size, scope.account())).await;
+            }
             handle_bytes(size).await;
         }
         result
     }
 
     async fn attempt(&self, cx: &Context, scope: &Scope) -> Result<Json, StepError> {
+        // The steps of a flow say for themselves that they are under way.
+        let _working = (!matches!(self.callee, Callee::Flow(_))).then(|| scope.account().working());
         let result = match &self.callee {
             Callee::Connector(call) => call.attempt(cx, scope).await,
             Callee::None => self.compute(cx, scope, own_result).await,
             Callee::Function(function) => {
                 let with = self.compute(cx, scope, argument).await?.into();
                 match AssertUnwindSafe(async { function(cx.clone(), with).await }).catch_unwind().await {
-                    Ok(result) => return result.map_err(|error| masked_error(error, scope)),
+                    Ok(Ok(result)) => return self.charged(result, cx, scope).await,
+                    Ok(Err(error)) => return Err(masked_error(error, scope)),
                     Err(panic) => resume_unwind(masked_panic(panic, scope)),
                 }
             }
@@ -181,10 +191,22 @@ impl ActionExecutor {
         let role = self.role;
         let computing = scope.compute(
             &self.step,
-            || self.step.give_up_at(role, cx),
+            || self.step.patience(role, cx),
             move |scope, step| work(step.action_and_retry(role).0, scope),
         );
         computing.await.map_err(|stopped| stopped.before_sending(scope))?
+    }
+
+    /// Counts a function's result, which exists already. Only that of a read can be refused.
+    async fn charged(&self, mut result: Json, cx: &Context, scope: &Scope) -> Result<Json, StepError> {
+        let (bytes, account) = (result.value.new_memory(), scope.account());
+        let reservation = if self.step.effect() == Effect::Read && self.role == Role::Work {
+            account.reserve(bytes, Wait::within(cx)).await.map_err(MemoryError::into_step_error)?
+        } else {
+            account.charge(bytes)
+        };
+        result.hold = result.value.keep(Hold::new(reservation));
+        Ok(result)
     }
 
     async fn signal(&self, mocks: Option<&Mocks>, cx: &Context, scope: &Scope) -> Result<Json, StepError> {
@@ -213,6 +235,23 @@ impl ActionExecutor {
     }
 }
 
+/// Waits until the journal's copy of a value would fit. The journal cannot wait, and charges that copy once the step has
+/// returned. So the room is kept for a moment longer, or another run would take it first.
+async fn make_room_to_save(size: usize, account: &Account) {
+    let _working = account.working();
+    if size >= account.room() {
+        return;
+    }
+    // The step's work is done, so a refusal changes nothing.
+    if let Ok(mut room) = account.reserve(size, Wait::until(None).owed()).await {
+        room.shrink_to(size);
+        tokio::spawn(async move {
+            tokio::time::sleep(TIME_TO_SAVE).await;
+            drop(room);
+        });
+    }
+}
+
 const LINKED_BY_KIND: &str = "an action is linked to a callee of its own kind";
 
 fn render(template: &Template, scope: &Scope) -> Result<Value, StepError> {
@@ -224,7 +263,10 @@ fn own_result(action: &Action, scope: &Scope) -> Result<Json, StepError> {
     match action {
         Action::Value(value) => {
             let holds_word_credential = scope.snapshot.config.holds_word_credential(value);
-            Ok(Json { value: render(value, scope)?, head: None, holds_word_credential })
+            let mut value = render(value, scope)?;
+            // The round before may be dropped, and what was taken from it lives on here.
+            let hold = if scope.has_previous() { keep_shared(&mut value) } else { keep(&mut value) };
+            Ok(Json { value, head: None, holds_word_credential, hold })
         }
         Action::Fail { message, status } => {
             let failure = Failure {
@@ -251,7 +293,9 @@ fn argument(action: &Action, scope: &Scope) -> Result<Value, StepError> {
 async fn call_mock_function(mocks: &Mocks, target: MockTarget, with: Value) -> Result<Json, StepError> {
     match mocks.answer(target, Value::object([("with", with)])).await {
         Ok(reply) => Ok(reply.body.into()),
-        Err(TransportError::Unreachable(cause)) => Err(StepError::from(cause).no_effect()),
+        Err(TransportError::Unreachable(cause) | TransportError::Rejected(cause)) => {
+            Err(StepError::from(cause).no_effect())
+        }
         Err(TransportError::Lost(cause) | TransportError::Unusable(cause)) => {
             Err(StepError::from(cause).outcome_unknown())
         }
@@ -260,6 +304,12 @@ async fn call_mock_function(mocks: &Mocks, target: MockTarget, with: Value) -> R
 
 /// Renders a `flow` action's `with`, and checks it against the nested file's `input`.
 pub(super) fn nested_input(nested: &NestedFlow, scope: &Scope) -> Result<Value, StepError> {
+    let mut input = checked_input(nested, scope)?;
+    keep(&mut input);
+    Ok(input)
+}
+
+fn checked_input(nested: &NestedFlow, scope: &Scope) -> Result<Value, StepError> {
     let given = nested.with.value.render(scope).map_err(|error| scope.permanent_error(error))?;
     let Some(file) = nested.file.get() else { return Ok(given) };
     // A field that `with` lists is null when what it copies was absent, so only a whole object passes its nulls on.

@@ -22,6 +22,7 @@ use crate::connector::Role;
 use crate::failure::error_value;
 use crate::file::CompiledFlow;
 use crate::json::Json;
+use crate::memory::{keep, keep_shared};
 use crate::offload::deferrable;
 use crate::problem::Problem;
 use crate::scope::{EndedStep, FileConfig, Scope, Snapshot};
@@ -58,7 +59,13 @@ impl Compiler<'_> {
         }
         let output = graph.scope(output_steps, false).try_map({
             let file = Arc::clone(file);
-            deferrable(move |scope| render_result(&file, scope))
+            deferrable(move |scope| {
+                let mut output = render_result(&file, scope)?;
+                // A nested flow's steps may be dropped before its output is.
+                output.hold =
+                    if is_outermost { keep(&mut output.value) } else { keep_shared(&mut output.value) };
+                Ok(output)
+            })
         });
         let mut builder = graph.builder;
         // A nested flow with no deadline of its own keeps to its parent's.
@@ -293,7 +300,11 @@ fn render_items(step: &StepRef, scope: &Scope) -> Result<Value, StepError> {
     let Some(for_each) = &step.for_each else { return Ok(Value::list([])) };
     let limit = scope.limits().items;
     let message = match for_each.list.render(scope) {
-        Ok(Value::List(items)) if items.len() <= limit => return Ok(Value::List(items)),
+        Ok(Value::List(items)) if items.len() <= limit => {
+            let mut list = Value::List(items);
+            keep(&mut list);
+            return Ok(list);
+        }
         Ok(Value::List(items)) => {
             format!("`for_each` has {} items, more than the limit of {limit}", items.len())
         }

@@ -20,8 +20,7 @@ use std::collections::{HashMap, HashSet};
 use std::env::VarError;
 use std::sync::{Arc, OnceLock};
 
-use stepweave::{Context, Report};
-use tokio::time::Instant;
+use stepweave::{Context, MemoryBudget, Report};
 
 pub(crate) use self::executor::Function;
 pub(crate) use self::shared::SharedResources;
@@ -30,6 +29,7 @@ use crate::auth::Login;
 use crate::connector::{Mocks, Role, shortly_before};
 use crate::file::{CompiledFlow, FlowFile, Loaded};
 use crate::limits::Limits;
+use crate::offload::Patience;
 use crate::problem::Problem;
 use crate::request::{RequestUses, TokenChecker};
 use crate::scope::FileConfig;
@@ -41,6 +41,7 @@ pub(crate) type Observer = Arc<dyn Fn(&Report) + Send + Sync>;
 /// What the files are given from outside.
 pub(crate) struct CompileOptions<'a> {
     pub limits: Limits,
+    pub memory: MemoryBudget,
     /// Whether the files are those of a run that version 1 stored.
     pub is_version_1: bool,
     pub env: &'a dyn Fn(&str) -> Result<String, VarError>,
@@ -144,8 +145,9 @@ impl StepRef {
     }
 
     /// When the heavy work of an attempt gives up by itself, which only that of a write does.
-    fn give_up_at(&self, role: Role, cx: &Context) -> Option<Instant> {
-        cx.deadline().filter(|_| role == Role::Undo || self.writes()).map(shortly_before)
+    fn patience(&self, role: Role, cx: &Context) -> Patience {
+        let give_up_at = cx.deadline().filter(|_| role == Role::Undo || self.writes()).map(shortly_before);
+        Patience { give_up_at, ..Patience::within(cx) }
     }
 
     fn action_and_retry(&self, role: Role) -> (&Action, Option<&RetrySettings>) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::HeaderMap;
 use http::header::CONTENT_TYPE;
 use stepweave::{Outcome, StepError};
-use stepweave_expr::{Dialect, EvalError, Lookup, Name, Reference, Syntax, Template, Value};
+use stepweave_expr::{Dialect, EvalError, Lookup, Name, Reference, Syntax, Template, Value, reserve_memory};
 
 use crate::headers::{Format, MediaType, encode_text, render_headers};
 use crate::json::{Head, Json};
@@ -79,6 +79,7 @@ fn render_with_head(
             value: render_value(file, output, None, scope)?,
             head: None,
             holds_word_credential,
+            hold: None,
         });
     }
     let content_type =
@@ -93,9 +94,10 @@ fn render_with_head(
         && !media_type.is_json()
         && !scope.is_version_1()
     {
+        reserve_memory(2 * text.len());
         encode_text(text.to_string(), &media_type)?;
     }
-    Ok(Json { value, head: Some(Arc::new(head)), holds_word_credential })
+    Ok(Json { value, head: Some(Arc::new(head)), holds_word_credential, hold: None })
 }
 
 /// `syntax` is that of the response's `Content-Type`, if values must be escaped in it.

@@ -57,7 +57,7 @@ impl Compiler<'_> {
         let mut built = built.undo(async move |cx, scope, result| {
             let choosing = scope.compute(
                 &owned,
-                || owned.give_up_at(Role::Undo, &cx),
+                || owned.patience(Role::Undo, &cx),
                 |scope, step| {
                     let template = step.action.connector_call().and_then(Call::idempotency_key);
                     chosen_idempotency_key(template, scope).map_err(|error| scope.permanent_error(error))
@@ -177,7 +177,7 @@ fn fall_back(step: &StepRef, path: &str, scope: Scope, error: &StepError) -> Res
     let Some(fallback) = &step.fallback else { return Ok(Json::default()) };
     let scope = scope.with(|extras| extras.error = error_value(Some(path), error));
     match fallback.render(&scope) {
-        Ok(value) => Ok(value.into()),
+        Ok(value) => Ok(Json::kept(value)),
         Err(second) => Err(scope.permanent_error(format!("{error}; then its fallback failed: {second}"))),
     }
 }

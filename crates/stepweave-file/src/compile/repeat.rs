@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use stepweave::unstable::compiler::{EndedRound, Next, keep_all_as, loop_deciding};
 use stepweave::{Data, Derived, Handle, Needs, Round, Step, StepError};
-use stepweave_expr::{Value, format_size};
+use stepweave_expr::{Hold, Value, format_size};
 
 use super::StepRef;
 use super::paging::{History, PagingCheck};
@@ -108,7 +108,9 @@ fn decide(
 /// The list of the replies, with the status and headers of the last.
 fn all_replies(replies: Vec<Json>) -> Json {
     let head = replies.last().and_then(|last| last.head.clone());
-    Json { head, ..Value::list(replies.into_iter().map(|reply| reply.value)).into() }
+    let holds = Vec::from_iter(replies.iter().filter_map(|reply| reply.hold.clone()));
+    let hold = (!holds.is_empty()).then(|| Hold::new(holds));
+    Json { head, hold, ..Value::list(replies.into_iter().map(|reply| reply.value)).into() }
 }
 
 /// Adds a reply to the size of those that are kept, unless that would pass the limit.

@@ -10,6 +10,7 @@ use stepweave_expr::Value;
 use super::StepRef;
 use super::repeat::add_to_size;
 use crate::json::Json;
+use crate::offload::Patience;
 use crate::scope::Scope;
 use crate::syntax::{Effect, Repeat};
 
@@ -55,7 +56,7 @@ async fn rounds(
         });
         let deciding = scope.compute(
             step,
-            || None,
+            || Patience::within(&cx),
             |scope, step| {
                 let condition = step.repeat.as_ref().map(|repeat| &repeat.condition);
                 condition

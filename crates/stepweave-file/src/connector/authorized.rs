@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use stepweave::unstable::compiler::with_marks_of;
-use stepweave::{Context, StepError};
+use stepweave::unstable::connector::rejected_error;
+use stepweave::{Context, ErrorKind, StepError};
 use tokio::time::timeout_at;
 
 use super::{LinkedCall, shortly_before};
@@ -12,6 +13,7 @@ use crate::auth::{Credentials, Login, LoginError};
 use crate::digest::Digester;
 use crate::failure::Failure;
 use crate::json::Json;
+use crate::offload::Patience;
 use crate::scope::Scope;
 
 pub(crate) struct AuthorizedCall {
@@ -59,7 +61,8 @@ impl AuthorizedCall {
         };
         result.map_err(|cause| {
             let message = format!("could not log in to the service `{}`: {cause}", self.login.service);
-            let error = StepError::from(scope.masked_failure(&message)).no_effect();
+            let failure = scope.masked_failure(&message);
+            let error = if cause.is_rejected { rejected_error(failure) } else { failure.into() }.no_effect();
             let error = if cause.is_permanent { error.permanent() } else { error };
             match cause.retry_after {
                 Some(pause) => error.with_retry_after(pause),
@@ -81,21 +84,23 @@ impl AuthorizedCall {
                 reply.head.iter_mut().for_each(|head| credentials.mask_head(head));
                 let masking = scope.compute(
                     &reply.value,
-                    || None,
+                    || Patience::within(cx).owed(),
                     |scope, value| {
-                        scope.credentials().map_or_else(
-                            || value.clone(),
-                            |credentials| credentials.mask_value(value.clone()),
-                        )
+                        Json::kept(match scope.credentials() {
+                            Some(credentials) => credentials.mask_value(value.clone()),
+                            None => value.clone(),
+                        })
                     },
                 );
-                let value = masking.await.map_err(|stopped| stopped.after_reply(&scope))?;
-                Ok(Json { value, ..reply })
+                let Json { value, hold, .. } =
+                    masking.await.map_err(|stopped| stopped.after_reply(&scope))?;
+                Ok(Json { value, hold: hold.or(reply.hold), ..reply })
             }
             Err(error) => {
                 let Some(mut failure) = error.downcast_ref::<Failure>().cloned() else { return Err(error) };
                 failure.head.iter_mut().for_each(|head| credentials.mask_head(head));
-                Err(with_marks_of(&error, failure.into()))
+                let is_rejected = error.kind() == ErrorKind::Rejected;
+                Err(with_marks_of(&error, if is_rejected { rejected_error(failure) } else { failure.into() }))
             }
         }
     }

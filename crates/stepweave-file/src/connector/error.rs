@@ -6,12 +6,14 @@ use std::time::Duration;
 use http::header::{LOCATION, WWW_AUTHENTICATE};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use stepweave::StepError;
-use stepweave::unstable::connector::timeout_error;
-use stepweave_expr::Value;
+use stepweave::unstable::connector::{rejected_error, timeout_error};
+use stepweave::unstable::memory::MemoryError;
+use stepweave_expr::{Hold, Value, reserve_memory};
 
 use crate::failure::Failure;
 use crate::json::Head;
 use crate::mask::Masker;
+use crate::memory::keep;
 use crate::scope::Scope;
 
 /// How much of a failing reply its error quotes.
@@ -31,6 +33,20 @@ pub(crate) enum TransportError {
     /// A reply came, but cannot be used, and another attempt would get the same.
     #[error("got a reply that {0}")]
     Unusable(String),
+    /// This process has no memory or descriptor to spare, and the call has changed nothing.
+    #[error("was rejected: {0}")]
+    Rejected(String),
+}
+
+impl TransportError {
+    /// The error for a reply that there is no memory for.
+    pub fn without_memory(error: MemoryError, is_read: bool) -> Self {
+        match error {
+            MemoryError::TooLarge { .. } => Self::Unusable(format!("does not fit: {error}")),
+            MemoryError::Busy { .. } if is_read => Self::Rejected(error.to_string()),
+            MemoryError::Busy { .. } => Self::Lost(error.to_string()),
+        }
+    }
 }
 
 /// Whether a failed attempt may have been applied, and whether another could help. Retry and undo go by this.
@@ -46,6 +62,8 @@ pub(crate) enum ErrorClass {
     PermanentUnknownOutcome,
     /// The backend handled the write, and what followed failed. Not even a retry's `when` may ask for another attempt.
     AfterWrite,
+    /// The attempt changed nothing, and this process, not the backend, is why it failed.
+    Rejected,
     /// An undo did not find the write.
     NothingToUndo,
     /// The attempt stopped itself, as its time was running out.
@@ -62,6 +80,8 @@ pub(crate) struct CallError {
     pub head: Option<Head>,
     /// `error.body`, which the message quotes unless there is a `quote`.
     pub body: Option<Value>,
+    /// Counts the body's memory, if the body cannot do that itself.
+    pub hold: Option<Hold>,
     pub quote: Option<String>,
     /// The pause that the backend asks for before another attempt.
     pub retry_after: Option<Duration>,
@@ -76,27 +96,28 @@ impl CallError {
             description,
             head: None,
             body: None,
+            hold: None,
             quote: None,
             retry_after: None,
             meant_for_caller: false,
         }
     }
 
-    /// The error with nothing that the backend sent but its status, for when there is no time to mask the rest.
-    pub(super) fn bare(&self) -> Self {
+    /// The error with nothing that the backend sent but its status, for when the rest cannot be masked, for this `reason`.
+    pub(super) fn bare(&self, reason: &str) -> Self {
         let head = self.head.as_ref().map(|head| Head { headers: HeaderMap::new(), ..head.clone() });
         let description = match &head {
             Some(head) => {
-                format!("failed with the status {}, and timed out while its reply was read", head.status)
+                format!("failed with the status {}, and {reason} while its reply was read", head.status)
             }
-            None => "failed, and timed out while its error was read".into(),
+            None => format!("failed, and {reason} while its error was read"),
         };
         Self { head, retry_after: self.retry_after, ..Self::new(self.class, description) }
     }
 
     /// Makes the step's error. `request` names the request, and `sent_secrets` are masked along with the run's own.
     pub(super) fn into_masked(self, request: &str, sent_secrets: &[String], scope: &Scope) -> StepError {
-        let Self { class, description, mut head, body, quote, retry_after, meant_for_caller } = self;
+        let Self { class, description, mut head, body, hold, quote, retry_after, meant_for_caller } = self;
         let mut masker = scope.masker().into_owned();
         let mut credential_masker = scope.credential_masker().into_owned();
         for secret in sent_secrets {
@@ -110,12 +131,16 @@ impl CallError {
             ..Failure::default()
         };
         if let Some(unmasked) = body {
+            // Masking and quoting each copy the body.
+            reserve_memory(unmasked.json_size());
             failure.body = masker.mask_value(&unmasked);
             if failure.body != unmasked {
                 failure.body_for_expressions =
                     Some(credential_masker.mask_value(&unmasked)).filter(|data| *data != failure.body);
             }
             failure.unmasked_body = Some(unmasked);
+            let masked = failure.body_for_expressions.iter_mut().chain([&mut failure.body]);
+            failure.holds = masked.filter_map(keep).chain(hold).collect();
         }
         if let Some(head) = &mut head {
             // Some backends quote the token that they refused, and a redirect repeats the request's query.
@@ -144,6 +169,7 @@ impl From<TransportError> for CallError {
             TransportError::Unreachable(_) => ErrorClass::NoEffect,
             TransportError::Lost(_) => ErrorClass::UnknownOutcome,
             TransportError::Unusable(_) => ErrorClass::PermanentUnknownOutcome,
+            TransportError::Rejected(_) => ErrorClass::Rejected,
         };
         Self::new(class, error.to_string())
     }
@@ -151,9 +177,13 @@ impl From<TransportError> for CallError {
 
 impl ErrorClass {
     fn mark(self, failure: Failure) -> StepError {
-        let error = if let Self::Timeout { .. } = self { timeout_error(failure) } else { failure.into() };
+        let error = match self {
+            Self::Timeout { .. } => timeout_error(failure),
+            Self::Rejected => rejected_error(failure),
+            _ => failure.into(),
+        };
         match self {
-            Self::NoEffect | Self::Timeout { may_be_applied: false } => error.no_effect(),
+            Self::NoEffect | Self::Rejected | Self::Timeout { may_be_applied: false } => error.no_effect(),
             Self::Refused => error.permanent(),
             Self::UnknownOutcome | Self::Timeout { may_be_applied: true } => error.outcome_unknown(),
             Self::PermanentUnknownOutcome | Self::AfterWrite => error.outcome_unknown().permanent(),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use http::{Extensions, HeaderName};
 use stepweave::unstable::compiler::SecretErrors;
+use stepweave::unstable::memory::postponed;
 use stepweave::unstable::trace::is_exporting;
 use stepweave::{Context, StepError};
 use tracing::{Instrument, Span};
@@ -96,8 +97,15 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
         let own_span = span.clone();
         let call = async move {
             let attempt = Attempt { cx, scope, effect: self.effect, role: self.role };
-            let request = render_request(&self.connector, &self.endpoint, &attempt).await?;
-            let result = match self.transport.send(&request, &attempt).await {
+            let account = scope.account();
+            let waited = account.waited();
+            let (request, _hold) = render_request(&self.connector, &self.endpoint, &attempt).await?;
+            let later = postponed(cx, account, waited);
+            let attempt = Attempt { cx: later.as_deref().unwrap_or(cx), ..attempt };
+            let sent = self.transport.send(&request, &attempt).await;
+            let later = postponed(cx, account, waited);
+            let attempt = Attempt { cx: later.as_deref().unwrap_or(cx), ..attempt };
+            let result = match sent {
                 Ok(reply) if self.connector.needs_follow_up(&reply) => {
                     Box::pin(self.connector.follow_up(&request, reply, &self.transport, &attempt)).await
                 }
@@ -150,7 +158,7 @@ async fn conclude<C: Connector>(
     let with = (Arc::clone(connector), request, result);
     let masking = attempt.scope.compute(
         &with,
-        || attempt.give_up_at(),
+        || attempt.patience_with_reply(),
         move |scope, (connector, request, result)| {
             let (name, secrets) = (C::describe(request), sent_secrets(&**connector, request, scope));
             // A login's URL may hold a token that no masker knows yet.
@@ -164,8 +172,13 @@ async fn conclude<C: Connector>(
         },
     );
     let masked = masking.await;
-    let (span_name, result) = masked.unwrap_or_else(|_| {
-        (None, with.2.map_err(|error| error.bare().into_masked(connector.verb(), &[], attempt.scope)))
+    let (span_name, result) = masked.unwrap_or_else(|stopped| {
+        (
+            None,
+            with.2.map_err(|error| {
+                error.bare(stopped.summary()).into_masked(connector.verb(), &[], attempt.scope)
+            }),
+        )
     });
     if is_traced {
         C::close_span(&span, span_name.as_deref().unwrap_or(connector.verb()), status);

@@ -49,6 +49,7 @@ pub(crate) use self::stages::interpret_reply;
 use crate::digest::Digester;
 use crate::headers::is_tracing;
 use crate::json::Json;
+use crate::offload::Patience;
 use crate::reader::{KeySpec, Reader};
 use crate::scope::{FileConfig, Scope};
 
@@ -175,7 +176,7 @@ pub(crate) trait Connector: CallDefinition + Sized {
     /// Turns a reply into the step's value, or into an error that says whether a write may have been applied.
     ///
     /// It may be stopped whenever it reads or builds a value, so it must take nothing out of `reply` until it is done
-    /// with those.
+    /// with those. That includes `Json::kept`, which counts the value's memory.
     fn interpret(
         &self,
         request: &Self::Request,
@@ -285,9 +286,15 @@ impl Attempt<'_> {
         self.effect != CallEffect::Read
     }
 
-    /// When heavy work gives up by itself, which only that of a write does.
-    pub fn give_up_at(&self) -> Option<Instant> {
-        self.cx.deadline().filter(|_| self.is_write()).map(shortly_before)
+    /// How long work before the send may take. Only that of a write gives up by itself.
+    pub fn patience(&self) -> Patience {
+        let give_up_at = self.cx.deadline().filter(|_| self.is_write()).map(shortly_before);
+        Patience { give_up_at, ..Patience::within(self.cx) }
+    }
+
+    /// The same for work on the reply, whose memory a write is owed.
+    pub fn patience_with_reply(&self) -> Patience {
+        if self.is_write() { self.patience().owed() } else { self.patience() }
     }
 
     /// The key to send: the value of the call's [`RequestPart::IdempotencyKey`], or else the engine's key.

@@ -6,42 +6,48 @@
 use std::sync::Arc;
 
 use stepweave::StepError;
+use stepweave::unstable::memory::MemoryError;
+use stepweave_expr::Hold;
 
-use super::{Attempt, CallError, Connector, ErrorClass};
+use super::{Attempt, CallError, Connector, ErrorClass, TransportError};
 use crate::json::Json;
-use crate::offload::{Stopped, Unfinished};
+use crate::memory::hold_work;
+use crate::offload::{Patience, Stopped, Unfinished};
 
 impl Attempt<'_> {
     /// Like [`Scope::finish`](crate::scope::Scope::finish), for work that needs the attempt.
     pub async fn finish<T: Send + 'static>(
         &self,
         unfinished: Unfinished,
+        patience: Patience,
         mut work: impl FnMut(&Attempt<'_>) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let (cx, effect, role) = (self.cx.clone(), self.effect, self.role);
         self.scope
-            .finish(unfinished, self.give_up_at(), move |scope| {
-                work(&Attempt { cx: &cx, scope, effect, role })
-            })
+            .finish(unfinished, patience, move |scope| work(&Attempt { cx: &cx, scope, effect, role }))
             .await
     }
 }
 
+/// The hold counts the request's memory.
 pub(super) async fn render_request<C: Connector>(
     connector: &Arc<C>,
     endpoint: &Arc<C::Endpoint>,
     attempt: &Attempt<'_>,
-) -> Result<C::Request, StepError> {
+) -> Result<(C::Request, Option<Hold>), StepError> {
     let render = |connector: &C, endpoint: &C::Endpoint, attempt: &Attempt<'_>| {
-        connector.render(endpoint, attempt).map_err(|error| attempt.scope.permanent_error(error))
+        let request =
+            connector.render(endpoint, attempt).map_err(|error| attempt.scope.permanent_error(error))?;
+        Ok((request, hold_work()))
     };
     let unfinished = match attempt.scope.in_place(|| render(connector, endpoint, attempt)) {
         Ok(rendered) => return rendered,
         Err(unfinished) => unfinished,
     };
     let (connector, endpoint) = (Arc::clone(connector), Arc::clone(endpoint));
-    let rendering =
-        Box::pin(attempt.finish(unfinished, move |attempt| render(&connector, &endpoint, attempt)));
+    let rendering = Box::pin(
+        attempt.finish(unfinished, attempt.patience(), move |attempt| render(&connector, &endpoint, attempt)),
+    );
     rendering.await.map_err(|stopped| stopped.before_sending(attempt.scope))?
 }
 
@@ -69,18 +75,23 @@ async fn interpret_heavy_reply<C: Connector>(
     let (owned_connector, owned_request) = (Arc::clone(connector), request.clone());
     let interpret =
         move |attempt: &Attempt<'_>| owned_connector.interpret(&owned_request, &mut reply, attempt);
-    let stopped = match attempt.finish(unfinished, interpret).await {
+    let stopped = match attempt.finish(unfinished, attempt.patience_with_reply(), interpret).await {
         Ok(result) => return result,
         Err(stopped) => stopped,
     };
-    // An accepted status is no success without its value.
-    let interpreted = without_body.and_then(|mut reply| {
+    // An accepted status is no success without its value. A read that was rejected can simply be made again.
+    let is_rejected =
+        !attempt.is_write() && matches!(stopped, Stopped::OutOfMemory(MemoryError::Busy { .. }));
+    let interpreted = without_body.filter(|_| !is_rejected).and_then(|mut reply| {
         attempt.scope.in_place(|| connector.interpret(request, &mut reply, attempt)).ok()
     });
     Err(interpreted.and_then(Result::err).unwrap_or_else(|| {
-        let class = match stopped {
-            Stopped::OutOfTime => ErrorClass::Timeout { may_be_applied: true },
-        };
-        Box::new(CallError::new(class, format!("{stopped} while its reply was read")))
+        Box::new(match stopped {
+            Stopped::OutOfTime => CallError::new(
+                ErrorClass::Timeout { may_be_applied: true },
+                "timed out while its reply was read".into(),
+            ),
+            Stopped::OutOfMemory(error) => TransportError::without_memory(error, !attempt.is_write()).into(),
+        })
     }))
 }

@@ -5,6 +5,7 @@ use std::sync::LazyLock;
 
 use encoding_rs::{Encoding, UTF_8};
 use regex::bytes::Regex;
+use stepweave_expr::reserve_memory;
 
 use super::{Format, MediaType, xml_encoding};
 
@@ -32,6 +33,10 @@ pub(crate) fn decode_text<'a>(
     let attempt = |encoding: &'static Encoding| {
         let marked = Encoding::for_bom(body).filter(|&(marked, _)| is_text || marked == UTF_8);
         let (encoding, mark_length) = marked.unwrap_or((encoding, 0));
+        if encoding != UTF_8 {
+            // One byte may become three, in the decoded text and again in its value.
+            reserve_memory(5 * body.len());
+        }
         encoding.decode_without_bom_handling_and_without_replacement(&body[mark_length..]).ok_or(encoding)
     };
     // A label that could be read as ASCII is not in UTF-16, whatever it says.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use stepweave::{Run, RunOptions};
-use stepweave_expr::{Fields, Value};
+use stepweave_expr::{Fields, Name, Value};
 
 use super::ServedFile;
 use crate::headers::RequestHeaders;
@@ -18,6 +18,14 @@ pub struct Input {
     /// The input as the request gave it, without the file's defaults.
     pub given: Json,
     filled: Value,
+}
+
+impl Input {
+    /// About how much memory it takes, with the request's body as expressions see it.
+    pub fn memory(&self, headers: &RequestHeaders) -> usize {
+        let of_body = [Name::RequestBody, Name::RequestRaw].map(|name| headers.part(&name).unheld_memory());
+        self.filled.unheld_memory() + self.given.value.new_memory() + of_body.iter().sum::<usize>()
+    }
 }
 
 impl ServedFile {
@@ -80,7 +88,7 @@ impl ServedFile {
 
     /// Runs the flow in memory.
     pub fn run(&self, input: Input, options: RunOptions) -> impl Future<Output = Run<Json>> + Send + use<> {
-        self.flow.flow.run_with(input.filled, options)
+        self.flow.flow.run_with(input.filled, self.flow.with_account(options))
     }
 }
 

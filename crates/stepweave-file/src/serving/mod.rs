@@ -8,5 +8,5 @@ mod shape;
 
 pub use self::generation::{DeclaredPool, Generation};
 pub use self::input::Input;
-pub use self::response::CallerResponse;
+pub use self::response::{CallerResponse, OutputBody, json_size};
 pub use self::shape::{InputShape, ServedFile, StepShape, schedule_of};

@@ -21,6 +21,7 @@ use self::signals::{TimedSignal, with_signals};
 use crate::compile::{CompileOptions, SharedResources, compile};
 use crate::connector::{MockScript, MockTarget, Mocks};
 use crate::limits::Limits;
+use crate::memory::unbudgeted;
 use crate::problem::{Problem, sort_and_dedup};
 use crate::reader::Spanned;
 use crate::schedule::Tick;
@@ -94,6 +95,7 @@ impl Suite {
         let mocks = Mocks::new(case.script.clone());
         let options = CompileOptions {
             limits: self.limits,
+            memory: unbudgeted().budget(),
             is_version_1: false,
             env: &env,
             functions: &HashMap::new(),

@@ -15,6 +15,7 @@ mod limits;
 mod links;
 mod loops;
 mod markup;
+mod memory;
 mod mistakes;
 mod numbers;
 mod replies;

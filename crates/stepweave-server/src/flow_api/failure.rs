@@ -54,7 +54,7 @@ impl From<RunFailure<'_>> for Problem {
             (None, ErrorKind::Timeout) => describe(StatusCode::GATEWAY_TIMEOUT, "timed out"),
             (None, ErrorKind::Cancelled) => describe(StatusCode::CONFLICT, "was cancelled"),
             (None, ErrorKind::Rejected | ErrorKind::BreakerOpen) if !left_effects => {
-                let detail = format!("{subject} was turned away, to protect its backend");
+                let detail = format!("{subject} was turned away, to protect its backend or this server");
                 Self::try_after(retry_after.unwrap_or_default(), kind, detail)
             }
             (None, _) if step.is_some() => describe(StatusCode::BAD_GATEWAY, "failed"),

@@ -4,27 +4,27 @@
 mod bearer;
 mod cors;
 mod failure;
+mod memory;
 mod request;
 mod response;
 mod span;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use axum::Router;
-use axum::body::{Bytes, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{ALLOW, AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
-use futures_util::FutureExt;
-use http_body_util::BodyExt;
+use stepweave::unstable::memory::{Account, Reservation};
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::Submit;
 use stepweave_durable::unstable::host::{signals, submit_for_caller};
 use stepweave_file::unstable::serving::{Input, ServedFile};
 use stepweave_file::{InputError, RequestHeaders};
 
+use self::memory::AnswerMemory;
 use self::request::{Delivery, REQUEST_ID};
 use self::response::FinishedRun;
 use crate::admission::Permit;
@@ -35,8 +35,8 @@ use crate::state::ServerState;
 
 /// How long past its deadline a stored run is waited for, since it may be queued or undoing.
 const WAIT_PAST_DEADLINE: Duration = Duration::from_secs(60);
-/// A response of at most this many bytes goes straight into the socket's buffer.
-const SMALL_RESPONSE: u64 = 16 * 1024;
+/// The input of a shorter body is too small to be worth measuring.
+const LEAST_COUNTED_BODY: usize = 512;
 
 /// The `detail` of the 404 for a path that no flow has. The admin address never gives it.
 pub const NO_SUCH_ROUTE: &str = "no flow has this route";
@@ -88,6 +88,7 @@ async fn route(state: &ServerState, request: Request) -> Result<Response, Proble
         }
         Problem::try_later(ErrorKind::Rejected, "too many requests are in flight")
     })?;
+    let account = Account::new(&state.memory);
     // The one route without a file gives a stored run's status.
     let Some(file) = file else {
         let id = parameters.first().and_then(|(_, id)| RunId::parse(str::from_utf8(id).ok()?));
@@ -100,42 +101,36 @@ async fn route(state: &ServerState, request: Request) -> Result<Response, Proble
             }
             file.flow.authenticate(head.headers.into()).await.map_err(bearer::refusal)?;
         }
-        return Ok(hold_until_sent(permit, response::run_status(&run)));
+        let response = response::run_status(&run);
+        return Ok(AnswerMemory::unreserved(&account).admit(&response)?.hold_until_sent(permit, response));
     };
     request::check_parameters(&parameters)?;
     let delivery = Delivery::of(&head.headers)?;
-    let reading = request::read_body(&head.headers, body, state.limits);
+    let reading = request::read_body(&head.headers, body, state.limits, &account);
     // The token is checked first, so that a stranger cannot make the server read a body.
     let headers = file.flow.authenticate(head.headers.into()).await.map_err(bearer::refusal)?;
-    let body = reading.await?;
+    let held_body = reading.await?;
+    let body = held_body.as_deref().unwrap_or_default();
     let invalid = |error: InputError| Problem::bad_request(error.to_string());
     let input =
-        file.input(&parameters, head.uri.query().unwrap_or_default(), &headers, &body).map_err(invalid)?;
-    let headers = file.flow.with_body(headers, &body).map_err(invalid)?;
+        file.input(&parameters, head.uri.query().unwrap_or_default(), &headers, body).map_err(invalid)?;
+    let headers = file.flow.with_body(headers, body).map_err(invalid)?;
+    let input_size = if body.len() < LEAST_COUNTED_BODY { 0 } else { input.memory(&headers) };
     // The run can be long, and does not need the raw body.
-    drop(body);
-    let response = run(state, file, input, headers, delivery).await?;
-    Ok(hold_until_sent(permit, response))
+    drop(held_body);
+    let mut input_memory = account.reservation();
+    input_memory.grow_now(input_size).map_err(memory::refusal)?;
+    run(state, file, Admitted { input, headers, delivery, permit, input_memory }).await
 }
 
-/// Makes a large response hold its request's permit until it is sent, so that slow readers cannot fill the memory.
-fn hold_until_sent(permit: Permit, response: Response) -> Response {
-    struct BodyWithPermit(Bytes, #[expect(dead_code, reason = "it is there to be dropped")] Permit);
-
-    impl AsRef<[u8]> for BodyWithPermit {
-        fn as_ref(&self) -> &[u8] {
-            &self.0
-        }
-    }
-
-    if response.body().size_hint().lower() <= SMALL_RESPONSE {
-        return response;
-    }
-    response.map(|body| {
-        let whole =
-            body.collect().now_or_never().and_then(Result::ok).expect("every response is made in memory");
-        Bytes::from_owner(BodyWithPermit(whole.to_bytes(), permit)).into()
-    })
+/// A request that has been admitted and read.
+struct Admitted {
+    input: Input,
+    headers: RequestHeaders,
+    delivery: Delivery,
+    permit: Permit,
+    /// Its account is the request's.
+    input_memory: Reservation,
 }
 
 fn no_route(reason: NoRoute) -> Problem {
@@ -149,13 +144,10 @@ fn no_route(reason: NoRoute) -> Problem {
     }
 }
 
-async fn run(
-    state: &ServerState,
-    file: &ServedFile,
-    input: Input,
-    headers: RequestHeaders,
-    Delivery { key, prefers_async }: Delivery,
-) -> Result<Response, Problem> {
+async fn run(state: &ServerState, file: &ServedFile, request: Admitted) -> Result<Response, Problem> {
+    let Admitted { input, headers, delivery: Delivery { key, prefers_async }, permit, input_memory } =
+        request;
+    let account = input_memory.account().clone();
     let is_background = prefers_async || file.is_background;
     let needs_store = is_background || key.is_some() || file.has_key || file.has_undo_or_commit || file.waits;
     if !needs_store {
@@ -163,7 +155,11 @@ async fn run(
         if file.sends_signals {
             options = options.value(signals(&state.store));
         }
-        return Ok(FinishedRun::in_memory(&file.run(input, options).await).into_response(file));
+        let run = file.run(input, options.value(account.clone())).await;
+        let finished = FinishedRun::in_memory(&run);
+        let (copied, is_counted) = finished.body_memory();
+        let memory = AnswerMemory::reserve(&account, copied, is_counted, file).await?;
+        return Ok(memory.hold_until_sent(permit, finished.into_response(file)));
     }
     let mut submit = Submit::new().headers(headers);
     if let Some(key) = key {
@@ -174,7 +170,10 @@ async fn run(
         return Ok(response::accepted(id, prefers_async));
     }
     // If the caller leaves, this future is dropped, and the guard withdraws a run that nobody could ask about.
+    let submitted_at = SystemTime::now();
     let guard = submit_for_caller(&state.store, &file.flow, &input.given, submit).await?;
+    // The stored run has an account of its own, and may need this memory to begin.
+    drop((input, input_memory));
     let longest = file.deadline.saturating_add(WAIT_PAST_DEADLINE);
     let Ok(Ok(run)) = tokio::time::timeout(longest, state.store.wait_while_active(guard.id())).await else {
         // The run goes on, so this must not read as a refusal.
@@ -182,7 +181,11 @@ async fn run(
     };
     guard.release();
     if run.status.has_ended() {
-        Ok(FinishedRun::stored(&run).into_response(file))
+        let response = FinishedRun::stored(&run).into_response(file);
+        // A run that has only just ended has given back more than its answer takes.
+        let is_repeat = run.key.is_some() && run.ended_at.is_some_and(|ended| ended < submitted_at);
+        let memory = AnswerMemory::unreserved(&account);
+        Ok(if is_repeat { memory.admit(&response)? } else { memory }.hold_until_sent(permit, response))
     } else {
         Ok(response::accepted(run.id, false))
     }

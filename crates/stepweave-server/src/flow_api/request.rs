@@ -1,14 +1,23 @@
 //! Reads and checks the parts of a request other than its route: its id, key, preferences and body.
 
-use axum::body::{Body, Bytes, HttpBody};
+use std::time::Duration;
+
+use axum::body::{Body, HttpBody};
 use axum::http::header::{CONNECTION, CONTENT_ENCODING};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use http_body_util::{BodyExt, LengthLimitError, Limited};
+use http_body_util::BodyExt;
+use stepweave::unstable::memory::{Account, Wait};
 use stepweave::unstable::trace::{is_request_id, new_trace_id};
+use stepweave_file::unstable::serving::{Buffer, HeldBytes};
+use tokio::time::{Instant, timeout_at};
 
+use super::memory;
 use crate::catalog::Parameters;
 use crate::problem::{Problem, count_refusal};
 use crate::state::Limits;
+
+/// A longer time limit is cut to this, since clocks cannot count much further.
+const LONGEST_READ: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
@@ -85,19 +94,25 @@ fn prefers_async(headers: &HeaderMap) -> bool {
         .any(|preference| preference.trim().eq_ignore_ascii_case("respond-async"))
 }
 
-/// Nothing is read until the future is polled.
-pub fn read_body(
+/// Nothing is read until the future is polled. It gives `None` for a request that has no body.
+pub fn read_body<'a>(
     headers: &HeaderMap,
     body: Body,
     limits: Limits,
-) -> impl Future<Output = Result<Bytes, Problem>> + use<> {
+    account: &'a Account,
+) -> impl Future<Output = Result<Option<HeldBytes>, Problem>> + use<'a> {
     let is_compressed = headers
         .get(CONTENT_ENCODING)
         .is_some_and(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity"));
-    read_whole(body, is_compressed, limits)
+    read_whole(body, is_compressed, limits, account)
 }
 
-async fn read_whole(body: Body, is_compressed: bool, limits: Limits) -> Result<Bytes, Problem> {
+async fn read_whole(
+    mut body: Body,
+    is_compressed: bool,
+    limits: Limits,
+    account: &Account,
+) -> Result<Option<HeldBytes>, Problem> {
     let too_large = || {
         count_refusal("too_large");
         let limit = bytesize::ByteSize(limits.body_size as u64).display().iec();
@@ -108,16 +123,29 @@ async fn read_whole(body: Body, is_compressed: bool, limits: Limits) -> Result<B
         .header(CONNECTION, "close")
     };
     if body.is_end_stream() {
-        return Ok(Bytes::new());
+        return Ok(None);
     } else if body.size_hint().lower() > limits.body_size as u64 {
         return Err(too_large());
     } else if is_compressed {
         return Err(Problem::invalid(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body must not be compressed"));
     }
-    match tokio::time::timeout(limits.read_timeout, Limited::new(body, limits.body_size).collect()).await {
-        Ok(Ok(body)) => Ok(body.to_bytes()),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(error)) => Err(Problem::bad_request(format!("the body cannot be read: {error}"))),
-        Err(_) => Err(Problem::too_slow(limits.read_timeout)),
-    }
+    let deadline = Instant::now() + limits.read_timeout.min(LONGEST_READ);
+    let mut buffer = Buffer::new(account.reservation(), Wait::until(Some(deadline)));
+    let refused = |error| memory::refusal(error).header(CONNECTION, "close");
+    let reading = async {
+        if let Some(length) = body.size_hint().exact() {
+            buffer.expect(length as usize).await.map_err(refused)?;
+        }
+        while let Some(frame) = body.frame().await {
+            let frame =
+                frame.map_err(|error| Problem::bad_request(format!("the body cannot be read: {error}")))?;
+            let Some(chunk) = frame.data_ref() else { continue };
+            if buffer.length() + chunk.len() > limits.body_size {
+                return Err(too_large());
+            }
+            buffer.push(chunk).await.map_err(refused)?;
+        }
+        buffer.finish().await.map(Some).map_err(refused)
+    };
+    timeout_at(deadline, reading).await.unwrap_or_else(|_| Err(Problem::too_slow(limits.read_timeout)))
 }

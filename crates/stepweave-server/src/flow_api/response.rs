@@ -15,7 +15,7 @@ use stepweave_draw::step_path::without_numbers;
 use stepweave_durable::unstable::host::attachment_of;
 use stepweave_durable::{RunStatus, StoredRun};
 use stepweave_file::Json;
-use stepweave_file::unstable::serving::{CallerResponse, ServedFile};
+use stepweave_file::unstable::serving::{CallerResponse, OutputBody, ServedFile};
 use stepweave_file::unstable::stored::StoredFile;
 
 use super::failure::RunFailure;
@@ -89,6 +89,17 @@ impl<'a> FinishedRun<'a> {
         degraded.map(|step| without_numbers(&step.name)).collect()
     }
 
+    /// About how many bytes making the response allocates, and whether its body is counted without that.
+    pub fn body_memory(&self) -> (usize, bool) {
+        match &self.result {
+            Ok(output) => {
+                let body = OutputBody::new(output, self.reply.as_ref());
+                (body.copied_size(), body.is_counted())
+            }
+            Err(problem) => (problem.copied_size(), false),
+        }
+    }
+
     /// Builds the response to the request that started the run.
     ///
     /// `Retry-After` invites the caller to try again, so it is removed if that could send a write twice. It is also
@@ -123,7 +134,7 @@ fn encode_step_path(path: &str) -> String {
 }
 
 fn success(output: &Json, reply: Option<CallerResponse>) -> Response {
-    let unquoted = reply.as_ref().and_then(|reply| reply.unquoted_body(output));
+    let body = OutputBody::new(output, reply.as_ref()).into_bytes();
     let (status, mut headers) = match reply {
         Some(reply) => (reply.status, reply.headers),
         None => (200, HeaderMap::new()),
@@ -136,7 +147,7 @@ fn success(output: &Json, reply: Option<CallerResponse>) -> Response {
         return (status, headers).into_response();
     }
     headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
-    (status, headers, unquoted.unwrap_or_else(|| output.to_string().into_bytes())).into_response()
+    (status, headers, body).into_response()
 }
 
 /// The entries of `Server-Timing`: the whole run, and then its outermost steps, the slowest first.

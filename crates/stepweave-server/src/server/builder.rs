@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stepweave::unstable::memory::record_metrics;
 use stepweave_durable::StoreBuilder;
 use stepweave_file::Loader;
-use stepweave_file::unstable::serving::observed;
+use stepweave_file::unstable::serving::{Descriptor, observed};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
@@ -56,7 +57,8 @@ impl ServerBuilder {
         }
     }
 
-    /// Sets the loader that gives flow files their environment, functions and limits. Stored runs use it too.
+    /// Sets the loader that gives flow files their environment, functions and limits. Stored runs use it too, and
+    /// requests and answers are charged to its [budget for memory](Loader::memory).
     pub fn loader(mut self, loader: Loader) -> Self {
         self.loader = loader;
         self
@@ -161,6 +163,18 @@ impl ServerBuilder {
         let admin_exposure =
             if admin_token.is_some() { Exposure::AnyAddress } else { Exposure::LoopbackOnly };
         let admin = bind(&self.admin, admin_exposure).await?;
+        let memory = loader.memory_budget();
+        let limit = bytesize::ByteSize(memory.limit() as u64);
+        tracing::info!(target: "stepweave::server", %limit, "the budget for memory is set");
+        // A request has a connection from its caller, and at least one to a backend.
+        Descriptor::warn_if_fewer_than(limits.requests.saturating_mul(2), "--max-requests");
+        let metrics = metrics.map(|render| {
+            let memory = memory.clone();
+            Box::new(move || {
+                record_metrics(&memory);
+                render()
+            }) as RenderMetrics
+        });
         let store = self.store.loader(&loader).open().await?;
         let state = ServerState {
             catalog,
@@ -168,6 +182,7 @@ impl ServerBuilder {
             activity,
             admission: Admission::new(limits.requests),
             limits,
+            memory,
             token,
             admin_token,
             origins,

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stepweave::unstable::memory::record_metrics;
 use stepweave_durable::StoreBuilder;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
@@ -17,7 +18,7 @@ pub use self::builder::ServerBuilder;
 use crate::activity::SAMPLE_INTERVAL;
 use crate::catalog::triggers_of;
 use crate::error::ServerError;
-use crate::listener::Listener;
+use crate::listener::{Audience, Listener};
 use crate::schedules::Schedules;
 use crate::state::ServerState;
 use crate::{admin, flow_api};
@@ -57,13 +58,26 @@ impl Server {
         background_tasks.spawn(async move {
             loop {
                 sampled.activity.sample_queues(&sampled.catalog.current().generation.pools());
+                record_metrics(&sampled.memory);
                 tokio::time::sleep(SAMPLE_INTERVAL).await;
             }
         });
         let connections = limits.requests.saturating_mul(CONNECTIONS_PER_REQUEST).max(MIN_CONNECTIONS);
         Self {
-            flow_api: Listener::spawn(flow_api, flow_api::router(&state), connections, limits.read_timeout),
-            admin: Listener::spawn(admin, admin::router(&state), MIN_CONNECTIONS, limits.read_timeout),
+            flow_api: Listener::spawn(
+                flow_api,
+                flow_api::router(&state),
+                Audience::Callers,
+                connections,
+                limits.read_timeout,
+            ),
+            admin: Listener::spawn(
+                admin,
+                admin::router(&state),
+                Audience::Operators,
+                MIN_CONNECTIONS,
+                limits.read_timeout,
+            ),
             state,
             background_tasks,
         }

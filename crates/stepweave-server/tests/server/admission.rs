@@ -5,6 +5,9 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 
+use stepweave::MemoryBudget;
+use stepweave::unstable::memory::Account;
+
 use crate::support::*;
 
 #[tokio::test(flavor = "multi_thread")]
@@ -94,4 +97,43 @@ async fn a_large_answer_keeps_its_place_until_it_has_been_read() {
     served.request("GET /big").ask().await.is_problem(503, "rejected", "too many requests");
     assert!(unread.bytes().await.unwrap().len() > 16 << 20);
     eventually(async || served.admin("GET /").ask().await.text.contains("0 of 1 in flight")).await;
+}
+
+#[tokio::test]
+async fn when_memory_is_short_heavy_requests_get_503_and_light_ones_are_served() {
+    let heavy = "{route: GET /heavy, steps: {a: {value: '${range(50000)}', timeout: 1s}}, output: 1}";
+    let upload = "{route: POST /upload, input: {text: string}, output: 1}";
+    let site = Site::with(&[("heavy.yaml", heavy), ("upload.yaml", upload), QUICK]);
+    let budget = MemoryBudget::new(16 << 20);
+    let builder = site.builder().loader(site.loader().memory(&budget));
+    let served = Served::start(builder.read_timeout(Duration::from_secs(1))).await;
+    let body = format!(r#"{{"text": "{}"}}"#, "x".repeat(300_000));
+    let heavy_requests = async || {
+        tokio::join!(
+            served.request("GET /heavy").ask(),
+            served.request("POST /upload").body(body.clone()).ask()
+        )
+    };
+
+    let held = Account::new(&budget).charge(14 << 20);
+    let ((heavy, upload), quick) = tokio::join!(heavy_requests(), served.request("GET /quick").ask());
+    heavy.is_problem(503, "rejected", "step `a`");
+    upload.is_problem(503, "rejected", "short of memory");
+    assert_eq!((heavy.header("retry-after"), upload.header("retry-after"), quick.status), ("1", "1", 200));
+    drop(held);
+    let (heavy, upload) = heavy_requests().await;
+    assert_eq!((heavy.status, upload.status), (200, 200));
+}
+
+#[tokio::test]
+async fn an_answer_is_charged_until_its_client_has_read_it() {
+    let site =
+        Site::with(&[("big.yaml", "{route: GET /big, steps: {a: {call: big}}, output: {a: '${steps.a}'}}")]);
+    let budget = MemoryBudget::new(256 << 20);
+    let loader = site.loader().memory(&budget).function("big", async |_, (): ()| Ok("x".repeat(16 << 20)));
+    let served = Served::start(site.builder().loader(loader)).await;
+    let unread = served.request("GET /big").send().await.unwrap();
+    eventually(async || budget.stats().used == 16 << 20).await;
+    assert_eq!(unread.bytes().await.unwrap().len(), (16 << 20) + r#"{"a":""}"#.len());
+    eventually(async || budget.stats().used == 0).await;
 }

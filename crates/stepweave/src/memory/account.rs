@@ -142,8 +142,3 @@ impl Drop for Working<'_> {
         self.0.working.fetch_sub(1, Relaxed);
     }
 }
-
-/// The context of a stored run's work that has `waited` for memory, with its deadline as much later.
-pub fn postponed(cx: &Context, waited: Duration) -> Context {
-    Context { limit: cx.limit.after(Some(waited)), ..cx.clone() }
-}

@@ -9,12 +9,14 @@ mod account;
 mod budget;
 mod error;
 mod ledger;
+mod patience;
 mod queue;
 mod reservation;
 mod shares;
 mod system;
 
-pub use self::account::{Account, Working, postponed};
+pub use self::account::{Account, Working};
 pub use self::budget::{MemoryBudget, MemoryStats, record_metrics, until_pressure};
 pub use self::error::MemoryError;
+pub use self::patience::{postponed, timeout_at};
 pub use self::reservation::{Reservation, Wait};

@@ -4,13 +4,14 @@
 use std::task;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::driver::Driver;
 use super::jobs::{DeferredAction, Job, JobResult};
 use crate::context::Role;
 use crate::error::{ErrorKind, StepError};
 use crate::heavy::{Computed, take_deferred, with_computed};
+use crate::memory::{Account, timeout_at};
 use crate::moment::Moment;
 use crate::schedule::{Command, NodeId};
 use crate::value::erase_future;
@@ -54,12 +55,14 @@ impl Driver<'_> {
         };
         let timeout = until.instant(self.run.origin).filter(|_| until != Moment::NEVER);
         let timeout = timeout.map(|instant| (instant, self.record().timeout_message(id, limited)));
+        let account = self.run.value::<Account>().filter(|account| account.is_stored()).cloned();
         let job = erase_future(async move {
             let computed = match timeout {
                 None => Ok(computing.await),
                 Some((instant, message)) => {
-                    let in_time =
-                        timeout_at(instant, computing).await.ok().filter(|_| Instant::now() < instant);
+                    let computed = timeout_at(account.as_ref(), instant, computing).await;
+                    let has_waited = account.is_some_and(|account| !account.waited().is_zero());
+                    let in_time = computed.filter(|_| has_waited || Instant::now() < instant);
                     in_time.ok_or_else(|| StepError::of_kind(ErrorKind::Timeout, message))
                 }
             };

@@ -5,8 +5,11 @@
 //!    [`Wait`] says for how long that may wait. Memory that exists already is [charged](Account::charge).
 //! 3. Keep the [`Reservation`] beside the memory, so that they are dropped together.
 //!
+//! A stored run is given back the time that it waits. Work that keeps a time limit of its own does that with
+//! [`timeout_at`] and [`postponed`].
+//!
 //! [`until_pressure`] tells a cache when to let go, and [`record_metrics`] sets the budget's metrics.
 
 pub use crate::memory::{
-    Account, MemoryError, Reservation, Wait, Working, postponed, record_metrics, until_pressure,
+    Account, MemoryError, Reservation, Wait, Working, postponed, record_metrics, timeout_at, until_pressure,
 };

@@ -15,7 +15,7 @@ use super::code::{CANCELLED, DEADLINE_EXCEEDED};
 use super::reply::{self, Content, GrpcReply};
 use super::request::GrpcRequest;
 use crate::connector::{Attempt, Transport, TransportError};
-use crate::protocols::http::Client;
+use crate::protocols::http::{Client, Intake};
 
 const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 const ACCEPT_ENCODING: HeaderName = HeaderName::from_static("grpc-accept-encoding");
@@ -42,7 +42,7 @@ impl Transport<GrpcCall> for Channel {
             None => headers.remove(TIMEOUT),
         };
         let reply = match self.client.post(self.url.clone(), headers, request.frame.clone(), attempt).await {
-            Ok(reply) => reply::read(reply, attempt.scope.limits().reply_size).await,
+            Ok(reply) => reply::read(reply, Intake::of(attempt)).await,
             Err(error) => Err(error),
         };
         // The server also ends the call at the deadline. The engine's timer must win that race, so that the error's kind

@@ -41,6 +41,8 @@ pub(super) fn interpret(
         Err(complaint) => return Err(unusable(TransportError::Unusable(complaint))),
     };
 
+    let Json { value, hold, .. } = Json::kept(value);
+
     let rejection = call.fail_when.as_ref().map(|rule| rule.apply(&value, attempt.scope));
     let status = match rejection.transpose().map_err(unusable)?.flatten() {
         None => 200,
@@ -50,13 +52,14 @@ pub(super) fn interpret(
             return Err(Box::new(CallError {
                 head: Some(Head::new(status, std::mem::take(metadata))),
                 body: Some(value),
+                hold,
                 quote: message,
                 meant_for_caller: call.pass_status.contains(&status),
                 ..CallError::new(classify_status(status, attempt), description)
             }));
         }
     };
-    Ok(Json { head: Some(Arc::new(Head::new(status, std::mem::take(metadata)))), ..value.into() })
+    Ok(Json { head: Some(Arc::new(Head::new(status, std::mem::take(metadata)))), hold, ..value.into() })
 }
 
 /// What a mock's reply would be if a server had sent it.

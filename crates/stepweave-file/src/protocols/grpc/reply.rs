@@ -12,7 +12,7 @@ use super::code::Code;
 use super::message::decode_base64;
 use crate::connector::TransportError;
 use crate::json::Head;
-use crate::protocols::http::{HttpReply, decompress};
+use crate::protocols::http::{HttpReply, Intake, ReplyBody, decompress};
 
 /// The fields of `error.body`.
 pub(super) const ERROR_FIELDS: [&str; 3] = ["code", "message", "details"];
@@ -58,11 +58,11 @@ impl Status {
 }
 
 /// Reads a reply whose trailers have been appended to its headers.
-pub(super) async fn read(reply: HttpReply, limit: usize) -> Result<GrpcReply, TransportError> {
+pub(super) async fn read(reply: HttpReply, intake: Intake<'_>) -> Result<GrpcReply, TransportError> {
     let HttpReply { head: Head { status, headers, .. }, body } = reply;
     let content = match last(&headers, "grpc-status").map(Code::parse) {
         Some(Some(code)) => Content::Failed(read_status(code, &headers)),
-        Some(None) => Content::Message(message(body?, headers.get("grpc-encoding"), limit).await?),
+        Some(None) => Content::Message(message(body?, headers.get("grpc-encoding"), intake).await?),
         None => {
             if status == 200 {
                 body?;
@@ -96,9 +96,9 @@ fn read_status(code: Code, headers: &HeaderMap) -> Status {
 
 /// Takes the one message out of a body. It follows a byte that says whether it is compressed, and its length.
 async fn message(
-    body: Vec<u8>,
+    body: ReplyBody,
     encoding: Option<&HeaderValue>,
-    limit: usize,
+    intake: Intake<'_>,
 ) -> Result<Bytes, TransportError> {
     let unusable = |what: &str| Err(TransportError::Unusable(what.into()));
     let Some((&[is_compressed, ref length @ ..], message)) = body.split_first_chunk::<5>() else {
@@ -109,15 +109,17 @@ async fn message(
         return unusable("has the status OK, but only a part of its message");
     } else if message.len() > length {
         return unusable("has more than one message");
-    } else if is_compressed == 0 {
-        return Ok(Bytes::from(body).slice(5..));
+    }
+    let message = Bytes::from_owner(body).slice(5..);
+    if is_compressed == 0 {
+        return Ok(message);
     }
     let headers = encoding.map(|encoding| (CONTENT_ENCODING, encoding.clone())).into_iter().collect();
-    let mut compressed = HttpReply { head: Head::new(200, headers), body: Ok(message.to_vec()) };
-    decompress(&mut compressed, limit).await;
+    let compressed = HttpReply { head: Head::new(200, headers), body: Ok(ReplyBody::Small(message)) };
+    let plain = decompress(compressed, intake).await;
     // Decompressing removes the header.
-    if encoding.is_none() || compressed.head.headers.contains_key(CONTENT_ENCODING) {
+    if encoding.is_none() || plain.head.headers.contains_key(CONTENT_ENCODING) {
         return unusable("is compressed in an unknown way");
     }
-    compressed.body.map(Bytes::from)
+    plain.body.map(Bytes::from_owner)
 }

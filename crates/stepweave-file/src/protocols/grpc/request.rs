@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName};
 use prost_reflect::MethodDescriptor;
 use prost_reflect::prost::Message;
-use stepweave_expr::{EvalError, Value};
+use stepweave_expr::{EvalError, Value, reserve_memory};
 
 use super::message::{self, decode_base64};
 use super::{Endpoint, GrpcCall};
@@ -67,6 +67,8 @@ pub(super) fn render(
 
     let method = call.method().clone();
     let body = call.body.as_ref().map(|body| body.render_escaped(None, attempt.scope)).transpose()?;
+    // The body is copied into a message, and that into a frame.
+    reserve_memory(body.as_ref().map_or(0, |body| 3 * body.json_size()));
     let body = body.filter(|body| !body.is_null()).unwrap_or_else(|| Value::object::<&str>([]));
     let message = message::from_value(&method.input(), &body)
         .map_err(|mismatch| EvalError::new(mismatch.within("body").to_string()))?;

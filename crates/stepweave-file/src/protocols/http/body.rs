@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue};
-use stepweave_expr::{EvalError, Lookup, Syntax, Template, Value};
+use stepweave_expr::{EvalError, Lookup, Syntax, Template, Value, reserve_memory};
 
 use super::form::encode_form;
 use super::multipart::{Multipart, encode_multipart};
@@ -86,6 +86,9 @@ fn render_content(
         Format::Json => content.render_escaped(None, scope)?,
         Format::Other => content.render(scope)?,
     };
+    if format != Format::Json && !matches!(value, Value::Bytes(_)) {
+        reserve_memory(value.json_size());
+    }
     let text = match (format, value) {
         (_, Value::Bytes(bytes)) => {
             // Text that was made bytes, as to sign it, is still text to a flow test.
@@ -96,7 +99,7 @@ fn render_content(
                 "application/octet-stream",
             ));
         }
-        (Format::Json, value) => value.to_string(),
+        (Format::Json, value) => value.to_json(),
         (Format::Structured(Syntax::JsonLines), Value::List(items)) => {
             items.iter().map(|item| format!("{item}\n")).collect()
         }

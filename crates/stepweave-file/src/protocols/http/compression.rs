@@ -3,79 +3,160 @@
 use std::io;
 
 use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder, ZstdDecoder};
-use http::HeaderValue;
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
+use http::{HeaderMap, HeaderValue};
+use stepweave::unstable::heavy::{Owner, handle_bytes, movable};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use super::reply::{HttpReply, too_large};
+use super::reply::{HttpReply, Intake, ReplyBody};
 use crate::connector::TransportError;
+use crate::memory::Buffer;
 
 pub(super) const ACCEPTED_ENCODINGS: HeaderValue = HeaderValue::from_static("zstd,gzip,deflate,br");
 
-/// After this much output, the task yields to other work.
-const BYTES_PER_YIELD: u64 = 256 << 10;
+/// How much output is taken from a decoder at a time. A body that is shorter needs no reservation.
+const PIECE: usize = 64 << 10;
+/// The most by which deflate can shrink anything.
+const MAX_DEFLATE_RATIO: usize = 1032;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Encoding {
+    Gzip,
+    Zstd,
+    Deflate,
+    Brotli,
+}
 
 /// Replaces a compressed body, and removes the headers that described it. An unknown encoding is left as it is.
-pub(crate) async fn decompress(reply: &mut HttpReply, limit: usize) {
-    let all = reply.head.headers.get_all(CONTENT_ENCODING).iter();
-    let mut encodings = all
-        .flat_map(|header| header.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii))
-        .filter(|encoding| !encoding.is_empty() && !encoding.eq_ignore_ascii_case(b"identity"));
-    let (Some(encoding), None, Ok(body)) = (encodings.next(), encodings.next(), &reply.body) else {
-        return;
-    };
-    let mut rest = &body[..];
-    let Some(decoder) = decoder(encoding, &mut rest) else { return };
-    let plain = if body.is_empty() {
-        // The decoder borrows `rest`, which is read below.
-        drop(decoder);
-        Ok(Vec::new())
-    } else {
-        read_all(decoder, limit).await
-    };
-    reply.body = match plain {
-        Ok(_) if !rest.is_empty() => Err(TransportError::Unusable(format!(
-            "has {} bytes after the end of its compressed data",
-            rest.len()
-        ))),
-        plain => plain,
-    };
-    reply.head.headers.remove(CONTENT_ENCODING);
-    reply.head.headers.remove(CONTENT_LENGTH);
+pub(crate) async fn decompress(reply: HttpReply, intake: Intake<'_>) -> HttpReply {
+    let (Some(encoding), Ok(_)) = (Encoding::of(&reply.head.headers), &reply.body) else { return reply };
+    let HttpReply { mut head, body } = reply;
+    let Intake { limit, wait, is_read, .. } = intake;
+    let account = intake.account.clone();
+    let decoding =
+        async move { decode(encoding, &body?, Intake { limit, account: &account, wait, is_read }).await };
+    let body = Box::pin(movable(Owner::named("decompression"), decoding)).await;
+    head.headers.remove(CONTENT_ENCODING);
+    head.headers.remove(CONTENT_LENGTH);
+    HttpReply { head, body }
+}
+
+async fn decode(encoding: Encoding, body: &[u8], intake: Intake<'_>) -> Result<ReplyBody, TransportError> {
+    if body.is_empty() {
+        return Ok(Vec::new().into());
+    }
+    let mut reservation = intake.account.reservation();
+    let state_size = encoding.state_size(body);
+    loop {
+        let mut rest = body;
+        let mut decoder = encoding.decoder(&mut rest);
+        let mut piece = Vec::new();
+        read_piece(&mut decoder, &mut piece).await?;
+        let plain = if piece.len() > intake.limit {
+            return Err(intake.too_large());
+        } else if piece.len() < PIECE {
+            drop(decoder);
+            piece.into()
+        } else if reservation.bytes() > 0 || reservation.try_grow(state_size) {
+            let mut buffer = Buffer::new(reservation, intake.wait);
+            buffer.set_aside(state_size);
+            if let Some(length) = encoding.stated_length(body).filter(|&length| length <= intake.limit) {
+                buffer.expect(length).await.map_err(|error| intake.refused(error))?;
+            }
+            read_rest(decoder, piece, buffer, intake).await?
+        } else {
+            // A decoder that waited would keep its window, which nothing counts yet.
+            drop((decoder, piece));
+            reservation.grow(state_size, intake.wait).await.map_err(|error| intake.refused(error))?;
+            continue;
+        };
+        return match rest.len() {
+            0 => Ok(plain),
+            left => Err(TransportError::Unusable(format!(
+                "has {left} bytes after the end of its compressed data"
+            ))),
+        };
+    }
+}
+
+/// `piece` is what the decoder has given so far.
+async fn read_rest(
+    mut decoder: Decoder<'_>,
+    mut piece: Vec<u8>,
+    mut buffer: Buffer,
+    intake: Intake<'_>,
+) -> Result<ReplyBody, TransportError> {
+    while !piece.is_empty() {
+        if buffer.length() + piece.len() > intake.limit {
+            return Err(intake.too_large());
+        }
+        buffer.push(&piece).await.map_err(|error| intake.refused(error))?;
+        handle_bytes(piece.len()).await;
+        tokio::task::yield_now().await;
+        read_piece(&mut decoder, &mut piece).await?;
+    }
+    drop(decoder);
+    buffer.finish().await.map(ReplyBody::Held).map_err(|error| intake.refused(error))
+}
+
+async fn read_piece(decoder: &mut Decoder<'_>, piece: &mut Vec<u8>) -> Result<(), TransportError> {
+    piece.clear();
+    decoder.take(PIECE as u64).read_to_end(piece).await.map(drop).map_err(undecodable)
 }
 
 type Decoder<'a> = Box<dyn AsyncRead + Send + Unpin + 'a>;
 
-/// The decoder moves `input` past what it has read.
-fn decoder<'a>(encoding: &[u8], input: &'a mut &[u8]) -> Option<Decoder<'a>> {
-    Some(match &encoding.to_ascii_lowercase()[..] {
-        // A gzip body is a series of members, and a zstd body a series of frames.
-        b"gzip" | b"x-gzip" => {
-            let mut decoder = GzipDecoder::new(input);
-            decoder.multiple_members(true);
-            Box::new(decoder)
+impl Encoding {
+    fn of(headers: &HeaderMap) -> Option<Self> {
+        let all = headers.get_all(CONTENT_ENCODING).iter();
+        let mut names = all
+            .flat_map(|header| header.as_bytes().split(|&byte| byte == b',').map(<[u8]>::trim_ascii))
+            .filter(|name| !name.is_empty() && !name.eq_ignore_ascii_case(b"identity"));
+        let (Some(name), None) = (names.next(), names.next()) else { return None };
+        match &name.to_ascii_lowercase()[..] {
+            b"gzip" | b"x-gzip" => Some(Self::Gzip),
+            b"zstd" => Some(Self::Zstd),
+            b"deflate" => Some(Self::Deflate),
+            b"br" => Some(Self::Brotli),
+            _ => None,
         }
-        b"zstd" => {
-            let mut decoder = ZstdDecoder::new(input);
-            decoder.multiple_members(true);
-            Box::new(decoder)
-        }
-        b"deflate" => Box::new(ZlibDecoder::new(input)),
-        b"br" => Box::new(BrotliDecoder::new(input)),
-        _ => return None,
-    })
-}
+    }
 
-async fn read_all(mut decoder: Decoder<'_>, limit: usize) -> Result<Vec<u8>, TransportError> {
-    let mut plain = Vec::new();
-    loop {
-        let read = (&mut decoder).take(BYTES_PER_YIELD).read_to_end(&mut plain).await.map_err(undecodable)?;
-        if plain.len() > limit {
-            return Err(too_large(limit));
-        } else if (read as u64) < BYTES_PER_YIELD {
-            return Ok(plain);
+    /// The decoder moves `input` past what it has read.
+    fn decoder<'a>(self, input: &'a mut &[u8]) -> Decoder<'a> {
+        match self {
+            // A gzip body is a series of members, and a zstd body a series of frames.
+            Self::Gzip => {
+                let mut decoder = GzipDecoder::new(input);
+                decoder.multiple_members(true);
+                Box::new(decoder)
+            }
+            Self::Zstd => {
+                let mut decoder = ZstdDecoder::new(input);
+                decoder.multiple_members(true);
+                Box::new(decoder)
+            }
+            Self::Deflate => Box::new(ZlibDecoder::new(input)),
+            Self::Brotli => Box::new(BrotliDecoder::new(input)),
         }
-        tokio::task::yield_now().await;
+    }
+
+    /// What a decoder and its piece take before their output shows it. zstd fills its window only as fast as it gives
+    /// output, which [`Buffer`] allows for. Brotli fills all of its own first.
+    fn state_size(self, body: &[u8]) -> usize {
+        let of_decoder = match (self, body.first()) {
+            (Self::Gzip | Self::Deflate, _) => 48 << 10,
+            // RFC 7932, section 9.1.
+            (Self::Brotli, Some(first)) if first & 1 == 1 => 1 << (17 + (first >> 1 & 7)),
+            (Self::Zstd | Self::Brotli, _) => 384 << 10,
+        };
+        of_decoder + 2 * PIECE
+    }
+
+    /// The length that a gzip body ends with. It is that of the last member, so the output may be longer.
+    fn stated_length(self, body: &[u8]) -> Option<usize> {
+        let length = u32::from_le_bytes(*body.last_chunk()?) as usize;
+        (self == Self::Gzip && length / MAX_DEFLATE_RATIO <= body.len()).then_some(length)
     }
 }
 

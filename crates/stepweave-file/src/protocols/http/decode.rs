@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 use http::header::CONTENT_ENCODING;
-use stepweave_expr::{Value, checkpoint_bytes};
+use stepweave_expr::{Value, checkpoint_bytes, reserve_memory};
 
 use crate::connector::TransportError;
 use crate::headers::{Format, MediaType, ReadAs, decode_text};
@@ -18,6 +18,7 @@ pub(super) fn decode(
     is_version_1: bool,
 ) -> Result<Value, TransportError> {
     checkpoint_bytes(body.len());
+    reserve_memory(body.len());
     if let Some(coding) = compression(&head.headers).filter(|_| !body.is_empty()) {
         return Err(TransportError::Unusable(format!(
             "is compressed as `{coding}`; only `gzip`, `deflate`, `br` and `zstd`, as asked for, are read"

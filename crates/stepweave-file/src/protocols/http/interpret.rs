@@ -7,11 +7,14 @@ use stepweave_expr::{Lookup, Value};
 
 use super::HttpCall;
 use super::decode::decode;
-use super::reply::HttpReply;
+use super::reply::{HttpReply, ReplyBody};
 use super::request::HttpRequest;
 use crate::connector::{Attempt, CallError, ErrorClass, Rejection, Role, TransportError};
 use crate::headers::{MediaType, retry_after};
 use crate::json::{Head, Json};
+
+/// A message shows far less. The rest lets a secret that begins in what is shown be found and masked.
+const MOST_QUOTED_BYTES: usize = 64 << 10;
 
 pub(super) fn interpret(
     call: &HttpCall,
@@ -27,12 +30,14 @@ pub(super) fn interpret(
         is_2xx && !is_accepted(head.status) && (attempt.role == Role::Work || call.fail_when.is_some());
     let is_version_1 = attempt.scope.is_version_1();
     let decoded = match &*body {
+        Ok(ReplyBody::Json(value)) => Ok(value.clone()),
         // `read_as` describes what the call asks for, and an error page is something else.
         Ok(bytes) => decode(head, bytes, call.read_as.filter(|_| is_2xx), is_version_1),
         Err(error) => Err(error.clone()),
     };
     let value = match (decoded, &*body) {
         (Ok(value), _) => value,
+        (Err(error @ TransportError::Rejected(_)), _) => return Err(Box::new(error.into())),
         (Err(error), _) if needs_body => return Err(unusable(error, take(head))),
         (Err(_), Ok(bytes)) if is_version_1 || str::from_utf8(bytes).is_ok() => {
             String::from_utf8_lossy(bytes).as_ref().into()
@@ -40,12 +45,14 @@ pub(super) fn interpret(
         (Err(_), Ok(bytes)) => Value::bytes(&bytes[..]),
         (Err(_), Err(_)) => Value::Null,
     };
+    let Json { value, hold, .. } = Json::kept(value);
     let failed = |head: Head, description, body: Value, quote: Option<String>| {
         let quote = quote.or_else(|| quote_bytes(&head, &body));
         Box::new(CallError {
             class: classify(head.status, &call.method, attempt),
             description,
             body: Some(body),
+            hold: hold.clone(),
             quote,
             retry_after: retry_after(&head.headers),
             meant_for_caller: call.pass_status.contains(&head.status),
@@ -74,7 +81,7 @@ pub(super) fn interpret(
     if call.link.is_some() {
         head.path = Some(request.url.path().into());
     }
-    Ok(Json { head: Some(Arc::new(take(head))), ..value.into() })
+    Ok(Json { head: Some(Arc::new(take(head))), hold, ..value.into() })
 }
 
 /// Moves the head out of a reply, which then cannot be interpreted again.
@@ -83,7 +90,7 @@ fn take(head: &mut Head) -> Head {
 }
 
 pub(super) fn without_body(reply: &HttpReply) -> Option<HttpReply> {
-    let unread = TransportError::Unusable("was not read in time".into());
+    let unread = TransportError::Unusable("could not be read".into());
     (reply.head.status >= 300).then(|| HttpReply { head: reply.head.clone(), body: Err(unread) })
 }
 
@@ -92,7 +99,7 @@ fn quote_bytes(head: &Head, body: &Value) -> Option<String> {
     let Value::Bytes(bytes) = body else { return None };
     let is_text = MediaType::of(&head.headers).is_some_and(|media_type| media_type.is_text());
     Some(if is_text || str::from_utf8(bytes).is_ok() {
-        String::from_utf8_lossy(bytes).into_owned()
+        String::from_utf8_lossy(&bytes[..bytes.len().min(MOST_QUOTED_BYTES)]).into_owned()
     } else {
         format!("({} bytes)", bytes.len())
     })

@@ -46,5 +46,5 @@ pub(super) fn reply(MockReply { status, mut headers, body, .. }: MockReply) -> H
         (_, Some(media_type)) => encode_text(body.to_text().into_owned(), &media_type)
             .map_err(|error| TransportError::Unusable(format!("its mock cannot write: {error}"))),
     };
-    HttpReply { head: Head::new(status.unwrap_or(200), headers), body }
+    HttpReply { head: Head::new(status.unwrap_or(200), headers), body: body.map(Into::into) }
 }

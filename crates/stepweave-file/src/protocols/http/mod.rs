@@ -9,6 +9,7 @@ mod credentials;
 mod decode;
 mod form;
 mod interpret;
+mod large_json;
 mod link;
 mod mock;
 mod multipart;
@@ -37,6 +38,7 @@ pub(super) use self::{
     credentials::add_credential_headers,
     interpret::{classify_status, status_line},
     parse::{read_headers, read_statuses},
+    reply::{Intake, ReplyBody},
     request::add_call_headers,
 };
 use crate::connector::{
@@ -159,7 +161,7 @@ impl Connector for HttpCall {
 
     fn transport(&self, endpoint: &Endpoint, clients: &mut Clients) -> Result<Client, LinkError> {
         let url = &endpoint.url.start;
-        clients.for_origin(url).map_err(|error| LinkError {
+        clients.for_origin(url).map(|client| client.reading_as(self.read_as)).map_err(|error| LinkError {
             span: self.url.span,
             message: format!("cannot set up {}: {error}", url.scheme().to_uppercase()),
             help: "install the system's CA certificates, or set SSL_CERT_FILE",

@@ -14,6 +14,7 @@ use super::decode::decode;
 use super::interpret::status_line;
 use super::request::HttpRequest;
 use crate::auth::{Credentials, Grant, LoginError, basic_header, lifetime};
+use crate::connector::TransportError;
 use crate::headers::{ReadAs, retry_after};
 use crate::json::Head;
 use crate::mask::Masker;
@@ -87,7 +88,10 @@ impl OAuth2Client {
     }
 
     async fn request(&self, place: SecretPlace) -> Result<TokenReply, LoginError> {
-        let failed = |error| LoginError::new(format!("{error}"), false);
+        let failed = |error: TransportError| LoginError {
+            is_rejected: matches!(error, TransportError::Rejected(_)),
+            ..LoginError::new(error.to_string(), false)
+        };
         let reply = self.client.read(&self.settings.request(place), MAX_REPLY_BYTES).await.map_err(failed)?;
         let body = match reply.body {
             Ok(bytes) => decode(&reply.head, &bytes, Some(ReadAs::Json), false).unwrap_or_default(),
@@ -155,7 +159,10 @@ impl TokenReply {
                 message += &format!(": {text}");
             }
             let is_permanent = (300..500).contains(&status) && !matches!(status, 408 | 429);
-            return Err(LoginError { message, is_permanent, retry_after: retry_after(&self.head.headers) });
+            return Err(LoginError {
+                retry_after: retry_after(&self.head.headers),
+                ..LoginError::new(message, is_permanent)
+            });
         };
         let credentials = Credentials::authorization(&format!("Bearer {token}"))
             .map_err(|_| LoginError::new("gave an `access_token` that no header can hold", true))?;

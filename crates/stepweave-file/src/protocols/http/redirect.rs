@@ -15,7 +15,7 @@ use std::sync::Arc;
 use http::header::{CONTENT_ENCODING, CONTENT_LANGUAGE, CONTENT_TYPE, LOCATION, SET_COOKIE};
 use http::{HeaderValue, Method};
 use percent_encoding::{AsciiSet, percent_encode};
-use tokio::time::timeout_at;
+use stepweave::unstable::memory::timeout_at;
 
 use super::HttpCall;
 use super::credentials::add_query;
@@ -119,8 +119,8 @@ async fn fetch_result(
     let as_read = Attempt { effect: CallEffect::Read, ..*attempt };
     let sending = transport.send(request, &as_read);
     let Some(deadline) = attempt.cx.deadline() else { return sending.await };
-    let sent = timeout_at(shortly_before(deadline), sending).await;
-    sent.unwrap_or_else(|_| Err(TransportError::Lost("the time ran out".into())))
+    let sent = timeout_at(Some(attempt.scope.account()), shortly_before(deadline), sending).await;
+    sent.unwrap_or_else(|| Err(TransportError::Lost("the time ran out".into())))
 }
 
 impl Chain {

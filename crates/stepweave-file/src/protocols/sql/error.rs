@@ -1,6 +1,9 @@
 //! How a transaction fails, in terms that both databases share.
 
+use stepweave::unstable::memory::MemoryError;
 use stepweave_expr::{Value, format_size};
+
+use crate::descriptors;
 
 /// Each message follows the name of the call.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -9,6 +12,10 @@ pub(super) enum SqlError {
     Unreachable(String),
     #[error("lost its connection: {0}")]
     Lost(String),
+    #[error("was rejected: {}", descriptors::shortage())]
+    NoDescriptor,
+    #[error("was stopped: {0}")]
+    Memory(#[from] MemoryError),
     #[error("timed out")]
     TimedOut,
     #[error("failed with SQLSTATE {}: {}", .0.code, .0.message)]

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use stepweave::unstable::memory::MemoryError;
 use stepweave_expr::Value;
 
 use super::SqlCall;
 use super::error::{SqlError, SqlFailure};
-use super::query::SqlReply;
+use super::query::{Rows, SqlReply};
 use crate::connector::{Attempt, CallError, ErrorClass};
 use crate::json::{Detail, Head, Json};
+use crate::memory::keep_shared;
 
 /// The standard's SQLSTATEs for "no data" and "cardinality violation".
 const NO_ROW: &str = "02000";
@@ -20,15 +22,20 @@ pub(super) fn interpret(
     attempt: &Attempt<'_>,
 ) -> Result<Json, Box<CallError>> {
     let result = reply.as_ref().map_err(|failure| call_error(call, failure.clone()))?;
-    let value = call.query.judge(result, attempt).map_err(|error| call_error(call, error.into()))?;
+    let mut value = call.query.judge(result, attempt).map_err(|error| call_error(call, error.into()))?;
+    // A single row outlives the list that it was taken from.
+    let hold = if call.query.rows == Rows::All { None } else { keep_shared(&mut value) };
     let count = if attempt.is_write() { result.changed.iter().sum() } else { 0 };
     let head = Head::with_detail(200, Some(Detail::Count(count)));
-    Ok(Json { head: Some(Arc::new(head)), ..value.into() })
+    Ok(Json { head: Some(Arc::new(head)), hold, ..value.into() })
 }
 
 fn call_error(call: &SqlCall, SqlFailure { error, progress }: SqlFailure) -> Box<CallError> {
     let class = match (progress.may_have_committed, is_transient(&error)) {
         (may_be_applied, _) if matches!(error, SqlError::TimedOut) => ErrorClass::Timeout { may_be_applied },
+        (false, true) if matches!(error, SqlError::Memory(_) | SqlError::NoDescriptor) => {
+            ErrorClass::Rejected
+        }
         (false, true) => ErrorClass::NoEffect,
         (false, false) => ErrorClass::Refused,
         (true, true) => ErrorClass::UnknownOutcome,
@@ -78,7 +85,8 @@ fn call_error(call: &SqlCall, SqlFailure { error, progress }: SqlFailure) -> Box
 
 fn is_transient(error: &SqlError) -> bool {
     match error {
-        SqlError::Unreachable(_) | SqlError::Lost(_) | SqlError::TimedOut => true,
+        SqlError::Unreachable(_) | SqlError::Lost(_) | SqlError::TimedOut | SqlError::NoDescriptor => true,
+        SqlError::Memory(error) => matches!(error, MemoryError::Busy { .. }),
         SqlError::Database(error) => error.is_transient,
         SqlError::Rejected { status, .. } => is_transient_status(*status),
         SqlError::TooLarge(_) | SqlError::Column { .. } | SqlError::Unusable(_) => false,

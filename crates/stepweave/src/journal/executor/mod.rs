@@ -5,6 +5,7 @@
 //! it needs to go on with an action that has slept, and [`rounds`] takes a loop to its next round.
 
 mod deferral;
+mod memory;
 mod notes;
 mod pauses;
 mod rounds;
@@ -22,6 +23,7 @@ use std::time::Duration;
 use tokio::task::coop::unconstrained;
 use tokio::time::Sleep;
 
+use self::memory::MemoryWaits;
 use self::pauses::LastPause;
 pub(super) use self::snapshot::InFlightElsewhere;
 use self::waits::LiveWait;
@@ -50,7 +52,8 @@ pub enum Exit<T> {
 /// Why a local run has left its task.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Suspension {
-    /// The store has refused to let a write or a wait begin, as when it is closing. The run is to be queued again.
+    /// The store has refused to let a write or a wait begin, as when it is closing, or another run needs this one's
+    /// memory. The run is to be queued again.
     Closing,
     /// Every live action waits or pauses, the first for more than [`LONGEST_PAUSE_IN_TASK`]. The run is to be resumed
     /// when it is due, is sent one of the signals, or is cancelled. Resuming it at any other time is harmless.
@@ -116,6 +119,7 @@ pub(super) struct Executor<'p> {
     delays: HashMap<NodeId, Delay>,
     /// While a local run is replayed, the paths of the steps whose end may answer a closing that was deferred.
     recorded_closings: HashSet<String>,
+    memory_waits: MemoryWaits,
 }
 
 impl<'p> Executor<'p> {
@@ -134,6 +138,7 @@ impl<'p> Executor<'p> {
         driver.schedule.data_mut(ROOT).limit = driver.expiry(ROOT);
         Self {
             machine: Machine::new(driver.plan, topology),
+            memory_waits: MemoryWaits::of(&driver),
             driver,
             codec,
             find_output: |output| Some(output.downcast_ref::<Option<O>>()?.as_ref()?),
@@ -221,7 +226,9 @@ impl<'p> Executor<'p> {
         while self.machine.next_due().is_some()
             && let Some(id) = self.machine.handle_timeout(self.driver.now())
         {
-            if let Some(ended) = self.driver.time_out(id) {
+            if self.make_up_for_memory(id) {
+                continue;
+            } else if let Some(ended) = self.driver.time_out(id) {
                 return Poll::Ready(self.event_of(ended));
             }
             // A commit that has been sent gets more time.

@@ -159,6 +159,7 @@ impl<'p> Executor<'p> {
             Poll::Ready(ended) => Some(self.event_of(ended)),
             Poll::Pending => {
                 self.machine.set_due(id, limit);
+                self.memory_waits.launched(id);
                 None
             }
         }
@@ -207,6 +208,7 @@ impl<'p> Executor<'p> {
     /// The event that records how a job ended. A value that cannot be saved turns its success into a failure.
     pub(super) fn event_of(&mut self, JobResult { node: id, role, result }: JobResult) -> LiveEvent {
         self.driver.clock = None;
+        self.memory_waits.ended(id);
         let value = match result {
             Ok(value) => value,
             Err(error) => {

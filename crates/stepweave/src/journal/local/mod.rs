@@ -108,6 +108,10 @@ struct AwaitingSave {
 impl LocalLoop<'_, '_> {
     fn poll(&mut self, cx: &mut task::Context<'_>, mut timer: Pin<&mut Option<Sleep>>) -> Poll<Exit<Status>> {
         self.executor.driver.jobs.mark_all_unpolled();
+        if self.executor.take_memory_delay() {
+            self.executor.driver.clock = None;
+            self.restart_limits();
+        }
         for _ in (0..ITERATIONS_PER_POLL).take_while(|&iteration| !is_yield_due(iteration)) {
             self.executor.driver.clock = None;
             if let MachineState::Ended(status) = self.executor.machine.state() {
@@ -126,7 +130,7 @@ impl LocalLoop<'_, '_> {
                 }
             } else if let Some(saved) = self.next_saved(cx) {
                 self.launch(&saved, cx);
-            } else if let Some(suspension) = self.suspension() {
+            } else if let Some(suspension) = self.suspension(cx) {
                 return Poll::Ready(Exit::Suspended(suspension));
             } else if self.poll_timer(cx, timer.as_mut()).is_pending() {
                 self.executor.driver.jobs.rotate();

@@ -203,9 +203,13 @@ impl LocalLoop<'_, '_> {
     }
 
     /// Why the run can leave its task, if it can.
-    pub(super) fn suspension(&mut self) -> Option<Suspension> {
+    pub(super) fn suspension(&mut self, cx: &mut task::Context<'_>) -> Option<Suspension> {
+        // Reads that are cut off are sent again, as after a crash.
+        let must_yield = self.executor.must_yield_memory(cx, self.writing.is_empty());
         if self.saved < self.appended || self.awaits_inbox {
             return None;
+        } else if must_yield {
+            return Some(Suspension::Closing);
         }
         match self.executor.machine.state() {
             MachineState::Deferred => Some(Suspension::Closing),

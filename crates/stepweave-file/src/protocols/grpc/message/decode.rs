@@ -7,7 +7,7 @@ use prost_reflect::{
     DescriptorPool, DynamicMessage, FieldDescriptor, Kind, MapKey, MessageDescriptor, ReflectMessage,
     Value as Proto, prost,
 };
-use stepweave_expr::{MAX_DEPTH, Value, checkpoint, format_size};
+use stepweave_expr::{MAX_DEPTH, Value, checkpoint, format_size, reserve_memory};
 
 use super::count::count_values;
 use super::well_known::{TYPE_FIELD, WellKnown, packed_type};
@@ -17,6 +17,12 @@ const FIELD_SIZE: usize = 8;
 
 /// A reply may have one field or item for this many bytes of the reply-size limit.
 const BYTES_PER_VALUE: usize = 16;
+
+/// About what a field or an item takes in a parsed message and in its value together.
+const MEMORY_PER_VALUE: usize = 160;
+
+/// Fields that a reply does not send take memory too, which is reserved for this many at a time.
+const FIELDS_PER_RESERVATION: usize = 256;
 
 /// The messages continue "got a reply that".
 #[derive(Debug, thiserror::Error)]
@@ -38,13 +44,13 @@ pub(crate) fn decode(
     more_types: Option<&DescriptorPool>,
     limit: usize,
 ) -> Result<Value, DecodeError> {
-    let mut decoder = Decoder { more_types, limit, size: 0, values: 0 };
+    let mut decoder = Decoder { more_types, limit, size: 0, values: 0, fields: 0 };
     let message = decoder.parse(descriptor, bytes)?;
     decoder.message(&message, 1)
 }
 
 pub(crate) fn to_value(message: &DynamicMessage, limit: usize) -> Result<Value, DecodeError> {
-    Decoder { more_types: None, limit, size: 0, values: 0 }.message(message, 1)
+    Decoder { more_types: None, limit, size: 0, values: 0, fields: 0 }.message(message, 1)
 }
 
 struct Decoder<'a> {
@@ -54,6 +60,8 @@ struct Decoder<'a> {
     size: usize,
     /// How many fields and items have been parsed, including those inside an `Any`.
     values: usize,
+    /// How many fields have been given a value.
+    fields: usize,
 }
 
 impl Decoder<'_> {
@@ -65,6 +73,7 @@ impl Decoder<'_> {
             return Err(DecodeError::TooMany(self.limit));
         }
         checkpoint(4 * values);
+        reserve_memory(2 * bytes.len() + values * MEMORY_PER_VALUE);
         DynamicMessage::decode(descriptor.clone(), bytes)
             .map_err(|error| DecodeError::Malformed(descriptor.full_name().into(), error))
     }
@@ -81,6 +90,10 @@ impl Decoder<'_> {
         let mut fields = Vec::with_capacity(descriptor.fields().len());
         for field in descriptor.fields() {
             checkpoint(6);
+            self.fields += 1;
+            if self.fields.is_multiple_of(FIELDS_PER_RESERVATION) {
+                reserve_memory(FIELDS_PER_RESERVATION * MEMORY_PER_VALUE);
+            }
             let is_absent = is_absent(message, &field);
             // A `Value` has one of its fields, and its result has none.
             if is_absent && well_known.is_some() {

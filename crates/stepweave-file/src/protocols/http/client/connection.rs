@@ -21,18 +21,26 @@ use hyper::client::conn::http1;
 use hyper::rt::{Read, Write};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
+use stepweave::unstable::memory::{Account, Reservation};
 
 use crate::connector::TransportError;
+use crate::descriptors::{self, Descriptor};
 use crate::protocols::http::compression::ACCEPTED_ENCODINGS;
-use crate::protocols::http::reply::{HttpReply, receive, root_cause};
+use crate::protocols::http::reply::{HttpReply, Intake, receive, root_cause};
 use crate::protocols::http::request::HttpRequest;
 
 const AGENT: HeaderValue = HeaderValue::from_static(concat!("stepweave/", env!("CARGO_PKG_VERSION")));
 pub(super) const KEEP_ALIVE: HeaderName = HeaderName::from_static("keep-alive");
 
-/// HTTP/2's own windows, of 64 KiB, would slow a large reply down.
-const STREAM_WINDOW: u32 = 2 << 20;
-const CONNECTION_WINDOW: u32 = 5 << 20;
+/// HTTP/2's own window, of 64 KiB, would slow a large reply down. But a reply that waits for memory fills its window, so
+/// that is at most this fraction of the budget.
+const BUDGET_PER_WINDOW: usize = 2048;
+const MIN_STREAM_WINDOW: usize = 64 << 10;
+const MAX_STREAM_WINDOW: usize = 2 << 20;
+/// This is the most that the protocol allows, so that streams that wait for memory hold up no other.
+const CONNECTION_WINDOW: u32 = i32::MAX as u32;
+/// The most that an HTTP/1 connection reads at once, which is also the longest head. An idle connection keeps it.
+const READ_BUFFER: usize = 128 << 10;
 const MAX_HEADER_BYTES: u32 = 64 << 10;
 /// How many headers an HTTP/1 reply may have.
 const MAX_HEADERS: usize = 1000;
@@ -95,14 +103,49 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Why no connection could be opened. It prints only its root cause, since the layers above that say little.
-#[derive(Debug, thiserror::Error)]
-#[error("{}", root_cause(&**.0))]
-pub(super) struct ConnectError(Box<dyn Error + Send + Sync>);
+/// Why no connection could be opened.
+#[derive(Debug)]
+pub(super) enum ConnectError {
+    /// Only the root cause is kept, since the layers above that say little.
+    Failed(String),
+    NoDescriptor,
+}
 
 impl ConnectError {
     pub fn new(error: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self(error.into())
+        let cause = root_cause(&*error.into());
+        if descriptors::explains(&cause) { Self::NoDescriptor } else { Self::Failed(cause) }
+    }
+}
+
+impl From<ConnectError> for TransportError {
+    fn from(error: ConnectError) -> Self {
+        match error {
+            ConnectError::Failed(cause) => Self::Unreachable(cause),
+            ConnectError::NoDescriptor => Self::Rejected(descriptors::shortage()),
+        }
+    }
+}
+
+/// What a new connection is given.
+pub(super) struct Grant {
+    descriptor: Descriptor,
+    stream_window: usize,
+}
+
+impl Grant {
+    pub fn new(descriptor: Descriptor, account: &Account) -> Self {
+        let share = account.budget().limit() / BUDGET_PER_WINDOW;
+        Self { descriptor, stream_window: share.clamp(MIN_STREAM_WINDOW, MAX_STREAM_WINDOW) }
+    }
+
+    /// Runs the task that owns the socket. Its errors also reach the requests that they concern, so its result is not
+    /// needed.
+    fn spawn(self, driver: impl Future<Output: Send> + Send + 'static) {
+        tokio::spawn(async move {
+            driver.await;
+            drop(self.descriptor);
+        });
     }
 }
 
@@ -132,18 +175,22 @@ pub(super) enum Sender {
 pub(super) struct Http2Sender {
     requests: h2::client::SendRequest<Bytes>,
     handles: Arc<()>,
+    stream_window: usize,
 }
 
 impl Connection {
-    pub async fn http1(stream: impl Read + Write + Unpin + Send + 'static) -> Result<Self, ConnectError> {
+    pub async fn http1(
+        stream: impl Read + Write + Unpin + Send + 'static,
+        grant: Grant,
+    ) -> Result<Self, ConnectError> {
         let handshake = http1::Builder::new()
             .max_headers(MAX_HEADERS)
+            .max_buf_size(READ_BUFFER)
             .allow_spaces_after_header_name_in_responses(true)
             .allow_obsolete_multiline_headers_in_responses(true)
             .handshake(stream);
         let (sender, driver) = handshake.await.map_err(ConnectError::new)?;
-        // The driver's errors also reach the requests that they concern, so its result is not needed.
-        tokio::spawn(driver);
+        grant.spawn(driver);
         Ok(Self { sender: Sender::Http1(sender), is_reused: false })
     }
 
@@ -152,9 +199,11 @@ impl Connection {
     pub async fn http2(
         stream: impl Read + Write + Unpin + Send + 'static,
         is_negotiated: bool,
+        grant: Grant,
     ) -> Result<Self, ConnectError> {
+        let stream_window = grant.stream_window;
         let handshake = h2::client::Builder::new()
-            .initial_window_size(STREAM_WINDOW)
+            .initial_window_size(stream_window as u32)
             .initial_connection_window_size(CONNECTION_WINDOW)
             .initial_max_send_streams(INITIAL_STREAMS)
             .max_header_list_size(MAX_HEADER_BYTES)
@@ -162,12 +211,12 @@ impl Connection {
             .handshake(TokioIo::new(stream));
         let (requests, mut driver) = handshake.await.map_err(ConnectError::new)?;
         let pings = if is_negotiated { None } else { driver.ping_pong() };
-        tokio::spawn(driver);
+        grant.spawn(driver);
         if let Some(mut pings) = pings {
             pings.ping(h2::Ping::opaque()).await.map_err(|_| ConnectError::new(NO_HTTP2))?;
         }
         Ok(Self {
-            sender: Sender::Http2(Http2Sender { requests, handles: Arc::default() }),
+            sender: Sender::Http2(Http2Sender { requests, handles: Arc::default(), stream_window }),
             is_reused: false,
         })
     }
@@ -177,11 +226,12 @@ impl Connection {
         &mut self,
         message: &Message<'_>,
         target: &Target,
-        limit: usize,
+        intake: Intake<'_>,
+        spare: &mut Option<Reservation>,
     ) -> Result<HttpReply, SendError> {
         match &mut self.sender {
-            Sender::Http1(sender) => exchange_http1(sender, message, target, limit).await,
-            Sender::Http2(sender) => Box::pin(sender.exchange(message, target, limit)).await,
+            Sender::Http1(sender) => exchange_http1(sender, message, target, intake, spare).await,
+            Sender::Http2(sender) => Box::pin(sender.exchange(message, target, intake, spare)).await,
         }
     }
 }
@@ -190,7 +240,8 @@ async fn exchange_http1(
     sender: &mut Http1Sender,
     message: &Message<'_>,
     target: &Target,
-    limit: usize,
+    intake: Intake<'_>,
+    spare: &mut Option<Reservation>,
 ) -> Result<HttpReply, SendError> {
     let proxy = target.forwarding_proxy.as_ref();
     let uri = if proxy.is_some() { target.absolute(&message.path) } else { message.path.clone().into() };
@@ -212,7 +263,7 @@ async fn exchange_http1(
         }
     })?;
     let (head, body) = reply.into_parts();
-    Ok(receive(head, body.into_data_stream(), limit).await)
+    Ok(receive(head, body.into_data_stream(), intake, spare, 0).await)
 }
 
 impl Http2Sender {
@@ -235,7 +286,8 @@ impl Http2Sender {
         &mut self,
         message: &Message<'_>,
         target: &Target,
-        limit: usize,
+        intake: Intake<'_>,
+        spare: &mut Option<Reservation>,
     ) -> Result<HttpReply, SendError> {
         let mut request = message.to_request(target.absolute(&message.path), ());
         // HTTP/2 forbids the headers that concern a single connection.
@@ -265,7 +317,7 @@ impl Http2Sender {
             }
             Poll::Ready(chunk)
         });
-        let mut reply = receive(head, chunks, limit).await;
+        let mut reply = receive(head, chunks, intake, spare, self.stream_window).await;
         if target.is_grpc && reply.body.is_ok() {
             match body.trailers().await {
                 Ok(trailers) => {

@@ -17,7 +17,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use tower_service::Service;
 use url::{Host, Url};
 
-use super::connection::{ConnectError, Connection, Target};
+use super::connection::{ConnectError, Connection, Grant, Target};
 use crate::protocols::http::reply::root_cause;
 
 const TCP_KEEPALIVE: Duration = Duration::from_secs(15);
@@ -110,12 +110,12 @@ impl Dialer {
         Ok(Self { target: Target { is_grpc: true, ..target }, address, route })
     }
 
-    pub async fn connect(&self) -> Result<Connection, ConnectError> {
+    pub async fn connect(&self, grant: Grant) -> Result<Connection, ConnectError> {
         let address = self.address.clone();
         match &self.route {
-            Route::Plain(route) => open(route.clone(), address, &self.target).await,
-            Route::Tls(route) => open(route.clone(), address, &self.target).await,
-            Route::Tunnel(route) => open(route.clone(), address, &self.target).await,
+            Route::Plain(route) => open(route.clone(), address, &self.target, grant).await,
+            Route::Tls(route) => open(route.clone(), address, &self.target, grant).await,
+            Route::Tunnel(route) => open(route.clone(), address, &self.target, grant).await,
         }
     }
 }
@@ -131,7 +131,12 @@ fn locate(url: &Url) -> Result<(Uri, Target, Option<Intercept>), SetupError> {
     Ok((origin, Target { scheme, authority, host, forwarding_proxy: None, is_grpc: false }, proxy))
 }
 
-async fn open<T>(mut route: T, address: Uri, target: &Target) -> Result<Connection, ConnectError>
+async fn open<T>(
+    mut route: T,
+    address: Uri,
+    target: &Target,
+    grant: Grant,
+) -> Result<Connection, ConnectError>
 where
     T: Service<Uri, Error: Into<Box<dyn Error + Send + Sync>>>,
     T::Response: connect::Connection + hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
@@ -140,9 +145,9 @@ where
     let stream = route.call(address).await.map_err(ConnectError::new)?;
     let is_negotiated = connect::Connection::connected(&stream).is_negotiated_h2();
     if is_negotiated || target.is_grpc {
-        Connection::http2(stream, is_negotiated).await
+        Connection::http2(stream, is_negotiated, grant).await
     } else {
-        Connection::http1(stream).await
+        Connection::http1(stream, grant).await
     }
 }
 

@@ -1,7 +1,5 @@
 //! What the gRPC connector needs of the client.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use http::{HeaderMap, Method};
 use url::Url;
@@ -18,12 +16,11 @@ impl Clients {
     /// A client that speaks only HTTP/2, even without TLS, and appends each reply's trailers to its headers.
     pub fn for_grpc(&mut self, url: &Url) -> Result<Client, SetupError> {
         let key = format!("grpc+{}", url.origin().ascii_serialization());
-        if let Some(client) = self.by_origin.get(&key) {
-            return Ok(client.clone());
+        if let Some(pool) = self.by_origin.get(&key) {
+            return Ok(Client::new(pool));
         }
-        let client = Client { pool: Arc::new(Pool::new(Dialer::for_grpc(url, &mut self.certificates)?)) };
-        self.by_origin.insert(key, client.clone());
-        Ok(client)
+        let pool = Pool::new(Dialer::for_grpc(url, &mut self.certificates)?);
+        Ok(Client::new(self.by_origin.entry(key).or_insert(pool)))
     }
 }
 

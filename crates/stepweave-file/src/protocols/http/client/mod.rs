@@ -7,6 +7,9 @@
 //! 2. A read is also sent again, once, if a reused connection closes before the reply begins.
 //! 3. A write that may have arrived is never sent again here. Its step must learn that the outcome is unknown. To
 //!    make that rare, a write gets no connection that has idled.
+//!
+//! A reply is not read while it waits for memory, and its server may give up on it. A read is then sent again, once. A
+//! write whose last reply was large reserves that much before it is sent, where a refusal is still a certain failure.
 
 mod connection;
 mod dialer;
@@ -16,73 +19,118 @@ mod pool;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use http::{HeaderMap, Method};
-use tokio::time::{Instant, timeout_at};
+use stepweave::unstable::memory::{Reservation, Wait};
+use tokio::time::{Instant, sleep, timeout_at};
 use url::Url;
 
-use self::connection::{Message, SendError};
+use self::connection::{ConnectError, Connection, Message, SendError};
 use self::dialer::{Certificates, Dialer, SetupError};
 use self::pool::{Pool, Reuse};
 use super::HttpCall;
 use super::compression::decompress;
-use super::reply::HttpReply;
+use super::large_json::{JsonRule, parse_in_place};
+use super::reply::{HttpReply, Intake};
 use super::request::HttpRequest;
-use crate::connector::{Attempt, Transport, TransportError, shortly_before};
+use crate::connector::{Attempt, Role, Transport, TransportError, shortly_before};
+use crate::descriptors::Descriptor;
+use crate::headers::ReadAs;
 
 /// How often a request that was not processed is sent in all. In a large burst, one request can be turned away
 /// by several connections in a row, each of which serves its share and ends.
 const MAX_SENDS: u32 = 20;
 
-/// The clients, by origin.
+/// A write reserves memory before it is sent if its last reply had this many bytes.
+const LARGE_REPLY: usize = 128 << 10;
+
+/// If the system refuses a descriptor, this many idle connections are closed, which takes a moment.
+const CLOSED_AT_SHORTAGE: usize = 16;
+const TIME_TO_CLOSE: Duration = Duration::from_millis(10);
+
+/// The connections, by origin.
 #[derive(Clone, Default)]
 pub(crate) struct Clients {
-    by_origin: HashMap<String, Client>,
+    by_origin: HashMap<String, Arc<Pool>>,
     certificates: Certificates,
 }
 
 impl Clients {
     pub fn for_origin(&mut self, url: &Url) -> Result<Client, SetupError> {
         let origin = url.origin().ascii_serialization();
-        if let Some(client) = self.by_origin.get(&origin) {
-            return Ok(client.clone());
+        if let Some(pool) = self.by_origin.get(&origin) {
+            return Ok(Client::new(pool));
         }
-        let dialer = Dialer::new(url, &mut self.certificates)?;
-        let client = Client { pool: Arc::new(Pool::new(dialer)) };
-        self.by_origin.insert(origin, client.clone());
-        Ok(client)
+        let pool = Pool::new(Dialer::new(url, &mut self.certificates)?);
+        Ok(Client::new(self.by_origin.entry(origin).or_insert(pool)))
     }
 }
 
-/// Calls one origin.
+/// Makes one call of a file, to one origin.
 #[derive(Clone)]
 pub(crate) struct Client {
     pool: Arc<Pool>,
+    json_rule: Option<JsonRule>,
+    /// The length of a write's last reply, or 0 if that was not large.
+    last_reply: Arc<AtomicUsize>,
 }
 
 /// How one request is delivered.
 #[derive(Clone, Copy)]
-struct Delivery {
-    is_read: bool,
-    /// When to give up waiting for a connection.
-    connect_by: Option<Instant>,
-    /// The most bytes that the reply may have.
-    limit: usize,
+struct Delivery<'a> {
+    intake: Intake<'a>,
+    deadline: Option<Instant>,
 }
 
 impl Transport<HttpCall> for Client {
-    fn send(
-        &self,
-        request: &HttpRequest,
-        attempt: &Attempt<'_>,
-    ) -> impl Future<Output = Result<HttpReply, TransportError>> + Send {
-        let is_read = !attempt.is_write();
-        let connect_by = if is_read { None } else { attempt.cx.deadline().map(shortly_before) };
-        self.fetch(request, Delivery { is_read, connect_by, limit: attempt.scope.limits().reply_size })
+    async fn send(&self, request: &HttpRequest, attempt: &Attempt<'_>) -> Result<HttpReply, TransportError> {
+        let mut delivery = Delivery { intake: Intake::of(attempt), deadline: attempt.cx.deadline() };
+        let learns_size = attempt.is_write() && attempt.role == Role::Work;
+        let expected = if learns_size { self.last_reply.load(Ordering::Relaxed) } else { 0 };
+        let mut spare = None;
+        if expected > 0 {
+            spare = Some(Box::pin(delivery.reserve_for_reply(expected)).await?);
+        }
+        let mut reply = self.fetch(request, delivery, &mut spare).await?;
+        if learns_size && let Ok(body) = &reply.body {
+            let length = if body.len() < LARGE_REPLY { 0 } else { body.len() };
+            if length != expected {
+                self.last_reply.store(length, Ordering::Relaxed);
+            }
+        }
+        if self.json_rule.is_some_and(|rule| rule.applies_to(&reply)) {
+            reply = Box::pin(parse_in_place(reply, attempt.cx.flow())).await;
+        }
+        Ok(reply)
+    }
+}
+
+impl Delivery<'_> {
+    async fn reserve_for_reply(&mut self, expected: usize) -> Result<Reservation, TransportError> {
+        let account = self.intake.account;
+        let waited_before = account.waited();
+        // This reply may be smaller, so a run that has no room for the last one still sends its write.
+        let bytes = if expected < account.room() { expected } else { 0 };
+        let reserved = account.reserve(bytes, Wait::until(self.deadline)).await;
+        if account.is_stored() {
+            self.deadline = self.deadline.map(|deadline| deadline + (account.waited() - waited_before));
+        }
+        reserved.map_err(|error| TransportError::Rejected(error.to_string()))
     }
 }
 
 impl Client {
+    fn new(pool: &Arc<Pool>) -> Self {
+        Self { pool: Arc::clone(pool), json_rule: None, last_reply: Arc::default() }
+    }
+
+    /// Lets large replies of JSON become values as they arrive, for a call with this `read_as`.
+    pub(super) fn reading_as(self, read_as: Option<ReadAs>) -> Self {
+        Self { json_rule: JsonRule::of(read_as), ..self }
+    }
+
     /// Reads a URL on this client's origin for no step, with no time limit of its own.
     pub async fn get(&self, url: &Url, limit: usize) -> Result<HttpReply, TransportError> {
         let request = HttpRequest {
@@ -101,32 +149,64 @@ impl Client {
         request: &HttpRequest,
         limit: usize,
     ) -> Result<HttpReply, TransportError> {
-        self.fetch(request, Delivery { is_read: true, connect_by: None, limit }).await
+        self.fetch(request, Delivery { intake: Intake::outside_runs(limit), deadline: None }, &mut None).await
     }
 
-    async fn fetch(&self, request: &HttpRequest, delivery: Delivery) -> Result<HttpReply, TransportError> {
+    async fn fetch(
+        &self,
+        request: &HttpRequest,
+        delivery: Delivery<'_>,
+        spare: &mut Option<Reservation>,
+    ) -> Result<HttpReply, TransportError> {
         let message = Message::new(request)
             .map_err(|error| TransportError::Unreachable(format!("the URL is not valid: {error}")))?;
-        let mut reply = self.deliver(&message, delivery).await?;
-        decompress(&mut reply, delivery.limit).await;
-        Ok(reply)
+        let reply = self.deliver(&message, delivery, spare).await?;
+        *spare = None;
+        Ok(decompress(reply, delivery.intake).await)
     }
 
-    /// Sends a message by the module's three rules.
-    async fn deliver(&self, message: &Message<'_>, delivery: Delivery) -> Result<HttpReply, TransportError> {
-        let Delivery { is_read, connect_by, limit } = delivery;
+    async fn connection(&self, reuse: Reuse, delivery: Delivery<'_>) -> Result<Connection, TransportError> {
+        let Delivery { intake, deadline } = delivery;
+        let acquiring = async {
+            let mut has_closed_idle = false;
+            loop {
+                match self.pool.acquire(reuse, intake.account, deadline).await {
+                    Err(ConnectError::NoDescriptor)
+                        if !has_closed_idle && Descriptor::close_idle(CLOSED_AT_SHORTAGE) => {}
+                    acquired => return acquired.map_err(TransportError::from),
+                }
+                has_closed_idle = true;
+                sleep(TIME_TO_CLOSE).await;
+            }
+        };
+        match deadline.filter(|_| !intake.is_read).map(shortly_before) {
+            Some(instant) => timeout_at(instant, acquiring)
+                .await
+                .map_err(|_| TransportError::Unreachable("timed out before anything was sent".into()))?,
+            None => acquiring.await,
+        }
+    }
+
+    /// Sends a message by the module's rules.
+    async fn deliver(
+        &self,
+        message: &Message<'_>,
+        delivery: Delivery<'_>,
+        spare: &mut Option<Reservation>,
+    ) -> Result<HttpReply, TransportError> {
+        let Intake { is_read, account, .. } = delivery.intake;
         let mut reuse = if is_read { Reuse::Any } else { Reuse::Recent };
         let mut sends = 0;
+        let waited_before = account.waited();
         loop {
-            let acquired = match connect_by {
-                Some(instant) => timeout_at(instant, self.pool.acquire(reuse))
-                    .await
-                    .map_err(|_| TransportError::Unreachable("timed out before anything was sent".into()))?,
-                None => self.pool.acquire(reuse).await,
-            };
-            let mut connection = acquired.map_err(|error| TransportError::Unreachable(error.to_string()))?;
+            let mut connection = self.connection(reuse, delivery).await?;
             sends += 1;
-            match connection.exchange(message, self.pool.target(), limit).await {
+            match connection.exchange(message, self.pool.target(), delivery.intake, spare).await {
+                Ok(HttpReply { body: Err(TransportError::Lost(_)), .. })
+                    if is_read && reuse != Reuse::Never && account.waited() > waited_before =>
+                {
+                    reuse = Reuse::Never;
+                }
                 Ok(reply) => {
                     if reply.body.is_ok() {
                         self.pool.release(connection, &reply.head.headers);

@@ -11,12 +11,16 @@ use std::time::Duration;
 use futures_util::future::{Either, select};
 use http::HeaderMap;
 use http::uri::Scheme;
+use stepweave::unstable::memory::Account;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::connection::{ConnectError, Connection, Http1Sender, Http2Sender, KEEP_ALIVE, Sender, Target};
+use super::connection::{
+    ConnectError, Connection, Grant, Http1Sender, Http2Sender, KEEP_ALIVE, Sender, Target,
+};
 use super::dialer::Dialer;
+use crate::descriptors::{self, Descriptor, IdleConnections};
 
 /// How long a connection is kept idle, unless the server says less.
 const MAX_IDLE: Duration = Duration::from_secs(90);
@@ -30,6 +34,13 @@ const RECENT: Duration = Duration::from_millis(100);
 const MAX_REPLACED: u32 = 5_000;
 const PORT_HELD: Duration = Duration::from_secs(60);
 const RECENT_WHEN_SHORT_OF_PORTS: Duration = Duration::from_millis(500);
+
+/// How many idle connections one origin may have, and at most half of the process's descriptors.
+const MAX_IDLE_CONNECTIONS: usize = 4096;
+
+/// A request waits for a descriptor for a quarter of its time, so that a timeout still says something of the backend,
+/// and at most this long.
+const MAX_DESCRIPTOR_WAIT: Duration = Duration::from_secs(5);
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(15);
 
@@ -62,6 +73,7 @@ struct PoolState {
     /// With TLS, HTTP/2 is expected until a connection has turned out to be HTTP/1.
     expects_http2: bool,
     max_idle: Duration,
+    max_idle_connections: usize,
     replaced: Replacements,
     sweeper: Option<JoinHandle<()>>,
 }
@@ -79,16 +91,20 @@ struct Replacements {
 }
 
 impl Pool {
-    pub fn new(dialer: Dialer) -> Self {
+    pub fn new(dialer: Dialer) -> Arc<Self> {
         let state = PoolState {
             http1: VecDeque::new(),
             http2: None,
             expects_http2: dialer.target.scheme == Scheme::HTTPS || dialer.target.is_grpc,
             max_idle: MAX_IDLE,
+            max_idle_connections: MAX_IDLE_CONNECTIONS.min(Descriptor::for_sockets() / 2),
             replaced: Replacements::default(),
             sweeper: None,
         };
-        Self { dialer, state: state.into(), released: Notify::new(), connecting: ().into() }
+        let pool =
+            Arc::new(Self { dialer, state: state.into(), released: Notify::new(), connecting: ().into() });
+        descriptors::register(Arc::<Self>::downgrade(&pool));
+        pool
     }
 
     pub fn target(&self) -> &Target {
@@ -96,7 +112,12 @@ impl Pool {
     }
 
     /// Takes an idle connection that `reuse` allows, or opens one.
-    pub async fn acquire(self: &Arc<Self>, reuse: Reuse) -> Result<Connection, ConnectError> {
+    pub async fn acquire(
+        self: &Arc<Self>,
+        reuse: Reuse,
+        account: &Account,
+        deadline: Option<Instant>,
+    ) -> Result<Connection, ConnectError> {
         {
             let mut state = self.state();
             if let Some(connection) = state.take(reuse) {
@@ -107,7 +128,14 @@ impl Pool {
                 state.replaced.add(Instant::now());
             }
         }
-        let mut connecting = Box::pin(Arc::clone(self).connect(reuse));
+        let descriptor = match Descriptor::try_acquire() {
+            Some(descriptor) => descriptor,
+            None => match Box::pin(self.wait_for_descriptor(reuse, deadline)).await {
+                Either::Left(descriptor) => descriptor.ok_or(ConnectError::NoDescriptor)?,
+                Either::Right(connection) => return Ok(connection),
+            },
+        };
+        let mut connecting = Box::pin(Arc::clone(self).connect(reuse, Grant::new(descriptor, account)));
         if reuse == Reuse::Never {
             return connecting.await;
         }
@@ -124,6 +152,24 @@ impl Pool {
             }
         });
         Ok(connection)
+    }
+
+    /// Gives a descriptor, or a connection that another request releases first.
+    async fn wait_for_descriptor(
+        &self,
+        reuse: Reuse,
+        deadline: Option<Instant>,
+    ) -> Either<Option<Descriptor>, Connection> {
+        let left =
+            deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
+        let acquiring = pin!(Descriptor::acquire((left / 4).min(MAX_DESCRIPTOR_WAIT)));
+        if reuse == Reuse::Never {
+            return Either::Left(acquiring.await);
+        }
+        match select(pin!(self.next_released(reuse)), acquiring).await {
+            Either::Left((connection, _)) => Either::Right(connection),
+            Either::Right((descriptor, _)) => Either::Left(descriptor),
+        }
     }
 
     /// Takes back a connection whose reply, with these headers, has been read to its end.
@@ -161,7 +207,12 @@ impl Pool {
     }
 
     fn keep_http1(&self, sender: Http1Sender) {
-        self.state().http1.push_back(Idle { sender, last_used: Instant::now() });
+        let mut state = self.state();
+        if state.http1.len() >= state.max_idle_connections {
+            state.http1.pop_front();
+        }
+        state.http1.push_back(Idle { sender, last_used: Instant::now() });
+        drop(state);
         self.released.notify_one();
     }
 
@@ -174,7 +225,7 @@ impl Pool {
         }
     }
 
-    async fn connect(self: Arc<Self>, reuse: Reuse) -> Result<Connection, ConnectError> {
+    async fn connect(self: Arc<Self>, reuse: Reuse, grant: Grant) -> Result<Connection, ConnectError> {
         let mut _connecting = None;
         if self.state().expects_http2 {
             let guard = timeout(SHARED_CONNECT_WAIT, self.connecting.lock()).await.ok();
@@ -184,7 +235,7 @@ impl Pool {
             }
             _connecting = guard.filter(|_| state.expects_http2);
         }
-        let connection = self.dialer.connect().await?;
+        let connection = self.dialer.connect(grant).await?;
         let mut state = self.state();
         state.expects_http2 = matches!(connection.sender, Sender::Http2(_));
         if let Sender::Http2(sender) = &connection.sender {
@@ -198,6 +249,20 @@ impl Pool {
 
     fn state(&self) -> MutexGuard<'_, PoolState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl IdleConnections for Pool {
+    fn count(&self) -> usize {
+        let state = self.state();
+        state.http1.len() + usize::from(state.http2.as_ref().is_some_and(|idle| !idle.sender.is_in_use()))
+    }
+
+    fn close_one(&self) {
+        let mut state = self.state();
+        if state.http1.pop_front().is_none() {
+            state.http2.take_if(|idle| !idle.sender.is_in_use());
+        }
     }
 }
 

@@ -16,7 +16,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{Instant, timeout_at};
+use stepweave::unstable::memory::timeout_at;
+use tokio::time::Instant;
 
 use self::driver::{Connection, Driver, SetupError, TransactionOptions};
 pub use self::pool::finish_cancellations;
@@ -28,6 +29,7 @@ use super::query::{QueryResult, SqlReply, SqlRequest};
 use super::rows::RowSet;
 use super::statement::Statement;
 use crate::connector::{Attempt, Transport, TransportError};
+use crate::offload::{Patience, Stopped};
 
 /// A write gives up a fiftieth of its time before its deadline, within these bounds.
 const MIN_MARGIN: Duration = Duration::from_millis(5);
@@ -98,7 +100,8 @@ impl Client {
         // A write that its deadline cuts off has an unknown outcome. One that gives up first has failed for certain.
         let (mut lease, result) = match attempt.cx.deadline().filter(|_| attempt.is_write()) {
             Some(deadline) => {
-                timeout_at(give_up_at(deadline), until_commit).await.map_err(|_| SqlError::TimedOut)??
+                let limited = timeout_at(Some(attempt.scope.account()), give_up_at(deadline), until_commit);
+                limited.await.ok_or(SqlError::TimedOut)??
             }
             None => until_commit.await?,
         };
@@ -158,7 +161,7 @@ impl Client {
             progress.statement = Some(index);
             progress.may_lack_transactions |= connection.may_lack_transactions(statement).await?;
             progress.may_have_committed |= connection.may_commit(statement);
-            let mut rows = RowSet::new(request.query.rows, attempt.scope.limits().reply_size);
+            let mut rows = RowSet::new(request.query.rows, attempt);
             let executed = connection.execute(statement, values, &mut rows).await;
             let changed = executed.inspect_err(|error| {
                 // A later statement may have committed those before it, even if it is refused.
@@ -167,14 +170,30 @@ impl Client {
                 }
             })?;
             result.changed.push(if statement.is_query() { 0 } else { changed });
-            result.returned = rows.finish()?.or(result.returned);
+            result.returned = rows.finish().await?.or(result.returned);
         }
         progress.statement = None;
         if attempt.is_write() {
-            request.query.judge(&result, attempt)?;
+            judge(request, &result, attempt).await?;
         }
         Ok(result)
     }
+}
+
+/// Applies `rows` and `fail_when` before the commit, on whichever thread that belongs.
+async fn judge(request: &SqlRequest, result: &QueryResult, attempt: &Attempt<'_>) -> Result<(), SqlError> {
+    let unfinished = match attempt.scope.in_place(|| request.query.judge(result, attempt)) {
+        Ok(judged) => return judged.map(drop),
+        Err(unfinished) => unfinished,
+    };
+    let (request, result) = (request.clone(), result.clone());
+    let work = move |attempt: &Attempt<'_>| request.query.judge(&result, attempt).map(drop);
+    Box::pin(attempt.finish(unfinished, Patience::within(attempt.cx), work)).await.map_err(|stopped| {
+        match stopped {
+            Stopped::OutOfTime => SqlError::TimedOut,
+            Stopped::OutOfMemory(error) => error.into(),
+        }
+    })?
 }
 
 /// The margin is narrower than that for connecting over HTTP, because here it cuts short the work itself.

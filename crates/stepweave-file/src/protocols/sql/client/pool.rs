@@ -16,6 +16,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, timeout};
 
 use super::driver::{Connection, Driver, TransactionOptions};
+use crate::descriptors::{self, Descriptor};
 use crate::protocols::sql::address::Address;
 use crate::protocols::sql::error::SqlError;
 
@@ -111,6 +112,10 @@ impl Pool {
             Ok(result) => return result,
             Err(_) => format!("no answer within {}", humantime::format_duration(self.connect_timeout)),
         };
+        if descriptors::explains(&cause) {
+            Descriptor::close_idle(1);
+            return Err(SqlError::NoDescriptor);
+        }
         Err(SqlError::Unreachable(format!("{}: {cause}", self.server)))
     }
 

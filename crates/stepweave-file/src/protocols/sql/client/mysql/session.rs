@@ -86,6 +86,8 @@ impl Session {
             rows.push(|index| {
                 decoders[index].decode(row.as_ref(index).ok_or(ColumnError::Invalid("data"))?)
             })?;
+            drop(row);
+            rows.make_room().await?;
         }
         // A procedure may give further results, and an error after any of them.
         result.drop_result().await.map_err(sql_error)?;

@@ -148,6 +148,8 @@ impl PostgresConnection {
                 Ok(raw) => decoders[index].decode(raw.map(|Raw(bytes)| bytes)),
                 Err(_) => Err(ColumnError::Invalid("data")),
             })?;
+            drop(row);
+            rows.make_room().await?;
         }
         Ok(stream.rows_affected().unwrap_or(0))
     }

@@ -1,0 +1,80 @@
+//! The command under the system's limits on memory and open files.
+
+use std::process::Stdio;
+
+use axum::Router;
+use axum::routing::get;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tokio::process::Command;
+use tokio_util::sync::CancellationToken;
+
+use crate::daemon::*;
+use crate::support::*;
+
+/// The command, in a shell that has run `ulimit` with these arguments.
+fn limited(workdir: &Workdir, limit: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new("sh");
+    command.args(["-c", &format!("ulimit {limit} && exec \"$@\""), "sh", env!("CARGO_BIN_EXE_stepweave")]);
+    command.args(arguments).current_dir(workdir.path("")).env_clear().kill_on_drop(true);
+    command.stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+fn serving<'a>(flags: &[&'a str]) -> Vec<&'a str> {
+    [&["serve", "."], &ANY_PORTS[..], flags].concat()
+}
+
+#[tokio::test]
+async fn the_budget_is_half_of_what_the_process_may_use_unless_it_is_given() {
+    let workdir = Workdir::with(&[("v.yaml", "output: 1")]);
+    for (flags, logged, bytes) in
+        [(&[][..], "1.0 GiB", 1 << 30), (&["--max-memory", "64MiB"], "64.0 MiB", 64 << 20)]
+    {
+        let mut server = Daemon::start(limited(&workdir, "-v 2097152", &serving(flags)));
+        assert!(server.says("the budget for memory").await.contains(logged), "{}", server.said());
+        let metrics = client().get(format!("{}/metrics", server.admin_url().await)).send().await.unwrap();
+        assert!(metrics.text().await.unwrap().contains(&format!("stepweave_memory_limit_bytes {bytes}\n")));
+        server.child.kill().await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn short_of_descriptors_a_server_warns_answers_503_and_keeps_its_breaker_closed() {
+    let released = CancellationToken::new();
+    let held = released.clone();
+    let url = serve(Router::new().route("/", get(async move || held.cancelled().await))).await;
+    let flow = format!(
+        "{{route: GET /a, breakers: {{b: {{min_calls: 1}}}}, steps: {{a: {{get: '{url}/', breaker: b}}}}, output: 1}}"
+    );
+    let workdir = Workdir::with(&[("a.yaml", &flow)]);
+    let server = Daemon::start(limited(&workdir, "-n 128", &serving(&[])));
+    server.says("the limit on open files is too low for --max-requests").await;
+    let (address, client) = (format!("{}/a", server.url().await), client());
+    let mut answers = FuturesUnordered::from_iter((0..200).map(|_| ask(client.get(&address))));
+
+    // No more than 128 can be held, so the others are answered first.
+    for _ in 0..72 {
+        assert_eq!(answers.next().await.unwrap().0, 503);
+    }
+    assert_eq!(ask(client.get(format!("{}/readyz", server.admin_url().await))).await.0, 200);
+    released.cancel();
+    let statuses: Vec<_> = answers.map(|(status, _)| status).collect().await;
+    assert!(
+        statuses.contains(&200) && statuses.iter().all(|status| [200, 503].contains(status)),
+        "{statuses:?}"
+    );
+    assert_eq!(ask(client.get(&address)).await.0, 200);
+}
+
+#[tokio::test]
+async fn run_raises_its_soft_limit_on_open_files() {
+    let arrivals = std::sync::Arc::new(tokio::sync::Barrier::new(100));
+    let url = serve(Router::new().route("/", get(async move || drop(arrivals.wait().await)))).await;
+    let flow = format!(
+        "{{steps: {{a: {{for_each: '${{range(100)}}', concurrency: 100, get: '{url}/'}}}}, output: 1}}"
+    );
+    let workdir = Workdir::with(&[("a.yaml", &flow)]);
+    let ended = Ended::from(limited(&workdir, "-S -n 64", &["run", "a.yaml"]).output().await.unwrap());
+    assert_eq!((ended.code, &*ended.out), (0, "1\n"), "{ended:?}");
+}
