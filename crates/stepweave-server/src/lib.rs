@@ -33,6 +33,7 @@
 // - `activity`, `admission`, `catalog`, `origins`, `problem`, `token`: independent parts
 // - `connection`, then `listener`: HTTP connections, for any router
 // - `state`, then `extract`: what the handlers share, and how they get it
+// - `operations`: finding stored runs and acting on them, for operators
 // - `schedules`: starts the runs of flows that have a `schedule`
 // - `flow_api` and `dashboard`, then `admin`: the handlers of the two addresses
 // - `error`, then `server`: starting and stopping
@@ -47,6 +48,7 @@ mod error;
 mod extract;
 mod flow_api;
 mod listener;
+mod operations;
 mod origins;
 mod problem;
 mod schedules;

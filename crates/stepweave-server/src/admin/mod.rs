@@ -1,8 +1,11 @@
 //! The admin address: the dashboard, the API over runs, metrics, health checks and the OpenAPI description.
 
+mod actions;
 mod api;
+mod bulk_actions;
 mod guard;
 mod openapi;
+mod parameters;
 mod schedules;
 mod views;
 
@@ -27,6 +30,8 @@ pub fn router(state: &Arc<ServerState>) -> Router {
         .route("/openapi.json", get(describe))
         .route("/api/schedules", get(schedules::list))
         .merge(api::routes())
+        .merge(actions::routes())
+        .merge(bulk_actions::routes())
         .merge(dashboard::routes())
         .fallback(async || Problem::not_found("there is no such page; flows are served on the other address"))
         .layer(middleware::from_fn_with_state(Arc::clone(state), guard::guard))

@@ -2,8 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use serde::Serialize;
 use serde_json::{Value, json};
-use stepweave_durable::RunSummary;
+use stepweave::{Report, RunProgress};
+use stepweave_durable::{ActionKind, ActionRecord, Inspection, RunSummary};
 
 /// The last second of the year 9999, past which RFC 3339 has no times.
 const LAST_TIME: Duration = Duration::from_secs(253_402_300_799);
@@ -25,10 +27,40 @@ pub fn summary(run: &RunSummary) -> Value {
         "flow": run.flow,
         "status": run.status,
         "key": run.key,
+        "request_id": run.request_id,
         "submitted_at": timestamp(run.submitted_at),
         "started_at": run.started_at.map(timestamp),
         "ended_at": run.ended_at.map(timestamp),
         "error": error,
         "waiting": waiting,
     })
+}
+
+/// One run in full.
+#[derive(Serialize)]
+pub struct RunView<'a> {
+    #[serde(flatten)]
+    summary: Value,
+    progress: Option<&'a RunProgress>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    incomplete: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    in_doubt: Vec<String>,
+    actions: &'a [ActionRecord],
+    possible_actions: &'a [ActionKind],
+    report: Option<&'a Report>,
+}
+
+impl<'a> RunView<'a> {
+    pub fn of(run: &'a Inspection) -> Self {
+        Self {
+            summary: summary(run),
+            progress: run.progress.as_ref(),
+            incomplete: run.incomplete.as_deref(),
+            in_doubt: run.in_doubt(),
+            actions: run.actions(),
+            possible_actions: &run.possible_actions,
+            report: run.report(),
+        }
+    }
 }

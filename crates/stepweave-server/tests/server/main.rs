@@ -9,6 +9,7 @@ mod dashboard;
 mod exposure;
 mod jwt;
 mod keys;
+mod operators;
 mod origins;
 mod reload;
 mod routes;
