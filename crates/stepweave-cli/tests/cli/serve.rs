@@ -88,7 +88,7 @@ async fn each_cors_flag_allows_an_origin() {
 /// The addresses are read from the help, since something else may be listening at them.
 #[tokio::test]
 async fn by_default_it_listens_at_8080_and_9090_and_stores_in_stepweave_db() {
-    let workdir = Workdir::with(&[("v.yaml", "output: {v: 1}")]);
+    let workdir = Workdir::with(&[("v.yaml", "{background: true, output: {v: 1}}")]);
     for (command, flag, default) in [
         ("serve", "--listen", "127.0.0.1:8080"),
         ("serve", "--admin", "127.0.0.1:9090"),

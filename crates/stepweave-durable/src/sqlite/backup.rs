@@ -79,6 +79,29 @@ impl PartialBackup {
         self.try_finish().map_err(|error| error.about(&path))
     }
 
+    /// Makes a copy that was left beside its store the backup, and removes it from there.
+    ///
+    /// # Errors
+    ///
+    /// As [`finish`](Self::finish), and if the copy cannot be read or removed.
+    pub fn move_from(self, copy: &Path) -> Result<(), StoreError> {
+        let path = self.path.clone();
+        self.try_move_from(copy).map_err(|error| error.about(&path))
+    }
+
+    fn try_move_from(self, copy: &Path) -> Result<(), BackupError> {
+        // Unlike a rename, a link replaces no file. It fails across file systems.
+        if fs::hard_link(copy, &self.path).is_ok() {
+            sync_folder_of(&self.path);
+            let _ = fs::remove_file(copy);
+            return Ok(());
+        }
+        let mut source = File::open(copy)?;
+        fs::remove_file(copy)?;
+        io::copy(&mut source, &mut self.file())?;
+        self.try_finish()
+    }
+
     fn try_create(path: &Path) -> Result<Self, BackupError> {
         let path = std::path::absolute(path)?;
         let mut taken = std::iter::once("").chain(SQLITE_SUFFIXES).map(|suffix| with_suffix(&path, suffix));
@@ -114,8 +137,7 @@ impl PartialBackup {
             }
             Err(failure) => return Err(failure.error.into()),
         }
-        // Not every system can sync a folder.
-        let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
+        sync_folder_of(&path);
         Ok(())
     }
 
@@ -201,6 +223,11 @@ pub(super) fn remove_partial_beside(store: &Path) {
     for suffix in ["", "-journal"] {
         let _ = fs::remove_file(with_suffix(store, &[BACKUP_SUFFIX, PARTIAL_SUFFIX, suffix].concat()));
     }
+}
+
+/// Not every system can do this.
+fn sync_folder_of(path: &Path) {
+    let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
 }
 
 fn partial_file(path: &Path, random_letters: usize) -> Result<NamedTempFile, BackupError> {

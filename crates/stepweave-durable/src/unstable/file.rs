@@ -7,6 +7,9 @@ use crate::error::StoreError;
 pub use crate::sqlite::{BACKUP_SUFFIX, PartialBackup, back_up_file};
 use crate::store::Store;
 
+/// The type of an HTTP body that is a backup.
+pub const BACKUP_MEDIA_TYPE: &str = "application/vnd.sqlite3";
+
 /// If a SQLite store has no file yet, makes that only when something is first stored. Other backends ignore this.
 pub fn made_on_demand(mut builder: StoreBuilder) -> StoreBuilder {
     if let BackendChoice::Sqlite(file) = &mut builder.backend {

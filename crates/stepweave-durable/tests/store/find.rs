@@ -4,9 +4,21 @@ use std::time::Duration;
 
 use stepweave::RunId;
 use stepweave_durable::{Query, RunStatus, Store, StoreErrorKind, Submit};
+use stepweave_file::Loader;
 
 use crate::shop::Shop;
 use crate::support::*;
+
+/// Its runs fail before they write anything, and so give their keys up.
+pub async fn fail_with_key(store: &Store, key: &str) -> RunId {
+    let file = load(
+        &Loader::new(),
+        "{input: {sku: string}, steps: {refuse: {fail: {status: 409, message: Sold out}}}, output: 1}",
+    );
+    let run = soon(store.run_file(&file, &teapot(), Submit::new().key(key))).await.unwrap();
+    assert_eq!(run.status, RunStatus::Failed);
+    run.id
+}
 
 async fn assert_found(store: &Store, query: Query, expected: &[RunId]) {
     assert_listed(store, query.clone(), expected).await;
@@ -50,6 +62,15 @@ async fn a_run_is_found_by_its_key_its_request_id_or_the_start_of_its_id() {
             "hexadecimal digits",
         );
     }
+}
+
+#[apply(store_test!)]
+async fn a_run_that_has_given_its_key_up_is_still_found_by_it() {
+    let place = Place::new();
+    let store = place.open_for(&Loader::new()).await;
+    let (first, second) = (fail_with_key(&store, "k").await, fail_with_key(&store, "k").await);
+    assert_found(&store, Query::new().key("k"), &[second, first]).await;
+    assert_found(&store, Query::new().search("k").status(RunStatus::Failed), &[second, first]).await;
 }
 
 #[apply(store_test!)]

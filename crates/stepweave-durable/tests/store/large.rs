@@ -7,6 +7,7 @@ use stepweave::RunId;
 use stepweave_durable::unstable::testing::{CommitHook, query_cost, with_commit_hook};
 use stepweave_durable::{Query, RunStatus, Store, Submit};
 
+use crate::find::fail_with_key;
 use crate::many_runs::*;
 use crate::shop::Shop;
 use crate::support::*;
@@ -153,6 +154,7 @@ async fn the_first_repeats_of_a_key_lead_to_its_run_until_that_expires() {
         assert_eq!(listed(&store, Query::new().search(request_id).flow("one")).await, expected);
     }
     assert_eq!(ended(&store, id).await.request_id.as_deref(), Some("try-0"));
+    assert_eq!(ended(&store, fail_with_key(&store, "freed").await).await.key, None);
     crash(&store).await;
 
     let store = place.builder().retention(Duration::ZERO).open().await.unwrap();

@@ -2,6 +2,7 @@
 
 mod actions;
 mod api;
+mod backup;
 mod bulk_actions;
 mod guard;
 mod openapi;
@@ -15,7 +16,7 @@ use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use axum::routing::get;
+use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 
 use crate::dashboard;
@@ -29,6 +30,7 @@ pub fn router(state: &Arc<ServerState>) -> Router {
         .route("/metrics", get(metrics))
         .route("/openapi.json", get(describe))
         .route("/api/schedules", get(schedules::list))
+        .route("/api/store/backup", post(backup::back_up))
         .merge(api::routes())
         .merge(actions::routes())
         .merge(bulk_actions::routes())

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use stepweave::BreakerState;
+use stepweave_durable::Store;
 use stepweave_file::Loader;
 use tokio::sync::Notify;
 
@@ -25,6 +26,7 @@ pub struct LiveCatalog {
     loader: Loader,
     /// The server has a token of its own, which every request must bear.
     has_token: bool,
+    store: Option<Store>,
     current: RwLock<Arc<Catalog>>,
     failure: Mutex<Option<ReloadFailure>>,
     /// A reload holds this lock throughout.
@@ -58,6 +60,7 @@ impl LiveCatalog {
             folder: folder.clone(),
             loader: loader.clone(),
             has_token,
+            store: None,
             sources: Vec::new(),
             patience: PATIENCE_AT_START,
         };
@@ -68,11 +71,17 @@ impl LiveCatalog {
             folder,
             loader,
             has_token,
+            store: None,
             current,
             failure: Mutex::default(),
             files: LoadedFiles { last_read: fingerprint.clone(), served: fingerprint }.into(),
             reloaded: Notify::new(),
         })
+    }
+
+    /// Makes each reload see to it that this store has its file, if a flow needs that.
+    pub fn with_store(self, store: Store) -> Self {
+        Self { store: Some(store), ..self }
     }
 
     pub fn current(&self) -> Arc<Catalog> {
@@ -100,6 +109,7 @@ impl LiveCatalog {
             folder: self.folder.clone(),
             loader: self.loader.clone(),
             has_token: self.has_token,
+            store: self.store.clone(),
             sources: before.sources(),
             patience: if trigger == Trigger::Request { PATIENCE_IF_ASKED } else { Duration::ZERO },
         };

@@ -10,6 +10,7 @@ mod writers;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use stepweave_durable::StoreError;
 use stepweave_file::unstable::serving::{Generation, ServedFile};
 use stepweave_file::{LoadError, Loader};
 
@@ -40,6 +41,8 @@ pub enum CatalogError {
     BeingWritten { file: PathBuf, process: u32 },
     #[error("{} keeps changing while it is read; write a hidden file, and rename it", .0.display())]
     Changing(PathBuf),
+    #[error("{error}; it must be writable, since the runs of {} are stored", file.display())]
+    NoStore { file: PathBuf, error: StoreError },
     #[error(transparent)]
     ReadFolder(#[from] ReadFolderError),
     #[error(transparent)]
@@ -78,7 +81,17 @@ impl Catalog {
         sources
     }
 
+    /// A flow whose runs are stored whatever their requests ask for, if there is one.
+    pub fn stored_flow(&self) -> Option<&ServedFile> {
+        self.flows().iter().find(|file| is_always_stored(file) || file.schedule.is_some())
+    }
+
     pub fn named(&self, name: &str) -> Option<&ServedFile> {
         self.flows().iter().find(|file| file.flow.name() == name)
     }
+}
+
+/// Whether every request for this flow goes to the store.
+pub fn is_always_stored(file: &ServedFile) -> bool {
+    file.is_background || file.has_key || file.has_undo_or_commit || file.waits
 }

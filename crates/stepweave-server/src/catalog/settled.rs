@@ -3,7 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use stepweave_durable::Store;
+use stepweave_durable::unstable::file::make_file;
 use stepweave_file::Loader;
+use tokio::runtime::Handle;
 
 use super::fingerprint::Fingerprint;
 use super::writers::{OpenWriter, find_writer};
@@ -15,6 +18,8 @@ pub struct LoadRequest {
     pub folder: PathBuf,
     pub loader: Loader,
     pub has_token: bool,
+    /// The store, once it is open. It may have no file yet.
+    pub store: Option<Store>,
     /// The files that the last catalog was loaded from, which may lie outside the folder.
     pub sources: Vec<PathBuf>,
     /// For how long to wait for a file that is being written.
@@ -37,6 +42,7 @@ impl LoadRequest {
                 continue;
             }
             let Some(unsettled) = find_unsettled(&read, &before) else {
+                let loaded = loaded.and_then(|catalog| self.prepare_store(&catalog).map(|()| catalog));
                 loaded.iter().for_each(|catalog| catalog.generation.adopt(&self.loader));
                 return (loaded, before);
             };
@@ -47,6 +53,13 @@ impl LoadRequest {
             }
             std::thread::sleep(RETRY_INTERVAL);
         }
+    }
+
+    /// Flows that need the store are not served unless it has its file.
+    fn prepare_store(&self, catalog: &Catalog) -> Result<(), CatalogError> {
+        let Some((store, file)) = self.store.as_ref().zip(catalog.stored_flow()) else { return Ok(()) };
+        let made = Handle::current().block_on(make_file(store));
+        made.map_err(|error| CatalogError::NoStore { file: file.path.clone(), error })
     }
 }
 

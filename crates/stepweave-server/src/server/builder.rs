@@ -6,16 +6,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use stepweave::unstable::memory::record_metrics;
-use stepweave_durable::StoreBuilder;
+use stepweave_durable::unstable::file::{made_on_demand, make_file};
+use stepweave_durable::{Store, StoreBuilder};
 use stepweave_file::Loader;
 use stepweave_file::unstable::serving::{Descriptor, observed};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
 use super::Server;
+use super::opening::Opening;
 use crate::activity::Activity;
 use crate::admission::Admission;
-use crate::catalog::LiveCatalog;
+use crate::catalog::{Catalog, CatalogError, LiveCatalog};
 use crate::error::{Cause, ListenError, ServerError};
 use crate::origins::AllowedOrigins;
 use crate::state::{Limits, RenderMetrics, ServerState};
@@ -129,7 +131,8 @@ impl ServerBuilder {
         self
     }
 
-    /// Loads the files, binds both addresses, and opens the store, which resumes its runs.
+    /// Loads the files, binds both addresses, and opens the store, which resumes its runs. A SQLite store that has no
+    /// file is given one only if a flow needs it, or else when a request or a reload first does.
     ///
     /// # Errors
     ///
@@ -175,9 +178,17 @@ impl ServerBuilder {
                 render()
             }) as RenderMetrics
         });
-        let store = self.store.loader(&loader).open().await?;
+        let admin_address = admin.local_addr()?;
+        let admin = Opening::begin(admin, limits.read_timeout);
+        let store = match open_store(self.store.loader(&loader), &catalog.current()).await {
+            Ok(store) => store,
+            Err(cause) => {
+                admin.abandon().await;
+                return Err(cause);
+            }
+        };
         let state = ServerState {
-            catalog,
+            catalog: catalog.with_store(store.clone()),
             store,
             activity,
             admission: Admission::new(limits.requests),
@@ -188,12 +199,21 @@ impl ServerBuilder {
             origins,
             metrics,
             address: flow_api.local_addr()?,
-            admin_address: admin.local_addr()?,
+            admin_address,
             withdrawn: CancellationToken::new(),
             grace_expired: CancellationToken::new(),
         };
         Ok(Server::start(state, flow_api, admin, self.watch))
     }
+}
+
+async fn open_store(store: StoreBuilder, catalog: &Catalog) -> Result<Store, Cause> {
+    let store = made_on_demand(store).open().await?;
+    if let Some(file) = catalog.stored_flow() {
+        let no_store = |error| Arc::new(CatalogError::NoStore { file: file.path.clone(), error });
+        make_file(&store).await.map_err(no_store)?;
+    }
+    Ok(store)
 }
 
 #[derive(PartialEq)]

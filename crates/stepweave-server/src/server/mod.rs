@@ -1,6 +1,7 @@
 //! Starts the two listeners and the background tasks, and shuts them down in order.
 
 mod builder;
+mod opening;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -15,6 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
 
 pub use self::builder::ServerBuilder;
+use self::opening::Opening;
 use crate::activity::SAMPLE_INTERVAL;
 use crate::catalog::triggers_of;
 use crate::error::ServerError;
@@ -45,7 +47,7 @@ impl Server {
         ServerBuilder::new(folder.into(), store)
     }
 
-    fn start(state: ServerState, flow_api: TcpListener, admin: TcpListener, watch: bool) -> Self {
+    fn start(state: ServerState, flow_api: TcpListener, admin: Opening, watch: bool) -> Self {
         let limits = state.limits;
         let state = Arc::new(state);
         let mut background_tasks = JoinSet::new();
@@ -71,13 +73,7 @@ impl Server {
                 connections,
                 limits.read_timeout,
             ),
-            admin: Listener::spawn(
-                admin,
-                admin::router(&state),
-                Audience::Operators,
-                MIN_CONNECTIONS,
-                limits.read_timeout,
-            ),
+            admin: admin.end(admin::router(&state)),
             state,
             background_tasks,
         }

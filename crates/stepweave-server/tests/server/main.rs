@@ -16,6 +16,7 @@ mod routes;
 mod run_ids;
 mod schedules;
 mod start_and_stop;
+mod store_file;
 mod stored;
 mod support;
 mod waiting;

@@ -30,7 +30,7 @@ async fn a_folder_that_cannot_be_served_is_refused_with_the_files_at_fault() {
 
 #[tokio::test]
 async fn a_taken_port_a_store_in_use_or_a_useless_setting_is_refused() {
-    let (site, other) = (Site::with(&[QUICK]), Site::with(&[QUICK]));
+    let (site, other) = (Site::with(&[ORDER]), Site::with(&[QUICK]));
     let served = site.start().await;
     let taken = served.server.address().to_string();
     assert_refused(other.builder().listen(&taken), &["cannot listen at", &taken]).await;

@@ -59,7 +59,13 @@ impl<'a> Search<'a> {
     /// Like [`find`](Self::find), but counts the runs.
     pub fn count(&self, highest: RunNumber) -> rusqlite::Result<(u64, RunNumber)> {
         if highest == RunNumber::MAX && self.naming_conditions() == 0 {
-            return Ok((self.count_listed()?, unindexed_up_to(self.db)?));
+            let unindexed = unindexed_up_to(self.db)?;
+            if unindexed > 0 && self.row_conditions().is_empty() {
+                // SQLite counts the entries of its smallest index, which is far less than the rows.
+                let runs = self.value::<i64>("SELECT count(*) FROM runs", &[])?;
+                return Ok((runs.map_or(0, i64::cast_unsigned), 0));
+            }
+            return Ok((self.count_listed()?, unindexed));
         }
         self.find(highest, usize::MAX).map(|(numbers, rest)| (numbers.len() as u64, rest))
     }
@@ -83,18 +89,22 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Tests each run in a range, or each that the index of a status or else of a flow has there.
+    /// Searches a range of `runs` with its own indexes. The rows are read only for conditions other than flow and status.
     fn scan(&self, numbers: &Numbers, wanted: usize) -> rusqlite::Result<Vec<RunNumber>> {
-        let index = match (self.request.status, &self.request.flow) {
-            (Some(_), _) => "INDEXED BY runs_by_status",
-            (None, Some(_)) => "INDEXED BY runs_by_flow",
-            (None, None) => "NOT INDEXED",
+        let select = |index: &str, conditions: &str| {
+            format!("SELECT number FROM runs {index} WHERE number BETWEEN :low AND :high {conditions}")
         };
-        let sql = format!(
-            "SELECT number FROM runs {index} WHERE number BETWEEN :low AND :high {} ORDER BY number DESC",
-            self.row_conditions()
-        );
-        self.numbers(&sql, numbers, &[], wanted)
+        let conditions = self.row_conditions();
+        let sql = match (self.request.status, &self.request.flow) {
+            (Some(_), Some(_)) if conditions == self.flow_and_status() => {
+                let of_status = select("INDEXED BY runs_by_status", "AND status = :status");
+                format!("{of_status} INTERSECT {}", select("INDEXED BY runs_by_flow", "AND flow = :flow"))
+            }
+            (Some(_), _) => select("INDEXED BY runs_by_status", &conditions),
+            (None, Some(_)) => select("INDEXED BY runs_by_flow", &conditions),
+            (None, None) => select("NOT INDEXED", &conditions),
+        };
+        self.numbers(&format!("{sql} ORDER BY number DESC"), numbers, &[], wanted)
     }
 
     /// Keeps the runs whose rows meet the query.
