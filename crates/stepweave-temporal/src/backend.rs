@@ -5,16 +5,17 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use stepweave::RunId;
-use stepweave_durable::unstable::backend::errors::{invalid, not_found, shut_down};
+use stepweave_durable::unstable::actions::{Look, NewAction, RunChange};
+use stepweave_durable::unstable::backend::errors::{cancelled_stuck, invalid, not_found, shut_down};
 use stepweave_durable::unstable::backend::{
     Backend, BackendSetup, Definition, KeyName, ListRequest, NewRun, NewSignal, Record, RunRecord,
-    StoreFuture,
+    StoreFuture, Verdict,
 };
-use stepweave_durable::{Page, StoreError};
+use stepweave_durable::{Page, RunStatus, StoreError};
 
 use crate::address::Address;
-use crate::client::{RunExecution, Submitted, TemporalClient};
-use crate::format::{Decision, RunMemo};
+use crate::client::{Delivery, RunExecution, Submitted, TemporalClient};
+use crate::format::RunMemo;
 use crate::seal::Keyring;
 use crate::worker::Worker;
 
@@ -29,6 +30,7 @@ impl TemporalBackend {
         setup: BackendSetup,
     ) -> Result<Arc<dyn Backend>, StoreError> {
         let BackendSetup { config, programs, clock } = setup;
+        let memory = stepweave::MemoryBudget::default();
         if config.retention.is_some() {
             return Err(invalid(
                 "on Temporal, runs are kept for as long as the namespace says; set the retention there",
@@ -41,7 +43,7 @@ impl TemporalBackend {
         let client = TemporalClient::new(Address::parse(&address)?, clock)?;
         let keyring = Keyring::parse(keys.as_deref())?;
         client.check_at_open().await?;
-        Ok(Arc::new(Self { worker: Worker::start(client, keyring, programs, config)? }))
+        Ok(Arc::new(Self { worker: Worker::start(client, keyring, programs, memory, config)? }))
     }
 
     /// Fails at once while Temporal is known to be unreachable, so that the caller does not wait for a timeout.
@@ -62,18 +64,14 @@ impl TemporalBackend {
         &self.worker.executors.keyring
     }
 
-    async fn decide(&self, id: RunId, decision: Decision) -> Result<(), StoreError> {
-        let client = self.client_for_new_work()?;
-        let run = client.find(id).await?;
-        // A retried run is queued again, so this process must be polling the queue of its flow.
-        self.worker.flow_queue(&run.memo.flow);
-        client.decide(run, decision).await
-    }
-
     async fn find(&self, id: RunId) -> Result<RunExecution, StoreError> {
         let run = self.client()?.find(id).await?;
         self.worker.release_if_waiting(&run);
         Ok(run)
+    }
+
+    async fn deliver(&self, id: RunId, signal: NewSignal, delivery: Delivery) -> Result<Verdict, StoreError> {
+        self.client()?.signal(self.find(id).await?, signal, delivery, self.keyring()).await
     }
 
     /// Reads a run once `condition` holds for it.
@@ -150,7 +148,11 @@ impl Backend for TemporalBackend {
     }
 
     fn signal(&self, id: RunId, signal: NewSignal) -> StoreFuture<'_, ()> {
-        Box::pin(async move { self.client()?.signal(self.find(id).await?, signal, self.keyring()).await })
+        Box::pin(async move { self.deliver(id, signal, Delivery::Send).await.map(|_verdict| ()) })
+    }
+
+    fn check_signal(&self, id: RunId, signal: NewSignal) -> StoreFuture<'_, Verdict> {
+        Box::pin(self.deliver(id, signal, Delivery::Check))
     }
 
     fn read_record(&self, name: String) -> StoreFuture<'_, Option<Record>> {
@@ -161,20 +163,46 @@ impl Backend for TemporalBackend {
         Box::pin(async move { self.client()?.swap_record(&name, version, text).await })
     }
 
-    fn cancel(&self, id: RunId) -> StoreFuture<'_, ()> {
-        Box::pin(async move { self.client()?.cancel(self.find(id).await?).await })
+    fn look(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, Look> {
+        Box::pin(
+            async move { self.client()?.look(self.find(id).await?, max_journal_bytes, self.keyring()).await },
+        )
     }
 
-    fn retry(&self, id: RunId) -> StoreFuture<'_, ()> {
-        Box::pin(self.decide(id, Decision::Retry))
+    fn act(&self, id: RunId, action: NewAction) -> StoreFuture<'_, bool> {
+        Box::pin(async move {
+            let is_for_open_run = matches!(action.change, RunChange::Cancel | RunChange::Signal(_));
+            let client = if is_for_open_run { self.client() } else { self.client_for_new_work() }?;
+            let run = self.find(id).await?;
+            // A stuck run that goes on is queued again, so this process must be polling the queue of its flow.
+            if run.memo.status == RunStatus::Stuck {
+                self.worker.flow_queue(&run.memo.flow);
+            }
+            client.act(run, action, self.keyring()).await
+        })
     }
 
-    fn discard(&self, id: RunId) -> StoreFuture<'_, ()> {
-        Box::pin(self.decide(id, Decision::Discard))
+    fn check_cancel_of_set_aside(&self, id: RunId) -> StoreFuture<'_, ()> {
+        Box::pin(async move {
+            let run = self.find(id).await?;
+            let may_cancel: bool = self.client()?.query(&run.execution, "may-cancel-stuck", &()).await?;
+            if may_cancel { Ok(()) } else { Err(cancelled_stuck(id)) }
+        })
     }
 
     fn list(&self, request: ListRequest) -> StoreFuture<'_, Page> {
         Box::pin(async move { self.client()?.list(request, self.keyring()).await })
+    }
+
+    fn count(&self, request: ListRequest) -> StoreFuture<'_, u64> {
+        Box::pin(async move {
+            let client = self.client()?;
+            client
+                .count_matching(request)
+                .await
+                .map(|runs| runs as u64)
+                .map_err(|status| client.store_error(status))
+        })
     }
 
     fn health(&self) -> StoreFuture<'_, ()> {

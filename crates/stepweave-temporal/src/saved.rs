@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use prost::Message;
+use stepweave::MemoryBudget;
 use stepweave::unstable::journal::ActionKind;
 use stepweave_durable::unstable::backend::Clock;
 use stepweave_durable::unstable::testing::default_programs;
@@ -32,7 +33,7 @@ fn histories() -> Vec<(String, History)> {
         (path.display().to_string(), History::decode(&*std::fs::read(path).unwrap()).unwrap())
     };
     let all = Vec::from_iter(files.map(|file| decoded(file.unwrap().path())));
-    assert!(all.len() >= 13);
+    assert!(all.len() >= 16);
     all
 }
 
@@ -59,7 +60,7 @@ async fn each_replays_and_would_not_if_its_last_activity_were_another() {
         assert!(replay(history).await.is_err(), "{name}");
         altered += 1;
     }
-    assert!(altered >= 11, "{altered}");
+    assert!(altered >= 14, "{altered}");
 }
 
 /// Concluding a run reads all its journal, and sends nothing.
@@ -68,8 +69,14 @@ async fn each_is_concluded_as_it_was_then() {
     let never_used =
         TemporalClient::new(Address::parse("temporal://127.0.0.1:1/none").unwrap(), Clock::default())
             .unwrap();
-    let (executors, mut compared) =
-        (Executors::new(Keyring::parse(Some(KEY)).unwrap(), Arc::new(default_programs())), 0);
+    let (executors, mut compared) = (
+        Executors::new(
+            Keyring::parse(Some(KEY)).unwrap(),
+            Arc::new(default_programs()),
+            MemoryBudget::default(),
+        ),
+        0,
+    );
     let outline = |result, id| {
         let ActivityResult::Done { outcome: Some(mut outcome), .. } = result else { return None };
         let errors = outcome.error.iter_mut().flat_map(stepweave_durable::unstable::backend::failure_texts);
@@ -84,7 +91,7 @@ async fn each_is_concluded_as_it_was_then() {
     };
     for (name, history) in histories() {
         // These are not runs of flow files, so no program here can conclude them.
-        if name.contains("continued-") || name.ends_with("record.pb") {
+        if ["continued-", "record.pb", "extended.pb", "set-aside.pb"].iter().any(|part| name.contains(part)) {
             continue;
         }
         let (mut now, mut id) = (None, None);
@@ -117,5 +124,5 @@ async fn each_is_concluded_as_it_was_then() {
             }
         }
     }
-    assert!(compared >= 8, "{compared}");
+    assert!(compared >= 10, "{compared}");
 }

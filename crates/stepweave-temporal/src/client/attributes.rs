@@ -1,4 +1,4 @@
-//! Adds to a namespace the search attributes by which runs are listed.
+//! Adds to a namespace the search attributes by which runs are found.
 
 use std::time::Duration;
 
@@ -16,16 +16,18 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::{
 use tokio::time::sleep;
 
 use super::{NOT_SET_UP, TemporalClient, latest_execution, task_queue};
-use crate::address::Address;
-use crate::format::{FLOW_ATTRIBUTE, STATUS_ATTRIBUTE};
+use crate::format::{ATTRIBUTES, timestamp};
 
 /// Temporal 1.31 on SQL gives a name two columns if two clients add it at once, and searches then miss runs. So
 /// only the process that starts this workflow adds any. No worker runs the workflow, so the lock lasts until it times out.
-const LOCK_WORKFLOW: &str = "stepweave-setup";
+/// A release that adds attributes gives it a new name, so that an upgrade does not wait for the last release's lock.
+const LOCK_WORKFLOW: &str = "stepweave-setup-2";
 /// Long enough for every node of a cluster to learn of the new attributes.
 const LOCK_TIMEOUT: Duration = Duration::from_secs(90);
 const MAX_POLLS: u32 = 10;
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+type Attribute = (&'static str, IndexedValueType);
 
 impl TemporalClient {
     pub(super) async fn ensure_attributes(&self) -> Result<(), StoreError> {
@@ -41,21 +43,30 @@ impl TemporalClient {
         Err(unavailable(NOT_SET_UP, "its search attributes are being added"))
     }
 
-    /// Tests each attribute by searching with it. Listing the attributes would need an operator's rights.
-    async fn missing_attributes(&self) -> Result<Vec<&'static str>, StoreError> {
+    async fn missing_attributes(&self) -> Result<Vec<Attribute>, StoreError> {
         let mut missing = Vec::new();
-        for name in [FLOW_ATTRIBUTE, STATUS_ATTRIBUTE] {
-            match self.count(format!("{name} = 'none'")).await {
-                Ok(_) => {}
-                Err(status) if status.code() == Code::InvalidArgument => missing.push(name),
-                Err(status) if status.code() == Code::NotFound => {
-                    let Address { host, namespace, .. } = &self.address;
-                    return Err(invalid(format!("Temporal at {host} has no namespace `{namespace}`")));
+        if !self.has_attributes(&ATTRIBUTES).await? {
+            for attribute in ATTRIBUTES {
+                if !self.has_attributes(&[attribute]).await? {
+                    missing.push(attribute);
                 }
-                Err(status) => return Err(self.store_error(status)),
             }
         }
         Ok(missing)
+    }
+
+    /// Tests attributes by searching with them. Listing them would need an operator's rights.
+    async fn has_attributes(&self, attributes: &[Attribute]) -> Result<bool, StoreError> {
+        let terms = attributes.iter().map(|(name, kind)| match kind {
+            IndexedValueType::Int => format!("{name} = 0"),
+            IndexedValueType::Datetime => format!("{name} = '{}'", timestamp(0)),
+            _ => format!("{name} = 'nothing'"),
+        });
+        match self.count(Vec::from_iter(terms).join(" AND ")).await {
+            Ok(_) => Ok(true),
+            Err(status) if status.code() == Code::InvalidArgument => Ok(false),
+            Err(status) => Err(self.store_error(status)),
+        }
     }
 
     async fn take_lock(&self) -> Result<bool, StoreError> {
@@ -76,9 +87,9 @@ impl TemporalClient {
         }
     }
 
-    async fn add_attributes(&self, names: &[&str]) -> Result<(), StoreError> {
+    async fn add_attributes(&self, attributes: &[Attribute]) -> Result<(), StoreError> {
         let search_attributes =
-            names.iter().map(|&name| (name.to_owned(), IndexedValueType::Keyword.into())).collect();
+            attributes.iter().map(|&(name, kind)| (name.to_owned(), kind.into())).collect();
         let request = AddSearchAttributesRequest { namespace: self.namespace(), search_attributes };
         let Err(status) = self.call(OperatorService::add_search_attributes, request).await else {
             return Ok(());
@@ -93,10 +104,11 @@ impl TemporalClient {
             ..Default::default()
         };
         let _ = self.call(WorkflowService::terminate_workflow_execution, unlock).await;
+        let names = Vec::from_iter(attributes.iter().map(|(name, kind)| format!("{name} ({kind:?})")));
         Err(invalid(format!(
-            "namespace `{}` needs search attributes of type Keyword named {}, and they could not be added: {}",
+            "namespace `{}` needs the search attributes {}, and they could not be added: {}",
             self.address.namespace,
-            names.join(" and "),
+            names.join(", "),
             status.message()
         )))
     }

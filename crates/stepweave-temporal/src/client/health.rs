@@ -1,15 +1,18 @@
 //! Checks all the time whether Temporal can be used, so that calls can fail fast and pollers can pause in an outage.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use stepweave_durable::unstable::backend::errors::unavailable;
+use stepweave_durable::unstable::backend::errors::{invalid, unavailable};
+use stepweave_durable::unstable::host::public_message;
 use stepweave_durable::{StoreError, StoreErrorKind};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::Code;
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeWorkflowExecutionRequest;
 use tokio::time::sleep;
 
-use super::{NOT_SET_UP, TemporalClient, latest_execution};
+use super::{NO_NAMESPACE, NOT_SET_UP, TemporalClient, latest_execution};
+use crate::address::Address;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -28,11 +31,26 @@ impl TemporalClient {
         let _ = self.health.subscribe().wait_for(Result::is_err).await;
     }
 
+    pub async fn until_namespace_is_gone(&self) {
+        let is_gone = |error: &StoreError| public_message(error) == NO_NAMESPACE;
+        let _ = self.health.subscribe().wait_for(|health| health.as_ref().is_err_and(is_gone)).await;
+    }
+
+    /// Has the next check look for the search attributes. A namespace that is deleted and made again between two checks
+    /// has lost them.
+    pub(super) fn set_up_again(&self) {
+        self.must_set_up.store(true, Ordering::Relaxed);
+    }
+
     /// The first check. It fails only if a setting is wrong, so that a store can open during an outage.
     pub async fn check_at_open(&self) -> Result<(), StoreError> {
         let health = self.set_up().await;
         match &health {
             Err(error) if error.kind() == StoreErrorKind::Invalid => return health,
+            Err(error) if public_message(error) == NO_NAMESPACE => {
+                let Address { host, namespace, .. } = &self.address;
+                return Err(invalid(format!("Temporal at {host} has no namespace `{namespace}`")));
+            }
             Err(error) => log_outage(error),
             Ok(()) => {}
         }
@@ -45,7 +63,8 @@ impl TemporalClient {
         loop {
             sleep(CHECK_INTERVAL).await;
             // After an outage the address may lead to another cluster, or to an empty one, so it is set up again.
-            let health = if self.health().is_ok() { self.probe().await } else { self.set_up().await };
+            let must_set_up = self.must_set_up.swap(false, Ordering::Relaxed) || self.health().is_err();
+            let health = if must_set_up { self.set_up().await } else { self.probe().await };
             let health = health.map_err(|error| match error.kind() {
                 StoreErrorKind::Invalid => unavailable(NOT_SET_UP, error),
                 _ => error,
@@ -59,7 +78,7 @@ impl TemporalClient {
         }
     }
 
-    /// Describes a workflow that does not exist, which needs the same connection, credentials and database as a real call.
+    /// Describes a workflow that does not exist, which needs the same connection, credentials, namespace and database as a real call.
     async fn probe(&self) -> Result<(), StoreError> {
         let execution = Some(latest_execution(self.address.task_queue.clone()));
         let request = DescribeWorkflowExecutionRequest { namespace: self.namespace(), execution };

@@ -1,24 +1,32 @@
 //! Lists and counts runs through Temporal's search. Its index lags a little behind the workflows, and is rate-limited.
 
+use std::time::Duration;
+
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use stepweave_durable::unstable::backend::errors::bad_cursor;
-use stepweave_durable::unstable::backend::{ListRequest, RESUMABLE_STATUSES, new_page};
+use stepweave_durable::unstable::backend::{ListRequest, new_page};
 use stepweave_durable::{Page, RunStatus, StoreError};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::{Code, Status};
+use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
 use temporalio_common::protos::temporal::api::workflowservice::v1::{
     CountWorkflowExecutionsRequest, ListWorkflowExecutionsRequest,
 };
+use tokio::time::sleep;
 
-use super::{RunExecution, TemporalClient};
-use crate::format::{FLOW_ATTRIBUTE, STATUS_ATTRIBUTE, WORKFLOW, tag};
+use super::conditions::{IS_OPEN, has_status, is_due_by, is_unindexed, of_flow};
+use super::{CALL_TIMEOUT, RunExecution, TemporalClient};
+use crate::format::{FLOW_ATTRIBUTE, RunMemo, WORKFLOW, tag, time_of};
 use crate::seal::Keyring;
 
-const IS_OPEN: &str = "ExecutionStatus = 'Running'";
 /// A run that has continued as new leaves its earlier executions in the index.
 const IS_LATEST: &str = "ExecutionStatus != 'ContinuedAsNew'";
-/// A workflow that was ended through Temporal itself never updates its status attribute. Its run counts as discarded.
-const WAS_TERMINATED: &str = "ExecutionStatus IN ('Terminated', 'TimedOut')";
+const LARGEST_PAGE: usize = 1000;
+/// A scan reads the memos of at most this many pages.
+const MAX_SCANNED_PAGES: usize = 10;
+/// How long a search is made again while the namespace is at its limit of searches.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
+const PAUSE_BEFORE_INDEXING_AGAIN: Duration = Duration::from_secs(5);
 
 pub(super) struct SearchPage {
     pub runs: Vec<RunExecution>,
@@ -33,7 +41,7 @@ impl TemporalClient {
             Some(cursor) => BASE64_URL_SAFE_NO_PAD.decode(cursor).map_err(|_| bad_cursor())?,
             None => Vec::new(),
         };
-        let condition = condition(request.flow.as_deref(), request.status);
+        let condition = self.condition_of(&request).await.map_err(|status| self.store_error(status))?;
         let to_error = |status: Status| match status.code() {
             Code::InvalidArgument if request.after.is_some() => bad_cursor(),
             _ => self.store_error(status),
@@ -46,18 +54,82 @@ impl TemporalClient {
         Ok(new_page(page.runs.iter().map(|run| run.summary(keyring)).collect(), next))
     }
 
+    pub async fn count_matching(&self, request: ListRequest) -> Result<usize, Status> {
+        self.count(self.within_store(&self.condition_of(&request).await?)).await
+    }
+
     pub async fn count_runs(&self, flow: &str, status: RunStatus) -> Result<usize, Status> {
-        self.count(self.within_store(&condition(Some(flow), Some(status)))).await
+        self.count(self.within_store(&format!("{} AND {}", of_flow(flow), has_status(status)))).await
+    }
+
+    /// For how long the flow's most overdue waiting run has been due.
+    ///
+    /// A search cannot be sorted. So if more than a page of runs are late, this looks for ones that are twice as late as the
+    /// latest so far, and the answer is at least half of the truth.
+    pub async fn timer_lateness(&self, flow: &str) -> Result<Duration, Status> {
+        let now = self.clock.now();
+        let mut lateness = Duration::ZERO;
+        while let Some(due_by) = now.checked_sub(2 * lateness) {
+            let condition = format!("{} AND {}", of_flow(flow), is_due_by(due_by));
+            let page = self.search(&condition, LARGEST_PAGE, Vec::new()).await?;
+            let earliest = page.runs.iter().filter_map(|run| run.memo.waiting.as_ref()?.until).min();
+            let Some(found) = earliest.and_then(|due| now.duration_since(time_of(due)).ok()) else { break };
+            let is_last = page.next_token.is_empty() || found <= lateness;
+            lateness = lateness.max(found);
+            if is_last {
+                break;
+            }
+        }
+        Ok(lateness)
+    }
+
+    /// Has the open workflows that version 1 started publish their keys and request ids, through any outage.
+    pub async fn index_runs_of_version_1(&self) {
+        let index = async || {
+            let unindexed = self.scan(&format!("{IS_OPEN} AND {}", is_unindexed()), |_| true).await;
+            for execution in unindexed.map_err(|status| self.store_error(status))? {
+                self.notify(execution, "index").await?;
+            }
+            Ok::<_, StoreError>(())
+        };
+        self.until_healthy().await;
+        while index().await.is_err() {
+            sleep(PAUSE_BEFORE_INDEXING_AGAIN).await;
+            self.until_healthy().await;
+        }
     }
 
     /// Finds a flow that has an open run and is not among `excluded`.
     pub async fn find_open_flow(&self, excluded: &[String]) -> Result<Option<String>, Status> {
-        let mut condition = IS_OPEN.to_owned();
+        // Naming an attribute shows whether the namespace still has it.
+        let mut condition = format!("{IS_OPEN} AND {FLOW_ATTRIBUTE} IS NOT NULL");
         for flow in excluded {
             condition += &format!(" AND {FLOW_ATTRIBUTE} != '{}'", tag(flow));
         }
-        let page = self.search(&condition, 1, Vec::new()).await?;
-        Ok(page.runs.into_iter().next().map(|run| run.memo.flow))
+        let page = self.search(&condition, 1, Vec::new()).await;
+        if page.as_ref().is_err_and(|status| status.code() == Code::InvalidArgument) {
+            self.set_up_again();
+        }
+        Ok(page?.runs.into_iter().next().map(|run| run.memo.flow))
+    }
+
+    /// Reads the memos of the first runs that meet a condition, and gives the executions of those that match.
+    pub(super) async fn scan(
+        &self,
+        condition: &str,
+        matches: impl Fn(&RunMemo) -> bool,
+    ) -> Result<Vec<WorkflowExecution>, Status> {
+        let mut found = Vec::new();
+        let mut token = Vec::new();
+        for _ in 0..MAX_SCANNED_PAGES {
+            let page = self.search(condition, LARGEST_PAGE, token).await?;
+            found.extend(page.runs.into_iter().filter(|run| matches(&run.memo)).map(|run| run.execution));
+            token = page.next_token;
+            if token.is_empty() {
+                break;
+            }
+        }
+        Ok(found)
     }
 
     /// Leaves out any workflow whose memo cannot be read.
@@ -73,7 +145,8 @@ impl TemporalClient {
             page_size: limit as i32,
             next_page_token: token,
         };
-        let page = self.call(WorkflowService::list_workflow_executions, request).await?;
+        let call = WorkflowService::list_workflow_executions;
+        let page = self.call_when_free(BUSY_TIMEOUT, CALL_TIMEOUT, call, request).await?;
         let runs =
             page.executions.into_iter().filter_map(|info| RunExecution::from_info(info).ok()).collect();
         Ok(SearchPage { runs, next_token: page.next_page_token })
@@ -81,7 +154,8 @@ impl TemporalClient {
 
     pub(super) async fn count(&self, query: String) -> Result<usize, Status> {
         let request = CountWorkflowExecutionsRequest { namespace: self.namespace(), query };
-        let response = self.call(WorkflowService::count_workflow_executions, request).await?;
+        let call = WorkflowService::count_workflow_executions;
+        let response = self.call_when_free(BUSY_TIMEOUT, CALL_TIMEOUT, call, request).await?;
         Ok(response.count.try_into().unwrap_or(0))
     }
 
@@ -91,22 +165,4 @@ impl TemporalClient {
         let task_queue = &self.address.task_queue;
         format!("WorkflowType = '{WORKFLOW}' AND TaskQueue = '{task_queue}' AND {IS_LATEST}{and}{condition}")
     }
-}
-
-fn condition(flow: Option<&str>, status: Option<RunStatus>) -> String {
-    let mut terms = Vec::new();
-    if let Some(flow) = flow {
-        terms.push(format!("{FLOW_ATTRIBUTE} = '{}'", tag(flow)));
-    }
-    if let Some(status) = status {
-        let has_status = format!("{STATUS_ATTRIBUTE} = '{status}'");
-        terms.push(if RESUMABLE_STATUSES.contains(&status) {
-            format!("{has_status} AND {IS_OPEN}")
-        } else if status == RunStatus::Discarded {
-            format!("({has_status} OR {WAS_TERMINATED})")
-        } else {
-            has_status
-        });
-    }
-    terms.join(" AND ")
 }

@@ -1,9 +1,12 @@
 //! The store's calls to Temporal's gRPC API. This file has the connection, and each submodule adds one group of calls.
 
+mod actions;
 mod attributes;
+mod conditions;
 mod connect;
 mod health;
 mod listing;
+mod look;
 mod records;
 mod runs;
 mod signals;
@@ -14,6 +17,7 @@ use std::collections::HashMap;
 use std::error::Error;
 use std::fmt::Display;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -26,8 +30,10 @@ use temporalio_common::protos::temporal::api::common::v1::{Payload, WorkflowExec
 use temporalio_common::protos::temporal::api::enums::v1::TaskQueueKind;
 use temporalio_common::protos::temporal::api::taskqueue::v1::TaskQueue;
 use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
 pub use self::runs::RunExecution;
+pub use self::signals::Delivery;
 pub use self::submit::Submitted;
 pub use self::workflow::QueryError;
 use crate::address::Address;
@@ -36,8 +42,11 @@ use crate::address::Address;
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// Temporal ends a long poll well before this.
 const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(70);
+/// A call that Temporal is too busy for is made again after about this long.
+const BUSY_PAUSE: Duration = Duration::from_millis(200);
 const UNREACHABLE: &str = "Temporal cannot be reached";
 const NOT_SET_UP: &str = "Temporal is not set up for this store";
+const NO_NAMESPACE: &str = "Temporal's namespace does not exist";
 
 type Call<T, R> = for<'a> fn(&'a mut Connection, Request<T>) -> BoxFuture<'a, Result<Response<R>, Status>>;
 
@@ -49,6 +58,8 @@ pub struct TemporalClient {
     connection: OnceLock<Connection>,
     /// The result of the latest health check.
     health: watch::Sender<Result<(), StoreError>>,
+    /// The next health check is to look for the search attributes again.
+    must_set_up: AtomicBool,
 }
 
 impl TemporalClient {
@@ -56,7 +67,14 @@ impl TemporalClient {
     pub fn new(address: Address, clock: Clock) -> Result<Self, StoreError> {
         let options = connect::connection_options(&address)?;
         let health = watch::Sender::new(Err(unavailable(UNREACHABLE, "it has not been tried yet")));
-        Ok(Self { address, clock, options, connection: OnceLock::new(), health })
+        Ok(Self {
+            address,
+            clock,
+            options,
+            connection: OnceLock::new(),
+            health,
+            must_set_up: AtomicBool::new(false),
+        })
     }
 
     pub async fn call<T, R>(&self, call: Call<T, R>, request: T) -> Result<R, Status> {
@@ -67,13 +85,40 @@ impl TemporalClient {
         self.call_within(LONG_POLL_TIMEOUT, call, request).await
     }
 
+    /// Makes a call again while Temporal is too busy for it, for at most `patience`. Temporal limits the rate of searches,
+    /// and how many queries and updates one workflow may have at once.
+    async fn call_when_free<T: Clone, R>(
+        &self,
+        patience: Duration,
+        limit: Duration,
+        call: Call<T, R>,
+        request: T,
+    ) -> Result<R, Status> {
+        let give_up_at = Instant::now() + patience;
+        loop {
+            match self.call_within(limit, call, request.clone()).await {
+                Err(status) if status.code() == Code::ResourceExhausted && Instant::now() < give_up_at => {
+                    sleep(BUSY_PAUSE.mul_f64(0.5 + rand::random::<f64>())).await;
+                }
+                response => return response,
+            }
+        }
+    }
+
     async fn call_within<T, R>(&self, limit: Duration, call: Call<T, R>, request: T) -> Result<R, Status> {
         let mut connection =
             self.connection.get().ok_or_else(|| Status::unavailable("not connected"))?.clone();
         let mut request = Request::new(request);
         request.set_timeout(limit);
         match tokio::time::timeout(limit, call(&mut connection, request)).await {
-            Ok(response) => response.map(Response::into_inner),
+            Ok(Ok(response)) => Ok(response.into_inner()),
+            // Temporal's code for a missing namespace is that for a missing workflow, and the two must not be confused.
+            Ok(Err(status)) if lacks_namespace(&status) => Err(Status::with_details(
+                Code::Unavailable,
+                status.message(),
+                status.details().to_vec().into(),
+            )),
+            Ok(Err(status)) => Err(status),
             Err(_) => Err(Status::deadline_exceeded(format!("no answer in {} s", limit.as_secs()))),
         }
     }
@@ -89,6 +134,7 @@ impl TemporalClient {
     /// Turns a failed call into the error that the store's caller gets.
     pub fn store_error(&self, status: Status) -> StoreError {
         let public_message = match status.code() {
+            _ if lacks_namespace(&status) => NO_NAMESPACE,
             Code::Unauthenticated | Code::PermissionDenied => "Temporal refuses this server's credentials",
             Code::ResourceExhausted => "Temporal is overloaded",
             Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Unknown => UNREACHABLE,
@@ -97,6 +143,14 @@ impl TemporalClient {
         let causes = status.source().map(|source| format!(": {}", error_chain(source))).unwrap_or_default();
         unavailable(public_message, format!("{}: {}{causes}", self.address.host, status.message()))
     }
+}
+
+/// Whether a call failed because the namespace does not exist, or is being deleted.
+fn lacks_namespace(status: &Status) -> bool {
+    let details = String::from_utf8_lossy(status.details());
+    ["NamespaceNotFoundFailure", "NamespaceInvalidStateFailure"]
+        .iter()
+        .any(|failure| details.contains(&format!("temporal.api.errordetails.v1.{failure}")))
 }
 
 pub fn task_queue(name: String) -> Option<TaskQueue> {

@@ -1,13 +1,13 @@
-//! Calls about one run: finding it, reading it, waiting for it, and cancelling, withdrawing, retrying or discarding it.
+//! Calls about one run: finding it, reading it, waiting for it, and withdrawing it.
 
 use std::pin::pin;
 use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use stepweave::{ErrorKind, RunId};
-use stepweave_durable::unstable::backend::errors::{not_found, not_stuck, wrong_status};
+use stepweave_durable::unstable::backend::errors::{not_found, unavailable};
 use stepweave_durable::unstable::backend::{RunOutcome, RunRecord, failure_texts, new_summary, new_waiting};
-use stepweave_durable::{RunStatus, RunSummary, StoreError, StoreErrorKind};
+use stepweave_durable::{ActionRecord, RunStatus, RunSummary, StoreError, StoreErrorKind};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::Code;
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
@@ -20,21 +20,24 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::{
 };
 use tokio::time::{Instant, sleep};
 
-use super::workflow::Updated;
 use super::{CALL_TIMEOUT, TemporalClient, latest_execution, unreadable_run};
-use crate::format::{self, ActivityResult, Decision, INPUT_MEMO, RUN_MEMO, RunMemo, time_of};
-use crate::seal::Keyring;
+use crate::format::{self, ACTIONS_MEMO, ActivityResult, INPUT_MEMO, RUN_MEMO, RunMemo, time_of};
+use crate::seal::{KEY_VARIABLE, Keyring};
 
 /// The interval between polls of a run doubles, from the minimum to the maximum.
 const MIN_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(8);
 /// How long a workflow may take to appear in Temporal's search.
 const SEARCH_LAG: Duration = Duration::from_secs(5);
+/// How long a call is made again while its run continues as new, and how often.
+pub(super) const CONTINUATION_TIMEOUT: Duration = Duration::from_secs(30);
+const CONTINUATION_POLL: Duration = Duration::from_millis(100);
 
 /// A run's workflow execution, as Temporal describes it.
 pub struct RunExecution {
     pub execution: WorkflowExecution,
     pub memo: RunMemo,
+    pub(super) actions: Vec<ActionRecord>,
     /// The hashes that were stored with the run's key, in hexadecimal and perhaps sealed.
     pub(super) input_hashes: Option<[String; 2]>,
     submitted_at: SystemTime,
@@ -56,12 +59,30 @@ impl RunExecution {
             memo = RunMemo { status, error, ended_at, concluded_before: None, waiting: None, ..memo };
         }
         Ok(Self {
+            actions: format::read(memo_field(ACTIONS_MEMO)).unwrap_or_default(),
             input_hashes: format::read(memo_field(INPUT_MEMO)).ok(),
             submitted_at: time_of(memo.submitted_at.or(info.start_time.and_then(to_micros)).unwrap_or(0)),
             memo,
             has_continued: info.status() == WorkflowExecutionStatus::ContinuedAsNew,
             execution: info.execution.unwrap_or_default(),
         })
+    }
+
+    /// Encrypts texts that are to be sent to the run, if the run is encrypted.
+    pub(super) fn seal<'a>(
+        &self,
+        texts: impl IntoIterator<Item = &'a mut String>,
+        keyring: &Keyring,
+    ) -> Result<(), StoreError> {
+        let id = self.memo.id;
+        if !self.memo.is_sealed {
+            return Ok(());
+        } else if keyring.is_empty() {
+            let cause = format!("run {id} is encrypted, so what is sent to it needs {KEY_VARIABLE} too");
+            return Err(unavailable("STEPWEAVE_STORE_KEY is not set", cause));
+        }
+        texts.into_iter().for_each(|text| keyring.seal(id, text));
+        Ok(())
     }
 
     pub fn summary(&self, keyring: &Keyring) -> RunSummary {
@@ -75,6 +96,7 @@ impl RunExecution {
         }
         let mut summary = new_summary(id, flow, status, self.submitted_at);
         summary.key = key;
+        summary.request_id.clone_from(&self.memo.request_id);
         summary.started_at = started_at.map(time_of);
         summary.ended_at = ended_at.map(time_of);
         summary.error = error;
@@ -112,6 +134,19 @@ impl TemporalClient {
                 sleep(MIN_POLL_INTERVAL).await;
             }
         }
+    }
+
+    /// Finds a run again after a pause, because it has ended or is continuing as new.
+    pub(super) async fn find_again(
+        &self,
+        id: RunId,
+        give_up_at: Instant,
+    ) -> Result<RunExecution, StoreError> {
+        if Instant::now() >= give_up_at {
+            return Err(still_continuing());
+        }
+        sleep(CONTINUATION_POLL).await;
+        self.find(id).await
     }
 
     /// Returns `None` if there is no such execution.
@@ -194,14 +229,9 @@ impl TemporalClient {
     /// Reads a run with its output and its report, if it has them.
     pub async fn read(&self, run: RunExecution, keyring: &Keyring) -> Result<RunRecord, StoreError> {
         let summary = run.summary(keyring);
+        let actions = run.actions;
         let Some(before_event) = run.memo.concluded_before else {
-            return Ok(RunRecord {
-                summary,
-                output: None,
-                attachment: None,
-                report: None,
-                actions: Vec::new(),
-            });
+            return Ok(RunRecord { summary, output: None, attachment: None, report: None, actions });
         };
         let RunOutcome { mut output, mut attachment, mut report, .. } =
             self.read_outcome(run.execution, before_event).await?;
@@ -210,7 +240,7 @@ impl TemporalClient {
                 .open(summary.id, text)
                 .map_err(|error| unreadable_run(format!("the result of run {}: {error}", summary.id)))?;
         }
-        Ok(RunRecord { summary, output, attachment, report, actions: Vec::new() })
+        Ok(RunRecord { summary, output, attachment, report, actions })
     }
 
     /// Reads the history backwards, to the last activity that completed with an outcome by `before_event`.
@@ -246,18 +276,6 @@ impl TemporalClient {
         }
     }
 
-    pub async fn cancel(&self, mut run: RunExecution) -> Result<(), StoreError> {
-        while !run.memo.status.has_ended() && !self.notify(run.execution.clone(), "cancel").await? {
-            // The run has ended or continued as new since it was found.
-            let latest = self.find(run.memo.id).await?;
-            if latest.execution == run.execution {
-                break;
-            }
-            run = latest;
-        }
-        Ok(())
-    }
-
     /// Tells a run that has no key not to begin, through any outage. The call that starts it may still be on its way.
     pub async fn withdraw(&self, id: RunId) {
         let execution = latest_execution(format::workflow_id(&self.address.task_queue, id));
@@ -274,17 +292,8 @@ impl TemporalClient {
             interval = MAX_POLL_INTERVAL.min(interval * 4);
         }
     }
+}
 
-    /// Retries or discards a stuck run, by an update that its workflow may reject.
-    pub async fn decide(&self, run: RunExecution, decision: Decision) -> Result<(), StoreError> {
-        let id = run.memo.id;
-        if run.memo.status != RunStatus::Stuck {
-            return Err(not_stuck(id));
-        }
-        match self.update(run.execution, "decide", &decision).await? {
-            Updated::Accepted => Ok(()),
-            Updated::Rejected(reason) => Err(wrong_status(format!("run {id} {reason}"))),
-            Updated::Closed => Err(not_stuck(id)),
-        }
-    }
+pub(super) fn still_continuing() -> StoreError {
+    unavailable("the run cannot be reached just now", "it is continuing as new")
 }

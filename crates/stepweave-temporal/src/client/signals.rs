@@ -1,25 +1,29 @@
 //! Sends a flow's signal to a run, and learns what became of it.
 
-use std::time::Duration;
-
 use stepweave::RunId;
 use stepweave_durable::StoreError;
 use stepweave_durable::unstable::backend::errors::{signal_refused, unavailable};
-use stepweave_durable::unstable::backend::{Definition, NewSignal, RESUMABLE_STATUSES, SignalRefusal};
+use stepweave_durable::unstable::backend::{
+    Definition, NewSignal, RESUMABLE_STATUSES, SignalRefusal, Verdict,
+};
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::Code;
 use temporalio_common::protos::temporal::api::history::v1::history_event::Attributes;
 use temporalio_common::protos::temporal::api::workflowservice::v1::GetWorkflowExecutionHistoryRequest;
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 
-use super::workflow::Updated;
+use super::runs::{CONTINUATION_TIMEOUT, still_continuing};
+use super::workflow::{Updated, read_rejection};
 use super::{CALL_TIMEOUT, RunExecution, TemporalClient, unreadable_run};
 use crate::format::{self, SentSignal, SignalData, SignalRejection, WorkflowInput, hex};
-use crate::seal::{KEY_VARIABLE, Keyring};
+use crate::seal::Keyring;
 
-/// How long a signal is sent again while its run continues as new, and how often.
-const CONTINUATION_TIMEOUT: Duration = Duration::from_secs(30);
-const CONTINUATION_POLL: Duration = Duration::from_millis(100);
+/// Whether a signal is sent, or only judged.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Delivery {
+    Send,
+    Check,
+}
 
 impl TemporalClient {
     /// Reads what a run began with from the first event of its history. Returns `None` if the run can never go on.
@@ -55,43 +59,24 @@ impl TemporalClient {
         Ok(Some(Definition::new(&spec.kind, &spec.flow, &spec.definition)))
     }
 
-    /// Succeeds if the run has the signal, whether from this call or an earlier one.
+    /// Succeeds if the run has the signal, whether from this call or an earlier one. A check says what sending would do.
     pub async fn signal(
         &self,
         mut run: RunExecution,
         signal: NewSignal,
+        delivery: Delivery,
         keyring: &Keyring,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Verdict, StoreError> {
         let id = run.memo.id;
-        let digest = hex(&signal.digest);
         let signal = seal(&run, signal, keyring)?;
         let give_up_at = Instant::now() + CONTINUATION_TIMEOUT;
-        let refusal = loop {
-            match self.offer(&run, &signal).await? {
-                Ok(()) => return Ok(()),
-                Err(SignalRejection::Taken { digest: taken })
-                    if is_same(id, taken.clone(), &digest, keyring)? =>
-                {
-                    return Ok(());
-                }
-                Err(SignalRejection::Taken { .. }) => break SignalRefusal::Conflict,
-                Err(SignalRejection::Refused(refusal)) => break refusal,
-                Err(SignalRejection::HistoryFull) => {
-                    return Err(unavailable("the run's history is at Temporal's limit", format!("run {id}")));
-                }
-                Err(SignalRejection::Restoring) if Instant::now() < give_up_at => {
-                    sleep(CONTINUATION_POLL).await
-                }
-                Err(SignalRejection::Restoring) => {
-                    return Err(unavailable(
-                        "the run cannot take a signal just now",
-                        "it is continuing as new",
-                    ));
-                }
+        loop {
+            match self.offer(&run, &signal, delivery).await? {
+                None => return Ok(Verdict::New),
+                Some(SignalRejection::Restoring) => run = self.find_again(id, give_up_at).await?,
+                Some(rejection) => return verdict(id, &signal, rejection, keyring),
             }
-            run = self.find(id).await?;
-        };
-        Err(signal_refused(&signal.name, refusal))
+        }
     }
 
     /// Offers a signal to one execution of a run.
@@ -99,47 +84,77 @@ impl TemporalClient {
         &self,
         run: &RunExecution,
         signal: &SentSignal,
-    ) -> Result<Result<(), SignalRejection>, StoreError> {
-        if RESUMABLE_STATUSES.contains(&run.memo.status) {
-            return match self.update(run.execution.clone(), "signal", signal).await? {
-                Updated::Accepted => Ok(Ok(())),
-                Updated::Rejected(message) => serde_json::from_str(&message)
-                    .map(Err)
-                    .map_err(|_| unavailable("Temporal refuses a request", message)),
-                // The run has ended or continued as new since it was found, and is to be found again.
-                Updated::Closed => Ok(Err(SignalRejection::Restoring)),
-            };
+        delivery: Delivery,
+    ) -> Result<Option<SignalRejection>, StoreError> {
+        if !RESUMABLE_STATUSES.contains(&run.memo.status) {
+            return self.rejection_by_closed(run, signal).await.map(Some);
+        } else if delivery == Delivery::Check {
+            return Ok(self.query(&run.execution, "check-signal", &signal.outline()).await?);
         }
+        match self.update(run.execution.clone(), "signal", signal).await? {
+            Updated::Accepted => Ok(None),
+            Updated::Rejected(message) => read_rejection(message).map(Some),
+            // The run has ended or continued as new since it was found, and is to be found again.
+            Updated::Closed => Ok(Some(SignalRejection::Restoring)),
+        }
+    }
+
+    /// What a workflow that has closed says of a signal.
+    pub(super) async fn rejection_by_closed(
+        &self,
+        run: &RunExecution,
+        signal: &SentSignal,
+    ) -> Result<SignalRejection, StoreError> {
         let digest = match self.query_payloads(CALL_TIMEOUT, &run.execution, "digest", &signal.name).await {
             Ok(result) => format::read_first(result.as_ref()).map_err(unreadable_run)?,
             // The workflow was terminated before any process had run it.
             Err(status) if status.code() == Code::FailedPrecondition => None,
             Err(status) => return Err(self.store_error(status)),
         };
-        Ok(Err(match digest {
+        Ok(match digest {
             Some(digest) => SignalRejection::Taken { digest },
             None => SignalRejection::Refused(SignalRefusal::RunIsOver),
-        }))
+        })
     }
 }
 
 /// Encrypts a signal if its run is encrypted. That covers the digest, from which a short value could be guessed.
-fn seal(run: &RunExecution, signal: NewSignal, keyring: &Keyring) -> Result<SentSignal, StoreError> {
+pub(super) fn seal(
+    run: &RunExecution,
+    signal: NewSignal,
+    keyring: &Keyring,
+) -> Result<SentSignal, StoreError> {
     let mut data = SignalData { bytes: signal.text.len(), value: signal.text, digest: hex(&signal.digest) };
-    if run.memo.is_sealed {
-        if keyring.is_empty() {
-            let cause = format!("run {} is encrypted, so its signals need {KEY_VARIABLE} too", run.memo.id);
-            return Err(unavailable("STEPWEAVE_STORE_KEY is not set", cause));
-        }
-        keyring.seal(run.memo.id, &mut data.value);
-        keyring.seal(run.memo.id, &mut data.digest);
-    }
+    run.seal([&mut data.value, &mut data.digest], keyring)?;
     Ok(SentSignal { name: signal.name, data })
 }
 
-fn is_same(id: RunId, mut stored: String, digest: &str, keyring: &Keyring) -> Result<bool, StoreError> {
+/// What a rejection means to the signal's sender. It is a success if the run has the same value already.
+pub(super) fn verdict(
+    id: RunId,
+    signal: &SentSignal,
+    rejection: SignalRejection,
+    keyring: &Keyring,
+) -> Result<Verdict, StoreError> {
+    let refusal = match rejection {
+        SignalRejection::Taken { digest } => {
+            if open(id, digest, keyring)? == open(id, signal.data.digest.clone(), keyring)? {
+                return Ok(Verdict::Repeat);
+            }
+            SignalRefusal::Conflict
+        }
+        SignalRejection::Refused(refusal) => refusal,
+        SignalRejection::HistoryFull => {
+            return Err(unavailable("the run's history is at Temporal's limit", format!("run {id}")));
+        }
+        SignalRejection::Restoring => return Err(still_continuing()),
+    };
+    Err(signal_refused(&signal.name, refusal))
+}
+
+fn open(id: RunId, mut digest: String, keyring: &Keyring) -> Result<String, StoreError> {
     keyring
-        .open(id, &mut stored)
+        .open(id, &mut digest)
         .map_err(|error| unreadable_run(format!("a signal of run {id}: {error}")))?;
-    Ok(stored == digest)
+    Ok(digest)
 }

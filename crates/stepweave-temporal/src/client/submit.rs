@@ -91,9 +91,12 @@ impl TemporalClient {
                 "flow `{flow}` and its input are together larger than the limit of 1.5 MiB on Temporal"
             )));
         }
+        let [key_hash, request_hash] = format::lookup_attributes(&workflow_input);
         let attributes = [
             (format::FLOW_ATTRIBUTE, format::tag(&flow)),
             (format::STATUS_ATTRIBUTE, RunStatus::Queued.to_string()),
+            key_hash,
+            request_hash,
         ];
         let memo = [
             (format::RUN_MEMO, payload(&RunMemo::queued(&workflow_input))),

@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use stepweave::unstable::trace::new_run_id;
 use stepweave_durable::StoreError;
+use stepweave_durable::unstable::backend::errors::unavailable;
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::{Code, Status};
 use temporalio_common::protos::temporal::api::common::v1::{Payloads, WorkflowExecution};
@@ -15,16 +16,14 @@ use temporalio_common::protos::temporal::api::update::v1 as update;
 use temporalio_common::protos::temporal::api::workflowservice::v1::{
     QueryWorkflowRequest, SignalWorkflowExecutionRequest, UpdateWorkflowExecutionRequest,
 };
-use tokio::time::{Instant, sleep};
 
-use super::{CALL_TIMEOUT, TemporalClient};
+use super::{CALL_TIMEOUT, TemporalClient, unreadable_run};
 use crate::format::{self, PayloadError};
 
 /// An update that goes to a process which has just been lost is handed to another after 10 s.
 const UPDATE_TIMEOUT: Duration = Duration::from_secs(20);
-/// How long an update is sent again while its workflow has too many others, and about how often.
+/// How long an update is sent again while its workflow has too many others.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(60);
-const BUSY_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) enum Updated {
     Accepted,
@@ -41,6 +40,20 @@ pub enum QueryError {
     Call(StoreError),
     #[error(transparent)]
     Payload(PayloadError),
+}
+
+impl From<QueryError> for StoreError {
+    fn from(error: QueryError) -> Self {
+        match error {
+            QueryError::Call(error) => error,
+            QueryError::Payload(error) => unreadable_run(error),
+        }
+    }
+}
+
+/// Reads the message of a rejected update. One that is not ours is Temporal's own refusal.
+pub(super) fn read_rejection<T: DeserializeOwned>(message: String) -> Result<T, StoreError> {
+    serde_json::from_str(&message).map_err(|_| unavailable("Temporal refuses a request", message))
 }
 
 impl TemporalClient {
@@ -79,17 +92,9 @@ impl TemporalClient {
             request: Some(update::Request { meta, input, ..Default::default() }),
             ..Default::default()
         };
-        let give_up_at = Instant::now() + BUSY_TIMEOUT;
-        let response = loop {
-            let call = WorkflowService::update_workflow_execution;
-            match self.call_within(UPDATE_TIMEOUT, call, request.clone()).await {
-                // Temporal lets a workflow have ten updates in flight, and a burst of signals may be more.
-                Err(status) if status.code() == Code::ResourceExhausted && Instant::now() < give_up_at => {
-                    sleep(BUSY_PAUSE.mul_f64(0.5 + rand::random::<f64>())).await;
-                }
-                response => break response,
-            }
-        };
+        // Temporal lets a workflow have ten updates in flight, and a burst of signals may be more.
+        let call = WorkflowService::update_workflow_execution;
+        let response = self.call_when_free(BUSY_TIMEOUT, UPDATE_TIMEOUT, call, request).await;
         match response.map(|response| response.outcome.and_then(|outcome| outcome.value)) {
             Ok(Some(update::outcome::Value::Success(_))) => Ok(Updated::Accepted),
             Ok(Some(update::outcome::Value::Failure(failure))) => Ok(Updated::Rejected(failure.message)),
@@ -129,6 +134,6 @@ impl TemporalClient {
             query,
             ..Default::default()
         };
-        Ok(self.call_within(limit, WorkflowService::query_workflow, request).await?.query_result)
+        Ok(self.call_when_free(limit, limit, WorkflowService::query_workflow, request).await?.query_result)
     }
 }

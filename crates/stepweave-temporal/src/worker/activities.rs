@@ -12,8 +12,9 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::RecordActivit
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
+use super::suspects::Trial;
 use super::{ActivityTask, HANDOVER_TIMEOUT, Worker, name_of};
-use crate::format::{self, ActivityResult};
+use crate::format::{self, ActivityResult, SuspectState};
 use crate::workflow::HEARTBEAT_TIMEOUT;
 
 /// An activity is stopped here this long after its last acknowledged heartbeat, which is within [`HEARTBEAT_TIMEOUT`].
@@ -29,37 +30,54 @@ const PAUSE_BEFORE_DECLINING: Duration = Duration::from_millis(250);
 
 impl Worker {
     pub(super) async fn poll_activities(self: Arc<Self>) {
-        while !self.refusing_activities.is_cancelled() {
-            let stop_polling = async {
-                self.refusing_activities.cancelled().await;
-                sleep(LAST_POLL).await;
-            };
-            tokio::select! {
-                (task, polled_at) = self.next_task(&self.client.address.task_queue) => {
-                    let worker = Arc::clone(&self);
-                    match format::read_first(task.input.as_ref()) {
-                        Ok(internal) => {
-                            let work = self.activities.track_future(worker.run_internal(task, internal));
-                            self.spawn_until(&self.stopped, work);
-                        }
-                        Err(_) => drop(self.activities.spawn(worker.run_activity(task, polled_at))),
-                    }
+        while let Some((task, polled_at)) = self.next_activity(&self.client.address.task_queue).await {
+            let worker = Arc::clone(&self);
+            match format::read_first(task.input.as_ref()) {
+                Ok(internal) => {
+                    let work = self.activities.track_future(worker.run_internal(task, internal));
+                    self.spawn_until(&self.stopped, work);
                 }
-                () = stop_polling => {}
+                Err(_) => drop(self.activities.spawn(worker.run_activity(task, polled_at, None))),
             }
         }
     }
 
-    async fn run_activity(self: Arc<Self>, task: ActivityTask, polled_at: Instant) {
+    /// Like [`next_task`](Self::next_task), but gives `None` once the process takes no more activities.
+    pub(super) async fn next_activity(&self, queue: &str) -> Option<(ActivityTask, Instant)> {
+        if self.refusing_activities.is_cancelled() {
+            return None;
+        }
+        let stop_polling = async {
+            self.refusing_activities.cancelled().await;
+            sleep(LAST_POLL).await;
+        };
+        tokio::select! {
+            task = self.next_task(queue) => Some(task),
+            () = stop_polling => None,
+        }
+    }
+
+    pub(super) async fn run_activity(
+        self: Arc<Self>,
+        task: ActivityTask,
+        polled_at: Instant,
+        trial: Option<Arc<Trial>>,
+    ) {
         let started = self.started_at(&task, polled_at);
         let (withdraw, withdrawn) = oneshot::channel();
         let (confirm, confirmed) = oneshot::channel();
         let execute = async {
-            let _ = confirmed.await;
+            if trial.is_none() {
+                let _ = confirmed.await;
+            } else if self.refusing_activities.run_until_cancelled(confirmed).await.is_none() {
+                return ActivityResult::Postponed;
+            }
             let result = self.executors.execute(&self.client, &task, started, withdrawn).await;
             if let ActivityResult::Declined(error) = &result {
                 let what = "this process cannot do a step, and leaves it to another";
                 tracing::warn!(target: "stepweave::store", step = name_of(&task), error, "{what}");
+            }
+            if matches!(result, ActivityResult::Declined(_) | ActivityResult::Postponed) {
                 sleep(PAUSE_BEFORE_DECLINING).await;
             }
             result
@@ -74,7 +92,7 @@ impl Worker {
         };
         tokio::select! {
             biased;
-            () = self.hold_lease(&task, polled_at, confirm, withdraw) => {}
+            () = self.hold_lease(&task, polled_at, trial.as_deref(), confirm, withdraw) => {}
             () = handover_timeout => {}
             () = execute_and_complete => {}
         }
@@ -82,11 +100,13 @@ impl Worker {
 
     /// Sends heartbeats, and returns when the task is no longer this process's.
     ///
-    /// `confirm` fires once the task is known to be this process's, and `withdraw` when the workflow cancels it.
+    /// `confirm` fires once the task is known to be this process's, and `withdraw` when the workflow cancels it. A
+    /// suspect is confirmed only once Temporal has heard that it begins.
     async fn hold_lease(
         &self,
         task: &ActivityTask,
         polled_at: Instant,
+        trial: Option<&Trial>,
         confirm: oneshot::Sender<()>,
         withdraw: oneshot::Sender<()>,
     ) {
@@ -101,7 +121,7 @@ impl Worker {
         let mut lease_began = Instant::now();
         let mut pause = Duration::ZERO;
         // A fresh task needs no heartbeat to confirm it.
-        if polled_at.elapsed() < SURELY_FRESH {
+        if trial.is_none() && polled_at.elapsed() < SURELY_FRESH {
             lease_began = polled_at;
             pause = HEARTBEAT_INTERVAL;
             fire(&mut confirm);
@@ -109,10 +129,13 @@ impl Worker {
         loop {
             let heartbeat = async {
                 sleep(std::mem::replace(&mut pause, HEARTBEAT_INTERVAL)).await;
-                let call = self.client.call(WorkflowService::record_activity_task_heartbeat, request.clone());
-                (Instant::now(), timeout(LEASE / 3, call).await)
+                let state = trial.map(Trial::state);
+                let details = state.as_ref().and_then(format::payloads);
+                let request = RecordActivityTaskHeartbeatRequest { details, ..request.clone() };
+                let call = self.client.call(WorkflowService::record_activity_task_heartbeat, request);
+                (Instant::now(), state, timeout(LEASE / 3, call).await)
             };
-            let Ok((sent_at, response)) = timeout_at(lease_began + LEASE, heartbeat).await else {
+            let Ok((sent_at, state, response)) = timeout_at(lease_began + LEASE, heartbeat).await else {
                 let what = "a step was given up, as Temporal has not heard from this process; it is handed out again";
                 return tracing::warn!(target: "stepweave::store", step = name_of(task), "{what}");
             };
@@ -122,7 +145,7 @@ impl Worker {
                     if response.cancel_requested {
                         fire(&mut withdraw);
                     }
-                    if sent_at.elapsed() < LEASE {
+                    if sent_at.elapsed() < LEASE && state != Some(SuspectState::HeldBack) {
                         fire(&mut confirm);
                     }
                 }

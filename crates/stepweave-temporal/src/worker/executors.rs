@@ -2,6 +2,8 @@
 //!
 //! A short journal comes with the activity, and its executor lasts only as long as that. A long journal is fetched
 //! by query, and its executor is cached for the run's next activity here, so that no entry is fetched or read twice.
+//!
+//! Each executor has an account with the memory budget, which holds its journal and its values until it is dropped.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -9,14 +11,16 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use stepweave::RunId;
+use stepweave::unstable::heavy::{Owner, movable};
 use stepweave::unstable::journal::{
     ActionKind, Assignment, Entry, ExecutorInbox, ExecutorRequest, Exit, Mode, QueuedFor, SavedRun,
 };
+use stepweave::unstable::memory::{Account, MemoryError, Reservation, Wait, until_pressure};
+use stepweave::{MemoryBudget, RunId};
 use stepweave_durable::unstable::backend::{Definition, Invocation, Programs, ResumeError, RunOutcome};
 use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{ActivityTask, lock, results};
@@ -27,6 +31,8 @@ use crate::format::{
 use crate::seal::{DecryptError, Keyring, is_sealed};
 
 const IDLE_TIMEOUT: Duration = Duration::from_secs(30);
+/// While work waits for memory, idle executors are dropped this often.
+const EVICTION_INTERVAL_UNDER_PRESSURE: Duration = Duration::from_millis(50);
 
 /// A cached executor, which is locked while it is brought up to date.
 type CacheSlot = Arc<tokio::sync::Mutex<Option<ExecutorHandle>>>;
@@ -34,6 +40,7 @@ type CacheSlot = Arc<tokio::sync::Mutex<Option<ExecutorHandle>>>;
 pub struct Executors {
     pub keyring: Keyring,
     pub programs: Arc<Programs>,
+    pub memory: MemoryBudget,
     /// Each slot is kept with the time of its last use.
     cache: Mutex<HashMap<CacheKey, (CacheSlot, Instant)>>,
 }
@@ -53,6 +60,8 @@ struct ExecutorHandle {
     requests: mpsc::UnboundedSender<ExecutorRequest>,
     /// How many entries it has been sent.
     journal_len: usize,
+    /// The memory of the run's input and of those entries.
+    memory: Arc<Mutex<Reservation>>,
     exit: Shared<BoxFuture<'static, Result<Exit<RunOutcome>, ResumeError>>>,
 }
 
@@ -67,6 +76,8 @@ enum ActivityError {
     Decrypt(#[from] DecryptError),
     #[error(transparent)]
     Resume(#[from] ResumeError),
+    #[error("its journal cannot be replayed: {0}")]
+    Memory(#[from] MemoryError),
     #[error("a step was handed out in a round that is over")]
     GenerationOver,
     #[error("a step was handed out when it was not due")]
@@ -77,21 +88,26 @@ enum ActivityError {
 
 impl From<ActivityError> for ActivityResult {
     fn from(error: ActivityError) -> Self {
-        Self::Declined(error.to_string())
+        match error {
+            ActivityError::Memory(MemoryError::Busy { .. }) => Self::Postponed,
+            error => Self::Declined(error.to_string()),
+        }
     }
 }
 
 impl Executors {
-    pub fn new(keyring: Keyring, programs: Arc<Programs>) -> Self {
-        Self { keyring, programs, cache: Mutex::default() }
+    pub fn new(keyring: Keyring, programs: Arc<Programs>, memory: MemoryBudget) -> Self {
+        Self { keyring, programs, memory, cache: Mutex::default() }
     }
 
-    /// Drops the executors that have been idle for a while. It never returns.
+    /// Drops the executors that have been idle for a while, and all that are idle while memory is short. It never returns.
     pub async fn evict_idle(&self) {
         loop {
-            sleep(IDLE_TIMEOUT / 3).await;
+            let is_short = timeout(IDLE_TIMEOUT / 3, until_pressure(&self.memory)).await.is_ok();
+            let idle_timeout = if is_short { Duration::ZERO } else { IDLE_TIMEOUT };
             lock(&self.cache)
-                .retain(|_, (slot, used)| Arc::strong_count(slot) > 1 || used.elapsed() < IDLE_TIMEOUT);
+                .retain(|_, (slot, used)| Arc::strong_count(slot) > 1 || used.elapsed() < idle_timeout);
+            sleep(EVICTION_INTERVAL_UNDER_PRESSURE).await;
         }
     }
 
@@ -116,7 +132,7 @@ impl Executors {
         started: Instant,
         withdrawn: oneshot::Receiver<()>,
     ) -> ActivityResult {
-        let ActivityInput { assignment, generation, journal_len, inlined } =
+        let ActivityInput { assignment, generation, journal_len, inlined, suspect: _ } =
             match format::read_first(task.input.as_ref()) {
                 Ok(input) => input,
                 Err(error) => return ActivityError::from(error).into(),
@@ -130,10 +146,10 @@ impl Executors {
         let key = CacheKey { workflow_run_id: execution.run_id.clone(), generation };
         let slot;
         let executor = match inlined {
-            Some((spec, journal)) => spawn(spec).and_then(|mut executor| {
-                self.feed_entries(&mut executor, journal)?;
-                Ok(executor)
-            }),
+            Some((spec, journal)) => match spawn(spec) {
+                Ok(mut executor) => self.feed_entries(&mut executor, journal).await.map(|()| executor),
+                Err(error) => Err(error),
+            },
             None => {
                 slot = self.cache_slot(key.clone());
                 let range = JournalRange { generation: generation.number, from: 0, to: journal_len };
@@ -200,7 +216,7 @@ impl Executors {
             if entries.is_empty() {
                 return Err(ActivityError::GenerationOver);
             }
-            self.feed_entries(executor, entries)?;
+            self.feed_entries(executor, entries).await?;
         }
         Ok(executor.clone())
     }
@@ -221,20 +237,35 @@ impl Executors {
         // The workflow has rewritten the journal already. This entry only says from when the deadline counts.
         let entries = vec![Entry::retried(Duration::from_micros(generation.after))];
         let saved = SavedRun { run_id: id, started_at: time_of(generation.started_at), age, entries };
-        let options = trace.options().value(QueuedFor(Duration::from_micros(generation.queued.unwrap_or(0))));
+        let account = Account::new(&self.memory);
+        let memory =
+            Arc::new(Mutex::new(account.charge(input.len() + private.as_ref().map_or(0, String::len))));
+        let options = trace
+            .options()
+            .value(account)
+            .value(QueuedFor(Duration::from_micros(generation.queued.unwrap_or(0))));
         let invocation = Invocation { input, private, options, saved };
         let (requests, received) = mpsc::unbounded_channel();
         let inbox = ExecutorInbox { requests: received, check_size: |text| Ok(format::check_size(text)?) };
-        let task = tokio::spawn(async move { program.run(invocation, Mode::Remote(inbox)).await });
+        let task = tokio::spawn(movable(Owner::named(&flow), async move {
+            program.run(invocation, Mode::Remote(inbox)).await
+        }));
         let exit = AbortOnDropHandle::new(task).map(|exit| exit.unwrap_or(Err(ResumeError::Panicked)));
-        Ok(ExecutorHandle { id, is_sealed, requests, journal_len: 0, exit: exit.boxed().shared() })
+        Ok(ExecutorHandle { id, is_sealed, requests, journal_len: 0, memory, exit: exit.boxed().shared() })
     }
 
-    fn feed_entries(
+    /// Waits for the memory that the entries' values will take, and sends them.
+    async fn feed_entries(
         &self,
         executor: &mut ExecutorHandle,
         mut entries: Vec<Entry>,
-    ) -> Result<(), DecryptError> {
+    ) -> Result<(), ActivityError> {
+        let texts: usize = entries.iter_mut().flat_map(Entry::texts_mut).map(|text| text.len()).sum();
+        let bytes = texts + size_of_val(&*entries);
+        let account = lock(&executor.memory).account().clone();
+        let reserved = account.reserve(bytes, Wait::until(None)).await?;
+        lock(&executor.memory).charge(bytes);
+        drop(reserved);
         if executor.is_sealed {
             for text in entries.iter_mut().flat_map(Entry::texts_mut) {
                 self.keyring.open(executor.id, text)?;

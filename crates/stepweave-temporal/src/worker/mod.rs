@@ -9,13 +9,14 @@ mod flow_queue;
 mod internal;
 mod results;
 mod run_counts;
+mod suspects;
 mod workflows;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use stepweave::RunId;
+use stepweave::{MemoryBudget, RunId};
 use stepweave_durable::StoreError;
 use stepweave_durable::unstable::backend::{Programs, StoreConfig};
 use temporalio_client::grpc::WorkflowService;
@@ -57,6 +58,7 @@ pub struct Worker {
     activities: TaskTracker,
     workflows: TaskTracker,
     runtime: tokio::runtime::Handle,
+    started: Instant,
 }
 
 impl Worker {
@@ -64,13 +66,14 @@ impl Worker {
         client: TemporalClient,
         keyring: Keyring,
         programs: Arc<Programs>,
+        memory: MemoryBudget,
         config: StoreConfig,
     ) -> Result<Arc<Self>, StoreError> {
         let stopped = CancellationToken::new();
         let refusing_activities = stopped.child_token();
         let worker = Arc::new(Self {
             client,
-            executors: Executors::new(keyring, programs),
+            executors: Executors::new(keyring, programs, memory),
             draining: refusing_activities.child_token(),
             refusing_activities,
             stopped,
@@ -80,6 +83,7 @@ impl Worker {
             activities: TaskTracker::new(),
             workflows: TaskTracker::new(),
             runtime: tokio::runtime::Handle::current(),
+            started: Instant::now(),
         });
         worker.start_workflows()?;
         for flow in worker.executors.programs.flow_names() {
@@ -89,9 +93,16 @@ impl Worker {
             let poller = Arc::clone(&worker).poll_activities();
             worker.spawn_until(&worker.stopped, worker.activities.track_future(poller));
         }
+        let suspects = worker.activities.track_future(Arc::clone(&worker).poll_suspects());
+        worker.spawn_until(&worker.stopped, suspects);
         let own = Arc::clone(&worker);
         worker.spawn_until(&worker.stopped, async move {
-            tokio::join!(own.client.monitor_health(), own.monitor_run_counts(), own.executors.evict_idle());
+            tokio::join!(
+                own.client.monitor_health(),
+                own.client.index_runs_of_version_1(),
+                own.monitor_run_counts(),
+                own.executors.evict_idle(),
+            );
         });
         Ok(worker)
     }
@@ -132,7 +143,13 @@ impl Worker {
         loop {
             self.client.until_healthy().await;
             let polled_at = Instant::now();
-            match self.client.long_poll(WorkflowService::poll_activity_task_queue, request.clone()).await {
+            let poll = self.client.long_poll(WorkflowService::poll_activity_task_queue, request.clone());
+            let polled = tokio::select! {
+                polled = poll => polled,
+                // A poll of a deleted namespace stays open for a minute, and gets nothing from a new one of that name.
+                () = self.client.until_namespace_is_gone() => continue,
+            };
+            match polled {
                 Ok(task) if !task.task_token.is_empty() => return (task, polled_at),
                 Ok(_) => {}
                 Err(_) => sleep(PAUSE_AFTER_FAILURE).await,

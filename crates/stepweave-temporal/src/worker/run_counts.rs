@@ -1,10 +1,10 @@
 //! Finds the flows that have unfinished runs, whoever submitted them. This process then admits runs of those flows
-//! too, and publishes their counts as metrics.
+//! too, and publishes their counts, and how late their timers are, as metrics.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use stepweave_durable::unstable::backend::{RESUMABLE_STATUSES, set_stored_runs};
+use stepweave_durable::unstable::backend::{RESUMABLE_STATUSES, set_stored_runs, set_timer_lateness};
 use stepweave_durable::{RunStatus, StoreError};
 use tokio::time::sleep;
 
@@ -45,6 +45,14 @@ impl Worker {
                     };
                 }
                 set_stored_runs(&flow, status, runs);
+                if status == RunStatus::Waiting {
+                    let mut lateness = Duration::ZERO;
+                    if runs > 0 {
+                        sleep(SEARCH_INTERVAL).await;
+                        lateness = self.client.timer_lateness(&flow).await.map_err(store_error)?;
+                    }
+                    set_timer_lateness(&flow, lateness);
+                }
             }
         }
         Ok(())

@@ -5,6 +5,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use stepweave::MemoryStats;
+use stepweave::unstable::memory::Account;
 use stepweave_durable::StoreError;
 use stepweave_durable::unstable::backend::errors::unavailable;
 use temporalio_client::{Client, ClientOptions};
@@ -20,7 +22,10 @@ use crate::workflow::{RecordWorkflow, StoredRunWorkflow};
 /// How long a workflow waits for the process that had it last, which may be gone.
 const STICKY_TIMEOUT: Duration = Duration::from_secs(2);
 const WORKFLOW_POLLERS: usize = 10;
-const PAUSE_BEFORE_RESTART: Duration = Duration::from_secs(1);
+const PAUSE_BEFORE_RESTART: Duration = Duration::from_millis(1500);
+/// The worker is started afresh for want of memory at most this often, since running workflows must then be replayed.
+const MIN_TIME_BETWEEN_FLUSHES: Duration = Duration::from_secs(5);
+const MEMORY_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 impl Worker {
     pub(super) fn start_workflows(self: &Arc<Self>) -> Result<(), StoreError> {
@@ -46,13 +51,16 @@ impl Worker {
     async fn keep_workflows_running(&self) {
         while self.stopped.run_until_cancelled(self.client.until_healthy()).await.is_some() {
             if let Err(error) = self.run_workflows().await {
-                tracing::warn!(target: "stepweave::store", error = error_chain(&*error), "Temporal's worker stopped, and is started again");
                 self.stopped.run_until_cancelled(sleep(PAUSE_BEFORE_RESTART)).await;
+                // An outage stops the worker too, and is logged once by the health check.
+                if self.client.health().is_ok() {
+                    tracing::warn!(target: "stepweave::store", error = error_chain(&*error), "Temporal's worker stopped, and is started again");
+                }
             }
         }
     }
 
-    /// Runs the SDK's worker until this process stops or Temporal becomes unreachable.
+    /// Runs the SDK's worker until this process stops, Temporal becomes unreachable, or its workflows hold too much memory.
     ///
     /// The worker has a connection of its own, so that it depends on no other runtime. After an outage it is started
     /// afresh, since it would otherwise back off for longer than a run's deadline.
@@ -64,11 +72,13 @@ impl Worker {
         };
         let client = Client::new(connection?, ClientOptions::new(self.client.namespace()).build())?;
         let release = concat!("stepweave-", env!("CARGO_PKG_VERSION")).to_owned();
+        let cached = Account::new(&self.executors.memory);
+        let account = cached.clone();
         let options = WorkerOptions::new(&self.client.address.task_queue)
             .deployment_options(WorkerDeploymentOptions::from_build_id(release))
             .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(WORKFLOW_POLLERS))
             .sticky_queue_schedule_to_start_timeout(STICKY_TIMEOUT)
-            .register_workflow::<StoredRunWorkflow>()?
+            .register_workflow_with_factory(move || StoredRunWorkflow::charged_to(&account))?
             .register_workflow::<RecordWorkflow>()?;
         let mut worker = temporalio_sdk::Worker::new(&runtime, client, options.build())?;
         let shut_down = worker.shutdown_handle();
@@ -77,9 +87,24 @@ impl Worker {
             ended = &mut running => return Ok(ended?),
             () = self.stopped.cancelled() => {}
             () = self.client.until_unhealthy() => {}
+            () = until_too_large(&cached) => {}
         }
         shut_down();
         let _ = timeout(HANDOVER_TIMEOUT, running).await;
         Ok(())
+    }
+}
+
+/// Completes when memory is short, and the workflows that the SDK has cached hold enough of it to matter. The SDK bounds
+/// only their number, and drops them only with its worker.
+async fn until_too_large(cached: &Account) {
+    let budget = cached.budget();
+    sleep(MIN_TIME_BETWEEN_FLUSHES).await;
+    loop {
+        let MemoryStats { used, waiting, .. } = budget.stats();
+        if cached.held() >= budget.limit() / 16 && (waiting > 0 || used >= budget.limit() / 4 * 3) {
+            return;
+        }
+        sleep(MEMORY_CHECK_INTERVAL).await;
     }
 }

@@ -6,17 +6,18 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use stepweave::unstable::journal::Entry;
+use stepweave::unstable::journal::{Entry, Outage};
 use temporalio_common::data_converters::RawValue;
+use temporalio_common::search_attributes::SearchAttributeKey;
 use temporalio_common::{MemoValues, RetryPolicy, UntypedActivity};
 use temporalio_sdk::{ActivityOptions, ContinueAsNewOptions, WorkflowCancellationToken, WorkflowResult};
 
 use super::history_budget::{HistoryBudget, HistorySize};
 use super::inbox::Inbox;
-use super::{Context, Restore};
+use super::{Context, Restore, actions};
 use crate::format::{
-    self, Carried, Continued, Generation, INPUT_MEMO, InternalActivity, LARGEST_PAYLOAD, RUN_MEMO, RunMemo,
-    RunState, WorkflowInput, size_of,
+    self, ACTIONS_MEMO, Carried, Continued, Generation, INPUT_MEMO, InternalActivity, LARGEST_PAYLOAD,
+    RUN_MEMO, RunMemo, RunState, SUBMITTED_ATTRIBUTE, WorkflowInput, size_of,
 };
 
 /// A run continues at this size even if Temporal has not suggested it, which it does by default at a fifth of this.
@@ -130,26 +131,34 @@ pub fn continue_as_new(
     let hashes: Option<[String; 2]> = format::read(ctx.memo().raw_value(INPUT_MEMO)).unwrap_or_default();
     let mut memos = MemoValues::new();
     memos.insert(RUN_MEMO, memo.clone()).insert(INPUT_MEMO, hashes);
+    memos.insert(ACTIONS_MEMO, actions::records(&ctx.memo()));
+    let mut attributes = ctx.search_attributes();
+    let submitted_at = memo.submitted_at.unwrap_or(0).cast_signed();
+    attributes.apply(SearchAttributeKey::int(SUBMITTED_ATTRIBUTE).value_set(submitted_at));
     let continued = Some(Box::new(Continued { memo, generation, state }));
     ctx.continue_as_new(
         WorkflowInput { continued, ..input },
-        ContinueAsNewOptions::builder().memo(memos).build(),
+        ContinueAsNewOptions::builder().memo(memos).search_attributes(attributes).build(),
     )
 }
 
-/// Puts back what the previous execution left.
-pub async fn restore(ctx: &Context, carried: Carried, budget: &mut HistoryBudget) -> Result<(), StateLost> {
+/// Puts back what the previous execution left, and gives the outages that it had seen.
+pub async fn restore(
+    ctx: &Context,
+    carried: Carried,
+    budget: &mut HistoryBudget,
+) -> Result<Vec<Outage>, StateLost> {
     let state = match carried {
         Carried::Inline(state) => Ok(state),
         Carried::InParts(parts) => fetch(ctx, parts, budget).await,
     };
     ctx.state_mut(|workflow| {
         workflow.restore = Restore::Failed;
-        let RunState { journal, signals } = state?;
+        let RunState { journal, signals, outages } = state?;
         workflow.journal = journal;
         workflow.inbox = Inbox::restore(signals);
         workflow.restore = Restore::Done;
-        Ok(())
+        Ok(outages)
     })
 }
 

@@ -6,7 +6,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use stepweave::unstable::journal::{
-    ActionId, ActionKind, Coordinator, Dispatch, Entry, FanOutSize, clip, shorten_journal,
+    ActionId, ActionKind, Assignment, Coordinator, Dispatch, Entry, FanOutSize, clip, shorten_journal,
 };
 use stepweave_durable::RunStatus;
 use stepweave_durable::unstable::backend::RunOutcome;
@@ -18,13 +18,17 @@ use temporalio_sdk::{
 
 use super::continuation::{Advice, Continuation, Load, is_worthwhile};
 use super::history_budget::{HistoryBudget, Usage};
+use super::outages::OutageWatch;
+use super::suspects::{Loss, Suspects};
 use super::timer::Timer;
 use super::turn::Turn;
 use super::{Activity, Completion, Context, Exit, HEARTBEAT_TIMEOUT, cancellation, now, wait_until};
 use crate::client::error_chain;
-use crate::format::{self, ActivityInput, ActivityResult, Generation, RunMemo, RunState, WorkflowInput};
+use crate::format::{
+    self, ActivityInput, ActivityResult, Generation, RunMemo, RunState, Suspect, WorkflowInput,
+};
 
-/// A step that brings its process down, or that no process can do, must not be handed out for ever.
+/// A step that no process can do, or that never reaches one, must not be handed out for ever.
 const MAX_DISPATCHES: u32 = 16;
 /// The worker enforces a step's time limits, and missed heartbeats reveal a lost worker.
 const NO_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 60 * 60);
@@ -39,6 +43,8 @@ enum Blocked {
     TooManyDispatches { last_failure: String },
     #[error("its schedule has nothing to do")]
     NothingToDo,
+    #[error("{deaths} processes died")]
+    KillsProcesses { deaths: u32, culprit: Assignment, is_cleanup: bool },
 }
 
 struct Dispatcher<'a> {
@@ -51,6 +57,10 @@ struct Dispatcher<'a> {
     turn: Turn<'a>,
     timer: Timer<'a>,
     continuation: Continuation,
+    outage_watch: OutageWatch,
+    suspects: Suspects,
+    /// The action that concludes the run, while it is in flight.
+    concluding: Option<ActionId>,
     /// These are kept in the order in which they began, since a replay must poll them in the same order.
     in_flight: Vec<(ActionId, Activity<'a>)>,
     /// The size of the run's spec and journal, which an activity's input may inline.
@@ -68,15 +78,16 @@ struct Events {
     completed: Vec<(ActionId, Completion)>,
 }
 
-/// Runs one generation: from the run's start, or an operator's retry, until the run ends or is stuck. If that leaves
-/// the run stuck, its journal is left ready for a retry.
+/// Runs one generation: from the run's start, or an operator's retry, until the run ends or is stuck.
 pub async fn run(
     ctx: &Context,
     input: &WorkflowInput,
     generation: Generation,
+    outage_watch: OutageWatch,
     memo: &mut RunMemo,
     budget: &mut HistoryBudget,
 ) -> Exit {
+    ctx.state_mut(|state| state.generation_after = generation.after);
     // Version 1 left no markers at a retry, and the journal's size decides how many steps run at once.
     let has_markers = ctx.state(|state| state.journal.iter().any(Entry::is_retry_marker));
     if has_markers && !ctx.patched(&format!("notes-of-retry-{}", generation.number)) {
@@ -99,6 +110,9 @@ pub async fn run(
         coordinator,
         timer: Timer::default(),
         continuation: Continuation::default(),
+        outage_watch,
+        suspects: Suspects::new(ctx.state_mut(|state| state.culprit.take())),
+        concluding: None,
         in_flight: Vec::new(),
         inline_bytes: ctx.state(|state| format::size_of(&(&input.spec, &state.journal))),
         last_failure: String::new(),
@@ -112,9 +126,6 @@ pub async fn run(
     {
         dispatcher.exchange_signals();
         dispatcher.write_journal();
-        ctx.state_mut(|state| {
-            state.journal = dispatcher.coordinator.into_retried(std::mem::take(&mut state.journal));
-        });
     }
     exit
 }
@@ -126,6 +137,7 @@ impl Dispatcher<'_> {
             let events = self.next_events(std::mem::take(&mut is_first)).await;
             let age = Duration::from_micros(now(self.ctx).saturating_sub(self.generation.started_at));
             self.coordinator.set_age(age);
+            self.outage_watch.observe(age);
             if let Some(outcome) = self.handle_events(events) {
                 return Exit::ByActivity(outcome);
             }
@@ -143,12 +155,29 @@ impl Dispatcher<'_> {
             if self.in_flight.is_empty() {
                 let is_live = self.coordinator.is_asleep() || self.coordinator.next_dispatch().is_some();
                 if let Some(blocked) = self.blocked.take().or((!is_live).then_some(Blocked::NothingToDo)) {
-                    return Exit::ByWorkflow(RunOutcome::cannot_resume(blocked));
+                    return Exit::ByWorkflow(self.give_up(blocked));
                 }
             }
             self.turn.update(self.ctx, self.memo, self.budget, &self.coordinator);
-            self.timer.set(self.ctx, self.coordinator.next_due(), age);
+            let (next_due, signal_timeout) =
+                (self.coordinator.next_due(), self.coordinator.next_signal_timeout());
+            self.timer.set(self.ctx, self.outage_watch.next_wake(age, next_due, signal_timeout), age);
+            let ignores_cancel = self.concluding.is_some() || !self.coordinator.heeds_cancel();
+            self.ctx.state_mut(|state| state.ignores_cancel = ignores_cancel);
         }
+    }
+
+    /// The outcome of a run for which no further action can be handed out.
+    fn give_up(&self, blocked: Blocked) -> RunOutcome {
+        let Blocked::KillsProcesses { deaths, culprit, is_cleanup } = blocked else {
+            return RunOutcome::cannot_resume(blocked);
+        };
+        let place = format!("in `{}`", activity_name(culprit.kind, &culprit.step));
+        self.ctx.state_mut(|state| {
+            state.culprit = Some(culprit);
+            state.ignores_cancel = is_cleanup || !self.coordinator.heeds_cancel();
+        });
+        RunOutcome::set_aside(deaths, Some(&place))
     }
 
     /// Waits for an event of the history. Temporal also wakes a workflow for an update that it rejects, and a replay does
@@ -193,6 +222,7 @@ impl Dispatcher<'_> {
             }
         }
         self.exchange_signals();
+        self.coordinator.extend_signal_waits(&self.outage_watch.outages);
         self.coordinator.handle_timeouts();
         self.exchange_signals();
         None
@@ -202,6 +232,7 @@ impl Dispatcher<'_> {
         let events = self.ctx.history_length();
         self.ctx.state_mut(|state| {
             self.budget.add_result(state.inbox.exchange(&mut self.coordinator));
+            state.update_budgets(self.budget);
             state.is_history_full = !self.budget.allows_signal(events);
         });
     }
@@ -237,6 +268,7 @@ impl Dispatcher<'_> {
         let mut state = self.ctx.state(|state| RunState {
             journal: shorten_journal(state.journal.clone()),
             signals: state.inbox.saved(),
+            outages: self.outage_watch.outages.clone(),
         });
         let history = self.budget.size(self.ctx.history_length());
         is_worthwhile(self.input, &mut state, history, is_urgent).then_some(state)
@@ -244,6 +276,7 @@ impl Dispatcher<'_> {
 
     /// Gives the run's outcome if this activity has concluded the run.
     fn handle_completion(&mut self, id: ActionId, completion: Completion) -> Option<RunOutcome> {
+        self.concluding.take_if(|concluding| *concluding == id);
         let result = match completion {
             Ok(RawValue { payloads, .. }) => {
                 self.budget.add_result(payloads.iter().map(|payload| payload.data.len()).sum());
@@ -255,9 +288,13 @@ impl Dispatcher<'_> {
                 self.coordinator.requeue(id);
                 return None;
             }
-            Err(error) => {
-                ActivityResult::Abandoned(format!("a step's process was lost: {}", error_chain(&error)))
-            }
+            Err(error) => match self.suspects.note_loss(id, &error) {
+                Loss::Counts => {
+                    ActivityResult::Abandoned(format!("a step's process was lost: {}", error_chain(&error)))
+                }
+                Loss::Judged => ActivityResult::HandedBack,
+                Loss::Alibi => ActivityResult::Postponed,
+            },
         };
         match result {
             ActivityResult::Done { entries, outcome } => {
@@ -274,6 +311,7 @@ impl Dispatcher<'_> {
                 self.coordinator.lost(id, || self.ctx.patched("lost-undos"));
             }
             ActivityResult::HandedBack => self.coordinator.handed_back(id),
+            ActivityResult::Postponed => self.coordinator.requeue(id),
         }
         None
     }
@@ -312,12 +350,21 @@ impl Dispatcher<'_> {
                 return;
             }
             let Some(dispatch) = self.coordinator.next_dispatch() else { return };
-            if dispatch.failed_dispatches >= MAX_DISPATCHES {
+            // Version 1 treated a lost action as it did a declined one.
+            let losses = Some(self.suspects.losses(&dispatch));
+            let suspect = losses.filter(|losses| losses.is_suspect() && self.ctx.patched("suspects"));
+            if let Some(losses) = suspect.filter(|losses| losses.is_culprit()) {
+                self.blocked = Some(Blocked::KillsProcesses {
+                    deaths: losses.deaths,
+                    culprit: dispatch.assignment,
+                    is_cleanup: dispatch.is_cleanup,
+                });
+            } else if dispatch.failed_dispatches >= MAX_DISPATCHES {
                 let mut last_failure = std::mem::take(&mut self.last_failure);
                 clip(&mut last_failure, format::LONGEST_ERROR);
                 self.blocked = Some(Blocked::TooManyDispatches { last_failure });
             } else if self.budget.activities_left(self.usage(dispatch.is_cleanup)) > 0 {
-                self.start_activity(dispatch);
+                self.start_activity(dispatch, suspect.map(|losses| losses.as_suspect(&self.input.spec)));
             } else if !self.in_flight.is_empty() {
                 return;
             } else if dispatch.is_cleanup {
@@ -328,7 +375,15 @@ impl Dispatcher<'_> {
         }
     }
 
-    fn start_activity(&mut self, Dispatch { id, assignment, label, .. }: Dispatch<'_>) {
+    fn start_activity(
+        &mut self,
+        Dispatch { id, assignment, label, .. }: Dispatch<'_>,
+        suspect: Option<Suspect>,
+    ) {
+        if assignment.kind == ActionKind::Conclude {
+            self.concluding = Some(id);
+        }
+        let task_queue = suspect.is_some().then(|| format::suspect_queue(self.ctx.task_queue()));
         let name = activity_name(assignment.kind, label);
         let summary = activity_name(assignment.kind, &assignment.step);
         let inlines = self.budget.try_inline(self.inline_bytes);
@@ -337,12 +392,14 @@ impl Dispatcher<'_> {
             generation: self.generation,
             journal_len: state.journal.len(),
             inlined: inlines.then(|| (self.input.spec.clone(), state.journal.clone())),
+            suspect,
         });
         let input = format::payload(&input);
         self.budget.add_activity(input.data.len());
         // An activity gets one attempt. If Temporal cancelled one between two attempts, it would not say that it had
         // begun. So an activity that is lost comes back here, to be recorded and handed out again.
         let options = ActivityOptions::with_start_to_close_timeout(NO_TIMEOUT)
+            .maybe_task_queue(task_queue)
             .heartbeat_timeout(HEARTBEAT_TIMEOUT)
             .retry_policy(RetryPolicy::builder().maximum_attempts(1).build())
             .cancellation_type(ActivityCancellationType::WaitCancellationCompleted)

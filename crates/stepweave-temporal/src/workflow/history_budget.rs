@@ -5,7 +5,7 @@
 
 use crate::format::{LARGEST_PAYLOAD, RunMemo, WorkflowInput, size_of};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct HistorySize {
     pub events: usize,
     pub bytes: usize,
@@ -15,6 +15,13 @@ impl HistorySize {
     /// Whether this is as large as `other` by either measure.
     pub fn reaches(self, other: Self) -> bool {
         self.events >= other.events || self.bytes >= other.bytes
+    }
+
+    pub fn less(self, other: Self) -> Self {
+        Self {
+            events: self.events.saturating_sub(other.events),
+            bytes: self.bytes.saturating_sub(other.bytes),
+        }
     }
 
     pub fn percent(self, percent: usize) -> Self {
@@ -28,7 +35,7 @@ const CLEANUP_LIMIT: HistorySize = HistorySize { events: 50_000, bytes: 47 << 20
 /// An activity adds three events, and the workflow task after it three more. The bytes are without its payloads.
 const ACTIVITY: HistorySize = HistorySize { events: 6, bytes: 1500 };
 /// The events that publish a status and a memo, without the memo itself.
-const UPSERT_BYTES: usize = 300;
+const UPSERT_BYTES: usize = 600;
 const TYPICAL_UNDO_PAYLOADS: usize = 1000;
 /// How many bytes of journal may be inlined in one activity's input, and in all of a run's together.
 const MAX_INLINED_IN_ONE: usize = 24 << 10;
@@ -38,6 +45,7 @@ pub struct HistoryBudget {
     /// An estimate of the history's size so far.
     bytes: usize,
     inlined_bytes: usize,
+    input_bytes: usize,
 }
 
 /// What a history holds, and what it must keep space for.
@@ -52,12 +60,18 @@ pub struct Usage {
 
 impl HistoryBudget {
     pub fn new(input: &WorkflowInput) -> Self {
-        Self { bytes: size_of(input), inlined_bytes: 0 }
+        let input_bytes = size_of(input);
+        Self { bytes: input_bytes, inlined_bytes: 0, input_bytes }
     }
 
     /// The size of a history that has this many events.
     pub fn size(&self, events: u32) -> HistorySize {
         HistorySize { events: events as usize, bytes: self.bytes }
+    }
+
+    /// About how much memory the workflow holds: its input, its journal, its signals and the SDK's notes of its activities.
+    pub fn bytes_in_memory(&self) -> usize {
+        self.bytes.saturating_sub(self.inlined_bytes) + self.input_bytes
     }
 
     pub fn add_activity(&mut self, input_bytes: usize) {
@@ -96,6 +110,12 @@ impl HistoryBudget {
     /// Whether a history that has this many events has space for a signal.
     pub fn allows_signal(&self, events: u32) -> bool {
         !self.size(events).reaches(FORWARD_LIMIT)
+    }
+
+    /// What resolutions may add to a stuck run's history of this many events, and still leave space for an activity.
+    pub fn room_for_resolutions(&self, events: u32) -> HistorySize {
+        let activity = HistorySize { events: ACTIVITY.events, bytes: LARGEST_PAYLOAD };
+        CLEANUP_LIMIT.less(self.size(events)).less(activity)
     }
 
     /// Whether a stuck run whose history has this many events has space for another activity.

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use stepweave::unstable::journal::{Coordinator, SignalChange};
 use stepweave_durable::unstable::backend::{NameState, Unclaimed, judge_signal};
 
-use crate::format::{SentSignal, SignalData, SignalRejection, SignalState};
+use crate::format::{SentSignal, SignalData, SignalOutline, SignalRejection, SignalState};
 
 #[derive(Default)]
 pub struct Inbox {
@@ -48,7 +48,7 @@ impl Inbox {
     }
 
     /// Decides whether a signal may be [added](Self::add).
-    pub fn judge(&self, signal: &SentSignal, is_run_open: bool) -> Result<(), SignalRejection> {
+    pub fn judge(&self, signal: &SignalOutline, is_run_open: bool) -> Result<(), SignalRejection> {
         let name = match self.names.get(&signal.name) {
             None => NameState::Unused,
             Some(SignalState::Awaited) => NameState::Awaited,
@@ -58,7 +58,7 @@ impl Inbox {
             }
         };
         let is_open = is_run_open && (name == NameState::Awaited || !self.is_closed);
-        judge_signal(name, is_open, self.unclaimed, signal.data.bytes).map_err(SignalRejection::Refused)?;
+        judge_signal(name, is_open, self.unclaimed, signal.bytes).map_err(SignalRejection::Refused)?;
         Ok(())
     }
 

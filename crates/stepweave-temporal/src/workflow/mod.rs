@@ -3,11 +3,16 @@
 //! Stored histories are replayed through it: whatever changes the commands that it gives, or their order, must be
 //! put behind `patched`.
 
+mod actions;
 mod continuation;
 mod generation;
 mod history_budget;
 mod inbox;
+mod look;
+mod outages;
+mod publish;
 mod record;
+mod suspects;
 mod timer;
 mod turn;
 
@@ -16,29 +21,32 @@ use std::pin::{Pin, pin};
 use std::time::Duration;
 
 use futures_util::future::select;
-use stepweave::unstable::journal::Entry;
+use stepweave::unstable::journal::{Assignment, Coordinator, Entry, Graph};
+use stepweave::unstable::memory::{Account, Reservation};
 use stepweave_durable::RunStatus;
 use stepweave_durable::unstable::backend::RunOutcome;
 use temporalio_common::data_converters::RawValue;
-use temporalio_common::search_attributes::SearchAttributeKey;
+use temporalio_common::search_attributes::SearchAttributeUpdate;
 use temporalio_sdk::workflows::{workflow, workflow_methods};
 use temporalio_sdk::{
-    ActivityExecutionError, ApplicationFailure, CancellableFuture, MemoValue, SyncWorkflowContext,
-    WaitConditionOptions, WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult,
+    ActivityExecutionError, ApplicationFailure, CancellableFuture, SyncWorkflowContext, WaitConditionOptions,
+    WorkflowCancellationToken, WorkflowContext, WorkflowContextView, WorkflowResult,
 };
 
 pub use self::continuation::FETCH_TIMEOUT;
-use self::history_budget::HistoryBudget;
+use self::history_budget::{HistoryBudget, HistorySize};
 use self::inbox::Inbox;
+use self::outages::OutageWatch;
+use self::publish::publish;
 pub(crate) use self::record::RecordWorkflow;
 use crate::format::{
-    self, Continued, Decision, Generation, JournalRange, LARGEST_PAYLOAD, LARGEST_VALUE, RunMemo, RunSpec,
-    RunState, SentSignal, SignalRejection, WorkflowInput,
+    self, Continued, Decision, Generation, JournalRange, LARGEST_PAYLOAD, LookPage, LookRequest, RunMemo,
+    RunSpec, RunState, SentAction, SentSignal, SignalOutline, SignalRejection, WorkflowInput,
 };
 
 /// After this long without a heartbeat, Temporal takes an activity for lost, and its step is handed out again or undone.
 pub const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Temporal takes this many updates for an execution. Each signal and retry is one, and one must be left for a discard.
+/// Temporal takes this many updates for an execution. Each signal and action is one, and one must be left for a discard.
 const MAX_UPDATES: u32 = 2000;
 /// Signals are refused from this many updates on, which leaves the rest for an operator.
 const MAX_UPDATES_FOR_SIGNALS: u32 = 1900;
@@ -54,8 +62,22 @@ type Activity<'a> = Pin<Box<dyn CancellableFuture<Output = Completion> + 'a>>;
 pub(crate) struct StoredRunWorkflow {
     spec: Option<RunSpec>,
     generation: u32,
+    /// How many microseconds after the first generation the latest one began.
+    generation_after: u64,
+    /// That of a stuck run is rewritten only when the run is retried.
     journal: Vec<Entry>,
     inbox: Inbox,
+    /// What the workflow takes of the process's memory budget, for as long as the SDK keeps it.
+    memory: Option<Reservation>,
+    missing_attributes: Vec<SearchAttributeUpdate>,
+    /// A cancellation would end nothing, as when the run is being concluded or is past its point of no return.
+    ignores_cancel: bool,
+    /// What actions have added to the history since its budget was last told.
+    uncounted_bytes: usize,
+    /// How much resolutions may still add to the history of the stuck run.
+    room_when_stuck: HistorySize,
+    /// The action for which the run has been set aside.
+    culprit: Option<Assignment>,
     /// A cancellation has come, and the run has yet to act on it.
     cancel_requested: bool,
     /// A cancellation through Temporal itself stays in force for good, and must not cancel a later retry too.
@@ -105,7 +127,12 @@ impl StoredRunWorkflow {
     ) -> WorkflowResult<RunStatus> {
         let mut budget = HistoryBudget::new(&input);
         let mut input = input;
-        ctx.state_mut(|state| state.spec = Some(input.spec.clone()));
+        let missing_attributes = publish::missing_attributes(ctx, &input);
+        ctx.state_mut(|state| {
+            state.spec = Some(input.spec.clone());
+            state.missing_attributes = missing_attributes;
+            state.update_budgets(&mut budget);
+        });
         let mut memo = RunMemo::queued(&input);
         loop {
             let exit = match input.continued.take() {
@@ -145,6 +172,10 @@ impl StoredRunWorkflow {
                 publish(ctx, &mut memo, RunStatus::Discarded);
                 return Ok(RunStatus::Discarded);
             }
+            ctx.state_mut(|state| {
+                state.update_budgets(&mut budget);
+                state.rewrite_journal_for_retry(&input.graph);
+            });
             memo.error = None;
             memo.concluded_before = None;
             memo.generation += 1;
@@ -157,9 +188,15 @@ impl StoredRunWorkflow {
         self.is_withdrawn = true;
     }
 
+    /// Cancels the run with no record. Version 1 sent this, and it serves when the workflow can take no more updates.
     #[signal(name = "cancel")]
     fn cancel(&mut self, _: &mut SyncWorkflowContext<Self>) {
         self.cancel_requested = true;
+    }
+
+    #[signal(name = "index")]
+    fn index(&mut self, ctx: &mut SyncWorkflowContext<Self>) {
+        self.publish_missing(ctx);
     }
 
     #[update_validator(decide)]
@@ -168,24 +205,29 @@ impl StoredRunWorkflow {
         _: &WorkflowContextView,
         decision: &Decision,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
-        if !self.is_stuck {
-            Err("is not stuck".into())
-        } else if *decision == Decision::Retry && self.restore == Restore::Failed {
-            Err("has lost its journal; it can only be discarded".into())
-        } else if *decision == Decision::Retry && (!self.can_be_retried || self.updates + 1 >= MAX_UPDATES) {
-            Err("has no room left in its history for a retry; it can only be discarded".into())
-        } else {
-            Ok(())
-        }
+        Ok(self.judge_decision(*decision)?)
     }
 
+    /// Only the histories of version 1 have this update.
     #[update(name = "decide")]
     fn decide(&mut self, _: &mut SyncWorkflowContext<Self>, decision: Decision) {
         self.updates += 1;
-        self.decision = Some(decision);
-        self.is_stuck = false;
-        self.cancel_requested = false;
-        self.inbox.reopen();
+        self.take_decision(decision);
+    }
+
+    #[update_validator(act)]
+    fn may_act(
+        &self,
+        view: &WorkflowContextView,
+        action: &SentAction,
+    ) -> Result<(), Box<dyn Error + Send + Sync>> {
+        Ok(self.judge_action(view, action)?)
+    }
+
+    #[update(name = "act")]
+    fn act(&mut self, ctx: &mut SyncWorkflowContext<Self>, action: SentAction) {
+        self.updates += 1;
+        self.take_action(ctx, action);
     }
 
     /// Handlers run before the workflow's own code. So a signal wins over a timer that has fired, but has not been acted on.
@@ -195,21 +237,18 @@ impl StoredRunWorkflow {
         view: &WorkflowContextView,
         signal: &SentSignal,
     ) -> Result<(), Box<dyn Error + Send + Sync>> {
-        if view.continued_from_run_id().is_some() && self.restore == Restore::Pending {
-            return Err(SignalRejection::Restoring.into());
-        }
-        let can_go_on = !self.is_stuck
-            || (self.could_not_resume && self.can_be_retried && self.restore != Restore::Failed);
-        let is_open = can_go_on && !self.cancel_requested && self.decision != Some(Decision::Discard);
-        self.inbox.judge(signal, is_open)?;
-        let is_full = self.is_history_full || self.updates >= MAX_UPDATES_FOR_SIGNALS;
-        if is_full { Err(SignalRejection::HistoryFull.into()) } else { Ok(()) }
+        Ok(self.judge_signal(view, &signal.outline())?)
     }
 
     #[update(name = "signal")]
     fn add_signal(&mut self, _: &mut SyncWorkflowContext<Self>, signal: SentSignal) {
         self.updates += 1;
         self.inbox.add(signal);
+    }
+
+    #[query(name = "check-signal")]
+    fn check_signal(&self, view: &WorkflowContextView, signal: SignalOutline) -> Option<SignalRejection> {
+        self.judge_signal(view, &signal).err()
     }
 
     /// A workflow that has closed takes no update, but still answers this.
@@ -229,19 +268,62 @@ impl StoredRunWorkflow {
         self.spec.clone()
     }
 
-    /// Gives as much of the range as fits in a payload. That is at least one entry, unless the generation is over.
+    /// Gives no entry if the generation is over.
     #[query(name = "journal")]
     fn journal(&self, _: &WorkflowContextView, range: JournalRange) -> Vec<Entry> {
-        if range.generation != self.generation {
-            return Vec::new();
+        if range.generation == self.generation { self.entries(range.from, range.to) } else { Vec::new() }
+    }
+
+    #[query(name = "may-cancel-stuck")]
+    fn check_cancel(&self, _: &WorkflowContextView) -> bool {
+        self.may_cancel_stuck()
+    }
+
+    #[query(name = "look")]
+    fn look(&self, view: &WorkflowContextView, request: LookRequest) -> Option<LookPage> {
+        self.look_page(view, request)
+    }
+}
+
+impl StoredRunWorkflow {
+    /// A workflow whose memory is charged to `account`.
+    pub(crate) fn charged_to(account: &Account) -> Self {
+        Self { memory: Some(account.reservation()), ..Self::default() }
+    }
+
+    fn is_restoring(&self, view: &WorkflowContextView) -> bool {
+        view.continued_from_run_id().is_some() && self.restore == Restore::Pending
+    }
+
+    fn judge_signal(
+        &self,
+        view: &WorkflowContextView,
+        signal: &SignalOutline,
+    ) -> Result<(), SignalRejection> {
+        if self.is_restoring(view) {
+            return Err(SignalRejection::Restoring);
         }
-        let mut size = 0;
-        let fitting = self.journal.get(range.from..range.to).unwrap_or_default().iter().take_while(|entry| {
-            let is_first = size == 0;
-            size += format::size_of(entry);
-            is_first || size <= LARGEST_VALUE
-        });
-        fitting.cloned().collect()
+        let can_go_on = !self.is_stuck
+            || (self.could_not_resume && self.can_be_retried && self.restore != Restore::Failed);
+        let is_open = can_go_on && !self.cancel_requested && self.decision != Some(Decision::Discard);
+        self.inbox.judge(signal, is_open)?;
+        let is_full = self.is_history_full || self.updates >= MAX_UPDATES_FOR_SIGNALS;
+        if is_full { Err(SignalRejection::HistoryFull) } else { Ok(()) }
+    }
+
+    /// Tells the history's budget what actions have added, and the process's memory budget what the workflow holds.
+    fn update_budgets(&mut self, budget: &mut HistoryBudget) {
+        budget.add_result(std::mem::take(&mut self.uncounted_bytes));
+        if let Some(memory) = &mut self.memory {
+            memory.resize(budget.bytes_in_memory());
+        }
+    }
+
+    /// A journal that cannot be replayed is left as it is, and gets the run stuck again.
+    fn rewrite_journal_for_retry(&mut self, graph: &Graph) {
+        if let Ok(coordinator) = Coordinator::new(graph, &self.journal) {
+            self.journal = coordinator.into_retried(std::mem::take(&mut self.journal));
+        }
     }
 }
 
@@ -258,7 +340,7 @@ async fn begin(ctx: &Context, input: &WorkflowInput, memo: &mut RunMemo, budget:
         after: now(ctx).saturating_sub(started_at),
         queued: time_in_queue(ctx, memo),
     };
-    generation::run(ctx, input, generation, memo, budget).await
+    generation::run(ctx, input, generation, OutageWatch::default(), memo, budget).await
 }
 
 /// The time that the run's `expires` has lost to the queue, in microseconds.
@@ -282,7 +364,12 @@ async fn go_on(
     *memo = continued.memo;
     ctx.state_mut(|state| state.generation = continued.generation.number);
     match continuation::restore(ctx, continued.state, budget).await {
-        Ok(()) => generation::run(ctx, input, continued.generation, memo, budget).await,
+        Ok(outages) => {
+            let continued_at = ctx.info().start_time().map_or_else(|| now(ctx), format::micros);
+            let age = Duration::from_micros(continued_at.saturating_sub(continued.generation.started_at));
+            let watch = OutageWatch::restore(outages, age);
+            generation::run(ctx, input, continued.generation, watch, memo, budget).await
+        }
         Err(lost) => Exit::ByWorkflow(RunOutcome::cannot_resume(lost)),
     }
 }
@@ -303,8 +390,10 @@ async fn cancellation(ctx: &Context) {
 /// Waits for an operator to retry or discard the stuck run.
 async fn wait_for_decision(ctx: &Context, budget: &HistoryBudget) -> Decision {
     let has_budget = budget.allows_retry(ctx.history_length());
+    let room = budget.room_for_resolutions(ctx.history_length());
     ctx.state_mut(|state| {
         state.generation += 1;
+        state.room_when_stuck = room;
         state.is_stuck = true;
         state.can_be_retried = has_budget && state.generation < MAX_GENERATIONS;
     });
@@ -320,23 +409,6 @@ async fn wait_until(ctx: &Context, condition: fn(&StoredRunWorkflow) -> bool) {
     let never_cancelled =
         WaitConditionOptions::builder().cancellation_token(WorkflowCancellationToken::new());
     let _ = ctx.wait_condition_with_options(condition, never_cancelled.build()).await;
-}
-
-/// Sets the run's status, and writes it where clients look: in a search attribute, and in the memo.
-fn publish(ctx: &Context, memo: &mut RunMemo, status: RunStatus) {
-    memo.status = status;
-    memo.ended_at = status.has_ended().then(|| now(ctx));
-    if status != RunStatus::Waiting {
-        memo.waiting = None;
-    }
-    ctx.upsert_search_attributes([
-        SearchAttributeKey::keyword(format::STATUS_ATTRIBUTE).value_set(status.to_string())
-    ]);
-    publish_memo(ctx, memo);
-}
-
-fn publish_memo(ctx: &Context, memo: &RunMemo) {
-    ctx.upsert_memo([(format::RUN_MEMO, Some(MemoValue::new(memo.clone())))]).expect("a memo is plain data");
 }
 
 /// Microseconds since 1970, by Temporal's clock.

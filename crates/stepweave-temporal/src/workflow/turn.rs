@@ -14,7 +14,7 @@ use temporalio_common::{Priority, RetryPolicy, UntypedActivity};
 use temporalio_sdk::{ActivityOptions, WorkflowCancellationToken};
 
 use super::history_budget::HistoryBudget;
-use super::{Activity, Context, cancellation, now, publish, publish_memo, wait_until};
+use super::{Activity, Context, cancellation, now, publish, wait_until};
 use crate::format::{self, RunMemo, TURN, WAKE, WaitingMemo, time_of};
 
 /// A process completes a turn as soon as it takes one, so a turn that takes longer was lost on its way.
@@ -76,7 +76,7 @@ impl<'a> Turn<'a> {
                 }
                 if memo.waiting.as_ref() != Some(&waiting) {
                     memo.waiting = Some(waiting);
-                    publish_memo(ctx, memo);
+                    publish(ctx, memo, RunStatus::Waiting);
                     budget.add_memo(memo);
                 }
             }

@@ -6,7 +6,7 @@ use std::path::Path;
 use prost::Message;
 use serde_json::json;
 use stepweave::RunId;
-use stepweave_durable::{RunStatus, Store, Submit};
+use stepweave_durable::{Action, Resolution, RunStatus, Store, Submit};
 use stepweave_file::Loader;
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::Request;
@@ -21,7 +21,7 @@ use crate::shop::{Fault, Shop};
 use crate::support::*;
 use crate::{server, workflow_id};
 
-async fn history(place: &Place, id: RunId) -> History {
+pub async fn history(place: &Place, id: RunId) -> History {
     histories(&server(), workflow_id(place, id)).await.pop().unwrap()
 }
 
@@ -157,4 +157,29 @@ async fn a_run_with_a_loop_a_timer_and_a_signal_ends_as_it_should() {
     record(&place, &store, id, "waited", RunStatus::Succeeded).await;
     assert_eq!(ended(&store, id).await.output(), Ok(json!({"approved": false})));
     assert_eq!(shop.calls(), ["pages/0", "pages/1", "pages/2"]);
+}
+
+const PAYMENT: &str = "
+deadline: 1h
+input: {sku: string}
+sequential: true
+steps:
+  pay: {post: SHOP/pay, commit: true}
+  ship: {post: SHOP/ship}
+output: ${steps.pay}
+";
+
+#[apply(store_test!)]
+async fn a_payment_that_is_resolved_ends_as_it_should_and_its_value_is_sealed() {
+    let (place, shop, loader) = (Place::new(), Shop::default(), Loader::new());
+    let store = place.open_for(&loader).await;
+    shop.fail("pay", Fault::WritesThen(504));
+    let id = start_file(&store, &load(&loader, &PAYMENT.replace("SHOP", &shop.serve().await))).await;
+    assert_eq!(ended(&store, id).await.status, RunStatus::Stuck);
+    let resolution = Resolution::Applied(r#""receipt-of-ann""#.into());
+    store.act(id, &Action::Resolve { step: "pay".into(), resolution }).await.unwrap();
+    record(&place, &store, id, "resolved", RunStatus::Succeeded).await;
+    assert_eq!(ended(&store, id).await.output(), Ok(json!("receipt-of-ann")));
+    let history = history(&place, id).await.encode_to_vec();
+    assert!(!String::from_utf8_lossy(&history).contains("receipt-of-ann"));
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use stepweave::{Flow, Loop, Round, RunId, Signal, Step};
 use stepweave_durable::unstable::host::{read_record, swap_record};
-use stepweave_durable::{Query, RunStatus, Store, StoreErrorKind, StoredRun};
+use stepweave_durable::{Action, Query, RunStatus, Store, StoreErrorKind, StoredRun};
 use stepweave_temporal::Temporal;
 
 use crate::histories::{histories, save_if_asked};
@@ -78,7 +78,7 @@ fn sync(shop: &Shop, pages: u32) -> Flow<String, u64> {
 }
 
 #[apply(store_test!)]
-async fn a_loop_outlasts_the_history_limit_and_its_run_keeps_its_key_its_signals_and_its_undos() {
+async fn a_loop_outlasts_the_history_limit_and_its_run_keeps_its_key_its_signals_its_actions_and_its_undos() {
     const PAGES: u32 = 24;
     let temporal = tokio::task::spawn_blocking(StrictServer::start).await.unwrap();
     let (place, shop) = (Place::new(), Shop::default());
@@ -86,7 +86,7 @@ async fn a_loop_outlasts_the_history_limit_and_its_run_keeps_its_key_its_signals
     shop.hold("pages/12");
     let (id, cancelled) = (store.start_with_key("tonight").await, store.start().await);
     let submitted_at = store.get(id).await.unwrap().submitted_at;
-    store.signal(id, &EARLY, &40).await.unwrap();
+    store.act(id, &Action::Signal { name: "early".into(), json: "40".into() }).await.unwrap();
     shop.receives("pages/12", 2).await;
     crash(&store).await;
 
@@ -109,6 +109,14 @@ async fn a_loop_outlasts_the_history_limit_and_its_run_keeps_its_key_its_signals
         assert_eq!(shop.times_and_keys(&format!("pages/{page}")), (if page == 12 { 4 } else { 2 }, 2));
     }
     assert_listed(&store, Query::new(), &[cancelled, id]).await;
+    let later = submitted_at + Duration::from_micros(1);
+    assert_listed(&store, Query::new().key("tonight").since(submitted_at).until(later), &[id]).await;
+    assert_listed(&store, Query::new().since(later), &[cancelled]).await;
+    let run = store.get(id).await.unwrap();
+    assert_eq!(
+        Vec::from_iter(run.actions().iter().map(ToString::to_string)),
+        ["the signal `early` was sent"]
+    );
 
     let histories = histories(&temporal.address, workflow_id(&place, id)).await;
     assert!(histories.iter().map(|history| history.events.len()).sum::<usize>() > MOST_EVENTS);

@@ -16,20 +16,28 @@ mod shop;
 mod support;
 
 // What any kind of store must do.
+#[path = "../../../stepweave-durable/tests/store/actions.rs"]
+mod actions;
 #[path = "../../../stepweave-durable/tests/store/callers.rs"]
 mod callers;
 #[path = "../../../stepweave-durable/tests/store/environment.rs"]
 mod environment;
 #[path = "../../../stepweave-durable/tests/store/file_signals.rs"]
 mod file_signals;
+#[path = "../../../stepweave-durable/tests/store/find.rs"]
+mod find;
 #[path = "../../../stepweave-durable/tests/store/keys.rs"]
 mod keys;
 #[path = "../../../stepweave-durable/tests/store/limits.rs"]
 mod limits;
+#[path = "../../../stepweave-durable/tests/store/progress.rs"]
+mod progress;
 #[path = "../../../stepweave-durable/tests/store/records.rs"]
 mod records;
 #[path = "../../../stepweave-durable/tests/store/recovery.rs"]
 mod recovery;
+#[path = "../../../stepweave-durable/tests/store/resolve.rs"]
+mod resolve;
 #[path = "../../../stepweave-durable/tests/store/runs.rs"]
 mod runs;
 #[path = "../../../stepweave-durable/tests/store/signals.rs"]
@@ -46,7 +54,9 @@ mod waiting;
 mod writes;
 
 // What only Temporal must do.
+mod cable;
 mod cluster;
+mod deaths;
 mod histories;
 mod long_runs;
 mod outages;

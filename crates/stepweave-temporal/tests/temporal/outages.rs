@@ -1,67 +1,17 @@
-//! A process that is cut off from Temporal, but not from its backends.
+//! A process that loses Temporal or its namespace, but not its backends.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::TryFutureExt;
 use stepweave::{Flow, Step};
 use stepweave_durable::{RunStatus, StoreErrorKind, Submit};
 use stepweave_temporal::Temporal;
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
 
+use crate::cable::{Cable, State};
 use crate::shop::Shop;
 use crate::support::*;
-use crate::{KEY, server, task_queue};
-
-/// A way to Temporal.
-struct Cable {
-    address: String,
-    state: watch::Sender<State>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Whole,
-    /// What is on its way arrives once it is whole again.
-    Stalled,
-    /// Temporal sees its connections close, and the process hears nothing.
-    Cut,
-}
-
-impl Cable {
-    async fn to(place: &Place) -> Self {
-        let (listener, (state, cut)) =
-            (TcpListener::bind("127.0.0.1:0").await.unwrap(), watch::channel(State::Whole));
-        let address =
-            format!("temporal://{}/default?task_queue={}", listener.local_addr().unwrap(), task_queue(place));
-        tokio::spawn(async move {
-            while let Ok((mut near, _)) = listener.accept().await {
-                let mut cut = cut.clone();
-                tokio::spawn(async move {
-                    let mut far = TcpStream::connect(server()).await.unwrap();
-                    loop {
-                        let now = tokio::select! {
-                            biased;
-                            Ok(now) = cut.wait_for(|now| *now != State::Whole).map_ok(|now| *now) => now,
-                            _ = tokio::io::copy_bidirectional(&mut near, &mut far) => return,
-                        };
-                        if now == State::Cut {
-                            drop(far);
-                            return drop(cut.wait_for(|now| *now == State::Whole).await);
-                        }
-                        drop(cut.wait_for(|now| *now == State::Whole).await);
-                    }
-                });
-            }
-        });
-        Self { address, state }
-    }
-
-    async fn open(&self, flow: &Flow<String, u64>) -> Opened {
-        Opened::new(Temporal::at(&self.address).encryption_key(KEY).store(), flow).await
-    }
-}
+use crate::{run_temporal, server, task_queue};
 
 #[apply(store_test!)]
 async fn a_write_on_a_process_that_is_cut_off_stops_before_another_undoes_it() {
@@ -138,4 +88,35 @@ async fn a_store_opens_without_temporal_and_says_so_until_it_is_there() {
     cable.state.send_replace(State::Cut);
     eventually(async || store.health().await.is_err()).await;
     crash(&store).await;
+}
+
+#[apply(store_test!)]
+async fn a_store_whose_namespace_is_deleted_says_so_until_that_is_back() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let name = task_queue(&place);
+    let namespace = async |arguments: &[&str]| {
+        run_temporal(&[&["operator", "namespace"], arguments, &["--namespace", &name]].concat()).await
+    };
+    namespace(&["create"]).await;
+    let store =
+        Opened::new(Temporal::at(format!("temporal://{}/{name}", server())).store(), &order(&shop)).await;
+    eventually(async || store.health().await.is_ok()).await;
+    let id = store.run().await.id;
+
+    namespace(&["delete", "--yes"]).await;
+    // The run is never said not to exist, not even before the health check has noticed.
+    eventually(async || {
+        store
+            .get(id)
+            .await
+            .is_err_and(|error| error.kind() == StoreErrorKind::Unavailable || panic!("{error}"))
+    })
+    .await;
+    eventually(async || store.health().await.is_err()).await;
+    assert_refused(store.health().await, StoreErrorKind::Unavailable, "Temporal's namespace does not exist");
+
+    namespace(&["create"]).await;
+    eventually(async || store.health().await.is_ok()).await;
+    assert_eq!(store.run().await.status, RunStatus::Succeeded);
+    assert_refused(store.get(id).await, StoreErrorKind::NotFound, "no run");
 }

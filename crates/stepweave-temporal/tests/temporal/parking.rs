@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use serde_json::Value;
 use stepweave::{Flow, Loop, Round, Step, StepError};
 use stepweave_durable::{Query, RunStatus, StoreErrorKind};
 
+use crate::histories::{history, save_if_asked};
 use crate::shop::{Fault, Shop};
 use crate::support::*;
 use crate::{backlog, events, tell};
@@ -75,6 +76,7 @@ async fn a_run_that_wakes_waits_for_a_slot_and_goes_ahead_of_new_runs() {
         scheduled.find_map(|event| event.get("activityTaskScheduledEventAttributes").cloned()).unwrap();
     assert_eq!(wake["activityType"]["name"], "(wake)");
     assert_eq!(status(&store, woken).await, RunStatus::Waiting);
+    assert_listed(&store, Query::new().due_by(SystemTime::now()), &[woken]).await;
     // An activity reaches its task queue some time after its event, and only there can it overtake another.
     eventually(async || backlog(wake["taskQueue"]["name"].as_str().unwrap()).await == 2).await;
 
@@ -112,6 +114,26 @@ async fn runs_that_had_no_process_for_longer_than_their_deadline_succeed() {
     for id in [pausing, cut_off] {
         assert_ended(&ended(&store, id).await, RunStatus::Succeeded, "");
     }
+}
+
+#[apply(store_test!)]
+async fn a_wait_for_a_signal_outlasts_a_time_with_no_process_and_then_times_out() {
+    const TIMEOUT: Duration = Duration::from_secs(8);
+    let (place, shop) = (Place::new(), Shop::default());
+    let store = place.open(&approval(&shop, TIMEOUT)).await;
+    let (signalled, forgotten) = (store.start().await, store.start().await);
+    let (_, due) = (parked(&store, signalled).await, parked(&store, forgotten).await.until.unwrap());
+    crash(&store).await;
+
+    tokio::time::sleep(due.duration_since(SystemTime::now()).unwrap_or_default() + TIMEOUT / 8).await;
+    let store = place.open(&approval(&shop, TIMEOUT)).await;
+    let is_extended = async |id| store.get(id).await.unwrap().waiting.as_ref().unwrap().until > Some(due);
+    eventually(async || is_extended(signalled).await && is_extended(forgotten).await).await;
+    store.signal(signalled, &DECISION, &3).await.unwrap();
+    assert_eq!(ended(&store, signalled).await.output(), Ok(3));
+    let run = ended(&store, forgotten).await;
+    assert_eq!(run.error.as_ref().map(|error| error.kind), Some(stepweave::ErrorKind::Timeout), "{run:?}");
+    save_if_asked(&history(&place, forgotten).await, "extended");
 }
 
 #[apply(store_test!)]

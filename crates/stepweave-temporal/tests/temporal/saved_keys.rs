@@ -3,7 +3,8 @@
 //! `keys-v1.json` has the id, the input and the memo with which version 1 started two of them.
 
 use serde_json::{Value, json};
-use stepweave_durable::StoreErrorKind;
+use stepweave::RunId;
+use stepweave_durable::{Query, RunStatus, StoreErrorKind};
 use stepweave_temporal::Temporal;
 use temporalio_client::grpc::WorkflowService;
 use temporalio_client::tonic::{Code, Request};
@@ -15,7 +16,7 @@ use temporalio_common::protos::temporal::api::workflowservice::v1::StartWorkflow
 
 use crate::shop::Shop;
 use crate::support::*;
-use crate::{KEY, server};
+use crate::{KEY, server, task_queue, tell, workflow_id};
 
 fn payload(value: &Value) -> Payload {
     let metadata = [("encoding".into(), b"json/plain".into())].into();
@@ -62,4 +63,26 @@ async fn a_key_of_version_1_finds_its_run_whatever_the_file_has_gained() {
             assert_refused(other, StoreErrorKind::KeyReused, "another input");
         }
     }
+}
+
+#[apply(store_test!)]
+async fn runs_of_version_1_are_found_by_their_keys_and_open_ones_by_their_request_ids() {
+    let mut saved: [Value; 2] = serde_json::from_str(include_str!("../keys-v1.json")).unwrap();
+    let [closed, open] =
+        saved.each_ref().map(|run| RunId::parse(run["memo"]["run"]["id"].as_str().unwrap()).unwrap());
+    let place = Place::new();
+    for (saved, id) in saved.iter_mut().zip([closed, open]) {
+        saved["workflow_id"] = workflow_id(&place, id).into();
+        saved["input"]["case"]["trace"]["request_id"] = "request-7".into();
+        start(saved, &task_queue(&place)).await;
+    }
+    tell(&place, closed, &["terminate"]).await;
+
+    let store = place.open_for(&loader_for(&Shop::default()).await).await;
+    assert_listed(&store, Query::new().request_id("request-7"), &[open]).await;
+    assert_listed(&store, Query::new().search("cart"), &[open, closed]).await;
+    assert_listed(&store, Query::new().key("cart").status(RunStatus::Discarded), &[closed]).await;
+    assert_listed(&store, Query::new().id_prefix(&closed.to_string()[..20]), &[closed]).await;
+    assert_eq!(store.count(Query::new().key("cart' OR '1' = '1")).await, Ok(0));
+    assert_eq!(store.get(open).await.unwrap().request_id.as_deref(), Some("request-7"));
 }

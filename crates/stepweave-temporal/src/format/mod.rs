@@ -1,5 +1,8 @@
 //! What is written to Temporal. All of it is a stored format: add to it, but change nothing that is here.
 
+mod attributes;
+mod operator;
+
 use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, SystemTime};
 
@@ -8,19 +11,19 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use stepweave::RunId;
-use stepweave::unstable::journal::{Assignment, Entry, Graph};
+use stepweave::unstable::journal::{Assignment, Entry, Graph, Outage, clip};
 use stepweave_durable::unstable::backend::{RunOutcome, SignalRefusal, TraceContext};
 use stepweave_durable::{RunFailure, RunStatus};
 use temporalio_common::protos::temporal::api::common::v1::{Payload, Payloads};
 
+pub use self::attributes::*;
+pub use self::operator::*;
 use crate::seal::is_sealed;
 
 /// The workflow's type. A release whose runs an earlier one cannot carry on gives them another type.
 pub const WORKFLOW: &str = "stepweave-run-1";
 /// The type of the workflow that holds one of the store's records, such as a schedule's last tick.
 pub const RECORD_WORKFLOW: &str = "stepweave-record-1";
-pub const FLOW_ATTRIBUTE: &str = "StepweaveFlow";
-pub const STATUS_ATTRIBUTE: &str = "StepweaveStatus";
 /// The field of a workflow's memo that holds its [`RunMemo`].
 pub const RUN_MEMO: &str = "run";
 /// The field of a workflow's memo that holds the hashes of the run's key and input.
@@ -39,6 +42,8 @@ pub const LARGEST_UNSEALED: usize = LARGEST_VALUE + (100 << 10);
 pub const LARGEST_PAYLOAD: usize = 3 << 19;
 /// The most characters of a run's error. The error is in the memo, which is copied into every listing.
 pub const LONGEST_ERROR: usize = 4000;
+/// The most characters of a request id or an action's target in the memo.
+pub const LONGEST_LABEL: usize = 255;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct WorkflowInput {
@@ -71,6 +76,9 @@ pub enum Carried {
 pub struct RunState {
     pub journal: Vec<Entry>,
     pub signals: BTreeMap<String, SignalState>,
+    /// The outages that may still extend a wait for a signal.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outages: Vec<Outage>,
 }
 
 /// What a run knows of one signal's name.
@@ -90,6 +98,13 @@ pub enum SignalState {
 pub struct SentSignal {
     pub name: String,
     pub data: SignalData,
+}
+
+/// The argument of the query that says whether a signal would be taken.
+#[derive(Serialize, Deserialize)]
+pub struct SignalOutline {
+    pub name: String,
+    pub bytes: usize,
 }
 
 /// A signal's value. If the run is sealed, so are both texts.
@@ -161,6 +176,8 @@ pub struct RunMemo {
     /// Set once the run has continued as new. Until then, it is when the workflow started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub submitted_at: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub request_id: Option<String>,
 }
 
 /// What a waiting run waits for.
@@ -194,6 +211,30 @@ pub struct ActivityInput {
     /// The run's spec and journal, while they are short. Otherwise the executor queries the workflow for them.
     #[serde(rename = "enclosed", default, skip_serializing_if = "Option::is_none")]
     pub inlined: Option<(RunSpec, Vec<Entry>)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspect: Option<Suspect>,
+}
+
+/// Marks an action that may be what kills its processes.
+#[derive(Serialize, Deserialize)]
+pub struct Suspect {
+    pub run_id: RunId,
+    pub flow: String,
+    pub deaths: u32,
+    /// A process is to begin the action only once it has been up for this many seconds.
+    pub min_uptime: u64,
+}
+
+/// What a process says in the heartbeats of a [`Suspect`]. The workflow reads the last one if the process dies.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SuspectState {
+    /// The action has not begun.
+    HeldBack,
+    /// The action has run for this many whole seconds, and no other suspect has been taken since.
+    Alone(u64),
+    /// The action has taken so long that the process has taken another suspect.
+    Accompanied,
 }
 
 /// A run has one generation, and another for each retry. Each has a journal of its own, since a retry rewrites that.
@@ -233,9 +274,11 @@ pub enum ActivityResult {
     Abandoned(String),
     /// The process may have begun the action, and is shutting down. That says nothing against the action.
     HandedBack,
+    /// The process has not begun the action, for a reason that will pass, such as a lack of memory.
+    Postponed,
 }
 
-/// What an operator does with a stuck run.
+/// What an operator does with a stuck run. Version 1 sent this as an update.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Decision {
@@ -251,6 +294,21 @@ pub struct TooLarge;
 #[derive(Debug, thiserror::Error)]
 #[error("a payload cannot be read: {0}")]
 pub struct PayloadError(serde_json::Error);
+
+impl RunSpec {
+    /// The caller's own request id, as much of it as a memo holds.
+    pub fn request_id(&self) -> Option<String> {
+        let mut id = self.trace.request_id()?.to_owned();
+        clip(&mut id, LONGEST_LABEL);
+        Some(id)
+    }
+}
+
+impl SentSignal {
+    pub fn outline(&self) -> SignalOutline {
+        SignalOutline { name: self.name.clone(), bytes: self.data.bytes }
+    }
+}
 
 impl RunMemo {
     pub fn queued(WorkflowInput { spec, key, .. }: &WorkflowInput) -> Self {
@@ -268,7 +326,12 @@ impl RunMemo {
             parks: 0,
             waiting: None,
             submitted_at: None,
+            request_id: spec.request_id(),
         }
+    }
+
+    pub fn phase(&self) -> Phase {
+        Phase { generation: self.generation, has_ended: self.status.has_ended() }
     }
 
     /// The number of the turn that the run has, or will ask for next. It grows each time that the run needs a new slot.
@@ -294,6 +357,11 @@ pub fn record_id(task_queue: &str, name: &str) -> String {
 /// The task queue in which a flow's runs wait until a process has a free slot for them.
 pub fn turn_queue(task_queue: &str, flow: &str) -> String {
     format!("{task_queue}/{}", tag(flow))
+}
+
+/// The task queue of [suspects](Suspect). No flow's [tag] has a parenthesis.
+pub fn suspect_queue(task_queue: &str) -> String {
+    format!("{task_queue}/(suspects)")
 }
 
 /// A flow's name, in a form that is short and can stand in a query.
