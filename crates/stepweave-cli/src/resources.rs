@@ -26,7 +26,7 @@ pub async fn return_memory_under_pressure(memory: MemoryBudget) {
     let is_much_used = || memory.stats().used > memory.limit() / BUDGET_PER_PRESSURE;
     loop {
         while timeout(LOOK_INTERVAL, until_pressure(&memory)).await.is_err() && !is_much_used() {}
-        // What is due to be given back later would otherwise be kept for good.
+        // The delay applies only to what is freed from here on, so the rest is given back first.
         mimalloc::collect(true);
         mimalloc::option_set(mi_option_purge_delay, 0);
         loop {

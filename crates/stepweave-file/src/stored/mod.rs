@@ -181,7 +181,7 @@ impl StoredFile {
         } else if let Some(headers) = headers {
             options = options.value(self.restore_request(&codec.reveal_request(headers)?)?);
         }
-        Ok(run_journalled(&self.0.flow, input, options, saved, &codec, mode).await?)
+        Ok(run_journalled(&self.0.flow, input, self.0.with_account(options), saved, &codec, mode).await?)
     }
 
     /// The text to store for a run's output.
