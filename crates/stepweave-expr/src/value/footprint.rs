@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::read::{Contents, end_of_string};
 use super::{Decimal, Fields, Lazy, Value};
+use crate::interrupt::checkpoint;
 use crate::memory::{Hold, SMALL};
 
 /// What an allocator and an `Arc` add to each allocation, on average.
@@ -134,7 +135,10 @@ impl Measure {
             (Some(raw), _) => CONTAINER + raw.get().len(),
             // Its hold does not count the parts that it shared when it was built.
             (None, Some(_)) if lazy.hold.is_some() && self.references.is_some() => 0,
-            (None, Some(parsed)) => CONTAINER + built(self, &parsed.contents),
+            (None, Some(parsed)) => {
+                checkpoint(parsed.contents.parts().0.size_hint().0 / 2);
+                CONTAINER + built(self, &parsed.contents)
+            }
             (None, None) => CONTAINER,
         }
     }
