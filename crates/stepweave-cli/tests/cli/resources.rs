@@ -70,7 +70,10 @@ async fn short_of_descriptors_a_server_warns_answers_503_and_keeps_its_breaker_c
 #[tokio::test]
 async fn run_raises_its_soft_limit_on_open_files() {
     let arrivals = std::sync::Arc::new(tokio::sync::Barrier::new(100));
-    let url = serve(Router::new().route("/", get(async move || drop(arrivals.wait().await)))).await;
+    let answer_once_all_have_come = async move || {
+        arrivals.wait().await;
+    };
+    let url = serve(Router::new().route("/", get(answer_once_all_have_come))).await;
     let flow = format!(
         "{{steps: {{a: {{for_each: '${{range(100)}}', concurrency: 100, get: '{url}/'}}}}, output: 1}}"
     );
