@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use stepweave::{Data, Flow};
+use stepweave::{Data, Flow, MemoryBudget};
 use tokio::sync::Semaphore;
 
 use crate::backend::{Backend, BackendSetup, OpenBackend, StoreConfig};
@@ -32,6 +32,7 @@ pub struct StoreBuilder {
     #[cfg(feature = "files")]
     pub(crate) files: Arc<crate::file_source::FileSource>,
     pub(crate) clock: Clock,
+    memory: Option<MemoryBudget>,
 }
 
 pub(crate) enum BackendChoice {
@@ -65,6 +66,7 @@ impl StoreBuilder {
             #[cfg(feature = "files")]
             files: Arc::default(),
             clock: Clock::default(),
+            memory: None,
         }
     }
 
@@ -92,6 +94,13 @@ impl StoreBuilder {
     /// until it is waited for or cancelled.
     pub fn recover(mut self, recover: bool) -> Self {
         self.config.recover = recover;
+        self
+    }
+
+    /// The budget that the store's runs and their journals are charged to. The default is that of the store's loader,
+    /// or else the [process's](MemoryBudget::default).
+    pub fn memory(mut self, budget: &MemoryBudget) -> Self {
+        self.memory = Some(budget.clone());
         self
     }
 
@@ -143,10 +152,14 @@ impl StoreBuilder {
             #[cfg(feature = "files")]
             self.files.clone(),
         ]));
+        #[cfg(feature = "files")]
+        let memory = self.memory.unwrap_or_else(|| self.files.memory_budget());
+        #[cfg(not(feature = "files"))]
+        let memory = self.memory.unwrap_or_default();
         let setup =
             BackendSetup { config: self.config, programs: Arc::clone(&programs), clock: self.clock.clone() };
         let backend: Arc<dyn Backend> = match self.backend {
-            BackendChoice::Sqlite(file) => Arc::new(SqliteBackend::open(file, setup).await?),
+            BackendChoice::Sqlite(file) => Arc::new(SqliteBackend::open(file, setup, memory).await?),
             BackendChoice::Other(open) => open(setup).await?,
         };
         #[cfg(feature = "files")]

@@ -7,6 +7,7 @@ use std::error::Error;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use futures_util::future::BoxFuture;
+use stepweave::MemoryBudget;
 use stepweave::unstable::journal::{Exit, Graph, Mode};
 use stepweave_file::Loader;
 use stepweave_file::unstable::stored::{RestoreError, Signals, StoredFile, VariableChanged};
@@ -36,6 +37,10 @@ impl FileSource {
         let definition = Definition::new(self.kind(), file.0.name(), file.archive());
         self.add_to_cache(&definition, file);
         definition
+    }
+
+    pub fn memory_budget(&self) -> MemoryBudget {
+        self.loader.memory_budget()
     }
 
     fn program(&self, file: StoredFile) -> Arc<dyn Program> {

@@ -1,6 +1,7 @@
 //! Plays the demo's scenarios: in memory, or in a store if the flow waits.
 
 use std::path::Path;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, SystemTime};
 
 use stepweave::{Report, RunId};
@@ -33,7 +34,7 @@ impl Player<'_> {
             let run = flow.run(input).map_err(CommandError::failed)?.await;
             return Ok(PlayedRun { report: run.report().clone(), output: run.result().ok().cloned() });
         };
-        let mut store = self.open_store(Duration::ZERO).await?;
+        let mut store = self.open_store(Arc::default()).await?;
         let id = store.submit_file(&flow, input, Submit::new()).await.map_err(CommandError::failed)?;
         self.show_wait(&store, id).await?;
         match *wake_up {
@@ -46,10 +47,14 @@ impl Player<'_> {
             }
             WakeUp::Restart { later } => {
                 let shown = humantime::format_duration(later);
-                let line = format!("the store is closed, and opened again with its clock {shown} ahead");
+                let line =
+                    format!("the store is closed, and opened again, and its clock is set {shown} ahead");
                 stdout::styled(format_args!("{FAINT}  then:{FAINT:#} {line}\n"))?;
                 store.shutdown(Duration::ZERO).await;
-                store = self.open_store(later).await?;
+                // Time that passed while the store was closed would be an outage, for which the wait gets more time.
+                let clock_ahead = Arc::new(OnceLock::new());
+                store = self.open_store(Arc::clone(&clock_ahead)).await?;
+                clock_ahead.get_or_init(|| later);
             }
         }
         let run = store.wait(id).await.map_err(CommandError::failed)?;
@@ -72,9 +77,9 @@ impl Player<'_> {
         Ok(self.loader.load(self.folder.join(file))?)
     }
 
-    async fn open_store(&self, clock_ahead: Duration) -> Result<Store, CommandError> {
+    async fn open_store(&self, clock_ahead: Arc<OnceLock<Duration>>) -> Result<Store, CommandError> {
         let builder = Store::sqlite(self.folder.join(".scenarios.db")).loader(&self.loader);
-        with_clock(builder, move || SystemTime::now() + clock_ahead)
+        with_clock(builder, move || SystemTime::now() + clock_ahead.get().copied().unwrap_or_default())
             .open()
             .await
             .map_err(CommandError::failed)

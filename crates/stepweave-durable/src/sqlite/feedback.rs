@@ -8,6 +8,7 @@ use std::task::{self, Poll};
 
 use futures_util::task::AtomicWaker;
 use stepweave::unstable::journal::Signal;
+use stepweave::unstable::memory::Reservation;
 
 use super::look::Showing;
 use super::onlookers::Onlookers;
@@ -23,6 +24,8 @@ pub(super) struct Feedback {
     /// How many times the run has been asked to cancel since its task began.
     cancels: AtomicUsize,
     signals: Mutex<VecDeque<Signal>>,
+    /// The memory of what the writer has been sent, each with the count of saved entries at which it is given back.
+    unsaved: Mutex<VecDeque<(usize, Reservation)>>,
     waker: AtomicWaker,
 }
 
@@ -42,6 +45,7 @@ impl Feedback {
 
     /// The signals of the same commit must be delivered first.
     pub fn set_saved(&self, counts: Counts) {
+        self.unsaved().retain(|&(entries, _)| entries > counts.entries);
         self.saved_entries.store(counts.entries, Ordering::Release);
         self.saved_signal_changes.store(counts.signal_changes, Ordering::Release);
         self.waker.wake();
@@ -76,6 +80,10 @@ impl Feedback {
         self.waker.wake();
     }
 
+    fn unsaved(&self) -> MutexGuard<'_, VecDeque<(usize, Reservation)>> {
+        self.unsaved.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn signals(&self) -> MutexGuard<'_, VecDeque<Signal>> {
         self.signals.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -86,6 +94,11 @@ impl Feedback {
     pub fn saved_entries(&self, cx: &task::Context<'_>) -> usize {
         self.waker.register(cx.waker());
         self.saved_entries.load(Ordering::Acquire)
+    }
+
+    /// Keeps a reservation until this many entries are saved, or the writer is done with the run.
+    pub fn hold_until_saved(&self, entries: usize, reservation: Reservation) {
+        self.unsaved().push_back((entries, reservation));
     }
 
     pub fn poll_cancels(&self, cx: &task::Context<'_>) -> usize {

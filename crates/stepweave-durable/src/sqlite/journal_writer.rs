@@ -5,18 +5,24 @@ use std::task::{self, Poll};
 use std::time::Duration;
 
 use stepweave::unstable::journal::{Entry, Journal, Outages, Position, Signal, SignalChange};
+use stepweave::unstable::memory::{Account, MemoryError, Reservation};
 use stepweave::unstable::progress::Snapshot;
 
+use super::charges::Charges;
 use super::columns::{RunNumber, to_json};
 use super::feedback::{Counts, Feedback};
 use super::gate::{WriteGate, WritePermit};
+use super::load::RunRow;
 use super::request::{Batch, Progress, Request};
 use super::runner::Runner;
 use super::uptime::{Epoch, OutageLog};
 use crate::clock::Drift;
+use crate::outcome::RunOutcome;
 
 /// A part of a journal ends when it reaches this size, even if the run is not yet waiting for its entries.
 const MAX_PART_BYTES: usize = 1 << 20;
+/// A run has only a few batches unsaved at a time, so small ones are not worth counting.
+const LEAST_CHARGED: usize = 16 << 10;
 /// A run whose own clock lags the store's by more than this is resumed before it begins a wait.
 const MAX_DRIFT: Duration = Duration::from_secs(1);
 
@@ -42,6 +48,9 @@ pub(super) struct JournalWriter {
     /// The run is suspected of killing the process.
     is_watched: bool,
     has_sent_position: bool,
+    charges: Charges,
+    /// How many entries there were up to the last large one.
+    last_large_entry: usize,
 }
 
 impl JournalWriter {
@@ -62,13 +71,32 @@ impl JournalWriter {
             epoch: 0,
             is_watched,
             has_sent_position: false,
+            charges: Charges::new(&Account::stored(&runner.memory)),
+            last_large_entry: 0,
         }
     }
 
-    /// Says what the file holds of the run, before that is executed.
-    pub fn resume(&mut self, started_at: i64, last_part: i64) {
-        self.started_at = started_at;
-        self.last_part = last_part;
+    pub fn account(&self) -> &Account {
+        self.charges.account()
+    }
+
+    /// Says what the file holds of the run, before that is executed, and takes over the memory for its replay.
+    pub fn resume(&mut self, row: &RunRow, reservation: Reservation) {
+        self.started_at = row.started_at;
+        self.last_part = row.last_part;
+        self.charges.loaded(row.size, reservation);
+    }
+
+    /// Counts the run's outcome until it is saved.
+    pub fn charge_outcome(&self, outcome: &RunOutcome) {
+        let texts = [&outcome.output, &outcome.attachment, &outcome.report];
+        self.charge_until_saved(usize::MAX, texts.into_iter().flatten().map(String::len).sum());
+    }
+
+    fn charge_until_saved(&self, entries: usize, bytes: usize) {
+        if bytes >= LEAST_CHARGED {
+            self.feedback.hold_until_saved(entries, self.account().charge(bytes));
+        }
     }
 
     pub fn is_store_closing(&self) -> bool {
@@ -81,6 +109,8 @@ impl JournalWriter {
         }
         self.last_part += 1;
         let batch = std::mem::take(&mut self.batch);
+        let texts = batch.replacement.iter().flatten().chain([&batch.entries]);
+        self.charge_until_saved(self.counts.entries, texts.map(String::len).sum());
         let feedback = Arc::clone(&self.feedback);
         self.send(Progress::Batch {
             run: self.run,
@@ -99,7 +129,19 @@ impl JournalWriter {
 
 impl Journal for JournalWriter {
     fn append(&mut self, entry: Entry) {
-        add_line(&mut self.batch.entries, &entry);
+        let mut line = to_json(&entry);
+        drop(entry);
+        line.push('\n');
+        self.charges.appended(line.len());
+        if line.len() < MAX_PART_BYTES {
+            self.batch.entries.push_str(&line);
+        } else {
+            // A large entry is a part of its own, so that it is not copied.
+            self.flush();
+            line.shrink_to_fit();
+            self.batch.entries = line;
+            self.last_large_entry = self.counts.entries + 1;
+        }
         self.counts.entries += 1;
         if self.batch.entries.len() >= MAX_PART_BYTES {
             self.flush();
@@ -108,7 +150,17 @@ impl Journal for JournalWriter {
 
     fn poll_saved(&mut self, cx: &mut task::Context<'_>) -> usize {
         self.flush();
-        self.feedback.saved_entries(cx)
+        let saved = self.feedback.saved_entries(cx);
+        // Steps that end as they begin would otherwise add all their values before the first was saved.
+        if saved < self.last_large_entry { 0 } else { saved }
+    }
+
+    fn check_room(&mut self, value: &str) -> Result<(), MemoryError> {
+        self.charges.check_room(value)
+    }
+
+    fn set_copy_size(&mut self, bytes: usize) {
+        self.charges.set_copy_size(bytes);
     }
 
     fn begin_write(&mut self) -> bool {
@@ -151,6 +203,7 @@ impl Journal for JournalWriter {
     }
 
     fn poll_replayed(&mut self, cx: &mut task::Context<'_>, position: &dyn Fn() -> Position) -> Poll<()> {
+        self.charges.shrink();
         if !self.is_watched {
             return Poll::Ready(());
         }
@@ -209,6 +262,7 @@ impl Journal for JournalWriter {
             }
             add_line(parts.last_mut().expect("a part has just been added"), &entry);
         }
+        self.charges.rewritten(parts.iter().map(String::len).sum());
         self.last_part = parts.len() as i64;
         self.batch.entries.clear();
         self.batch.replacement = Some(parts);

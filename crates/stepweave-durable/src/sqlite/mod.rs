@@ -6,6 +6,7 @@
 
 mod actions;
 mod backup;
+mod charges;
 mod check;
 mod claim;
 mod columns;
@@ -20,6 +21,7 @@ mod inbox;
 mod indexing;
 mod journal_writer;
 mod lateness;
+mod load;
 mod lock;
 mod look;
 mod notes;
@@ -45,7 +47,7 @@ use std::time::Duration;
 use futures_util::future::{BoxFuture, join_all};
 use futures_util::{FutureExt, TryFutureExt};
 use rusqlite::Connection;
-use stepweave::RunId;
+use stepweave::{MemoryBudget, RunId};
 use tokio::sync::{Mutex, oneshot};
 use tokio::time::timeout;
 
@@ -84,7 +86,11 @@ pub(crate) struct SqliteBackend {
 }
 
 impl SqliteBackend {
-    pub async fn open(file: SqliteFile, setup: BackendSetup) -> Result<Self, StoreError> {
+    pub async fn open(
+        file: SqliteFile,
+        setup: BackendSetup,
+        memory: MemoryBudget,
+    ) -> Result<Self, StoreError> {
         let BackendSetup { config, programs, clock } = setup;
         let (requests, receiver) = mpsc::channel();
         // Dropping the backend closes the store, so dropping this future does too.
@@ -101,6 +107,8 @@ impl SqliteBackend {
             requests: backend.requests.clone(),
             write_gate: backend.write_gate.clone(),
             outages: OutageLog::default(),
+            readers: backend.readers.clone(),
+            memory,
         };
         let (reply, opened) = oneshot::channel();
         let readers = CloseOnDrop(backend.readers.clone());

@@ -34,10 +34,11 @@ where
         mode: Mode<'a>,
     ) -> BoxFuture<'a, Result<Exit<RunOutcome>, ResumeError>> {
         Box::pin(async move {
-            let Invocation { input, options, saved, .. } = invocation;
-            let input = value::load::<I>(&input).map_err(|error| {
+            let Invocation { input: text, options, saved, .. } = invocation;
+            let input = value::load::<I>(&text).map_err(|error| {
                 ResumeError::unreadable(format!("its input cannot be read: {error}"), is_damage(&error))
             })?;
+            drop(text);
             let exit = run_journalled(&self.flow, input, options, saved, &self.types, mode).await;
             exit.map_err(|error| ResumeError::from_replay(&error, is_damage))?.try_map(|run| {
                 let output = run.result().ok().map(value::save).transpose();

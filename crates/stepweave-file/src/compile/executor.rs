@@ -125,13 +125,18 @@ impl ActionExecutor {
     }
 
     pub async fn execute(self: Arc<Self>, cx: Context, scope: Scope) -> Result<Json, StepError> {
-        let result = if let Some(kind) = self.write_kind
+        let mut result = if let Some(kind) = self.write_kind
             && let Some(sent) = cx.value::<SentWrites>()
         {
             Box::pin(sent.count(kind, self.attempt(&cx, &scope))).await
         } else {
             self.attempt(&cx, &scope).await
         };
+        if let Ok(reply) = &mut result
+            && self.step.for_each.is_some()
+        {
+            self.drop_unread_headers(reply);
+        }
         let size = match &result {
             Ok(reply) => reply.value.json_size(),
             Err(error) => error.downcast_ref::<Failure>().map_or(0, |failure| failure.body.json_size()),
@@ -144,6 +149,17 @@ impl ActionExecutor {
             handle_bytes(size).await;
         }
         result
+    }
+
+    /// An item is kept until its run ends, and its headers take more memory than all the rest of a small reply. No
+    /// expression can read them, apart from the item's own `repeat`.
+    fn drop_unread_headers(&self, reply: &mut Json) {
+        if self.step.repeat.is_none()
+            && self.step.cache.is_none()
+            && let Some(head) = reply.head.as_mut().and_then(Arc::get_mut)
+        {
+            head.headers = HeaderMap::new();
+        }
     }
 
     async fn attempt(&self, cx: &Context, scope: &Scope) -> Result<Json, StepError> {

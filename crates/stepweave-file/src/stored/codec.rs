@@ -6,6 +6,7 @@
 
 use std::any::{Any, TypeId};
 use std::error::Error;
+use std::io;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use stepweave::StepError;
@@ -68,9 +69,40 @@ impl<'a> FileCodec<'a> {
     }
 }
 
+fn check_size(bytes: usize) -> Result<(), BoxError> {
+    if bytes > LARGEST_VALUE {
+        return Err(format!("it is larger than the store's limit of {}", format_size(LARGEST_VALUE)).into());
+    }
+    Ok(())
+}
+
+/// Values share their parts, so the text of one that is too large could take far more memory than the value does.
+fn check_size_before_writing(value: &Value) -> Result<(), BoxError> {
+    struct Length(usize);
+
+    impl io::Write for Length {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0 += bytes.len();
+            if self.0 > LARGEST_VALUE { Err(io::ErrorKind::FileTooLarge.into()) } else { Ok(bytes.len()) }
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut length = Length(0);
+    // That size is only an estimate.
+    if value.json_size() > LARGEST_VALUE {
+        let _ = serde_json::to_writer(&mut length, value);
+    }
+    check_size(length.0)
+}
+
 impl Codec for FileCodec<'_> {
     fn save(&self, value: &dyn Any) -> Result<String, BoxError> {
         let text = if let Some(json) = value.downcast_ref::<Json>() {
+            check_size_before_writing(&json.value)?;
             let saved = SavedValue::new(&json.value, json.head.as_deref());
             if json.holds_word_credential {
                 saved.conceal_with_words(self.secrets)
@@ -79,13 +111,10 @@ impl Codec for FileCodec<'_> {
             }
         } else {
             let value = value.downcast_ref::<Value>().ok_or("it is not JSON")?;
+            check_size_before_writing(value)?;
             SavedValue::new(value, None).conceal(self.secrets)
         };
-        if text.len() > LARGEST_VALUE {
-            return Err(
-                format!("it is larger than the store's limit of {}", format_size(LARGEST_VALUE)).into()
-            );
-        }
+        check_size(text.len())?;
         Ok(text)
     }
 

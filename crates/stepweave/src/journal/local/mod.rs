@@ -3,6 +3,7 @@
 mod compaction;
 mod showing;
 mod store;
+mod taking_up;
 mod waking;
 
 use std::collections::{HashSet, VecDeque};
@@ -59,6 +60,7 @@ pub(super) async fn run(
         saved: 0,
     };
     run.take_up(has_run_before);
+    run.report_replayed().await;
     let mut timer = pin!(None);
     let exit = poll_fn(|cx| {
         let polled = run.poll(cx, timer.as_mut());
@@ -148,6 +150,7 @@ impl LocalLoop<'_, '_> {
 
     /// Applies an event, queues what follows from it, and appends its entry.
     fn record(&mut self, event: LiveEvent) {
+        let event = self.unless_too_large(event);
         let id = event.node;
         let entry = self.executor.apply(event);
         let action = self.executor.machine.action(id);
