@@ -179,3 +179,24 @@ tests:
         exp_alerts:
           - exp_labels: {flow: stalled, severity: critical}
             exp_annotations: {summary: A tick of stalled is overdue by 10m 0s}
+
+  - name: memory and log lines
+    interval: 1m
+    input_series:
+      - {series: 'stepweave_memory_rejected_total{instance="full"}', values: 0x9 4x10}
+      - {series: 'stepweave_memory_rejected_total{instance="long-ago"}', values: 4x20}
+      - {series: 'stepweave_log_lines_dropped_total{instance="unread"}', values: 0x9 90x10}
+      - {series: 'stepweave_log_lines_dropped_total{instance="fine"}', values: 0x20}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: StepweaveMemoryRejecting
+        exp_alerts:
+          - exp_labels: {instance: full, severity: warning}
+            exp_annotations: {summary: Work was refused for lack of memory}
+      - eval_time: 11m
+        alertname: StepweaveLogLinesDropped
+        exp_alerts:
+          - exp_labels: {instance: unread, severity: warning}
+            exp_annotations: {summary: "Log lines were dropped, as standard error is not read fast enough"}
+      - {eval_time: 18m, alertname: StepweaveMemoryRejecting}
+      - {eval_time: 18m, alertname: StepweaveLogLinesDropped}

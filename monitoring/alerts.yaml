@@ -104,3 +104,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "A tick of {{ $labels.flow }} is overdue by {{ $value | humanizeDuration }}"
+
+      - alert: StepweaveMemoryRejecting
+        expr: increase(stepweave_memory_rejected_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Work was refused for lack of memory
+
+      - alert: StepweaveLogLinesDropped
+        expr: increase(stepweave_log_lines_dropped_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: Log lines were dropped, as standard error is not read fast enough

@@ -20,6 +20,12 @@ pub enum Exit {
     Failed = 1,
     /// Bad usage, file or input: nothing ran.
     Refused = 2,
+    /// An operator's action was not confirmed, so nothing changed.
+    Unconfirmed = 3,
+    /// An action was taken on only some of the runs that match.
+    Partial = 4,
+    /// An action was taken, but a run that was waited for is stuck or has not ended.
+    Unfinished = 5,
 }
 
 impl From<Exit> for ExitCode {
@@ -56,6 +62,10 @@ impl CommandError {
     /// The problems in flow files, each shown at its place in the source.
     pub fn problems(problems: &[Problem]) -> Self {
         Self { exit: Exit::Refused, text: render(problems, true) + "\n", ..Self::silent() }
+    }
+
+    pub fn with_exit(self, exit: Exit) -> Self {
+        Self { exit, ..self }
     }
 
     /// Names the run in JSON logs.

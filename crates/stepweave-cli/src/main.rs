@@ -3,10 +3,11 @@
 // Layers, from the bottom up. A module imports only modules that are listed before it.
 //
 // - `args`, `env`, `resources`, `terminal`: the command's settings and surroundings
+// - `times`, then `progress`: text for people
 // - `log_line`, then `stderr`: messages
 // - `exit`: how a command ends
-// - `admin_client`, `stdout`, `paths`, `input` and `telemetry`, then `signals`: I/O that can end a command
-// - `check`, `run`, `runs`, `serve`, `show` and `test`, then `demo`: the subcommands
+// - `admin_client`, `stdout`, `paths`, `input` and `telemetry`, then `json_output` and `signals`: I/O that can end a command
+// - `check`, `run`, `runs`, `schedules`, `serve`, `show` and `test`, then `demo`: the subcommands
 mod admin_client;
 mod args;
 mod check;
@@ -14,11 +15,14 @@ mod demo;
 mod env;
 mod exit;
 mod input;
+mod json_output;
 mod log_line;
 mod paths;
+mod progress;
 mod resources;
 mod run;
 mod runs;
+mod schedules;
 mod serve;
 mod show;
 mod signals;
@@ -27,6 +31,7 @@ mod stdout;
 mod telemetry;
 mod terminal;
 mod test;
+mod times;
 
 use std::process::ExitCode;
 
@@ -80,6 +85,7 @@ fn dispatch(command: Command) -> Result<Exit, CommandError> {
         Command::Run(args) => block_on(Builder::new_multi_thread(), run::run(args)),
         Command::Serve(args) => block_on(runtime_for_serving(), serve::serve(args)),
         Command::Runs(args) => block_on(Builder::new_multi_thread(), runs::runs(args)),
+        Command::Schedules(args) => block_on(Builder::new_current_thread(), schedules::schedules(args)),
         Command::Show(args) => show::show(&args),
         Command::Check(args) => check::check(&args),
         Command::Graph(args) => check::graph(&args),

@@ -4,7 +4,7 @@ use anstyle::Style;
 use stepweave_draw::StatusColor;
 use stepweave_draw::terminal::MIN_WIDTH;
 pub use stepweave_draw::terminal::{FAINT, STRONG};
-use stepweave_draw::text::{fitted, printable};
+use stepweave_draw::text::{clipped, fitted, printable};
 use unicode_width::UnicodeWidthStr;
 
 pub const GOOD: Style = StatusColor::Good.style();
@@ -13,6 +13,8 @@ pub const BAD: Style = StatusColor::Bad.style();
 
 const DEFAULT_WIDTH: usize = 100;
 const MAX_WIDTH: usize = 160;
+/// A line of a list is cut here, since an error can quote a whole reply.
+const MAX_LINE_COLUMNS: usize = 2000;
 
 /// How many columns to draw in. `COLUMNS` takes precedence over the terminal's own width.
 pub fn width() -> usize {
@@ -34,4 +36,18 @@ pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
         text += &format!("{style}{}{style:#}\n", cells.join("  ").trim_end());
     }
     text
+}
+
+/// Indents each text on one line of its own, whatever line breaks it has.
+pub fn indented(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    lines
+        .into_iter()
+        .map(|line| format!("  {}\n", clipped(&printable(line.as_ref()), MAX_LINE_COLUMNS)))
+        .collect()
+}
+
+/// Lines values up after their labels.
+pub fn labelled(facts: &[(&str, String)]) -> String {
+    let width = facts.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    indented(facts.iter().map(|(label, value)| format!("{label:width$}  {value}")))
 }

@@ -43,8 +43,10 @@ pub enum Command {
     Run(RunArgs),
     /// Serve a folder of flow files over HTTP, with a dashboard
     Serve(ServeArgs),
-    /// List, show, signal, cancel, retry or discard a server's stored runs
+    /// Find a server's stored runs, see where they are, and put them right
     Runs(RunsArgs),
+    /// List a server's schedules, with their last and next ticks
+    Schedules(AdminArgs),
     /// Draw a saved report, in the terminal or as an HTML page
     Show(ShowArgs),
     /// Find errors and risks in flow files, without running them

@@ -1,9 +1,9 @@
 //! Parses the values of options. An error says how to write the value.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
-use stepweave::RunId;
+use stepweave_server::unstable::command::{InvalidTime, parse_time};
 
 /// Longer times are cut to this, since clocks cannot count much further.
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
@@ -16,7 +16,9 @@ pub enum InvalidValue {
     Size,
     #[error("write a time such as 500ms, 30s or 7d")]
     Time,
-    #[error("a run's id is 32 hexadecimal digits")]
+    #[error(
+        "write a run's id, which is 32 hexadecimal digits, or its first digits. `runs list --search TEXT` finds a run by its key or its request id"
+    )]
     RunId,
 }
 
@@ -37,7 +39,14 @@ pub fn time(text: &str) -> Result<Duration, InvalidValue> {
     Ok(time.min(CENTURY))
 }
 
+/// Only checks the text. The server works the time out, so that an age counts back from the server's clock.
+pub fn point_in_time(text: &str) -> Result<String, InvalidTime> {
+    parse_time(text, SystemTime::now()).map(|_| text.into())
+}
+
 /// Also accepts `/runs/ID`, as a `Location` header has it.
-pub fn run_id(text: &str) -> Result<RunId, InvalidValue> {
-    RunId::parse(text.trim().trim_start_matches("/runs/")).ok_or(InvalidValue::RunId)
+pub fn id_digits(text: &str) -> Result<String, InvalidValue> {
+    let digits = text.trim().trim_start_matches("/runs/");
+    let is_valid = (1..=32).contains(&digits.len()) && digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_valid.then(|| digits.into()).ok_or(InvalidValue::RunId)
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod finished;
 mod input_lines;
+mod live_progress;
 mod report_file;
 mod runner;
 mod waits;
@@ -24,7 +25,7 @@ use crate::exit::{CommandError, Exit};
 use crate::input::{InputText, SizeLimit, read_bytes};
 use crate::{env, resources, stderr, stdout, telemetry, terminal};
 
-/// Whether the run ends with a waterfall on standard error.
+/// Whether standard error shows the run's progress, and then its waterfall.
 pub fn draws_waterfall(args: &RunArgs) -> bool {
     args.inputs.is_none() && io::stderr().is_terminal() && !stderr::is_json()
 }

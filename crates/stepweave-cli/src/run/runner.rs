@@ -8,13 +8,16 @@ use std::time::{Duration, SystemTime};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use stepweave::RunId;
+use stepweave::unstable::progress::{Monitor, monitored_by};
 use stepweave_durable::unstable::host::{retry_without_resending, suspend};
 use stepweave_durable::{RunStatus, Store, StoreError, StoreErrorKind, Submit};
 use stepweave_file::unstable::stored::StoredFile;
 use stepweave_file::{FlowFile, InputError, Json, Loader, RequestHeaders};
 use tokio_util::sync::CancellationToken;
 
+use super::draws_waterfall;
 use super::finished::FinishedRun;
+use super::live_progress::{self, Source};
 use super::waits::{GivenSignals, announce};
 use crate::args::RunArgs;
 use crate::exit::CommandError;
@@ -27,6 +30,7 @@ pub struct Runner {
     headers: RequestHeaders,
     given_signals: GivenSignals,
     stored_mode: Option<StoredMode>,
+    draws_progress: bool,
     /// Cancelled at the first signal.
     pub stopping: CancellationToken,
 }
@@ -38,6 +42,7 @@ struct StoredMode {
     /// The value of `--key`, which a file with a `key` of its own does not need.
     key: Option<String>,
     resend: bool,
+    draws_progress: bool,
     grace: Duration,
     /// Cancelled when runs are to be undone, and not left for the next command to resume.
     undo: CancellationToken,
@@ -71,7 +76,14 @@ impl Runner {
         let stopping = CancellationToken::new();
         let signals = Signals::unless_ignored()?;
         tokio::spawn(stop_at_signal(signals, stopping.clone(), stored_mode.clone(), file.has_undo()));
-        Ok(Self { flow, headers, given_signals, stored_mode, stopping })
+        Ok(Self {
+            flow,
+            headers,
+            given_signals,
+            stored_mode,
+            draws_progress: draws_waterfall(args),
+            stopping,
+        })
     }
 
     /// Checks the input, and returns a future that runs the flow when it is polled. `line` is the input's line in a
@@ -89,7 +101,12 @@ impl Runner {
             if file.waits() {
                 options = self.given_signals.add_to(options, subject);
             }
-            let run = self.flow.run_with(&input, options)?;
+            let monitor = self.draws_progress.then(Monitor::new);
+            if let Some(monitor) = &monitor {
+                options = monitored_by(options, monitor);
+            }
+            let run =
+                live_progress::during(self.flow.run_with(&input, options)?, monitor.map(Source::InMemory));
             return Ok(run.map(|run| Ok(FinishedRun::InMemory(run))).boxed());
         };
         file.check_input(&input)?;
@@ -174,6 +191,7 @@ impl StoredMode {
             store: builder.open().await.map_err(CommandError::refused)?,
             key: args.key.clone(),
             resend: args.resend,
+            draws_progress: draws_waterfall(args),
             grace: args.grace,
             undo: CancellationToken::new(),
             open_runs: Arc::default(),
@@ -236,7 +254,7 @@ impl StoredMode {
         };
         self.open_runs().insert(id);
         let run = tokio::select! {
-            run = ended => run,
+            run = live_progress::during(ended, self.draws_progress.then(|| Source::Stored(store.clone(), id))) => run,
             never = announce(store, id, subject) => never,
         };
         self.open_runs().remove(&id);

@@ -20,12 +20,16 @@ mod kills;
 #[cfg(unix)]
 mod kills_in_a_sync;
 mod kills_without_keys;
+#[cfg(target_os = "linux")]
+mod live_progress;
 mod logs;
 mod manual;
 mod metrics;
 #[cfg(unix)]
 mod oauth2;
 mod oidc;
+#[cfg(unix)]
+mod operators;
 mod others_programs;
 mod page;
 #[cfg(unix)]

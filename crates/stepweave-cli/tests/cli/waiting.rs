@@ -83,7 +83,7 @@ async fn an_operator_lists_shows_signals_and_cancels_waiting_runs() {
     }
     let listed = runs(&["list", "--status", "waiting"]).await.out;
     assert_eq!(listed.matches("waits for the signal `decision`").count(), 2, "{listed}");
-    assert!(runs(&["show", &ids[0]]).await.out.contains(&format!("runs signal {} NAME JSON", ids[0])));
+    assert!(runs(&["show", &ids[0]]).await.out.contains(&format!("runs signal {} decision JSON", ids[0])));
     let metrics = async || client.get(format!("{admin}/metrics")).send().await.unwrap().text().await.unwrap();
     eventually(async || metrics().await.contains(r#"stepweave_stored_runs{flow="flow",status="waiting"} 2"#))
         .await;
