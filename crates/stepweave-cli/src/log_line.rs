@@ -14,7 +14,7 @@ use crate::terminal::{BAD, FAINT, GOOD, WARNING};
 pub type Fields = Vec<(&'static str, Value)>;
 
 pub struct LogLine {
-    level: Level,
+    pub level: Level,
     target: &'static str,
     message: String,
     pub fields: Fields,

@@ -80,6 +80,7 @@ pub async fn start(builder: ServerBuilder) -> Result<Server, CommandError> {
     resources::raise_open_files_limit();
     let recorder =
         metrics::install().map_err(|error| CommandError::refused(format!("cannot keep metrics: {error}")))?;
+    stderr::never_block();
     Ok(builder.metrics(move || recorder.render()).start().await?)
 }
 

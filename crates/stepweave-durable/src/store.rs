@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use stepweave::unstable::heavy::move_once_for;
 use stepweave::{RunId, Signal};
 use tokio::sync::Semaphore;
 
@@ -85,7 +86,7 @@ impl Store {
     ///
     /// If there is no such run.
     pub async fn get(&self, id: RunId) -> Result<StoredRun, StoreError> {
-        parse_record(&self.programs, self.backend.get(id).await?)
+        self.parse(self.backend.get(id).await?).await
     }
 
     /// Returns a run once it has ended and its outcome is on disk. Dropping the future does nothing to the run.
@@ -94,7 +95,7 @@ impl Store {
     ///
     /// If there is no such run, or the store is shut down first.
     pub async fn wait(&self, id: RunId) -> Result<StoredRun, StoreError> {
-        parse_record(&self.programs, self.backend.wait(id).await?)
+        self.parse(self.backend.wait(id).await?).await
     }
 
     /// Like [`wait`](Self::wait), but also returns a run that is [waiting](crate::RunStatus::Waiting), which may take days.
@@ -103,7 +104,7 @@ impl Store {
     ///
     /// As [`wait`](Self::wait).
     pub async fn wait_while_active(&self, id: RunId) -> Result<StoredRun, StoreError> {
-        parse_record(&self.programs, self.backend.wait_while_active(id).await?)
+        self.parse(self.backend.wait_while_active(id).await?).await
     }
 
     /// Sends a signal to a run, and returns the run's id once the signal is on disk.
@@ -252,6 +253,14 @@ impl Store {
                 Err(StoreError::new(error.kind(), format!("run {id} was accepted, but {error}")))
             }
         }
+    }
+
+    /// A server that asks for a large run parses it, and answers with it, off the runtime's threads.
+    async fn parse(&self, record: RunRecord) -> Result<StoredRun, StoreError> {
+        let size =
+            [&record.output, &record.attachment, &record.report].into_iter().flatten().map(String::len).sum();
+        move_once_for(&record.summary.flow, size).await;
+        parse_record(&self.programs, record)
     }
 
     /// Takes an action without looking at the run first.

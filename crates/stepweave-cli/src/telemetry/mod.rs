@@ -6,14 +6,17 @@ pub mod metrics;
 #[cfg(feature = "otlp")]
 mod otlp;
 
+use std::time::Duration;
+
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Layer, Registry};
 
 use self::export::ExportError;
-#[cfg(feature = "otlp")]
-pub use self::otlp::finish;
 use crate::stderr;
+
+/// How long a slow reader of the log may hold up an orderly exit.
+const TIME_TO_FLUSH_LOG: Duration = Duration::from_secs(5);
 
 type BoxedLayer = Box<dyn Layer<Registry> + Send + Sync>;
 
@@ -47,6 +50,9 @@ fn export_layer() -> Result<Option<BoxedLayer>, ExportError> {
     if export::is_requested()? { Err(ExportError::NotBuiltIn) } else { Ok(None) }
 }
 
-/// Without an exporter, there are no spans to send.
-#[cfg(not(feature = "otlp"))]
-pub fn finish(_limit: Option<std::time::Duration>) {}
+/// Sends the spans and writes the log lines that are left, each within `limit` if there is one.
+pub fn finish(limit: Option<Duration>) {
+    #[cfg(feature = "otlp")]
+    otlp::finish(limit);
+    stderr::flush(limit.unwrap_or(TIME_TO_FLUSH_LOG));
+}

@@ -94,3 +94,90 @@ async fn rust_log_chooses_what_is_logged_and_a_malformed_one_is_pointed_out() {
         assert_eq!(found, (0, lines, is_malformed), "{filter}: {ended:?}");
     }
 }
+
+#[cfg(unix)]
+mod unread {
+    use tokio::io::{AsyncBufReadExt, BufReader, Lines};
+    use tokio::process::{Child, ChildStderr};
+
+    use crate::daemon::{ANY_PORTS, ask, client, soon};
+    use crate::support::{Workdir, send};
+
+    /// Each request logs 200 lines of over a kilobyte.
+    const FLOW: &str = "
+route: GET /noisy
+steps: {a: {for_each: '${range(200)}', fail: '${range(300).map(n, \"no \").join(\"\")}', optional: true}}
+output: 1";
+
+    struct Server {
+        child: Child,
+        log: Lines<BufReader<ChildStderr>>,
+        url: String,
+        admin_url: String,
+    }
+
+    impl Server {
+        async fn start(workdir: &Workdir) -> Self {
+            let mut child = workdir.command(&[&["serve", "."], &ANY_PORTS[..]].concat()).spawn().unwrap();
+            let log = BufReader::new(child.stderr.take().unwrap()).lines();
+            let mut server = Self { child, log, url: String::new(), admin_url: String::new() };
+            server.url = server.read_until("Serving ").await.1;
+            server.admin_url = server.read_until("The dashboard is at ").await.1;
+            server
+        }
+
+        /// Gives how many lines came before the one with these words, and that line's last word.
+        async fn read_until(&mut self, words: &str) -> (u64, String) {
+            for before in 0.. {
+                let line = soon(self.log.next_line()).await.unwrap().expect(words);
+                if line.contains(words) {
+                    return (before, line.rsplit([' ', '=']).next().unwrap().into());
+                }
+            }
+            unreachable!()
+        }
+
+        async fn log_200_lines(&self) {
+            assert_eq!(ask(client().get(format!("{}/noisy", self.url))).await.0, 200);
+        }
+
+        async fn dropped(&self) -> u64 {
+            let metrics = client().get(format!("{}/metrics", self.admin_url)).send().await.unwrap();
+            let metrics = metrics.text().await.unwrap();
+            let counted =
+                metrics.lines().find_map(|line| line.strip_prefix("stepweave_log_lines_dropped_total "));
+            counted.unwrap().parse().unwrap()
+        }
+    }
+
+    #[tokio::test]
+    async fn a_server_whose_log_is_not_read_goes_on_and_says_how_many_lines_it_dropped() {
+        let workdir = Workdir::with(&[("noisy.yaml", FLOW)]);
+        let mut server = Server::start(&workdir).await;
+        let mut logged = 0;
+        while server.dropped().await == 0 {
+            server.log_200_lines().await;
+            logged += 200;
+            assert!(logged < 10_000, "the queue has no bound");
+        }
+        let dropped = server.dropped().await;
+        assert_eq!(
+            server.read_until("log lines were dropped").await,
+            (logged - dropped, dropped.to_string())
+        );
+
+        // More than a pipe holds is left unread.
+        server.log_200_lines().await;
+        send("-TERM", &server.child);
+        assert!(soon(server.child.wait()).await.unwrap().success());
+    }
+
+    #[tokio::test]
+    async fn what_is_queued_at_exit_is_written() {
+        let workdir = Workdir::with(&[("noisy.yaml", FLOW)]);
+        let mut server = Server::start(&workdir).await;
+        server.log_200_lines().await;
+        send("-TERM", &server.child);
+        assert_eq!(server.read_until("Shutting down").await.0, 200);
+    }
+}

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 use std::future::ready;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use stepweave::unstable::compiler::{
     for_each_with, items_of, run_context, with_journalled_input, with_return,
 };
+use stepweave::unstable::heavy::{defer, move_for_fan_out};
 use stepweave::{
     BuildError, Data, Derived, Flow, FlowBuilder, Handle, Maybe, Needs, Settled, Step, StepError,
 };
@@ -214,7 +216,8 @@ impl Graph {
         };
         let list = scope.clone().try_map({
             let step = step.clone();
-            deferrable(move |scope| render_items(&step, scope))
+            let render = deferrable(move |scope| render_items(&step, scope));
+            move |scope| render(scope).and_then(after_moving_if_wide)
         });
         let item_step = |item: Handle<Scope>| -> Step<V, Json, Maybe> {
             let mut built = with_policies(item.map(|scope| scope));
@@ -293,6 +296,15 @@ fn can_change_on_restart<'a>(user: &StepRef, mut uses: impl Iterator<Item = Use<
 fn item_scopes(list: &Value, scope: &Scope) -> Vec<Scope> {
     let Value::List(items) = list else { return Vec::new() };
     items.iter().enumerate().map(|(index, item)| scope.for_item(index, item)).collect()
+}
+
+/// Holds back a long list until its run has left the runtime's threads, if that run can.
+fn after_moving_if_wide(list: Value) -> Result<Value, StepError> {
+    static LEAST_WIDE: usize = 50_000;
+    if matches!(&list, Value::List(items) if items.len() >= LEAST_WIDE) {
+        defer(std::ptr::from_ref(&LEAST_WIDE).addr(), || move_for_fan_out().map(Ok)).transpose()?;
+    }
+    Ok(list)
 }
 
 /// Renders the list of a `for_each`.

@@ -38,8 +38,6 @@ pub struct ServedFile {
     pub waits: bool,
     /// Whether the file, or one that it runs, has a `signal` action.
     pub sends_signals: bool,
-    /// Whether the file, or one that it runs, has a `for_each`.
-    pub fans_out: bool,
     /// The file's `expires`.
     pub expires: Option<Duration>,
     /// Whether a run can do more than read.
@@ -125,7 +123,6 @@ impl ServedFile {
             is_background: file.background,
             has_undo_or_commit: file.has_undo_or_commit(),
             waits: file.waits(),
-            fans_out: files.iter().flat_map(|file| &file.steps).any(|step| step.for_each.is_some()),
             sends_signals: StoredFile(flow.clone()).sends_signals(),
             expires: file.expires.map(|expires| expires.value),
             can_write: StoredFile(flow.clone()).can_write(),

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use futures_util::FutureExt;
 use serde_json::json;
-use stepweave::unstable::heavy::{Lane, Owner, movable, offload};
+use stepweave::unstable::heavy::{Lane, Owner, movable, movable_request, offload};
 use stepweave::unstable::journal::{Entry, Exit, Journal, Mode, SavedRun};
 use stepweave::{ErrorKind, Outcome, Run, RunId, RunOptions, Status};
 use stepweave_file::unstable::stored::StoredFile;
@@ -22,7 +22,7 @@ use crate::{folder, loader, result};
 
 /// Conditions that are true: after a million million operations, and after too many to be worked out in place.
 const ENDLESS: &str = "[range(10000)].all(r, r.all(a, r.all(b, r.all(c, true))))";
-const HEAVY: &str = "[range(200)].all(r, r.all(a, r.all(b, true)))";
+const HEAVY: &str = "(range(40000).size() > 0)";
 
 /// Every place where an expression is evaluated, with the flow's output if `COST` is true.
 const PLACES: &[(&str, &str)] = &[
@@ -238,7 +238,7 @@ async fn a_refused_write_stays_refused_if_its_retry_cannot_be_judged_in_time() {
 
 #[tokio::test]
 async fn large_replies_are_read_masked_and_cached_as_small_ones_are() {
-    let rows = json!(vec![json!({"id": 1, "note": "sesame-1234"}); 12_000]).to_string();
+    let rows = json!(vec![json!({"id": 1, "note": "sesame-1234"}); 9000]).to_string();
     let backend =
         Backend::start(move |request| json(if request.line.contains("bad") { 500 } else { 200 }, &rows))
             .await;
@@ -250,14 +250,32 @@ steps:
     headers: {authorization: '${env.TOKEN}'}
     retry: {attempts: 2, backoff: 1ms, when: '${error.body.all(row, row.note.size() == 11)}'}
     optional: true
-output: ${[steps.good.filter(row, row.id == 1).size(), info.bad.error.body[11999].note]}
+output: ${[steps.good.filter(row, row.id == 1).size(), info.bad.error.body[8999].note]}
 "
     .replace("HEAVY", HEAVY);
     let file = backend.loader().env("TOKEN", "sesame-1234").load_text("flow.yaml", &flow).unwrap();
     let (stored, _) = movable(Owner::named("flow"), resume(file.clone(), Vec::new())).await;
     for run in [stored, file.run(&()).unwrap().await] {
-        assert_eq!(result(&run), r#"[12000,"***"]"#);
+        assert_eq!(result(&run), r#"[9000,"***"]"#);
         assert_eq!((run.report().steps[1].outcome, run.report().steps[1].attempts), (Outcome::Degraded, 2));
     }
     assert_eq!(backend.lines().iter().filter(|line| line.contains("true")).count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_run_leaves_the_runtime_to_open_a_wide_fan_out() {
+    let runtime_thread = std::thread::current().id();
+    let loader = loader().function("where", async move |_, (): ()| {
+        let place = if std::thread::current().id() == runtime_thread { "in place" } else { "elsewhere" };
+        Err::<(), _>(stepweave::StepError::from(place))
+    });
+    for (items, place) in [("40000", "in place"), ("50000", "elsewhere")] {
+        let file = load_with(
+            loader.clone(),
+            "steps: {a: {for_each: '${range(COST)}', call: where, with: null}}",
+            items,
+        );
+        let run = movable_request(Owner::named("flow"), file.run(&()).unwrap()).await;
+        assert_eq!(run.result().unwrap_err().cause().to_string(), place);
+    }
 }

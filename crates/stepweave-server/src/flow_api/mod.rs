@@ -9,7 +9,7 @@ mod request;
 mod response;
 mod span;
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, SystemTime};
 
 use axum::Router;
@@ -17,6 +17,7 @@ use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{ALLOW, AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
 use axum::response::{IntoResponse, Response};
+use stepweave::unstable::heavy::{BYTES_PER_REPORTED_STEP, Owner, movable_request, move_once_for};
 use stepweave::unstable::memory::{Account, Reservation};
 use stepweave::{ErrorKind, RunId};
 use stepweave_durable::Submit;
@@ -37,6 +38,11 @@ use crate::state::ServerState;
 const WAIT_PAST_DEADLINE: Duration = Duration::from_secs(60);
 /// The input of a shorter body is too small to be worth measuring.
 const LEAST_COUNTED_BODY: usize = 512;
+/// Parsing and checking a body, and storing it, costs this many times as much as writing an answer of its size.
+const BODY_COST: usize = 4;
+
+/// Whom the heavy work of a request is for, until the request names its flow.
+static REQUESTS: LazyLock<Owner> = LazyLock::new(|| Owner::named("requests"));
 
 /// The `detail` of the 404 for a path that no flow has. The admin address never gives it.
 pub const NO_SUCH_ROUTE: &str = "no flow has this route";
@@ -49,7 +55,8 @@ async fn handle(State(state): SharedState, mut request: Request) -> Response {
     let id = request::ensure_request_id(request.headers_mut());
     let origin = request.headers().get(ORIGIN).cloned();
     let span = span::open(&state.catalog, &mut request);
-    let mut response = route(&state, request).await.into_response();
+    let routing = async move { (route(&state, request).await.into_response(), state) };
+    let (mut response, state) = movable_request(*REQUESTS, routing).await;
     span::close(&span, response.status());
     response.headers_mut().insert(REQUEST_ID, id);
     cors::add_headers(&state.origins, origin, response.headers_mut());
@@ -111,6 +118,7 @@ async fn route(state: &ServerState, request: Request) -> Result<Response, Proble
     let headers = file.flow.authenticate(head.headers.into()).await.map_err(bearer::refusal)?;
     let held_body = reading.await?;
     let body = held_body.as_deref().unwrap_or_default();
+    move_once_for(name, body.len().saturating_mul(BODY_COST)).await;
     let invalid = |error: InputError| Problem::bad_request(error.to_string());
     let input =
         file.input(&parameters, head.uri.query().unwrap_or_default(), &headers, body).map_err(invalid)?;
@@ -159,6 +167,8 @@ async fn run(state: &ServerState, file: &ServedFile, request: Admitted) -> Resul
         let finished = FinishedRun::in_memory(&run);
         let (copied, is_counted) = finished.body_memory();
         let memory = AnswerMemory::reserve(&account, copied, is_counted, file).await?;
+        // Freeing the run belongs to this work too.
+        move_once_for(file.flow.name(), copied + run.report().steps.len() * BYTES_PER_REPORTED_STEP).await;
         return Ok(memory.hold_until_sent(permit, finished.into_response(file)));
     }
     let mut submit = Submit::new().headers(headers);

@@ -115,3 +115,22 @@ async fn a_request_that_version_1_answered_never_runs_again_whatever_the_file_ha
         }
     }
 }
+
+#[tokio::test]
+async fn a_heavy_key_of_a_large_request_finds_its_run_and_its_large_answer() {
+    let flow = "
+route: POST /big
+key: ${input.id + string(range(40000).size())}
+input: {id: string, text: string}
+steps: {a: {call: work, with: a}}
+output: ${input.text}";
+    let site = Site::with(&[("big.yaml", flow)]);
+    let served = site.start().await;
+    let text = "x".repeat(300_000);
+    for _ in 0..2 {
+        let body = serde_json::json!({"id": "k", "text": text}).to_string();
+        let answer = served.request("POST /big").body(body).ask().await;
+        assert!(answer.status == 200 && answer.json == text, "{}", answer.status);
+    }
+    assert_eq!(site.backend.begun("a"), 1);
+}

@@ -28,8 +28,11 @@ thread_local! {
 struct Placement {
     /// The lane of the present poll, or `None` on the runtime.
     lane: Option<Lane>,
-    /// The future saves no values, so only a wide fan-out moves it.
+    /// The future saves no values, so the sizes of its steps' values do not move it.
     ignores_values: bool,
+    /// Who the future works for, if it has said so since it was made, and the lane that it asks for its next poll.
+    owner: Option<Owner>,
+    next_lane: Option<Lane>,
     bytes_handled: usize,
     stays_moved: bool,
     /// The parts of the future that go on once it has moved.
@@ -41,6 +44,7 @@ impl Placement {
         let must_move = self.stays_moved || !self.waiting.is_empty();
         Lane::for_bytes(self.bytes_handled)
             .filter(|_| !self.ignores_values)
+            .or(self.next_lane)
             .or(must_move.then_some(Lane::Short))
     }
 
@@ -54,6 +58,7 @@ impl Placement {
         }
 
         self.lane = self.wanted_lane();
+        self.next_lane = None;
         self.waiting.drain(..).for_each(Waker::wake);
         let outer = CURRENT.replace(Some(std::mem::take(self)));
         let _restore = Restore(self, outer);
@@ -71,8 +76,9 @@ where
     poll_where_wanted(owner, Placement::default(), Box::pin(future))
 }
 
-/// Like [`movable`], for a run in memory. Only [`move_for_fan_out`] moves it.
-pub fn movable_if_wide<F>(owner: Owner, future: F) -> impl Future<Output = F::Output> + Send
+/// Like [`movable`], for a request whose run may be in memory. The run's values do not move it: only
+/// [`move_once_for`] and [`move_for_fan_out`] do.
+pub fn movable_request<F>(owner: Owner, future: F) -> impl Future<Output = F::Output> + Send
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
@@ -97,7 +103,7 @@ where
                 woken.0.notified().await;
             }
             let woken = Arc::clone(&woken);
-            let polling = offload(owner, lane, move |is_abandoned| {
+            let polling = offload(placement.owner.unwrap_or(owner), lane, move |is_abandoned| {
                 let began = Instant::now();
                 let waker = Waker::from(Arc::clone(&woken));
                 loop {
@@ -154,6 +160,17 @@ pub async fn move_for_fan_out() {
 /// Takes the rest of this poll off the runtime, if a [`movable`] future is around it.
 pub async fn move_once() {
     wait_until(|placement| placement.lane.is_some()).await;
+}
+
+/// Like [`move_once`], if the rest of this poll handles so many bytes for this flow that it is heavy.
+#[inline]
+pub async fn move_once_for(flow: &str, bytes: usize) {
+    let Some(lane) = Lane::for_bytes(bytes) else { return };
+    with_current(|placement| {
+        placement.owner = Some(Owner::named(flow));
+        placement.next_lane = placement.lane.is_none().then_some(lane);
+    });
+    move_once().await;
 }
 
 fn wait_until(is_placed: fn(&Placement) -> bool) -> impl Future<Output = ()> {
