@@ -1,7 +1,7 @@
 //! The colours that tell outcomes apart, and how each is shown in a terminal and on a page.
 
 use anstyle::{AnsiColor, Style};
-use stepweave::{Outcome, Status};
+use stepweave::{Outcome, Status, UndoStatus};
 
 /// The colour of a step, an undo or a run, chosen by how it ended.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -14,6 +14,8 @@ pub enum StatusColor {
     Bad,
     /// For an undo that was done.
     Undo,
+    /// For what has not ended.
+    Active,
     /// For a step that was skipped, cancelled or never started.
     #[default]
     Faint,
@@ -25,15 +27,28 @@ impl StatusColor {
             Outcome::Succeeded => Self::Good,
             Outcome::Degraded => Self::Warning,
             Outcome::Failed => Self::Bad,
+            Outcome::Running | Outcome::Waiting => Self::Active,
             _ => Self::Faint,
         }
     }
 
-    /// The colour of a run that ended with this status.
+    /// An undo that is owed is a fault only once its run has ended. Until then its turn may still come.
+    pub(crate) fn of_undo(undo: Option<UndoStatus>, run: Status) -> Self {
+        match undo {
+            Some(UndoStatus::Done) => Self::Undo,
+            Some(UndoStatus::Running) => Self::Active,
+            Some(UndoStatus::Owed) if run == Status::Running => Self::Faint,
+            Some(_) => Self::Bad,
+            None => Self::Faint,
+        }
+    }
+
+    /// The colour of a run with this status.
     pub fn of_run(status: Status) -> Self {
         match status {
             Status::Succeeded => Self::Good,
             Status::Degraded => Self::Warning,
+            Status::Running => Self::Active,
             _ => Self::Bad,
         }
     }
@@ -45,6 +60,7 @@ impl StatusColor {
             Self::Warning => AnsiColor::Yellow.on_default(),
             Self::Bad => AnsiColor::Red.on_default().bold(),
             Self::Undo => AnsiColor::Cyan.on_default(),
+            Self::Active => AnsiColor::BrightBlue.on_default(),
             Self::Faint => Style::new().dimmed(),
         }
     }
@@ -56,6 +72,7 @@ impl StatusColor {
             Self::Warning => "warning",
             Self::Bad => "bad",
             Self::Undo => "undo",
+            Self::Active => "active",
             Self::Faint => "faint",
         }
     }
@@ -67,6 +84,7 @@ impl StatusColor {
             Self::Warning => "▲",
             Self::Bad => "✕",
             Self::Undo => "↺",
+            Self::Active => "●",
             Self::Faint => "○",
         }
     }

@@ -11,8 +11,10 @@
 // - `text`, `step_path`, `color`: how single values are shown
 // - `tree`: the report's steps as a tree
 // - `limits`: which steps to show when there are too many
+// - `axis`: where each moment of a run is drawn
 // - `rows`: a waterfall as plain data
 // - `terminal`, `html`: the two outputs
+mod axis;
 mod color;
 pub mod html;
 mod limits;

@@ -4,17 +4,37 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stepweave::Outcome;
+use stepweave::{Outcome, Report, Status};
 use unicode_width::UnicodeWidthStr;
 
 /// Formats a duration in one unit that suits its size, such as `0.4 ms` or `12.5 s`.
 pub fn format_duration(duration: Duration) -> String {
     match duration.as_secs_f64() {
+        seconds if seconds >= 172_800.0 => format!("{:.1} d", seconds / 86_400.0),
         seconds if seconds >= 36_000.0 => format!("{:.0} h", seconds / 3600.0),
         seconds if seconds >= 600.0 => format!("{:.0} min", seconds / 60.0),
         seconds if seconds >= 10.0 => format!("{seconds:.1} s"),
         seconds if seconds >= 0.01 => format!("{:.0} ms", seconds * 1000.0),
         seconds => format!("{:.1} ms", seconds * 1000.0),
+    }
+}
+
+/// How long a run took, without the time for which it was stuck between its tries.
+pub fn time_taken(report: &Report) -> Duration {
+    if report.tries.is_empty() {
+        return report.elapsed;
+    }
+    report.tries.iter().fold(Duration::ZERO, |sum, each| sum.saturating_add(each.elapsed))
+}
+
+/// The words that follow a run's status, such as `in 40 ms`, `in 2.0 d over 3 tries` or `12.5 s so far`.
+pub fn time_phrase(report: &Report) -> String {
+    let time = format_duration(time_taken(report));
+    match (report.status, report.tries.last()) {
+        (Status::Running, None) => format!("{time} so far"),
+        (Status::Running, Some(last)) => format!("{time} so far, in try {}", last.number),
+        (_, None) => format!("in {time}"),
+        (_, Some(last)) => format!("in {time} over {} tries", last.number),
     }
 }
 

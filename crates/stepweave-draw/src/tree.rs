@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use stepweave::{Outcome, Report, StepReport, UndoStatus};
+use stepweave::{AttemptReport, Outcome, Report, StepReport, UndoStatus};
 
 /// A stretch of time, measured from the start of the run.
 pub type Interval = Range<Duration>;
@@ -34,7 +34,7 @@ pub struct Node<'a> {
     pub undo: Option<UndoStatus>,
 }
 
-/// How badly a step went, from the mildest to the worst.
+/// How much a step matters to a reader, from the least to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     None,
@@ -44,6 +44,8 @@ pub enum Severity {
     Failed,
     FailedTheRun,
     UndoFailed,
+    /// The step or its undo has not ended. Whoever looks at a run so far wants to see that first.
+    Unfinished,
 }
 
 impl<'a> Tree<'a> {
@@ -70,19 +72,21 @@ impl<'a> Tree<'a> {
                 },
             }
             nodes.push(Node {
-                step,
                 parent,
                 label,
-                children: Vec::new(),
-                undo_children: Vec::new(),
                 is_critical: critical.contains(&step.name),
                 severity: severity(step, failing_step == Some(&step.name)),
-                undo: step.undo,
+                ..Node::alone(step)
             });
             ancestors.push(id);
         }
         propagate_to_parents(&mut nodes);
         Self { report, nodes, roots }
+    }
+
+    /// A tree of a few steps from anywhere in the report's flow, in which each is a root with its whole path.
+    pub fn flat(report: &'a Report, steps: &'a [StepReport]) -> Self {
+        Self { report, nodes: steps.iter().map(Node::alone).collect(), roots: (0..steps.len()).collect() }
     }
 
     /// Whether these siblings are items or rounds, and not named steps.
@@ -91,10 +95,24 @@ impl<'a> Tree<'a> {
     }
 }
 
-impl Node<'_> {
-    /// Whether the step left an effect that should have been undone.
-    pub fn has_unfinished_undo(&self) -> bool {
-        self.undo.is_some_and(|undo| undo != UndoStatus::Done)
+impl<'a> Node<'a> {
+    fn alone(step: &'a StepReport) -> Self {
+        Self {
+            step,
+            parent: None,
+            label: &step.name,
+            children: Vec::new(),
+            undo_children: Vec::new(),
+            is_critical: false,
+            severity: Severity::None,
+            undo: step.undo,
+        }
+    }
+
+    /// Whether the step's time is that of steps inside it, even if the report lists none of them.
+    pub fn is_container(&self) -> bool {
+        let has_only_pauses = self.step.rounds.is_some() && self.step.attempt_log.is_empty();
+        !self.children.is_empty() || self.step.children_omitted > 0 || has_only_pauses
     }
 
     pub fn is_numbered(&self) -> bool {
@@ -115,11 +133,16 @@ impl Node<'_> {
     }
 }
 
+pub fn attempt_interval(attempt: &AttemptReport) -> Interval {
+    attempt.started..attempt.started + attempt.queued + attempt.ran
+}
+
 /// Makes `is_critical`, `severity` and `undo` of each node cover the steps inside it.
 fn propagate_to_parents(nodes: &mut [Node<'_>]) {
     let rank = |undo: Option<UndoStatus>| match undo {
         None => 0,
-        Some(UndoStatus::Failed) => 3,
+        Some(UndoStatus::Failed) => 4,
+        Some(UndoStatus::Running) => 3,
         Some(UndoStatus::Owed) => 2,
         Some(_) => 1,
     };
@@ -136,6 +159,7 @@ fn propagate_to_parents(nodes: &mut [Node<'_>]) {
 
 fn severity(step: &StepReport, failed_the_run: bool) -> Severity {
     match (step.undo, step.outcome) {
+        (Some(UndoStatus::Running), _) | (_, Outcome::Running | Outcome::Waiting) => Severity::Unfinished,
         (Some(UndoStatus::Failed), _) => Severity::UndoFailed,
         _ if failed_the_run => Severity::FailedTheRun,
         (_, Outcome::Failed) => Severity::Failed,

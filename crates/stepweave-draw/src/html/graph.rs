@@ -8,7 +8,7 @@ use stepweave::{Outcome, UndoStatus};
 
 use super::layout::{BOX_HEIGHT, BOX_WIDTH, Edge, Layout, transitive_reduction};
 use super::svg::{MAX_BOXES, NAME_COLUMNS, arrow, box_transform, canvas};
-use super::untrusted;
+use super::{key_of, untrusted};
 use crate::color::StatusColor;
 use crate::limits::{Selection, select};
 use crate::rows::Row;
@@ -28,11 +28,11 @@ pub fn graphs(tree: &Tree<'_>, rows: &[Row]) -> Markup {
     let mut drawn = HashSet::new();
     nested.retain(|node| drawn.insert(without_numbers(&node.step.name)));
     html! {
-        section {
+        section #graph {
             div.heading {
                 h2 { "Graph" }
                 p.legend {
-                    span { i.line.critical {} "critical path" }
+                    @if !tree.report.critical_path.is_empty() { span { i.line.critical {} "critical path" } }
                     span { i.line {} "waited for" }
                 }
             }
@@ -65,8 +65,11 @@ fn graph(tree: &Tree<'_>, siblings: &[usize]) -> Markup {
     let drawing = html! {
         @for edge in &layout.edges { (arrow(&layout, edge, is_critical(edge))) }
         @for ((node, id), position) in nodes.iter().zip(&shown).zip(&layout.boxes) {
-            @let color = if node.has_unfinished_undo() { StatusColor::Bad } else { StatusColor::of_step(node.step.outcome) };
-            a href={ "#step-" (id) } {
+            @let color = match StatusColor::of_undo(node.undo, tree.report.status) {
+                color @ (StatusColor::Bad | StatusColor::Active) => color,
+                _ => StatusColor::of_step(node.step.outcome),
+            };
+            a href={ "#step-" (id) } data-key=(key_of(&node.step.name)) {
                 g.node.(color.class()).critical[node.is_critical] transform=(box_transform(position)) { (step_box(tree, node)) }
             }
         }
@@ -80,11 +83,14 @@ fn graph(tree: &Tree<'_>, siblings: &[usize]) -> Markup {
 fn step_box(tree: &Tree<'_>, node: &Node<'_>) -> Markup {
     let step = node.step;
     let color = StatusColor::of_step(step.outcome);
-    let count =
-        if tree.are_numbered(&node.children) { format!(" ×{}", node.children.len()) } else { String::new() };
+    let count = node.children.len() + step.children_omitted as usize + step.rounds_dropped as usize;
+    let count = if tree.are_numbered(&node.children) { format!(" ×{count}") } else { String::new() };
     let (detail_class, detail) = match node.undo {
         Some(UndoStatus::Done) => ("undo", "undone".into()),
-        Some(status) => ("bad", format!("undo {status}")),
+        Some(UndoStatus::Running) => ("active", "undoing".into()),
+        Some(status) => {
+            (StatusColor::of_undo(node.undo, tree.report.status).class(), format!("undo {status}"))
+        }
         None if node.interval().is_some() => ("plain", format_duration(step.elapsed)),
         None => ("plain", String::new()),
     };

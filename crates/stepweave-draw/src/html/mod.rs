@@ -4,9 +4,12 @@
 
 mod graph;
 pub mod layout;
+mod ruler;
 mod summary;
 pub mod svg;
 mod timeline;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use stepweave::Report;
@@ -25,6 +28,7 @@ const MAX_NAMES: usize = 12;
 
 /// A whole HTML document that shows the report.
 pub fn page(report: &Report, limits: RowLimits) -> String {
+    let ReportParts { findings, facts, charts } = ReportParts::new(report, limits);
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -37,20 +41,32 @@ pub fn page(report: &Report, limits: RowLimits) -> String {
                 title { (untrusted(&report.flow)) " " (report.status) " · stepweave" }
                 style { (PreEscaped(STYLE)) }
             }
-            body { main { (report_body(report, limits)) } }
+            body { main { (summary::heading(report)) (findings) dl { (facts) } (charts) } }
         }
     };
     page.into_string() + "\n"
 }
 
-/// The report's summary, waterfall and graphs, to go inside a page that has [`STYLE`].
-pub fn report_body(report: &Report, limits: RowLimits) -> Markup {
-    let tree = Tree::new(report);
-    let rows = rows(&tree, limits);
-    html! {
-        (summary::summary(&tree))
-        (timeline::timeline(&tree, &rows))
-        (graph::graphs(&tree, &rows))
+/// The parts of a report's page, to go inside one that has [`STYLE`]. The report may be that of a run so far.
+pub struct ReportParts {
+    /// A paragraph for each thing that went wrong.
+    pub findings: Markup,
+    /// The groups of a `<dl>`: the counts of steps, the critical path, the start and the ids.
+    pub facts: Markup,
+    /// The waterfall and the graphs.
+    pub charts: Markup,
+}
+
+impl ReportParts {
+    /// Draws the parts.
+    pub fn new(report: &Report, limits: RowLimits) -> Self {
+        let tree = Tree::new(report);
+        let rows = rows(&tree, limits);
+        let charts = html! {
+            (timeline::timeline(&tree, &rows))
+            (graph::graphs(&tree, &rows))
+        };
+        Self { findings: summary::findings(report), facts: summary::facts(&tree), charts }
     }
 }
 
@@ -69,4 +85,11 @@ pub fn step_names(names: &[&str], separator: &str) -> Markup {
         @if names.len() > MAX_NAMES { " and " (names.len() - MAX_NAMES) " more" }
         @if names.is_empty() { "none" }
     }
+}
+
+/// A value for `data-key`, by which the dashboard's script knows an element again when others have come before it.
+fn key_of(identity: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    identity.hash(&mut hasher);
+    hasher.finish()
 }

@@ -8,39 +8,47 @@ use stepweave::{ErrorKind, ErrorReport, Outcome, Report, Status, StepReport, Und
 use super::{step_names, untrusted};
 use crate::color::StatusColor;
 use crate::step_path::pattern;
-use crate::text::{count_labels, counted, format_duration, outcome_label};
+use crate::text::{count_labels, counted, outcome_label, time_phrase};
 use crate::tree::Tree;
 
 const MAX_FINDINGS: usize = 6;
 
-pub fn summary(tree: &Tree<'_>) -> Markup {
-    let report = tree.report;
+pub fn heading(report: &Report) -> Markup {
     let color = StatusColor::of_run(report.status);
-    let leaves = tree.nodes.iter().filter(|node| node.children.is_empty());
-    let outcomes = count_labels(leaves.map(|node| outcome_label(node.step.outcome)));
-    let critical_path = Vec::from_iter(report.critical_path.iter().map(String::as_str));
     html! {
         header {
             h1 {
                 bdi { (untrusted(&report.flow)) } " "
                 span.badge.(color.class()) { (color.symbol()) " " (report.status) } " "
-                span.subtitle { "in " (format_duration(report.elapsed)) }
+                span.subtitle { (time_phrase(report)) }
             }
-        }
-        (findings(report))
-        dl {
-            div { dt { "Steps" } dd { (outcomes.join(", ")) } }
-            div { dt { "Critical path" } dd { (step_names(&critical_path, " → ")) } }
-            div { dt { "Started" } dd { (humantime::format_rfc3339_millis(report.started_at)) } }
-            div { dt { "Run" } dd.id { (report.run_id) } }
-            div { dt { "Trace" } dd.id { (report.trace_id) } }
-            @if let Some(id) = &report.request_id { div { dt { "Request" } dd.id { (untrusted(id)) } } }
         }
     }
 }
 
+pub fn facts(tree: &Tree<'_>) -> Markup {
+    let report = tree.report;
+    let leaves = tree.nodes.iter().filter(|node| node.children.is_empty());
+    let mut outcomes = count_labels(leaves.map(|node| outcome_label(node.step.outcome)));
+    let omitted: u64 = report.steps.iter().map(|step| u64::from(step.children_omitted)).sum();
+    if omitted > 0 {
+        outcomes.push(format!("{omitted} not listed"));
+    }
+    let critical_path = Vec::from_iter(report.critical_path.iter().map(String::as_str));
+    html! {
+        div #step-counts { dt { "Steps" } dd { (outcomes.join(", ")) } }
+        @if report.status != Status::Running {
+            div #critical-path { dt { "Critical path" } dd { (step_names(&critical_path, " → ")) } }
+        }
+        div #started { dt { "Started" } dd { (humantime::format_rfc3339_millis(report.started_at)) } }
+        div #run-id { dt { "Run" } dd.id { (report.run_id) } }
+        div #trace-id { dt { "Trace" } dd.id { (report.trace_id) } }
+        @if let Some(id) = &report.request_id { div #request-id { dt { "Request" } dd.id { (untrusted(id)) } } }
+    }
+}
+
 /// Lists what went wrong, the worst first.
-fn findings(report: &Report) -> Markup {
+pub fn findings(report: &Report) -> Markup {
     let steps = || report.steps.iter();
     let not_undone = steps().filter(|step| matches!(step.undo, Some(UndoStatus::Failed | UndoStatus::Owed)));
     let not_undone = Vec::from_iter(not_undone.rev().map(|step| step.name.as_str()));
@@ -50,7 +58,7 @@ fn findings(report: &Report) -> Markup {
     let degraded = steps().filter(|step| step.outcome == Outcome::Degraded);
     html! {
         @if report.status == Status::Stuck {
-            p.finding.bad {
+            p.finding.bad #left-behind {
                 strong { "This run left effects behind. " }
                 @if not_undone.is_empty() {
                     "It was past its point of no return, so nothing was undone."
@@ -60,7 +68,7 @@ fn findings(report: &Report) -> Markup {
             }
         }
         @if let Some(error) = &report.error {
-            p.finding.bad {
+            p.finding.bad #run-error {
                 strong { @if let Some(step) = &error.step { code { (untrusted(step)) } " failed" } @else { "The run stopped" } }
                 (cause(error))
                 @if undone > 0 { span.aside { (counted(undone, "step")) " undone" } }

@@ -14,8 +14,8 @@ const MIN_SCALE: f64 = 0.8;
 /// Wraps a graph's arrows and boxes in an `<svg>` of the layout's size.
 pub fn canvas(&Layout { width, height, .. }: &Layout, drawing: Markup) -> Markup {
     html! {
-        div.graph {
-            svg viewBox={ "0 0 " (width) " " (height) } role="group" aria-label="Which step waited for which"
+        div.graph tabindex="0" role="group" aria-label="Which step waited for which" {
+            svg viewBox={ "0 0 " (width) " " (height) }
                 style={ "max-width:" (width) "px;min-width:" ((width * MIN_SCALE).round()) "px" } { (drawing) }
         }
     }

@@ -1,45 +1,38 @@
 //! The page's waterfall: a table with a bar for each row.
 
-use std::time::Duration;
-
 use maud::{Markup, html};
 
-use super::untrusted;
+use super::ruler::Ruler;
+use super::{key_of, untrusted};
+use crate::axis::Axis;
 use crate::rows::{Phase, Row, Section, phases_in};
 use crate::text::format_duration;
 use crate::tree::Tree;
 
 pub fn timeline(tree: &Tree<'_>, rows: &[Row]) -> Markup {
-    let total = tree.report.elapsed.max(Duration::from_micros(1));
-    let percent = |time: Duration| (100.0 * time.div_duration_f64(total)).min(100.0);
-    let tick = tick_spacing(total);
-    let ticks = (0..).map(|count| tick * count).take_while(|&at| percent(at) < 94.0);
+    let axis = Axis::new(tree);
+    let ruler = Ruler::new(&axis);
     html! {
-        section {
+        section #timeline {
             div.heading {
                 h2 { "Timeline" }
                 p.legend {
-                    span { b.mark { "◆" } " critical path" }
+                    @if rows.iter().any(|row| row.is_critical) { span { b.mark { "◆" } " critical path" } }
                     @for phase in phases_in(rows) { span { i.(phase_class(phase)) {} (phase.label()) } }
+                    @if !axis.is_to_scale() { span { i.shortened {} "time shortened" } }
                 }
             }
-            div.panel { table style={ "--tick:" (format!("{:.3}%", percent(tick))) } {
+            div.panel { table.timeline style={ "--ruler:" (ruler.background) } {
                 thead { tr {
                     th { "Step" }
-                    th.axis { div {
-                        @for at in ticks { span style=(format!("left:{:.3}%", percent(at))) { (tick_label(at)) } }
-                    } }
+                    th.axis { div { (ruler.labels) } }
                     th.time { "Took" }
                     th { "Outcome" }
                 } }
                 @for section in rows.chunk_by(|one, next| one.section == next.section) {
-                    tbody {
-                        @match section[0].section {
-                            Section::Steps => {}
-                            Section::Undo => tr.section { th colspan="4" { "Undo" } },
-                            Section::OnFailure => tr.section { th colspan="4" { "On failure" } },
-                        }
-                        @for row in section { (table_row(tree, row, &percent)) }
+                    tbody data-key=(key_of(section[0].section)) {
+                        @if let Some(title) = title(section[0].section, tree) { tr.section { th colspan="4" { (title) } } }
+                        @for row in section { (table_row(tree, row, &axis)) }
                     }
                 }
             } }
@@ -47,13 +40,24 @@ pub fn timeline(tree: &Tree<'_>, rows: &[Row]) -> Markup {
     }
 }
 
-fn table_row(tree: &Tree<'_>, row: &Row, percent: &impl Fn(Duration) -> f64) -> Markup {
+fn title(section: Section, tree: &Tree<'_>) -> Option<&'static str> {
+    match section {
+        Section::Tries => Some("Tries"),
+        Section::Steps => (!tree.report.tries.is_empty()).then_some("Steps"),
+        Section::Undo => Some("Undo"),
+        Section::OnFailure => Some("On failure"),
+    }
+}
+
+fn table_row(tree: &Tree<'_>, row: &Row, axis: &Axis) -> Markup {
+    let percent = |time| 100.0 * axis.position(time);
     let tooltip = row.step.map(|id| tree.nodes[id].step).map(|step| match &step.thread {
         Some(thread) => untrusted(&format!("{}, on thread {thread}", step.name)),
         None => untrusted(&step.name),
     });
     html! {
-        tr.(row.color.class()).minor[row.is_minor].critical[row.is_critical] id=[row.step.map(|id| format!("step-{id}"))] {
+        tr.(row.color.class()).minor[row.is_minor].critical[row.is_critical] id=[row.step.map(|id| format!("step-{id}"))]
+            data-key=(key_of((row.depth, row.step.map_or(&row.name, |id| &tree.nodes[id].step.name)))) {
             th scope="row" title=[tooltip] {
                 div.name style={ "--depth:" (row.depth.min(8)) } {
                     b.mark { @if row.is_critical { "◆" } }
@@ -83,24 +87,11 @@ fn table_row(tree: &Tree<'_>, row: &Row, percent: &impl Fn(Duration) -> f64) -> 
 fn phase_class(phase: Phase) -> &'static str {
     match phase {
         Phase::Inside => "inside",
+        Phase::Waiting => "waiting",
         Phase::Paused => "paused",
         Phase::Queued => "queued",
         Phase::Unsuccessful => "unsuccessful",
+        Phase::InFlight => "in-flight",
         Phase::Ran => "ran",
-    }
-}
-
-/// The shortest round duration (1, 2 or 5 times a power of ten) for which seven ticks cover the run.
-fn tick_spacing(total: Duration) -> Duration {
-    let round =
-        (0..19).flat_map(|power| [1, 2, 5].map(|first| Duration::from_micros(first * 10_u64.pow(power))));
-    round.into_iter().find(|&tick| tick * 7 >= total).unwrap_or(total)
-}
-
-fn tick_label(at: Duration) -> String {
-    match at.as_micros() as f64 {
-        0.0 => "0".into(),
-        micros if micros < 1e6 => format!("{} ms", micros / 1e3),
-        micros => format!("{} s", micros / 1e6),
     }
 }

@@ -2,6 +2,8 @@
 
 mod footer;
 mod overview;
+#[cfg(test)]
+mod samples;
 mod waterfall;
 
 use anstyle::Style;

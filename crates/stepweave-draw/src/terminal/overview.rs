@@ -7,7 +7,7 @@ use stepweave::{Outcome, Report, Status};
 
 use super::STRONG;
 use crate::color::StatusColor;
-use crate::text::{clipped, count_labels, counted, format_duration, printable, wrapped};
+use crate::text::{clipped, count_labels, counted, format_duration, printable, time_taken, wrapped};
 
 const WORST_SHOWN: usize = 10;
 const SLOWEST_SHOWN: usize = 5;
@@ -29,7 +29,7 @@ impl Overview {
     /// Adds the report that begins on this line of the file.
     pub fn add(&mut self, line: usize, report: &Report) {
         let reason = clipped(&printable(&reason(report)), MAX_REASON_COLUMNS);
-        self.0.push(RunLine { line, status: report.status, elapsed: report.elapsed, reason });
+        self.0.push(RunLine { line, status: report.status, elapsed: time_taken(report), reason });
     }
 
     /// How many reports were added.

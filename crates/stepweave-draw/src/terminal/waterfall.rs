@@ -1,30 +1,37 @@
 //! Draws one report as bars on a time line.
 
-use std::time::Duration;
+use std::ops::Range;
 
 use anstyle::Style;
-use stepweave::Report;
+use stepweave::{Report, Status};
 use unicode_width::UnicodeWidthStr;
 
 use super::{FAINT, STRONG};
+use crate::axis::Axis;
 use crate::color::StatusColor;
 use crate::limits::RowLimits;
 use crate::rows::{Phase, Row, phases_in, rows};
-use crate::text::{clipped, fitted, format_duration, printable, wrapped};
+use crate::text::{clipped, fitted, format_duration, printable, time_phrase, wrapped};
 use crate::tree::Tree;
 
 const TIME_COLUMNS: usize = 8;
 const MAX_ERROR_LINES: usize = 4;
+const SHORTENED: char = '≈';
 
-/// Draws a heading, a bar for each step, attempt and undo, and a legend, in lines of at most `width` columns.
+/// Draws a heading, a bar for each try, step, attempt and undo, and a legend, in lines of at most `width` columns. The report
+/// may be that of a run so far.
 pub fn waterfall(report: &Report, width: usize, limits: RowLimits) -> String {
-    let rows = rows(&Tree::new(report), limits);
+    let tree = Tree::new(report);
+    let (rows, axis) = (rows(&tree, limits), Axis::new(&tree));
     let columns = Columns::new(&rows, width);
     let mut text = heading(report, width);
-    for row in &rows {
-        text += &draw_row(row, report.elapsed, &columns);
+    if !axis.is_to_scale() {
+        text += &ruler(&axis, &columns);
     }
-    text + &legend(&rows, width)
+    for row in &rows {
+        text += &draw_row(row, &axis, &columns);
+    }
+    text + &legend(&rows, &axis, width)
 }
 
 /// The widths of a row's parts, in terminal columns.
@@ -59,12 +66,12 @@ fn note(row: &Row) -> String {
     note
 }
 
-fn draw_row(row: &Row, run_time: Duration, columns: &Columns) -> String {
+fn draw_row(row: &Row, axis: &Axis, columns: &Columns) -> String {
     let style = row.color.style();
     let name_style = if row.is_minor { FAINT } else { Style::new() };
     let mark = if row.is_critical { '*' } else { ' ' };
     let name = fitted(&indented_name(row, columns.total), columns.name);
-    let bar = bar(row, run_time, columns.bar);
+    let bar = bar(row, axis, columns.bar);
     let elapsed = match &row.interval {
         Some(interval) => clipped(&format_duration(interval.end - interval.start), TIME_COLUMNS),
         None => String::new(),
@@ -111,18 +118,39 @@ fn lines_below(message: &str, columns: &Columns) -> String {
 
 fn heading(report: &Report, width: usize) -> String {
     let style = StatusColor::of_run(report.status).style();
-    let status = report.status.as_str();
-    let elapsed = format_duration(report.elapsed);
-    let flow = clipped(&printable(&report.flow), width.saturating_sub(status.len() + elapsed.len() + 5));
-    format!("{STRONG}{flow}{STRONG:#} {style}{status}{style:#} in {elapsed}\n")
+    // A report so far does not tell a run that works from one that is queued or waits.
+    let status = if report.status == Status::Running { "unfinished," } else { report.status.as_str() };
+    let time = clipped(&time_phrase(report), width.saturating_sub(status.len() + 4));
+    let flow = clipped(&printable(&report.flow), width.saturating_sub(status.len() + time.width() + 2));
+    format!("{STRONG}{flow}{STRONG:#} {style}{status}{style:#} {time}\n")
 }
 
-fn legend(rows: &[Row], width: usize) -> String {
+/// A line that marks the shortened parts of the axis, and gives each part's length where that fits.
+fn ruler(axis: &Axis, columns: &Columns) -> String {
+    let mut line = String::new();
+    for part in &axis.parts {
+        let width = column(part.span.end, columns.bar) - column(part.span.start, columns.bar);
+        let label = format_duration(part.length()).replace(' ', "\u{a0}");
+        let label = match width.saturating_sub(label.width()) {
+            4.. => format!("\u{a0}{label}\u{a0}"),
+            2.. => label,
+            _ => String::new(),
+        };
+        let fill = if part.is_shortened { SHORTENED } else { ' ' };
+        line += &format!("{label:^width$}").replace(' ', &fill.to_string()).replace('\u{a0}', " ");
+    }
+    format!("  {:1$} {FAINT}{2}{FAINT:#}\n", "", columns.name, line.trim_end())
+}
+
+fn legend(rows: &[Row], axis: &Axis, width: usize) -> String {
     let mut entries = Vec::new();
     if rows.iter().any(|row| row.is_critical) {
         entries.push("* critical path".to_owned());
     }
     entries.extend(phases_in(rows).map(|phase| format!("{} {}", cell(phase), phase.label())));
+    if !axis.is_to_scale() {
+        entries.push(format!("{SHORTENED} time shortened"));
+    }
     // Non-breaking spaces keep each symbol on one line with its label.
     let entries = Vec::from_iter(entries.iter().map(|entry| entry.replace(' ', "\u{a0}")));
     let lines =
@@ -133,20 +161,25 @@ fn legend(rows: &[Row], width: usize) -> String {
 fn cell(phase: Phase) -> char {
     match phase {
         Phase::Inside => '━',
+        Phase::Waiting => '╌',
         Phase::Paused => '·',
         Phase::Queued => '░',
         Phase::Unsuccessful => '▚',
+        Phase::InFlight => '▒',
         Phase::Ran => '█',
     }
 }
 
+fn column(position: f64, columns: usize) -> usize {
+    (position * columns as f64).round() as usize
+}
+
 /// However short a phase is, it gets a cell, unless a phase on top of it needs the same one.
-fn bar(row: &Row, run_time: Duration, columns: usize) -> String {
-    let column = |time: Duration| (time.div_duration_f64(run_time) * columns as f64).round() as usize;
+fn bar(row: &Row, axis: &Axis, columns: usize) -> String {
     let mut cells = vec![' '; columns];
-    for (phase, interval) in &row.phases {
-        let start = column(interval.start).min(columns - 1);
-        let end = column(interval.end).clamp(start + 1, columns);
+    for (phase, Range { start, end }) in &row.phases {
+        let start = column(axis.position(*start), columns).min(columns - 1);
+        let end = column(axis.position(*end), columns).clamp(start + 1, columns);
         cells[start..end].fill(cell(*phase));
     }
     cells.into_iter().collect()
@@ -154,9 +187,12 @@ fn bar(row: &Row, run_time: Duration, columns: usize) -> String {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use stepweave::{Flow, Loop, Needs, Step, StepError};
 
     use super::*;
+    use crate::terminal::samples;
 
     async fn after(millis: u64) -> Result<(), StepError> {
         tokio::time::sleep(Duration::from_millis(millis)).await;
@@ -198,11 +234,22 @@ mod tests {
         insta::assert_snapshot!(plain(flow.build(()).unwrap().run(()).await.report(), 100));
     }
 
+    #[test]
+    fn a_run_so_far_shows_its_wait_shortened_and_what_is_in_flight() {
+        insta::assert_snapshot!(plain(&samples::so_far(), 100));
+    }
+
+    #[test]
+    fn each_try_of_a_retried_run_is_readable() {
+        insta::assert_snapshot!(plain(&samples::retried(), 100));
+    }
+
     #[tokio::test(start_paused = true)]
     async fn it_fits_any_width() {
-        let report = failed_order().await;
-        for width in crate::terminal::MIN_WIDTH..160 {
-            assert!(plain(&report, width).lines().all(|line| line.width() <= width), "{width}");
+        for report in [failed_order().await, samples::so_far(), samples::retried()] {
+            for width in crate::terminal::MIN_WIDTH..160 {
+                assert!(plain(&report, width).lines().all(|line| line.width() <= width), "{width}");
+            }
         }
     }
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use stepweave::{Report, RunId, Status};
 use tokio::time::Instant;
 
+use super::kept::Kept;
+
 const MAX_REPORTS_PER_BUFFER: usize = 20;
-/// A single report with more steps than this keeps only its outermost steps.
-const MAX_STEPS_PER_BUFFER: usize = 20_000;
 /// The slowest run of each period of this length is kept.
 const PERIOD: Duration = Duration::from_secs(60);
 
@@ -23,70 +23,95 @@ pub struct RecentRuns {
     failed: Buffer,
     slowest: Buffer,
     period_start: Option<Instant>,
-    /// Only a stuck run ends twice, so a flow that has had none skips the search for an earlier report.
-    has_been_stuck: bool,
 }
 
 /// A bounded list of reports, oldest first.
 #[derive(Default)]
 struct Buffer {
-    reports: VecDeque<Arc<Report>>,
+    reports: VecDeque<Kept>,
+    bytes: usize,
 }
 
 impl RecentRuns {
-    pub fn add(&mut self, report: &Report) {
-        if self.has_been_stuck {
+    pub fn add(&mut self, kept: Kept) {
+        let report = &kept.report;
+        if report.tries.is_empty() {
+            self.add_if_slowest(&kept);
+        } else {
+            // Most of a retried run's time was spent waiting for an operator, so it does not count as slow.
             self.forget_stuck(report.run_id);
         }
-        self.has_been_stuck |= report.status == Status::Stuck;
-        let mut report = report.clone();
-        if report.steps.len() > MAX_STEPS_PER_BUFFER {
-            report.steps.retain(|step| !step.name.contains('/'));
-            report.steps.shrink_to_fit();
+        match report.status {
+            Status::Succeeded => self.succeeded.push(kept),
+            Status::Degraded => self.degraded.push(kept),
+            Status::Cancelled => self.cancelled.push(kept),
+            _ => self.failed.push(kept),
         }
-        let report = Arc::new(report);
+    }
+
+    fn add_if_slowest(&mut self, kept: &Kept) {
         if self.period_start.is_none_or(|start| start.elapsed() >= PERIOD) {
             self.period_start = Some(Instant::now());
-            self.slowest.push(&report);
-        } else if self.slowest.reports.pop_back_if(|slowest| slowest.elapsed < report.elapsed).is_some() {
-            self.slowest.push(&report);
+        } else if let Some(slowest) = self.slowest.reports.back() {
+            if slowest.report.elapsed >= kept.report.elapsed {
+                return;
+            }
+            self.slowest.remove(self.slowest.reports.len() - 1);
         }
-        match report.status {
-            Status::Succeeded => self.succeeded.push(&report),
-            Status::Degraded => self.degraded.push(&report),
-            Status::Cancelled => self.cancelled.push(&report),
-            _ => self.failed.push(&report),
-        }
+        self.slowest.push(kept.clone());
     }
 
     pub fn forget_stuck(&mut self, id: RunId) {
         // If this run is the current period's slowest, the period ends with it. Otherwise the next slow run would
         // replace the slowest of an earlier period.
-        if self.slowest.reports.back().is_some_and(|last| last.run_id == id) {
+        if self.slowest.reports.back().is_some_and(|last| last.report.run_id == id) {
             self.period_start = None;
         }
         for buffer in [&mut self.failed, &mut self.slowest] {
-            buffer.reports.retain(|report| report.run_id != id);
+            if let Some(index) = buffer.reports.iter().position(|kept| kept.report.run_id == id) {
+                buffer.remove(index);
+            }
         }
     }
 
-    pub fn all(&self) -> Vec<Arc<Report>> {
-        let buffers = [&self.succeeded, &self.degraded, &self.cancelled, &self.failed, &self.slowest];
-        buffers.into_iter().flat_map(|buffer| &buffer.reports).cloned().collect()
+    /// Drops the oldest report of the largest buffer. Returns false if there is no report.
+    pub fn drop_one(&mut self) -> bool {
+        let buffers = [
+            &mut self.failed,
+            &mut self.degraded,
+            &mut self.cancelled,
+            &mut self.slowest,
+            &mut self.succeeded,
+        ];
+        buffers.into_iter().max_by_key(|buffer| buffer.bytes).is_some_and(|buffer| buffer.remove(0))
+    }
+
+    /// A report that is kept both for its status and for being slow comes twice.
+    pub fn all(&self) -> impl Iterator<Item = &Arc<Report>> {
+        self.buffers().into_iter().flat_map(|buffer| &buffer.reports).map(|kept| &kept.report)
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.buffers().iter().map(|buffer| buffer.bytes).sum()
+    }
+
+    fn buffers(&self) -> [&Buffer; 5] {
+        [&self.succeeded, &self.degraded, &self.cancelled, &self.failed, &self.slowest]
     }
 }
 
 impl Buffer {
-    fn push(&mut self, report: &Arc<Report>) {
-        self.reports.push_back(Arc::clone(report));
-        while self.reports.len() > MAX_REPORTS_PER_BUFFER
-            || (self.reports.len() > 1 && self.step_count() > MAX_STEPS_PER_BUFFER)
-        {
-            self.reports.pop_front();
+    fn push(&mut self, kept: Kept) {
+        if self.reports.len() == MAX_REPORTS_PER_BUFFER {
+            self.remove(0);
         }
+        self.bytes += kept.bytes;
+        self.reports.push_back(kept);
     }
 
-    fn step_count(&self) -> usize {
-        self.reports.iter().map(|report| report.steps.len()).sum()
+    fn remove(&mut self, index: usize) -> bool {
+        let Some(removed) = self.reports.remove(index) else { return false };
+        self.bytes -= removed.bytes;
+        true
     }
 }

@@ -1,35 +1,21 @@
-//! Counts and durations of one flow's runs, over a sliding window of a few minutes.
+//! Counts and durations of one flow's runs and steps.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use sketches_ddsketch::{Config, DDSketch};
-use stepweave::{ErrorKind, Outcome, Report, Status, StepReport};
+use stepweave::{ErrorKind, Outcome, Report, Status, StepReport, UndoStatus};
 use stepweave_draw::step_path::pattern;
-use tokio::time::Instant;
 
-pub const WINDOW: Duration = Duration::from_secs(300);
-/// The window slides by one bucket at a time.
-const BUCKET: Duration = Duration::from_secs(15);
-
-/// The window's buckets, oldest first.
-#[derive(Default)]
-pub struct Window(VecDeque<Bucket>);
-
-struct Bucket {
-    start: Instant,
-    stats: FlowStats,
-}
+use super::durations::Durations;
 
 #[derive(Default)]
 pub struct FlowStats {
-    /// The length of time that these counts cover.
-    pub period: Duration,
     pub durations: Durations,
     pub degraded: usize,
     /// Runs that failed or got stuck.
     pub failed: usize,
-    /// Requests that admission refused.
+    pub cancelled: usize,
+    /// Requests that were refused before their runs began.
     pub rejected: usize,
     /// Each step's figures by its path, with `*` for the number of an item or a round.
     pub steps: BTreeMap<String, StepStats>,
@@ -37,42 +23,23 @@ pub struct FlowStats {
 
 #[derive(Default)]
 pub struct StepStats {
+    /// How often a report listed the step, whether or not it began. For an outermost step, that is the number of runs.
+    /// Each share is taken of this, so that a step which fails whenever its condition holds is not "100% failed".
+    pub listed: usize,
+    /// How often the step began.
+    pub calls: usize,
+    /// The calls that were left to end. One that was cut short says nothing of how long the step takes.
     pub durations: Durations,
     pub queued: Durations,
     pub degraded: usize,
     pub failed: usize,
+    pub cancelled: usize,
+    pub failed_undos: usize,
+    /// The calls in which the step, one of its attempts or its undo timed out.
     pub timeouts: usize,
     pub retries: usize,
     /// How often the step was on its run's critical path.
     pub on_critical_path: usize,
-}
-
-/// A distribution of durations, whose quantiles are accurate to 1%.
-pub struct Durations(DDSketch);
-
-impl Window {
-    /// The stats of the bucket that the present moment falls in.
-    pub fn current(&mut self) -> &mut FlowStats {
-        if self.0.back().is_none_or(|bucket| bucket.start.elapsed() >= BUCKET) {
-            self.drop_expired();
-            self.0.push_back(Bucket { start: Instant::now(), stats: FlowStats::default() });
-        }
-        &mut self.0.back_mut().expect("a bucket was just added").stats
-    }
-
-    pub fn sum(&mut self) -> FlowStats {
-        self.drop_expired();
-        let period = self.0.front().map_or(Duration::ZERO, |bucket| bucket.start.elapsed());
-        let mut sum = FlowStats { period, ..FlowStats::default() };
-        for bucket in &self.0 {
-            sum.merge(&bucket.stats);
-        }
-        sum
-    }
-
-    fn drop_expired(&mut self) {
-        while self.0.pop_front_if(|bucket| bucket.start.elapsed() >= WINDOW).is_some() {}
-    }
 }
 
 impl FlowStats {
@@ -80,19 +47,10 @@ impl FlowStats {
         self.durations.count()
     }
 
-    /// The rate is taken over at least one bucket, since a few runs in quick succession say little about a minute.
-    pub fn runs_per_minute(&self) -> f64 {
-        self.runs() as f64 * 60.0 / self.period.max(BUCKET).as_secs_f64()
-    }
-
-    pub fn add(&mut self, report: &Report) {
+    pub(super) fn add(&mut self, report: &Report) {
         self.durations.add(report.elapsed);
-        self.degraded += usize::from(report.status == Status::Degraded);
-        self.failed += usize::from(matches!(report.status, Status::Failed | Status::Stuck));
+        self.count_status(report.status);
         for step in &report.steps {
-            if matches!(step.outcome, Outcome::Skipped | Outcome::NotStarted) {
-                continue;
-            }
             let label = pattern(&step.name);
             match self.steps.get_mut(&*label) {
                 Some(known) => known.add(step),
@@ -106,20 +64,20 @@ impl FlowStats {
         }
     }
 
-    fn merge(&mut self, other: &Self) {
+    pub(super) fn count_status(&mut self, status: Status) {
+        self.degraded += usize::from(status == Status::Degraded);
+        self.failed += usize::from(matches!(status, Status::Failed | Status::Stuck));
+        self.cancelled += usize::from(status == Status::Cancelled);
+    }
+
+    pub(super) fn merge(&mut self, other: &Self) {
         self.durations.merge(&other.durations);
         self.degraded += other.degraded;
         self.failed += other.failed;
+        self.cancelled += other.cancelled;
         self.rejected += other.rejected;
         for (name, other) in &other.steps {
-            let step = self.steps.entry(name.clone()).or_default();
-            step.durations.merge(&other.durations);
-            step.queued.merge(&other.queued);
-            step.degraded += other.degraded;
-            step.failed += other.failed;
-            step.timeouts += other.timeouts;
-            step.retries += other.retries;
-            step.on_critical_path += other.on_critical_path;
+            self.steps.entry(name.clone()).or_default().merge(other);
         }
     }
 
@@ -127,10 +85,11 @@ impl FlowStats {
     pub fn slowest(&self) -> Option<(&str, Duration)> {
         let outermost = self.steps.iter().filter(|(name, _)| !name.contains('/'));
         outermost
-            .filter_map(|(name, step)| Some((&**name, step.durations.quantile(0.95)?)))
+            .filter_map(|(name, step)| Some((&**name, step.durations.percentile(95)?)))
             .max_by_key(|&(_, time)| time)
     }
 
+    /// Of a step and one inside it that timed out as often, this gives the inner one, which comes later in the map.
     pub fn most_timed_out(&self) -> Option<(&str, &StepStats)> {
         let steps = self.steps.iter().filter(|(_, step)| step.timeouts > 0);
         steps.max_by_key(|(_, step)| step.timeouts).map(|(name, step)| (&**name, step))
@@ -139,43 +98,42 @@ impl FlowStats {
 
 impl StepStats {
     fn add(&mut self, step: &StepReport) {
-        self.durations.add(step.elapsed);
+        self.listed += 1;
+        match step.outcome {
+            Outcome::NotStarted => return,
+            // A step that a return skipped may have begun.
+            Outcome::Skipped if step.attempts == 0 => return,
+            Outcome::Skipped | Outcome::Cancelled => self.cancelled += 1,
+            _ => self.durations.add(step.elapsed),
+        }
+        self.calls += 1;
         self.queued.add(step.queued);
         self.degraded += usize::from(step.outcome == Outcome::Degraded);
         self.failed += usize::from(step.outcome == Outcome::Failed);
-        // An error that names a step came from inside this one, and is counted for the inner step.
-        let own_error = step.error.as_ref().filter(|error| error.step.is_none());
-        self.timeouts += usize::from(own_error.is_some_and(|error| error.kind == ErrorKind::Timeout));
+        self.failed_undos += usize::from(step.undo == Some(UndoStatus::Failed));
+        self.timeouts += usize::from(has_timed_out(step));
         self.retries += step.attempts.saturating_sub(1) as usize;
-    }
-}
-
-impl Durations {
-    pub fn count(&self) -> usize {
-        self.0.count()
-    }
-
-    /// The duration that this share of the samples does not exceed, or `None` if there are no samples.
-    pub fn quantile(&self, share: f64) -> Option<Duration> {
-        // The sketch rounds the rank down, which would hide one slow sample among a few. So round it up here.
-        let count = self.count() as f64;
-        let last_rank = self.count().checked_sub(1)?.max(1) as f64;
-        let rank = (((share * count).ceil() - 0.5) / last_rank).min(1.0);
-        Duration::try_from_secs_f64(self.0.quantile(rank).ok()??).ok()
-    }
-
-    fn add(&mut self, time: Duration) {
-        self.0.add(time.as_secs_f64());
     }
 
     fn merge(&mut self, other: &Self) {
-        self.0.merge(&other.0).expect("all sketches have the same settings");
+        self.listed += other.listed;
+        self.calls += other.calls;
+        self.durations.merge(&other.durations);
+        self.queued.merge(&other.queued);
+        self.degraded += other.degraded;
+        self.failed += other.failed;
+        self.cancelled += other.cancelled;
+        self.failed_undos += other.failed_undos;
+        self.timeouts += other.timeouts;
+        self.retries += other.retries;
+        self.on_critical_path += other.on_critical_path;
     }
 }
 
-impl Default for Durations {
-    fn default() -> Self {
-        const MICROSECOND: f64 = 1e-6;
-        Self(DDSketch::new(Config::new(0.01, 2048, MICROSECOND)))
-    }
+fn has_timed_out(step: &StepReport) -> bool {
+    let attempts = step.attempt_log.iter().chain(&step.undo_attempt_log);
+    let errors = [&step.error, &step.original_error, &step.undo_error];
+    let mut errors = errors.into_iter().chain(attempts.map(|attempt| &attempt.error)).flatten();
+    // An error that names a step came from inside this one, and is counted for the inner step.
+    errors.any(|error| error.kind == ErrorKind::Timeout && error.step.is_none())
 }

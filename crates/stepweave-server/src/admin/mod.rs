@@ -35,7 +35,7 @@ pub fn router(state: &Arc<ServerState>) -> Router {
         .merge(actions::routes())
         .merge(bulk_actions::routes())
         .merge(dashboard::routes())
-        .fallback(async || Problem::not_found("there is no such page; flows are served on the other address"))
+        .fallback(dashboard::unknown_path)
         .layer(middleware::from_fn_with_state(Arc::clone(state), guard::guard))
         // The health checks are added after the guard, so they need no token.
         .route("/healthz", get(async || "ok\n"))

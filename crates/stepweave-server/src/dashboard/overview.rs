@@ -1,74 +1,123 @@
-//! The first page: every flow at a glance.
+//! The first page: what needs an operator, and every flow at a glance.
 
 use axum::extract::State;
-use axum::response::Html;
+use axum::response::Response;
+use bytesize::ByteSize;
 use maud::{Markup, html};
-use stepweave::Status;
-use stepweave_draw::html::untrusted;
+use stepweave::{MemoryBudget, Status};
 use stepweave_draw::text::format_duration;
+use stepweave_durable::RunStatus;
 use stepweave_file::unstable::serving::ServedFile;
 
-use super::cells::{WINDOW_LABEL, count, dash, duration, flow_link, percent, share};
-use super::frame::{Frame, section};
-use super::{alerts, pools_and_breakers, runs};
+use super::alerts::alerts;
+use super::cells::{WINDOW_LABEL, count, dash, duration, flow_link, percent, runs_address, share, text};
+use super::page::{Page, section};
+use super::queues::{History, backlog_section, pools_and_breakers};
+use super::recent_runs::recent_table;
+use super::schedules::schedule_section;
+use super::table::Cell::{Labelled, Number, Plain};
+use super::table::{Row, empty, table};
+use super::unfinished_runs::{UnfinishedRuns, late_address};
 use crate::catalog::triggers_of;
 use crate::extract::SharedState;
+use crate::schedules::statuses;
 use crate::state::ServerState;
 
 /// Failed and degraded runs are limited separately, so that a flow which often degrades cannot hide every failure.
-const RUNS_PER_STATUS: usize = 6;
+const RUNS_PER_STATUS: usize = 5;
 
-pub async fn page(State(state): SharedState) -> Html<String> {
+pub async fn page(State(state): SharedState) -> Response {
     let catalog = state.catalog.current();
-    let recent = state.activity.recent(None);
-    let latest = |wanted: &'static [Status]| {
-        recent.iter().filter(|run| wanted.contains(&run.status)).take(RUNS_PER_STATUS)
-    };
-    let unsuccessful =
-        Vec::from_iter(latest(&[Status::Failed, Status::Stuck]).chain(latest(&[Status::Degraded])).cloned());
-    let flows = html! {
-        table.list #flows {
-            thead { tr {
-                th { "Flow" } th { "Route" } th.time { "Runs a minute" } th.time { "In flight" }
-                th.time { "Median" } th.time { "95%" } th.time { "Degraded" } th.time { "Failed" }
-                th.time { "Turned away" } th { "Slowest step" } th { "Times out most" }
-            } }
-            tbody { @for file in catalog.flows() { (row(&state, file)) } }
+    let names = Vec::from_iter(catalog.flows().iter().map(|file| file.flow.name()));
+    let (unfinished, backlogs, schedules) = tokio::join!(
+        UnfinishedRuns::read(&state.store, None),
+        History::of_backlogs(&state, &names),
+        statuses(&state),
+    );
+    let content = html! {
+        h1.unseen { "Overview" }
+        (alerts(&state, unfinished.as_ref().err()).await)
+        div.cards #totals {
+            @if let Ok(unfinished) = &unfinished { (run_cards(unfinished)) }
+            (memory_card(&state.memory))
+        }
+        @if let Ok(unfinished) = &unfinished { (unfinished.trouble()) }
+        (section("flows", "Flows", WINDOW_LABEL, table(catalog.flows().iter().map(|file| flow_row(&state, file)))))
+        (backlog_section(&backlogs))
+        @if let Ok(unfinished) = &unfinished { (unfinished.under_way()) }
+        (schedule_section(schedules))
+        (pools_and_breakers(&state, &catalog.generation.pools(), &catalog.generation.breakers()))
+        (went_wrong(&state))
+        footer {
+            a href="/openapi.json" { "OpenAPI" }
+            @if state.metrics.is_some() { a href="/metrics" { "Metrics" } }
         }
     };
-    let content = html! {
-        (alerts::alerts(&state, None).await)
-        (section("Flows", WINDOW_LABEL, flows))
-        (pools_and_breakers::tables(&state, &catalog.generation.pools(), &catalog.generation.breakers()))
-        (runs::unfinished(&state, None).await)
-        (runs::waiting(&state, None).await)
-        (section("Runs that went wrong", "the latest failed, then degraded", runs::table(&unsuccessful, true)))
-    };
-    Frame { title: "Flows", flow: None, is_live: true }.render(&state, content).await
+    Page::new("Overview", content).tab("/").render(&state).await
 }
 
-fn row(state: &ServerState, file: &ServedFile) -> Markup {
-    let name = file.flow.name();
-    let stats = state.activity.stats(name);
+fn run_cards(runs: &UnfinishedRuns<'_>) -> Markup {
+    let card = |id: &str, title: &str, count: u64, color: &str, address: String| {
+        html! {
+            a.card.(if count == 0 { "faint" } else { color }) id=(id) href=(address) { h2 { (title) } p.answer { (count) } }
+        }
+    };
+    let with = |status| runs_address(None, status);
     html! {
-        tr {
-            td.strong { (flow_link(name)) }
-            td.route { (untrusted(&triggers_of(file))) }
-            td.time { @if stats.runs() > 0 { (format!("{:.0}", stats.runs_per_minute().ceil())) } @else { (dash()) } }
-            td.time { (count(state.admission.in_flight_of(name), "")) }
-            td.time { (duration(stats.durations.quantile(0.5))) }
-            td.time { (duration(stats.durations.quantile(0.95))) }
-            td.time { (share(stats.degraded, stats.runs(), "warning")) }
-            td.time { (share(stats.failed, stats.runs(), "bad")) }
-            td.time { (count(stats.rejected, "bad")) }
-            td { @match stats.slowest() {
-                Some((step, p95)) => { (untrusted(step)) " " span.minor { (format_duration(p95)) } }
-                None => (dash()),
-            } }
-            td { @match stats.most_timed_out() {
-                Some((name, step)) => { (untrusted(name)) " " span.colored.warning { (percent(step.timeouts, step.durations.count())) } }
-                None => (dash()),
-            } }
+        (card("total-stuck", "Stuck", runs.stuck.count, "bad", with(RunStatus::Stuck)))
+        (card("total-late", "Late timers", runs.late.count, "bad", late_address(None)))
+        (card("total-running", "Running", runs.running.count, "active", with(RunStatus::Running)))
+        (card("total-queued", "Queued", runs.queued.count, "warning", with(RunStatus::Queued)))
+        (card("total-waiting", "Waiting", runs.waiting.count, "active", with(RunStatus::Waiting)))
+    }
+}
+
+fn memory_card(budget: &MemoryBudget) -> Markup {
+    let stats = budget.stats();
+    let color = match stats.waiting {
+        1.. => "bad",
+        0 if stats.used > budget.limit() / 4 * 3 => "warning",
+        0 => "faint",
+    };
+    html! {
+        div.card.(color) #memory {
+            h2 { "Memory" }
+            p.answer { (percent(stats.used, budget.limit())) " " span.minor { "of " (ByteSize(budget.limit() as u64)) } }
+            @if stats.waiting > 0 || stats.rejected > 0 {
+                p.minor { (stats.waiting) " waiting; " (stats.rejected) " refused in all" }
+            }
         }
     }
+}
+
+fn flow_row(state: &ServerState, file: &ServedFile) -> Row {
+    let name = file.flow.name();
+    let stats = state.activity.stats(name);
+    let slowest =
+        stats.slowest().map(|(step, p95)| html! { (text(step)) " " span.minor { (format_duration(p95)) } });
+    let timed_out = stats.most_timed_out();
+    let timed_out = timed_out
+        .map(|(name, step)| html! { (text(name)) " " (share(step.timeouts, step.calls, "warning")) });
+    Row::new(name)
+        .cell(Plain, "Flow", html! { strong { (flow_link(name)) } })
+        .cell(Plain, "Route", html! { span.route { (text(&triggers_of(file))) } })
+        .cell(Number, "Runs", count(stats.runs(), ""))
+        .cell(Number, "In flight", count(state.admission.in_flight_of(name), ""))
+        .cell(Number, "Median", duration(stats.durations.percentile(50)))
+        .cell(Number, "95%", duration(stats.durations.percentile(95)))
+        .cell(Number, "Degraded", share(stats.degraded, stats.runs(), "warning"))
+        .cell(Number, "Failed", share(stats.failed, stats.runs(), "bad"))
+        .cell(Number, "Turned away", count(stats.rejected, "bad"))
+        .cell(Labelled, "Slowest step", slowest.unwrap_or_else(dash))
+        .cell(Labelled, "Times out most", timed_out.unwrap_or_else(dash))
+}
+
+/// Stuck runs are left out, since they have a section of their own.
+fn went_wrong(state: &ServerState) -> Markup {
+    let recent = state.activity.recent(None);
+    let latest = |wanted| recent.iter().filter(move |run| run.status == wanted).take(RUNS_PER_STATUS);
+    let reports = Vec::from_iter(latest(Status::Failed).chain(latest(Status::Degraded)).cloned());
+    let content =
+        if reports.is_empty() { empty("None lately.") } else { recent_table(state, &reports, true) };
+    section("went-wrong", "Runs that failed or degraded", "the latest of each", content)
 }

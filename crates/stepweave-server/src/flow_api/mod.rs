@@ -20,8 +20,8 @@ use axum::response::{IntoResponse, Response};
 use stepweave::unstable::heavy::{BYTES_PER_REPORTED_STEP, Owner, movable_request, move_once_for};
 use stepweave::unstable::memory::{Account, Reservation};
 use stepweave::{ErrorKind, RunId};
-use stepweave_durable::Submit;
 use stepweave_durable::unstable::host::{signals, submit_for_caller};
+use stepweave_durable::{StoreError, StoreErrorKind, Submit};
 use stepweave_file::unstable::serving::{Input, ServedFile};
 use stepweave_file::{InputError, RequestHeaders};
 
@@ -175,13 +175,19 @@ async fn run(state: &ServerState, file: &ServedFile, request: Admitted) -> Resul
     if let Some(key) = key {
         submit = submit.key(key);
     }
+    let note_refusal = |error: &StoreError| {
+        if error.kind() == StoreErrorKind::Full {
+            state.activity.record_rejection(file.flow.name());
+        }
+    };
     if is_background {
-        let id = state.store.submit_file(&file.flow, &input.given, submit).await?;
+        let id = state.store.submit_file(&file.flow, &input.given, submit).await.inspect_err(note_refusal)?;
         return Ok(response::accepted(id, prefers_async));
     }
     // If the caller leaves, this future is dropped, and the guard withdraws a run that nobody could ask about.
     let submitted_at = SystemTime::now();
-    let guard = submit_for_caller(&state.store, &file.flow, &input.given, submit).await?;
+    let guard =
+        submit_for_caller(&state.store, &file.flow, &input.given, submit).await.inspect_err(note_refusal)?;
     // The stored run has an account of its own, and may need this memory to begin.
     drop((input, input_memory));
     let longest = file.deadline.saturating_add(WAIT_PAST_DEADLINE);

@@ -21,7 +21,8 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use self::record::Versioned;
 use self::scheduler::{RETRY_INTERVAL, Scheduler, read_state};
-pub use self::status::{ScheduleStatus, statuses};
+pub use self::state::TickOutcome;
+pub use self::status::{ScheduleStatus, status_of, statuses};
 use crate::state::ServerState;
 
 /// The name of the record that lists the flows with a schedule.

@@ -158,7 +158,8 @@ impl ServerBuilder {
             "1 while the files cannot be loaded, so that older ones are served."
         );
         let origins = AllowedOrigins::new(&self.cors)?;
-        let activity = Arc::new(Activity::default());
+        let memory = self.loader.memory_budget();
+        let activity = Arc::new(Activity::new(memory.limit()));
         let observer = Arc::clone(&activity);
         let loader = observed(self.loader, move |report| observer.record(report));
         let catalog = LiveCatalog::open(self.folder, loader.clone(), token.is_some()).await?;
@@ -166,7 +167,6 @@ impl ServerBuilder {
         let admin_exposure =
             if admin_token.is_some() { Exposure::AnyAddress } else { Exposure::LoopbackOnly };
         let admin = bind(&self.admin, admin_exposure).await?;
-        let memory = loader.memory_budget();
         let limit = bytesize::ByteSize(memory.limit() as u64);
         tracing::info!(target: "stepweave::server", %limit, "the budget for memory is set");
         // A request has a connection from its caller, and at least one to a backend.

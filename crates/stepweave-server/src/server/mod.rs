@@ -13,7 +13,7 @@ use stepweave::unstable::memory::record_metrics;
 use stepweave_durable::StoreBuilder;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, MissedTickBehavior, timeout};
 
 pub use self::builder::ServerBuilder;
 use self::opening::Opening;
@@ -56,14 +56,7 @@ impl Server {
             background_tasks.spawn(async move { state.catalog.watch().await });
         }
         background_tasks.spawn(Schedules::start(Arc::clone(&state)).follow_reloads());
-        let sampled = Arc::clone(&state);
-        background_tasks.spawn(async move {
-            loop {
-                sampled.activity.sample_queues(&sampled.catalog.current().generation.pools());
-                record_metrics(&sampled.memory);
-                tokio::time::sleep(SAMPLE_INTERVAL).await;
-            }
-        });
+        background_tasks.spawn(keep_sampling(Arc::clone(&state)));
         let connections = limits.requests.saturating_mul(CONNECTIONS_PER_REQUEST).max(MIN_CONNECTIONS);
         Self {
             flow_api: Listener::spawn(
@@ -117,6 +110,17 @@ impl Server {
         self.state.store.shutdown(grace.saturating_sub(began.elapsed())).await;
         let _ =
             timeout(FLUSH_TIMEOUT, async { tokio::join!(self.flow_api.close(), self.admin.close()) }).await;
+    }
+}
+
+async fn keep_sampling(state: Arc<ServerState>) {
+    let mut ticks = tokio::time::interval(SAMPLE_INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        record_metrics(&state.memory);
+        state.activity.drop_expired();
+        state.activity.queues.sample(&state.catalog.current().generation, &state.store).await;
     }
 }
 

@@ -1,8 +1,8 @@
-//! What the dashboard keeps and says. The command's tests drive it in a browser.
+//! Which runs the dashboard keeps, and how it shows users' text and what does not exist.
 
 use axum::http::StatusCode;
 
-use crate::support::*;
+use super::*;
 
 #[tokio::test]
 async fn plain_runs_do_not_push_out_those_that_went_wrong() {
@@ -36,19 +36,6 @@ async fn plain_runs_do_not_push_out_those_that_went_wrong() {
 }
 
 #[tokio::test]
-async fn a_flows_page_answers_the_five_questions() {
-    let flow = "steps: {quick: {value: 1}, coupons: {call: work, with: hung, timeout: 300ms, optional: true}}\noutput: 1";
-    let site = Site::with(&[("f.yaml", flow)]);
-    let served = site.start().await;
-    site.backend.hold("hung", true);
-    served.request("POST /flows/f").ask().await;
-    let page = served.admin("GET /flows/f").ask().await.text;
-    let answers =
-        page.split(r#"<p class="answer"><bdi>"#).skip(1).map(|rest| rest.split('<').next().unwrap());
-    assert_eq!(Vec::from_iter(answers), ["coupons", "coupons", "100%", "no", "none"]);
-}
-
-#[tokio::test]
 async fn markup_in_files_errors_and_addresses_stays_text() {
     let flow =
         "{description: <img a>, input: {x: string}, steps: {a: {fail: {message: '${input.x}'}}}, output: 1}";
@@ -59,7 +46,19 @@ async fn markup_in_files_errors_and_addresses_stays_text() {
     site.write("g.yaml", "<img e>: 1");
     served.server.reload().await.unwrap_err();
     let run = format!("/runs/{}", failed.json["run_id"].as_str().unwrap());
-    for path in ["/", "/flows/f", "/flows/%3Cimg%20f%3E", &run] {
+    let typed = "%22%3E%3Cimg%20f%3E";
+    let paths = [
+        "/".into(),
+        "/flows/f".into(),
+        "/runs".into(),
+        format!("/flows/{typed}"),
+        format!("/runs?q={typed}&flow={typed}&since={typed}"),
+        format!("/bulk/retry?key={typed}"),
+        format!("{run}/confirm/signal?target={typed}"),
+        format!("{run}/confirm/resolve?target={typed}"),
+        run,
+    ];
+    for path in paths {
         let page = served.admin(&format!("GET {path}")).ask().await.text;
         assert!(page.contains("&lt;img") && !page.contains("<img"), "{path}: {page}");
     }
@@ -91,5 +90,63 @@ async fn every_digit_of_a_reply_that_an_error_quotes_is_shown() {
             let page = served.admin(&format!("GET {path}")).ask().await.text;
             assert!(page.contains(IDS), "{path}: {page}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_run_that_a_page_has_listed_opens_however_many_follow() {
+    let site = Site::with(&[QUICK]);
+    let served = site.start().await;
+    let run_many = async || {
+        for _ in 0..45 {
+            served.request("GET /quick").ask().await;
+        }
+    };
+    run_many().await;
+    let listed = run_links(&page(&served, "/flows/quick").await);
+    run_many().await;
+    assert_eq!(listed.len(), 20);
+    for link in listed {
+        assert!(words(&page(&served, &link).await).contains("quick ✓ succeeded"));
+    }
+}
+
+#[tokio::test]
+async fn what_does_not_exist_is_a_page_for_people_and_a_problem_for_programs() {
+    let site = Site::with(&[QUICK]);
+    let served = site.start().await;
+    let id = "1".repeat(32);
+    for (path, status, title) in [
+        ("/nowhere".into(), 404, "No such page"),
+        ("/flows/".into(), 404, "No such page"),
+        ("/flows/gone".into(), 404, "No such flow"),
+        ("/flows/%ff".into(), 404, "No such flow"),
+        ("/runs/nonsense".into(), 404, "No such run"),
+        ("/runs/%ff".into(), 404, "No such run"),
+        ("/runs/nonsense/confirm/retry".into(), 404, "No such run"),
+        (format!("/runs/{id}"), 404, "No such run"),
+        (format!("/runs/{id}/confirm/retry"), 404, "No such run"),
+        (format!("/runs/{id}/confirm/explode"), 404, "No such page"),
+        (format!("/runs/{id}/retry"), 405, "Nothing was done"),
+        ("/runs?status=sad".into(), 400, "`status` must be one of"),
+        ("/runs?since=teatime".into(), 400, "`since` is not a time"),
+        ("/runs?after=nonsense".into(), 400, "cannot be listed"),
+        ("/bulk/cancel".into(), 400, "Choose a filter"),
+    ] {
+        let answer = served.admin(&format!("GET {path}")).ask().await;
+        assert_eq!(
+            (answer.status, answer.header("content-type")),
+            (status, "text/html; charset=utf-8"),
+            "{path}"
+        );
+        assert!(
+            words(&answer.text).contains(title) && answer.text.contains("id=\"search\""),
+            "{path}: {}",
+            words(&answer.text)
+        );
+    }
+    let json = served.admin("GET /nowhere").header("accept", "application/json");
+    for program in [served.admin("GET /api/nowhere"), served.admin("POST /orders"), json] {
+        program.ask().await.is_problem(404, "invalid", "no such page");
     }
 }

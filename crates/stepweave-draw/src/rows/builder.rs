@@ -1,101 +1,26 @@
-//! Decides what a waterfall shows, as plain rows, so that the terminal and the HTML page only have to draw them.
+//! Makes the rows of tries, steps, undos and attempts.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
-use stepweave::{AttemptReport, Outcome, StepReport, UndoStatus};
+use stepweave::{AttemptReport, Outcome, Resolved, Status, StepReport, UndoStatus};
 
+use super::phases::{MIN_WAIT, Phase, attempt_phases, attempts_and_pauses, queue_and_work};
+use super::{Row, Section};
 use crate::color::StatusColor;
 use crate::limits::{RowLimits, Selection, select};
 use crate::text::{count_labels, counted, format_duration, outcome_label, printable};
-use crate::tree::{Interval, Node, Tree};
+use crate::tree::{Interval, Node, Tree, attempt_interval};
 
 /// Real flows nest far less deeply. The limit keeps a made-up report from overflowing the stack.
 const MAX_DEPTH: usize = 64;
-/// Taking a free slot of a pool takes some microseconds, which is not shown as a wait.
-const MIN_WAIT: Duration = Duration::from_micros(500);
 const MAY_BE_APPLIED: &str = "it may have been applied: check the backend before sending it again";
 
-/// The parts of a waterfall, in their order.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Section {
-    #[default]
-    Steps,
-    Undo,
-    OnFailure,
-}
-
-/// What was going on during part of a bar.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Phase {
-    /// The steps inside this one were running.
-    Inside,
-    Paused,
-    Queued,
-    /// An attempt was running, and later failed or was cut off.
-    Unsuccessful,
-    Ran,
-}
-
-/// One line of a waterfall. All of its text is [`printable`].
-#[derive(Default)]
-pub struct Row {
-    pub section: Section,
-    pub depth: usize,
-    pub name: String,
-    /// The step's id in the tree. The rows of attempts, undos and collapsed steps have no id.
-    pub step: Option<usize>,
-    /// Whether the row is an attempt, or stands for several collapsed rows.
-    pub is_minor: bool,
-    pub is_critical: bool,
-    pub color: StatusColor,
-    pub interval: Option<Interval>,
-    /// The parts of the bar. Where they overlap, later ones are drawn on top.
-    pub phases: Vec<(Phase, Interval)>,
-    pub outcome: String,
-    pub remarks: Vec<String>,
-    pub errors: Vec<String>,
-}
-
-impl Phase {
-    pub fn label(self) -> &'static str {
-        match self {
-            Self::Inside => "steps inside",
-            Self::Paused => "pause",
-            Self::Queued => "queued",
-            Self::Unsuccessful => "failed or cut off",
-            Self::Ran => "ran",
-        }
-    }
-}
-
-/// The phases that the legend of these rows must explain.
-pub fn phases_in(rows: &[Row]) -> impl Iterator<Item = Phase> {
-    let phases = rows.iter().flat_map(|row| &row.phases).map(|(phase, _)| *phase);
-    BTreeSet::from_iter(phases).into_iter().rev()
-}
-
-pub fn rows(tree: &Tree<'_>, limits: RowLimits) -> Vec<Row> {
-    let (handlers, steps): (Vec<_>, Vec<_>) =
-        tree.roots.iter().partition(|&&id| tree.nodes[id].step.on_failure);
-    let mut builder = RowBuilder { tree, limits, section: Section::Steps, rows: Vec::new() };
-    builder.add_siblings(&steps, 0);
-    builder.section = Section::Undo;
-    builder.add_undos();
-    builder.section = Section::OnFailure;
-    builder.add_siblings(&handlers, 0);
-    match limits.halved() {
-        Some(smaller) if builder.rows.len() > limits.total => rows(tree, smaller),
-        _ => builder.rows,
-    }
-}
-
-struct RowBuilder<'a> {
-    tree: &'a Tree<'a>,
-    limits: RowLimits,
+pub struct RowBuilder<'a> {
+    pub tree: &'a Tree<'a>,
+    pub limits: RowLimits,
     /// The section that new rows go in.
-    section: Section,
-    rows: Vec<Row>,
+    pub section: Section,
+    pub rows: Vec<Row>,
 }
 
 /// A step, an undo or an attempt that gets no row of its own.
@@ -109,7 +34,45 @@ impl RowBuilder<'_> {
         self.rows.push(Row { section: self.section, ..row });
     }
 
-    fn add_siblings(&mut self, ids: &[usize], depth: usize) {
+    /// Adds a row for each try, and below an earlier one the steps and undos that left it stuck.
+    pub fn add_tries(&mut self) {
+        let report = self.tree.report;
+        for (index, each) in report.tries.iter().enumerate() {
+            let next = report.tries.get(index + 1);
+            let status = if next.is_some() { Status::Stuck } else { report.status };
+            let interval = each.started..each.started + each.elapsed;
+            let stuck_for = next.filter(|next| next.number.checked_sub(1) == Some(each.number));
+            let stuck_for = stuck_for.map(|next| format_duration(next.started.saturating_sub(interval.end)));
+            let own_error = each.error.as_ref().filter(|_| next.is_some() && each.failed_steps.is_empty());
+            self.push(Row {
+                name: format!("try {}", each.number),
+                color: StatusColor::of_run(status),
+                phases: vec![(Phase::Inside, interval.clone())],
+                interval: Some(interval),
+                outcome: status.to_string(),
+                remarks: Vec::from_iter(stuck_for.map(|time| format!("retried {time} later"))),
+                errors: Vec::from_iter(own_error.map(|error| printable(&error.message))),
+                ..Row::default()
+            });
+            let failed = Tree::flat(report, &each.failed_steps);
+            let mut inner = RowBuilder { tree: &failed, rows: Vec::new(), ..*self };
+            for (id, Node { step, .. }) in failed.nodes.iter().enumerate() {
+                if step.outcome == Outcome::Failed || step.undo != Some(UndoStatus::Failed) {
+                    inner.add_step(id, 0);
+                }
+            }
+            for node in failed.nodes.iter().rev().filter(|node| node.undo == Some(UndoStatus::Failed)) {
+                inner.add_undo(node);
+            }
+            self.rows.extend(inner.rows.into_iter().map(|row| Row {
+                depth: row.depth + 1,
+                step: None,
+                ..row
+            }));
+        }
+    }
+
+    pub fn add_siblings(&mut self, ids: &[usize], depth: usize) {
         let limit = match self.tree.are_numbered(ids) {
             _ if depth > MAX_DEPTH => 0,
             true => self.limits.items,
@@ -161,10 +124,27 @@ impl RowBuilder<'_> {
             errors,
             ..Row::default()
         };
-        self.add_with_details(row, step.queued, &step.attempt_log, &node.children);
+        let phase = match step.outcome {
+            _ if node.is_container() => Phase::Inside,
+            _ if step.is_wait => Phase::Waiting,
+            Outcome::Running if step.attempts == 0 => Phase::Queued,
+            Outcome::Running => Phase::InFlight,
+            _ => Phase::Ran,
+        };
+        self.add_with_details(row, phase, step.queued, &step.attempt_log, &node.children);
+        if step.children_omitted > 0 {
+            let name = format!("{} more", step.children_omitted);
+            self.push(Row {
+                depth: depth + 1,
+                name,
+                is_minor: true,
+                outcome: "not listed".into(),
+                ..Row::default()
+            });
+        }
     }
 
-    fn add_undos(&mut self) {
+    pub fn add_undos(&mut self) {
         let nodes = &self.tree.nodes;
         let with_undo = (0..nodes.len()).rev().filter(|&id| nodes[id].step.undo.is_some());
         let (outer, inner): (Vec<_>, Vec<_>) = with_undo.partition(|&id| nodes[id].parent.is_none());
@@ -189,30 +169,39 @@ impl RowBuilder<'_> {
             step.undo_found_nothing.then_some("the backend had nothing to undo"),
         ];
         let attempts = step.undo_attempt_log.last().map_or(0, |last| last.number as usize);
+        let mut remarks = remarks(attempts, Duration::ZERO);
+        remarks.extend(step.undo_resolved.map(resolved_remark));
         let row = Row {
             name: format!("undo {}", printable(&step.name)),
-            color: if step.undo == Some(UndoStatus::Done) { StatusColor::Undo } else { StatusColor::Bad },
+            color: StatusColor::of_undo(step.undo, self.tree.report.status),
             interval: node.undo_interval(),
             outcome: undo_label(node).into(),
-            remarks: remarks(attempts, Duration::ZERO),
+            remarks,
             errors: errors.into_iter().flatten().map(printable).collect(),
             ..Row::default()
         };
-        self.add_with_details(row, Duration::ZERO, &step.undo_attempt_log, &node.undo_children);
+        let phase = match step.undo {
+            _ if !node.undo_children.is_empty() => Phase::Inside,
+            Some(UndoStatus::Running) => Phase::InFlight,
+            _ => Phase::Ran,
+        };
+        self.add_with_details(row, phase, Duration::ZERO, &step.undo_attempt_log, &node.undo_children);
     }
 
-    /// Adds the row of a step or an undo, and below it the rows of its attempts and of the steps inside it.
+    /// Adds the row of a step or an undo, and below it the rows of its attempts and of the steps inside it. The bar is
+    /// drawn as `phase`, unless the attempts tell more.
     fn add_with_details(
         &mut self,
         mut row: Row,
+        phase: Phase,
         queued: Duration,
         log: &[AttemptReport],
         children: &[usize],
     ) {
         row.phases = match row.interval.clone() {
             None => Vec::new(),
-            Some(interval) if !children.is_empty() => vec![(Phase::Inside, interval)],
-            Some(interval) if log.is_empty() => queue_and_work(interval, queued, Phase::Ran),
+            Some(interval) if matches!(phase, Phase::Inside | Phase::Waiting) => vec![(phase, interval)],
+            Some(interval) if log.is_empty() => queue_and_work(interval, queued, phase),
             Some(interval) => attempts_and_pauses(log, interval.end),
         };
         let depth = row.depth + 1;
@@ -320,7 +309,12 @@ fn step_remarks(step: &StepReport) -> Vec<String> {
     if step.returned {
         remarks.push("returned".into());
     }
+    remarks.extend(step.resolved.map(resolved_remark));
     remarks
+}
+
+fn resolved_remark(resolved: Resolved) -> String {
+    format!("resolved as {}", resolved.as_str().replace('_', " "))
 }
 
 fn remarks(attempts: usize, queued: Duration) -> Vec<String> {
@@ -332,47 +326,4 @@ fn remarks(attempts: usize, queued: Duration) -> Vec<String> {
         remarks.push(format!("queued {}", format_duration(queued)));
     }
     remarks
-}
-
-fn attempt_interval(attempt: &AttemptReport) -> Interval {
-    attempt.started..attempt.started + attempt.queued + attempt.ran
-}
-
-/// Splits an interval into the wait in a pool's queue, if there was one, and the `work` that followed, if any did.
-fn queue_and_work(
-    Interval { start, end }: Interval,
-    queued: Duration,
-    work: Phase,
-) -> Vec<(Phase, Interval)> {
-    let began = if queued >= MIN_WAIT { end.min(start + queued) } else { start };
-    let mut phases = Vec::new();
-    if began > start {
-        phases.push((Phase::Queued, start..began));
-    }
-    if phases.is_empty() || began < end {
-        phases.push((work, began..end));
-    }
-    phases
-}
-
-fn attempt_phases(attempt: &AttemptReport) -> Vec<(Phase, Interval)> {
-    let work = if attempt.outcome == Outcome::Succeeded { Phase::Ran } else { Phase::Unsuccessful };
-    queue_and_work(attempt_interval(attempt), attempt.queued, work)
-}
-
-/// The time from the last attempt to `end` counts as a pause too: it was spent in a fallback, or in a pause that was
-/// cut short.
-fn attempts_and_pauses(log: &[AttemptReport], end: Duration) -> Vec<(Phase, Interval)> {
-    let mut phases = Vec::new();
-    let mut busy_until = log[0].started;
-    for attempt in log {
-        phases.push((Phase::Paused, busy_until..attempt.started));
-        phases.extend(attempt_phases(attempt));
-        busy_until = busy_until.max(attempt_interval(attempt).end);
-    }
-    phases.push((Phase::Paused, busy_until..end));
-    phases
-        .retain(|(phase, interval)| *phase != Phase::Paused || interval.start + 4 * MIN_WAIT <= interval.end);
-    phases.sort_by_key(|(phase, _)| *phase);
-    phases
 }

@@ -8,8 +8,8 @@ use stepweave_draw::html::untrusted;
 use stepweave_draw::text::{clipped, counted, format_duration};
 use stepweave_file::unstable::serving::{ServedFile, StepShape};
 
-use super::cells::percent;
 use crate::activity::{FlowStats, StepStats};
+use crate::dashboard::cells::percent;
 
 pub fn graph(file: &ServedFile, stats: &FlowStats) -> Markup {
     let steps = Vec::from_iter(file.steps.iter().filter(|step| !step.on_failure));
@@ -31,18 +31,7 @@ pub fn graph(file: &ServedFile, stats: &FlowStats) -> Markup {
 }
 
 fn step_box(step: &StepShape, stats: Option<&StepStats>) -> Markup {
-    let (color, summary) = match stats {
-        None => (StatusColor::Faint, "not run lately".into()),
-        Some(stats) => {
-            let calls = stats.durations.count();
-            let p95 = stats.durations.quantile(0.95).unwrap_or_default();
-            match (stats.failed, stats.degraded) {
-                (0, 0) => (StatusColor::Good, format!("95% within {}", format_duration(p95))),
-                (0, degraded) => (StatusColor::Warning, format!("{} degraded", percent(degraded, calls))),
-                (failed, _) => (StatusColor::Bad, format!("{} failed", percent(failed, calls))),
-            }
-        }
-    };
+    let (color, summary) = stats.map_or((StatusColor::Faint, "not run lately".into()), summary);
     html! {
         g.node.(color.class()) {
             title { (untrusted(&step.name)) ": " (untrusted(&step.policy)) }
@@ -50,5 +39,20 @@ fn step_box(step: &StepShape, stats: Option<&StepStats>) -> Markup {
             text.label x="10" y="20" { (clipped(&untrusted(&step.name), NAME_COLUMNS)) }
             text x="10" y="37" { (color.symbol()) " " (summary) }
         }
+    }
+}
+
+/// The worst that has happened to the step. Only one that has succeeded whenever it began gets a tick.
+fn summary(stats: &StepStats) -> (StatusColor, String) {
+    let share = |part| percent(part, stats.listed);
+    match stats.durations.percentile(95) {
+        _ if stats.failed > 0 => (StatusColor::Bad, format!("{} failed", share(stats.failed))),
+        _ if stats.failed_undos > 0 => {
+            (StatusColor::Bad, format!("{} failed", counted(stats.failed_undos, "undo")))
+        }
+        _ if stats.degraded > 0 => (StatusColor::Warning, format!("{} degraded", share(stats.degraded))),
+        _ if stats.cancelled > 0 => (StatusColor::Faint, format!("{} cancelled", share(stats.cancelled))),
+        Some(p95) => (StatusColor::Good, format!("95% within {}", format_duration(p95))),
+        None => (StatusColor::Faint, "not run lately".into()),
     }
 }

@@ -1,0 +1,10 @@
+//! The dashboard, in a browser.
+
+mod access;
+mod actions;
+mod demo;
+mod finding;
+mod live;
+mod phone;
+mod progress;
+mod shop;
