@@ -289,6 +289,69 @@ async fn a_fallback_of_unknown_outcome_is_resolved_without_running_its_step_agai
     }
 }
 
+/// `lock`, then `pay`, which `shop` refuses and which falls back on `bank`, then `ship`.
+fn second_bank(shop: &Shop, bank: &Shop) -> Flow<String, u64> {
+    let (mut flow, sku) = Flow::builder::<String>("payment");
+    let lock = flow.add(shop.undoable("lock", sku));
+    let bank = bank.clone();
+    let pay = sent_once(shop, "pay").after(lock).commit();
+    let pay = flow.add(pay.recover((), async move |cx, (), _| bank.write(cx).await));
+    flow.add(shop.step("ship", sku).after(pay));
+    shop.fail("pay", Fault::Refuses(422));
+    flow.build(pay).unwrap()
+}
+
+#[apply(store_test!)]
+async fn a_commit_whose_fallback_may_have_paid_is_stuck_until_that_is_settled() {
+    for (action, status, undos) in [
+        (applied("pay", "9"), RunStatus::Degraded, 0),
+        (not_applied("pay"), RunStatus::Failed, 1),
+        (Action::Retry, RunStatus::Degraded, 0),
+    ] {
+        let (place, shop, bank) = (Place::new(), Shop::default(), Shop::default());
+        let store = place.open(&second_bank(&shop, &bank)).await;
+        bank.fail("pay", Fault::Refuses(504));
+        let run = store.run().await;
+        assert_eq!((run.status, shop.calls_of("undo lock").len()), (RunStatus::Stuck, 0));
+        assert!(run.report().unwrap().step("pay").unwrap().unsafe_to_repeat);
+        assert_eq!(in_doubt(&store, run.id).await, ["pay/fallback"]);
+
+        // The first bank would take the payment now, so it must not be asked again.
+        shop.mend("pay");
+        bank.mend("pay");
+        let resends = usize::from(action == Action::Retry);
+        act(&store, run.id, action).await.unwrap();
+        assert_eq!((ended(&store, run.id).await.status, shop.calls_of("undo lock").len()), (status, undos));
+        assert_eq!((shop.calls_of("pay").len(), bank.times_and_keys("pay")), (1, (1 + resends, 1)));
+    }
+}
+
+#[apply(store_test!)]
+async fn a_refusal_of_a_fallback_that_is_sent_again_does_not_settle_the_first() {
+    let (place, shop, bank) = (Place::new(), Shop::default(), Shop::default());
+    let store = place.open(&second_bank(&shop, &bank)).await;
+    bank.fail("pay", Fault::Refuses(504));
+    let id = store.run().await.id;
+    bank.fail("pay", Fault::Refuses(422));
+    act(&store, id, Action::Retry).await.unwrap();
+    assert_eq!((ended(&store, id).await.status, shop.calls_of("undo lock").len()), (RunStatus::Stuck, 0));
+    assert_eq!(in_doubt(&store, id).await, ["pay/fallback"]);
+}
+
+#[apply(store_test!)]
+async fn a_cancellation_waits_for_the_fallback_of_a_commit_and_nothing_is_undone_once_that_has_paid() {
+    let (place, shop, bank) = (Place::new(), Shop::default(), Shop::default());
+    let store = place.open(&second_bank(&shop, &bank)).await;
+    bank.hold("pay");
+    shop.fail("ship", Fault::Refuses(422));
+    let id = store.start().await;
+    bank.receives("pay", 1).await;
+    let acted = act(&store, id, Action::Cancel).await.unwrap();
+    assert!(acted.to_string().starts_with("Waits for the commit `pay` to end."), "{acted}");
+    bank.release("pay");
+    assert_eq!((ended(&store, id).await.status, shop.calls_of("undo lock").len()), (RunStatus::Stuck, 0));
+}
+
 #[apply(store_test!)]
 async fn a_write_beside_a_commit_that_was_not_applied_is_undone_with_its_value() {
     let (place, shop) = (Place::new(), Shop::default());

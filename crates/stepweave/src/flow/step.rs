@@ -197,7 +197,10 @@ impl<V: Data, T: Data, P: Presence> Step<V, T, P> {
     /// fallback that is ready without waiting can still succeed.
     ///
     /// On a step that [writes](Self::writes), the fallback counts as a write too: after a crash it runs again only if
-    /// the step's own work could.
+    /// the step's own work could. The step's [undo](Self::undo) does not cover what the fallback writes.
+    ///
+    /// On a [commit](Self::commit), the fallback is a commit too. It is left to end, and once it has succeeded or has an
+    /// unknown outcome, the run is not undone. For a value that pays nothing, use [`fallback`](Self::fallback).
     pub fn recover<N, F, Fut>(mut self, needs: N, fallback: F) -> Self
     where
         N: Needs,

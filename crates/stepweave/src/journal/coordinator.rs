@@ -245,7 +245,9 @@ impl<'g> Coordinator<'g> {
         let error = SavedError { kind: ErrorKind::Failed, message, code: None, marks: None, detail: None };
         let action = self.action(id);
         let event = match action.kind {
-            ActionKind::Fallback => Event::FallbackFailed { error: Some(error) },
+            ActionKind::Fallback => {
+                Event::FallbackFailed { error: Some(error), outcome_unknown: action.is_in_doubt() }
+            }
             _ => Event::Failed { error, outcome_unknown: action.is_in_doubt() },
         };
         self.record(id, event);

@@ -90,6 +90,9 @@ pub(super) enum Event {
     FallbackFailed {
         /// `None` if the fallback declined the error that it was given.
         error: Option<SavedError>,
+        /// The fallback is a write, and may have been applied.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        outcome_unknown: bool,
     },
     /// The step's undo may be sent from here on.
     UndoBegan,
@@ -305,7 +308,7 @@ impl Event {
             | Self::UndoFailed { error }
             | Self::Paused(Pause { error, .. })
             | Self::UndoPaused(Pause { error, .. }) => Contents { error: Some(error), ..empty },
-            Self::FallbackFailed { error } => Contents { error: error.as_mut(), ..empty },
+            Self::FallbackFailed { error, .. } => Contents { error: error.as_mut(), ..empty },
             Self::Resolved(resolution) => {
                 let Resolution { value, error, part: _, is_last: _ } = &mut **resolution;
                 Contents { value: value.as_mut(), error: error.as_mut(), ..empty }

@@ -31,6 +31,8 @@ struct Vertex {
     optional: bool,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     fallback: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    fallback_commits: bool,
 }
 
 impl Graph {
@@ -44,6 +46,7 @@ impl Graph {
             needs: spec.needs.clone(),
             optional: step.def.optional,
             fallback: step.def.has_fallback(),
+            fallback_commits: spec.fallback_commits,
         })))
     }
 
@@ -69,6 +72,7 @@ impl From<Vec<Vertex>> for Graph {
             dependents: Vec::new(),
             can_degrade: vertex.optional || vertex.fallback,
             effect: vertex.effect,
+            fallback_commits: vertex.fallback_commits,
         }));
         for vertex in &vertices {
             if let Shape::Flow { steps, .. } | Shape::Handlers { steps } = &vertex.shape {

@@ -275,6 +275,7 @@ impl Plan {
             dependents: Vec::new(),
             can_degrade: def.optional || def.has_fallback(),
             effect,
+            fallback_commits: effect == Effect::Commit && def.fallback_writes(),
         });
         self.steps.push(step);
         self.steps.len() - 1

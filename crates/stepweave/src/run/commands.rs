@@ -148,7 +148,10 @@ impl<'p> Driver<'p> {
                 let (error, outcome_unknown) = self.summarize_failure(id, error);
                 self.fail(id, error, outcome_unknown);
             }
-            (Role::Fallback, Ok(value)) => self.degrade(id, Some(value)),
+            (Role::Fallback, Ok(value)) => {
+                self.schedule.fallback_took_effect(id, true);
+                self.degrade(id, Some(value));
+            }
             (Role::Fallback, Err(error)) if self.defer(id, DeferredAction::Fallback, &error) => {}
             (Role::Fallback, Err(error)) => self.fallback_failed(id, error),
             (Role::Undo, result) => self.undo_ended(id, result.err()),

@@ -100,7 +100,7 @@ impl Driver<'_> {
 }
 
 /// Whether a fallback was stopped midway, or failed with an error that does not say that nothing changed.
-fn has_fallback_in_doubt(detail: &NodeDetail, outcome: Outcome) -> bool {
+pub(super) fn has_fallback_in_doubt(detail: &NodeDetail, outcome: Outcome) -> bool {
     match (&detail.error, &detail.original_error) {
         (Some(own), Some(_)) => own.clone().unknown_unless_marked().is_outcome_unknown(),
         (Some(_), None) => outcome == Outcome::Cancelled,

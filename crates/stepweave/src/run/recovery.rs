@@ -33,7 +33,9 @@ impl Driver<'_> {
             // A required step gets here only for a stale value. It has none, and declines its error.
             return (!self.def(id).optional).then(|| Err(error.clone()));
         };
-        let context = Context { limit, role: Role::Fallback, ..record.context(id) };
+        let follows_unknown_outcome = self.def(id).fallback_writes()
+            && record.nodes[id].data.detail.as_ref().is_some_and(|detail| detail.follows_unknown_outcome);
+        let context = Context { limit, role: Role::Fallback, follows_unknown_outcome, ..record.context(id) };
         let call =
             |cx| record.span(id).in_scope(|| fallback.call(&View::around(record, id).with_error(error), cx));
         let work = if self.is_journalled || self.plan.steps[context.spec].policy.marks_errors() {
@@ -69,6 +71,9 @@ impl Driver<'_> {
 
     pub fn fallback_failed(&mut self, id: NodeId, error: StepError) {
         if let Some(error) = self.own_error_of_fallback(id, error) {
+            if self.leaves_fallback_in_doubt(id, &error) {
+                self.schedule.fallback_took_effect(id, false);
+            }
             self.record_fallback_failure(id, error);
         }
         if self.def(id).optional {
@@ -84,6 +89,11 @@ impl Driver<'_> {
             Some((_, given)) if given.has_same_source(&error) => None,
             _ => Some(error),
         }
+    }
+
+    /// Whether a fallback that has failed with this error of its own may have written all the same.
+    pub fn leaves_fallback_in_doubt(&self, id: NodeId, error: &StepError) -> bool {
+        self.def(id).fallback_writes() && error.clone().unknown_unless_marked().is_outcome_unknown()
     }
 
     /// The fallback's error becomes the step's, and the one that it replaces is kept for the report.

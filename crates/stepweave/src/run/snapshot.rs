@@ -266,6 +266,9 @@ impl Observer<'_, '_> {
                     sleepers.add(path);
                 }
                 match node.effect() {
+                    _ if node.is_recovering() && self.driver.plan.specs[node.spec()].fallback_commits => {
+                        outlook.commits_in_flight.add(path);
+                    }
                     _ if !activity.may_take_effect || node.is_recovering() => {}
                     // A commit that pauses with an unknown outcome counts as the point of no return.
                     Effect::Commit if activity.is_abortable => is_too_late = true,

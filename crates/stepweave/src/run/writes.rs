@@ -1,6 +1,7 @@
 //! Works out what a run has changed, or may have changed, outside the process.
 
 use super::Run;
+use super::doubts::has_fallback_in_doubt;
 use super::driver::Driver;
 use crate::access::Access;
 use crate::error::StepError;
@@ -120,10 +121,12 @@ impl Record<'_> {
 
     /// Whether the run is past its point of no return.
     pub fn is_committed(self) -> bool {
-        (0..self.nodes.len()).any(|id| self.def(id).commit && self.writes(id) == Writes::MayHaveApplied)
+        let has_written =
+            |id: NodeId| self.nodes[id].took_effect() || self.writes(id) == Writes::MayHaveApplied;
+        (0..self.nodes.len()).any(|id| self.def(id).commit && has_written(id))
     }
 
-    /// Whether retrying the stuck run would send this node's work or undo again, although it may have been applied and
+    /// Whether retrying the stuck run would send this node's work, fallback or undo again, although it may have been applied and
     /// its policy allows no repeat.
     pub fn is_unsafe_to_repeat(self, id: NodeId, is_committed: bool) -> bool {
         let step = &self.plan.steps[self.nodes[id].spec()];
@@ -137,11 +140,16 @@ impl Record<'_> {
             }
             Some(_) => false,
             None => {
+                let notes = self.notes(id);
+                let of_work = self.writes(id) == Writes::MayHaveApplied
+                    && notes.is_none_or(|notes| notes.work.is_none());
+                let of_fallback = step.def.fallback_writes()
+                    && has_fallback_in_doubt(detail, node.outcome)
+                    && notes.is_none_or(|notes| notes.fallback.is_none());
                 is_committed
                     && matches!(node.outcome, Outcome::Failed | Outcome::Cancelled)
                     && !step.policy.is_repeatable()
-                    && self.writes(id) == Writes::MayHaveApplied
-                    && self.notes(id).is_none_or(|notes| notes.work.is_none())
+                    && (of_work || of_fallback)
             }
         }
     }

@@ -77,10 +77,8 @@ impl<S: Default> Schedule<'_, S> {
                 Ending::Succeeded | Ending::SucceededDegraded | Ending::Failed { outcome_unknown: true }
             )
         {
-            if effect == Effect::Commit && !self.commit_succeeded {
-                self.committed = true;
-                self.commit_succeeded = !matches!(ending, Ending::Failed { .. });
-                self.pin(id);
+            if effect == Effect::Commit {
+                self.commit(id, !matches!(ending, Ending::Failed { .. }));
             }
             self.record_effect(id);
         }
@@ -96,9 +94,30 @@ impl<S: Default> Schedule<'_, S> {
         }
         if effect == Effect::Commit {
             self.commits_running -= 1;
-            if self.cancel_pending {
-                self.cancel(false);
-            }
+        } else if phase == Phase::Recovering && self.spec(id).fallback_commits {
+            self.fallback_commits_running -= 1;
+        } else {
+            return;
+        }
+        if self.cancel_pending {
+            self.cancel(false);
+        }
+    }
+
+    /// Reports that a node's fallback has succeeded, or else has failed with an unknown outcome.
+    pub fn fallback_took_effect(&mut self, id: NodeId, succeeded: bool) {
+        if self.spec(id).fallback_commits {
+            self.commit(id, succeeded);
+            self.record_effect(id);
+        }
+    }
+
+    /// Takes the run past its point of no return.
+    fn commit(&mut self, id: NodeId, succeeded: bool) {
+        if !self.commit_succeeded {
+            self.committed = true;
+            self.commit_succeeded = succeeded;
+            self.pin(id);
         }
     }
 
@@ -180,12 +199,14 @@ impl<S: Default> Schedule<'_, S> {
             self.finish(id, Outcome::Failed);
             return None;
         }
+        self.fallback_commits_running += u32::from(self.spec(id).fallback_commits);
         Some(Command::Fallback(id))
     }
 
     pub(super) fn stop(&self, id: NodeId) -> Option<Command> {
         let spec = self.spec(id);
         match (self.nodes[id].phase, &spec.shape, spec.effect) {
+            (Phase::Recovering, ..) if spec.fallback_commits => None,
             (Phase::Recovering, ..)
             | (Phase::Running, Shape::Leaf, Effect::None | Effect::Return)
             | (Phase::Closing, Shape::Loop { .. }, _) => Some(Command::Cancel(id)),

@@ -18,6 +18,8 @@ pub(crate) struct Spec {
     /// The step is optional or has a fallback.
     pub can_degrade: bool,
     pub effect: Effect,
+    /// The step is a commit, and its fallback can write. That fallback is then a commit too.
+    pub fallback_commits: bool,
 }
 
 /// Whether a step has children, and which. This is a stored format.

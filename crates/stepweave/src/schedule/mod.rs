@@ -10,7 +10,8 @@
 //! |---|---|
 //! | `Start` | `ended`; for a container, `opened` unless it is skipped or cannot open |
 //! | `Close` | `ended`; for a loop that goes on, `open_round` |
-//! | `Fallback`, `Cancel`, `Withdraw` | `ended` |
+//! | `Fallback` | `ended`, after `fallback_took_effect` if it did |
+//! | `Cancel`, `Withdraw` | `ended` |
 //! | `Undo` | `undone` |
 //! | `Announce` | none |
 //!
@@ -90,6 +91,8 @@ pub(crate) struct Schedule<'g, S> {
     /// Set once anything has been halted or cancelled. Until then, a released step starts without further checks.
     is_interrupted: bool,
     commits_running: usize,
+    /// How many commits' fallbacks have been asked for, and have not ended. Each is left to end.
+    fallback_commits_running: u32,
     /// A commit has succeeded or has an unknown outcome, so the run is past its point of no return.
     committed: bool,
     /// A commit has succeeded. Unlike an unknown outcome, that stands even if an operator retries the run.
@@ -127,6 +130,7 @@ impl<'g, S: Default> Schedule<'g, S> {
             outstanding: 1,
             is_interrupted: false,
             commits_running: 0,
+            fallback_commits_running: 0,
             committed: false,
             commit_succeeded: false,
             cancel_pending: false,
@@ -188,7 +192,7 @@ impl<'g, S: Default> Schedule<'g, S> {
     /// waits: nothing is stopped and nothing starts.
     pub fn cancel(&mut self, commits_are_idle: bool) {
         self.is_interrupted = true;
-        let must_wait = self.commits_running > 0 && !commits_are_idle;
+        let must_wait = (self.commits_running > 0 && !commits_are_idle) || self.fallback_commits_running > 0;
         self.cancel_pending = must_wait && !self.committed;
         if !must_wait && !self.committed && self.nodes[ROOT].phase != Phase::Ended {
             self.halt(ROOT, Halt::Cancellation);
@@ -224,7 +228,7 @@ impl<'g, S: Default> Schedule<'g, S> {
 
     /// Whether the run is past its point of no return, or has started a commit that may take it there.
     pub fn may_be_committed(&self) -> bool {
-        self.committed || self.commits_running > 0
+        self.committed || self.commits_running > 0 || self.fallback_commits_running > 0
     }
 
     /// Starts any `on_failure` steps that are due, or else ends the run.

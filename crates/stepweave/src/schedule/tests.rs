@@ -27,7 +27,14 @@ fn random_specs(dice: &mut Dice) -> Vec<Spec> {
 }
 
 fn plain_spec() -> Spec {
-    Spec { shape: Shape::Leaf, needs: vec![], dependents: vec![], can_degrade: false, effect: Effect::None }
+    Spec {
+        shape: Shape::Leaf,
+        needs: vec![],
+        dependents: vec![],
+        can_degrade: false,
+        effect: Effect::None,
+        fallback_commits: false,
+    }
 }
 
 fn random_flow(dice: &mut Dice, specs: &mut Vec<Spec>, depth: usize) -> Shape {

@@ -161,6 +161,7 @@ fn random_step(
         "flow" => Step::nested(name, needs, &random_flow(dice, world, depth + 1)),
         _ => Step::new(name, needs, move |cx, _| own.call(cx, kind, millis, fault)),
     };
+    let second_bank = world.clone();
     let keeps_keys = !world.0.lock().unwrap().keeps_no_keys;
     let (world, undo_fails, is_wanted) = (world.clone(), dice.below(15) == 0, dice.below(8) > 0);
     // So that some items of a fan-out are undone, and some are not.
@@ -179,7 +180,8 @@ fn random_step(
     let step = step.when(().map(move |()| is_wanted));
     match dice.below(8) {
         0 => step.optional(),
-        1 => step.recover((), async |_, (), _| {
+        1 => step.recover((), async move |_, (), _| {
+            second_bank.0.lock().unwrap().paid |= kind == "pay";
             tokio::time::sleep(Duration::from_millis(5)).await;
             Ok(1)
         }),

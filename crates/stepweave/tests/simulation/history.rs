@@ -197,11 +197,14 @@ impl<'a> History<'a> {
         returns.map(|step| step.ended).min().unwrap_or(NEVER)
     }
 
-    /// When the first commit that went through, or may have, ended. Until its last pause is over, it may be retried.
+    /// When the first commit or commit's fallback that went through, or may have, ended. Until its last pause is over, it may be retried.
     pub fn committed_at(&self) -> Option<u64> {
-        let commits =
-            self.workers().filter(|(node, plan)| matches!(plan.body, Body::Commit) && node.took_effect());
-        commits.map(|(node, _)| node.work_ended()).min()
+        let commits = self.workers().filter(|(_, plan)| matches!(plan.body, Body::Commit));
+        let ends = commits.filter_map(|(node, _)| {
+            let by_fallback = may_have_written(&node.calls(Role::Fallback)).then_some(node.ended);
+            node.took_effect().then(|| node.work_ended()).or(by_fallback)
+        });
+        ends.min()
     }
 
     pub fn has_commits(&self) -> bool {

@@ -242,9 +242,19 @@ impl<'p> Executor<'p> {
                 self.failure(id, error, outcome_unknown)
             }
             Role::Fallback => {
-                let error = self.driver.own_error_of_fallback(id, error);
+                // A refusal says nothing of a fallback that was sent before.
+                let was_sent = self.driver.def(id).fallback_writes()
+                    && self.machine.action(id).is_some_and(|action| action.sent != Sent::No);
+                let error = self.driver.own_error_of_fallback(id, error).map(|error| {
+                    if was_sent && !error.is_not_applied() { error.with_outcome_unknown(true) } else { error }
+                });
+                let outcome_unknown =
+                    error.as_ref().is_some_and(|error| self.driver.leaves_fallback_in_doubt(id, error));
                 let saved = error.as_ref().map(|error| save_error(self.codec, error));
-                LiveEvent { error, ..LiveEvent::new(id, Event::FallbackFailed { error: saved }) }
+                LiveEvent {
+                    error,
+                    ..LiveEvent::new(id, Event::FallbackFailed { error: saved, outcome_unknown })
+                }
             }
             Role::Undo => {
                 let saved = save_error(self.codec, &error);

@@ -237,7 +237,7 @@ impl LocalLoop<'_, '_> {
                 answer => return self.record_start(answer),
             },
             (ActionKind::Start, _) => Some(Event::Began),
-            (ActionKind::Fallback, Sent::No) if self.executor.driver.def(id).fallback_writes() => {
+            (ActionKind::Fallback, _) if self.executor.driver.def(id).fallback_writes() => {
                 Some(Event::FallbackBegan)
             }
             (ActionKind::Fallback | ActionKind::Close, _) => None,

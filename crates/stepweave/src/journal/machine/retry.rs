@@ -27,6 +27,7 @@ pub(in crate::journal) fn entries_after_retry<S: Default>(
     let resends = resends && !resolutions.are_complete;
     let mut without_effect = HashSet::new();
     let mut failed_undos = HashSet::new();
+    let mut fallbacks_in_doubt = HashSet::new();
     for &(ref entry, id) in &entries {
         match &entry.event {
             Event::Withdrawn
@@ -36,18 +37,22 @@ pub(in crate::journal) fn entries_after_retry<S: Default>(
                 without_effect.insert(id)
             }
             Event::UndoFailed { .. } => failed_undos.insert(id),
+            Event::FallbackFailed { outcome_unknown: true, .. } => fallbacks_in_doubt.insert(id),
             _ => continue,
         };
     }
     let rewrite = |(entry, id): (Entry, NodeId)| {
         let findings = resolutions.of(id);
+        // If the work were run again and succeeded, both it and its fallback might stand.
+        let resends_fallback =
+            fallbacks_in_doubt.contains(&id) && without_effect.contains(&id) && findings.fallback.is_none();
         let node = StuckNode {
             is_on_failure: schedule.is_in_handlers(id),
             is_redone: schedule.is_redone(id),
             took_no_effect: without_effect.contains(&id)
                 || (findings.work == Some(Resolved::NotApplied) && !resolutions.are_complete),
             has_failed_undo: failed_undos.contains(&id),
-            keeps_failure: resolutions.answers_fallback(id),
+            keeps_failure: resolutions.answers_fallback(id) || resends_fallback,
             findings,
         };
         after_retry(node, entry, resends)

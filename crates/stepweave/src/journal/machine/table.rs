@@ -191,7 +191,7 @@ pub(super) struct StuckNode {
     /// The node's work is known to have taken no effect.
     pub took_no_effect: bool,
     pub has_failed_undo: bool,
-    /// The node's fallback has been resolved, so its work stays failed and is not run again.
+    /// The node's fallback has been resolved or is in doubt, so its work stays failed and is not run again.
     pub keeps_failure: bool,
     /// What operators have found since the last retry.
     pub findings: Findings,
@@ -222,6 +222,11 @@ pub(super) fn after_retry(node: StuckNode, entry: Entry, resends: bool) -> Optio
         // Time limits count from the retry.
         Event::Resumed => None,
         _ if !node.is_redone => Some(Entry { still_running: false, ..entry }),
+        Event::FallbackFailed { outcome_unknown: true, .. }
+            if node.keeps_failure && node.findings.fallback.is_none() =>
+        {
+            Some(Entry { event: Event::FallbackBegan, attempts: Vec::new(), before_retry: resends, ..entry })
+        }
         Event::FallbackFailed { .. } | Event::Withdrawn if node.keeps_failure => None,
         Event::Resolved(earlier) if earlier.part == StepPart::Fallback => None,
         Event::Failed { error, .. }
@@ -321,7 +326,21 @@ impl Machine<'_> {
                 self.note_dropped_signals(id, &dropped);
                 schedule.open_round(id, number, &dropped);
             }
-            Transition::End(ending) => schedule.ended(id, ending),
+            Transition::End(ending) => {
+                if self.kind(id) == Some(ActionKind::Fallback) {
+                    match &entry.event {
+                        Event::Degraded { .. } => schedule.fallback_took_effect(id, true),
+                        Event::Resolved(found) if found.value.is_some() => {
+                            schedule.fallback_took_effect(id, true)
+                        }
+                        Event::FallbackFailed { outcome_unknown: true, .. } => {
+                            schedule.fallback_took_effect(id, false)
+                        }
+                        _ => {}
+                    }
+                }
+                schedule.ended(id, ending);
+            }
             Transition::EndUndo { succeeded } => schedule.undone(id, succeeded),
             Transition::Cancel { commits_were_idle } => {
                 self.was_cancelled = true;

@@ -59,6 +59,18 @@ struct Script {
     pauses: bool,
 }
 
+/// What a step's fallback takes over from its work.
+#[derive(Clone, Copy)]
+struct Access {
+    is_write: bool,
+    /// After a crash.
+    may_repeat: bool,
+}
+
+impl Access {
+    const READ: Self = Self { is_write: false, may_repeat: true };
+}
+
 impl Witness {
     pub fn begin(&self, cut_off: BTreeMap<Call, u32>) {
         *self.0.lock().unwrap() = Notes { cut_off, ..Notes::default() };
@@ -233,7 +245,7 @@ impl Maker<'_> {
             6 => Until::Elapsed(secs(4 * DAY)),
             signal => Until::Signal(SIGNALS[signal].0.to_owned()),
         });
-        self.with_recovery(dice, wait_step(&self.name, until).timeout(secs(3 * DAY)), needs, true)
+        self.with_recovery(dice, wait_step(&self.name, until).timeout(secs(3 * DAY)), needs, Access::READ)
     }
 
     fn rounds(self, dice: &mut Dice, needs: Derived<Shown>) -> Step<(), u64, Maybe> {
@@ -255,18 +267,18 @@ impl Maker<'_> {
             true => rounds.keep_last(round),
             false => keep_all_as(rounds, |values| values.iter().sum(), round),
         };
-        self.with_recovery(dice, step, needs, true)
+        self.with_recovery(dice, step, needs, Access::READ)
     }
 
     fn step(self, dice: &mut Dice, needs: Derived<Shown>) -> Step<u64, u64, Maybe> {
-        let (step, may_repeat) = self.work_or_flow(dice, needs.clone());
-        self.with_recovery(dice, step, needs, may_repeat)
+        let (step, access) = self.work_or_flow(dice, needs.clone());
+        self.with_recovery(dice, step, needs, access)
     }
 
-    fn work_or_flow(&self, dice: &mut Dice, needs: Derived<Shown>) -> (Step<u64, u64>, bool) {
+    fn work_or_flow(&self, dice: &mut Dice, needs: Derived<Shown>) -> (Step<u64, u64>, Access) {
         if !self.races && self.depth < 2 && dice.below(6) == 0 {
             let flow = random_flow(dice, self.witness, self.depth + 1);
-            (Step::nested(&self.name, needs.map(|(sum, _)| sum), &flow), true)
+            (Step::nested(&self.name, needs.map(|(sum, _)| sum), &flow), Access::READ)
         } else {
             self.work(dice, needs, KINDS)
         }
@@ -277,14 +289,14 @@ impl Maker<'_> {
         dice: &mut Dice,
         step: Step<V, u64>,
         needs: Derived<Shown>,
-        may_repeat: bool,
+        Access { is_write, may_repeat }: Access,
     ) -> Step<V, u64, Maybe> {
         let is_wanted = dice.below(8) > 0;
         let step = step.when(().map(move |()| is_wanted));
         let script = Script {
             role: Role::Fallback,
             seed: dice.below(1 << 20),
-            is_read_only: may_repeat,
+            is_read_only: !is_write,
             may_repeat,
             pauses: false,
         };
@@ -303,8 +315,7 @@ impl Maker<'_> {
         if self.races || dice.below(3) == 0 { step.optional() } else { step }
     }
 
-    /// Also says whether it may be repeated after a crash.
-    fn work(&self, dice: &mut Dice, needs: Derived<Shown>, kinds: u64) -> (Step<u64, u64>, bool) {
+    fn work(&self, dice: &mut Dice, needs: Derived<Shown>, kinds: u64) -> (Step<u64, u64>, Access) {
         let (kind, retries, is_idempotent) = (dice.below(kinds), dice.below(3) == 0, dice.below(4) == 0);
         let (is_read_only, is_write) = (kind == 0, kind > 2);
         let pauses = retries && dice.below(2) == 0;
@@ -342,7 +353,7 @@ impl Maker<'_> {
         } else if retries {
             step = step.retry(2);
         }
-        (step, may_repeat)
+        (step, Access { is_write, may_repeat })
     }
 
     fn with_undo(&self, dice: &mut Dice, step: Step<u64, u64>) -> Step<u64, u64> {

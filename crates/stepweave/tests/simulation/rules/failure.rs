@@ -66,8 +66,15 @@ fn status_follows_from_the_steps(run: &History) {
 fn stops_when_halted(run: &History, node: &Node) {
     let (halted, work) = (halted_at(run, node), node.work());
     ensure!(run, node, node.started <= halted, "it started after a failure or a cancellation");
-    let fallbacks_stop = node.calls(Role::Fallback).iter().all(|call| call.ended.at <= halted);
-    ensure!(run, node, fallbacks_stop, "its fallback was not cancelled");
+    for call in node.calls(Role::Fallback) {
+        if matches!(node.kind, Kind::Work(plan) if matches!(plan.body, Body::Commit)) {
+            ensure!(run, node, call.began.at <= halted, "its fallback began after a failure");
+            let timed_out = call.deadline.is_some_and(|deadline| deadline <= call.ended.at);
+            ensure!(run, node, call.reply != Reply::Dropped || timed_out, "its fallback was cut off");
+        } else {
+            ensure!(run, node, call.ended.at <= halted, "its fallback was not cancelled");
+        }
+    }
     let Kind::Work(plan) = node.kind else { return };
     let is_read = matches!(plan.body, Body::Read);
     ensure!(run, node, !is_read || node.ended <= halted, "it was not cancelled");
