@@ -285,6 +285,10 @@ pub struct SavedState {
     pub entries: Vec<Entry>,
     /// Why `entries` is not the whole journal, if it is not. It is a clause, such as `its journal is damaged`.
     pub incomplete: Option<String>,
+    /// The size of the whole journal, with the run's input.
+    pub bytes: usize,
+    /// A look that allows for `bytes` would give the whole journal, and this one has not.
+    pub is_cut: bool,
     /// A coordinator wrote the journal. So an action that is due counts as in flight while the run's status is
     /// `running`, although it has no entry yet.
     pub is_distributed: bool,

@@ -159,7 +159,7 @@ impl StoreBuilder {
         let setup =
             BackendSetup { config: self.config, programs: Arc::clone(&programs), clock: self.clock.clone() };
         let backend: Arc<dyn Backend> = match self.backend {
-            BackendChoice::Sqlite(file) => Arc::new(SqliteBackend::open(file, setup, memory).await?),
+            BackendChoice::Sqlite(file) => Arc::new(SqliteBackend::open(file, setup, memory.clone()).await?),
             BackendChoice::Other(open) => open(setup).await?,
         };
         #[cfg(feature = "files")]
@@ -169,6 +169,7 @@ impl StoreBuilder {
             programs,
             clock: self.clock,
             looks: Arc::new(Semaphore::new(MAX_LOOKS)),
+            memory,
             #[cfg(feature = "files")]
             files: self.files,
         })

@@ -8,6 +8,7 @@ use stepweave::unstable::journal::{Entry, Inspector, Resolving, Unresolvable};
 use stepweave::unstable::progress::Snapshot;
 use stepweave::{Resolved, RunId, RunProgress};
 
+use super::look::Purpose;
 use super::plan::{Plan, check_stuck, name_all_doubts};
 use super::view::{Reader, View};
 use crate::action::{ActionKind, ActionRecord, Resolution};
@@ -32,18 +33,15 @@ impl Store {
             Resolution::Applied(json) => Some(check_json(json)?.to_owned()),
             Resolution::NotApplied => None,
         };
-        // The whole journal is read next, which must not be done for a run that may have been set aside for its size.
-        let record = self.backend.get(id).await?;
-        check_stuck(id, record.summary.status)?;
-        if record.report.is_none() {
-            let reason =
-                "is stuck because it could not be carried on, so it has no step to resolve; retry it first";
-            return Err(errors::wrong_status(format!("run {id} {reason}")));
-        }
-        drop(record);
+        // The whole journal is read next, which is of no use unless the run is stuck.
+        check_stuck(id, self.backend.get(id).await?.summary.status)?;
         let step = step.to_owned();
-        self.with_look(id, usize::MAX, move |reader, view, state| {
+        self.with_look(id, Purpose::Resolve, move |reader, view, state| {
             check_stuck(id, view.run.status)?;
+            if view.run.report().is_none() {
+                let reason = "is stuck because it could not be carried on, so it has no step to resolve; retry it first";
+                return Err(errors::wrong_status(format!("run {id} {reason}")));
+            }
             match state {
                 Some(RunState::Saved(saved)) => match &saved.incomplete {
                     None => plan(reader, &view, *saved, &step, json.as_deref()),

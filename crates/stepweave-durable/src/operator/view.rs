@@ -11,6 +11,7 @@ use stepweave::unstable::progress::{Outlook, Snapshot};
 use stepweave::{RunId, RunProgress, Status};
 use tokio::runtime::Handle;
 
+use super::look::Purpose;
 use crate::action::actions_taken;
 use crate::backend::{Guard, Look, RunState, SavedState};
 use crate::clock::Clock;
@@ -19,9 +20,6 @@ use crate::program::{Invocation, Program, Programs, ResumeError};
 use crate::status::RunStatus;
 use crate::store::{Store, parse_record};
 use crate::stored::{RunFailure, RunSummary, StoredRun};
-
-/// The largest journal that is replayed just to look at its run.
-const MAX_REPLAYED_BYTES: usize = 32 << 20;
 
 /// A run as it was at one moment.
 pub(super) struct View {
@@ -39,7 +37,7 @@ pub(super) struct View {
 
 impl Store {
     pub(super) async fn view(&self, id: RunId) -> Result<View, StoreError> {
-        let look = self.with_look(id, MAX_REPLAYED_BYTES, |reader, mut view, state| {
+        let look = self.with_look(id, Purpose::Show, |reader, mut view, state| {
             match state {
                 Some(RunState::Live(snapshot)) => view.set_snapshot(*snapshot),
                 Some(RunState::Saved(saved)) => reader.read_saved(&mut view, *saved),
@@ -59,19 +57,18 @@ impl Store {
 
     /// Looks at a run, and calls `then` off the runtime's threads with a view that has no progress yet.
     ///
-    /// Only a few looks are under way at once, which bounds the memory that their journals take.
+    /// Only a few looks are under way at once, which bounds the threads that they take, and their small journals.
     pub(super) async fn with_look<T: Send + 'static>(
         &self,
         id: RunId,
-        max_journal_bytes: usize,
+        purpose: Purpose,
         then: impl FnOnce(&Reader, View, Option<RunState>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let permit = Arc::clone(&self.looks).acquire_owned().await;
-        let Look { record, is_cancel_wanted, position, state } =
-            self.backend.look(id, max_journal_bytes).await?;
+        let (Look { record, is_cancel_wanted, position, state }, memory) = self.look(id, purpose).await?;
         let reader = Reader { programs: Arc::clone(&self.programs), clock: self.clock.clone() };
         let work = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
+            let _held = (permit, memory);
             let guard = Guard { actions_taken: actions_taken(&record.actions), position };
             let run = parse_record(&reader.programs, record)?;
             let view = View {

@@ -45,6 +45,7 @@ struct SavedText {
     private: Option<String>,
     parts: Vec<String>,
     is_whole: bool,
+    bytes: usize,
 }
 
 impl SqliteBackend {
@@ -89,6 +90,7 @@ impl SqliteBackend {
             let parsed = tokio::task::spawn_blocking(|| text.parse()).await;
             let mut saved = parsed.map_err(|_| errors::shut_down())??;
             if is_suspected {
+                saved.is_cut = false;
                 saved.incomplete =
                     Some("it may have killed an earlier process, so it is not replayed".into());
             }
@@ -127,14 +129,15 @@ fn read_saved(db: &Connection, run: RunNumber, max_bytes: usize) -> rusqlite::Re
         .prepare_cached("SELECT part, octet_length(entries) FROM journal WHERE run = ? ORDER BY part DESC")?;
     let mut rows = statement.query([run])?;
     let (mut bytes, mut first_of_tail) = (0_usize, i64::MAX);
-    while let Some(row) = rows.next()?.filter(|_| bytes <= max_bytes) {
+    while let Some(row) = rows.next()? {
         bytes = bytes.saturating_add(size(row.get(1)?));
         if bytes <= TAIL_BYTES {
             first_of_tail = row.get(0)?;
         }
     }
     drop(rows);
-    let is_whole = bytes.saturating_add(size(request_bytes)) <= max_bytes;
+    let bytes = bytes.saturating_add(size(request_bytes));
+    let is_whole = bytes <= max_bytes;
 
     let parts = db
         .prepare_cached("SELECT entries FROM journal WHERE run = ? AND part >= ? ORDER BY part")?
@@ -153,13 +156,14 @@ fn read_saved(db: &Connection, run: RunNumber, max_bytes: usize) -> rusqlite::Re
         private,
         parts,
         is_whole,
+        bytes,
     })
 }
 
 impl SavedText {
     /// Of a journal that is damaged, this gives the entries before the damage.
     fn parse(self) -> Result<SavedState, StoreError> {
-        let Self { definition, trace, input, private, parts, is_whole } = self;
+        let Self { definition, trace, input, private, parts, is_whole, bytes } = self;
         let trace = serde_json::from_str(&trace)
             .map_err(|error| errors::unavailable("the run cannot be read", error))?;
         let mut incomplete =
@@ -174,6 +178,16 @@ impl SavedText {
                 entries.push(entry);
             }
         }
-        Ok(SavedState { definition, input, private, trace, entries, incomplete, is_distributed: false })
+        Ok(SavedState {
+            definition,
+            input,
+            private,
+            trace,
+            entries,
+            incomplete,
+            bytes,
+            is_cut: !is_whole,
+            is_distributed: false,
+        })
     }
 }

@@ -7,10 +7,12 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 use stepweave::unstable::memory::Account;
 use stepweave::{Flow, MemoryBudget, Outcome, RunOptions, Step, StepError};
-use stepweave_durable::{RunStatus, Submit};
+use stepweave_durable::{RunStatus, StoreErrorKind, Submit};
 use stepweave_file::Loader;
 
-use crate::shop::Shop;
+use crate::actions::sent_once;
+use crate::resolve::not_applied;
+use crate::shop::{Fault, Shop};
 use crate::support::*;
 
 const KIB: usize = 1 << 10;
@@ -181,4 +183,33 @@ output: {}
     let journal: String =
         db.query_row("SELECT group_concat(entries) FROM journal", [], |row| row.get(0)).unwrap();
     assert!(journal.contains("available") && !journal.contains("content-type"), "{journal}");
+}
+
+#[apply(store_test!)]
+async fn a_large_journal_is_replayed_for_an_operator_only_if_it_fits_in_the_budget() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let (mut flow, _) = Flow::builder::<String>("large");
+    let page = flow.add(Step::new("page", (), async |_, ()| Ok("x".repeat(3 * MIB))).read_only());
+    let pay = flow.add(sent_once(&shop, "pay").after(page).commit());
+    let flow = flow.build(pay).unwrap();
+    shop.fail("pay", Fault::Refuses(504));
+    let store = place.open(&flow).await;
+    let id = store.run().await.id;
+    crash(&store).await;
+
+    let store = open(&place, &MemoryBudget::new(4 * MIB), &flow).await;
+    assert_refused(store.act(id, &not_applied("pay")).await, StoreErrorKind::WrongStatus, "`--max-memory`");
+    crash(&store).await;
+
+    let budget = MemoryBudget::new(16 * MIB);
+    let store = open(&place, &budget, &flow).await;
+    let others = Account::new(&budget).charge(12 * MIB);
+    let run = store.inspect(id).await.unwrap();
+    assert!(run.incomplete.unwrap().contains("memory"));
+    assert_eq!(run.progress.unwrap().in_doubt[0].step, "pay");
+    drop(others);
+    assert_eq!(store.inspect(id).await.unwrap().incomplete, None);
+    store.act(id, &not_applied("pay")).await.unwrap();
+    assert_eq!(ended(&store, id).await.status, RunStatus::Failed);
+    eventually(async || budget.stats().used == 0).await;
 }

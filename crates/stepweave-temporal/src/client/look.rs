@@ -73,9 +73,9 @@ impl TemporalClient {
 /// Decrypts a run's state. Without the run's key, it has no journal and says so.
 fn open(spec: RunSpec, page: LookPage, keyring: &Keyring) -> SavedState {
     let RunSpec { id, flow, kind, definition, mut input, mut private, trace } = spec;
-    let LookPage { after, from, mut entries, missing, .. } = page;
-    let mut incomplete =
-        missing.or_else(|| (from > 0).then(|| "its journal is too large to read whole".into()));
+    let LookPage { after, from, mut entries, missing, bytes, .. } = page;
+    let is_cut = from > 0 && missing.is_none();
+    let mut incomplete = missing.or_else(|| is_cut.then(|| "its journal is too large to read whole".into()));
     if is_sealed(&input) {
         let texts = entries.iter_mut().flat_map(Entry::texts_mut);
         let opened = [&mut input]
@@ -91,5 +91,5 @@ fn open(spec: RunSpec, page: LookPage, keyring: &Keyring) -> SavedState {
     // The workflow has rewritten the journal already. This entry only says from when the deadline counts.
     entries.insert(0, Entry::retried(Duration::from_micros(after)));
     let definition = Definition::new(&kind, &flow, &definition);
-    SavedState { definition, input, private, trace, entries, incomplete, is_distributed: true }
+    SavedState { definition, input, private, trace, entries, incomplete, bytes, is_cut, is_distributed: true }
 }

@@ -68,6 +68,8 @@ pub struct LookPage {
     pub from: usize,
     pub entries: Vec<Entry>,
     pub journal_len: usize,
+    /// The size of the whole journal and of `spec`. Only the first page has it.
+    pub bytes: usize,
     /// Why the workflow does not have the run's journal, as a clause.
     pub missing: Option<String>,
 }

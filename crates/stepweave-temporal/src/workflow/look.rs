@@ -29,6 +29,8 @@ impl StoredRunWorkflow {
         } else {
             self.is_restoring(view).then_some("it is continuing as new")
         };
+        let bytes =
+            spec.as_ref().map_or(0, |spec| size_of(spec) + self.journal.iter().map(size_of).sum::<usize>());
         Some(LookPage {
             phase: memo.phase(),
             is_cancel_wanted: self.cancel_requested && !self.is_stuck,
@@ -37,6 +39,7 @@ impl StoredRunWorkflow {
             from,
             entries,
             journal_len: self.journal.len(),
+            bytes,
             missing: missing.map(str::to_owned),
         })
     }
