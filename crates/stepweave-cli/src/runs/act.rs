@@ -75,7 +75,8 @@ fn request(api: &Api, id: RunId, action: &Action, suffix: &str) -> RequestBuilde
 
 fn introduce(run: &StoredRun) -> String {
     let key = run.key.as_ref().map(|key| format!(", with the key `{key}`,")).unwrap_or_default();
-    format!("Run {} of {}{key} is {}.", run.id, run.flow, run.status)
+    let has_result = matches!(run.status, RunStatus::Succeeded | RunStatus::Degraded | RunStatus::Failed);
+    format!("Run {} of {}{key} {} {}.", run.id, run.flow, if has_result { "has" } else { "is" }, run.status)
 }
 
 fn heading(kind: ActionKind) -> &'static str {
@@ -84,7 +85,7 @@ fn heading(kind: ActionKind) -> &'static str {
         ActionKind::Cancel => "Cancelling it",
         ActionKind::Discard => "Discarding it",
         ActionKind::Signal => "The signal",
-        _ => "This",
+        _ => "Resolving it",
     }
 }
 
@@ -103,6 +104,9 @@ fn question(digits: &str, action: &Action, preview: &Preview) -> Option<&'static
 fn result(api: &Api, id: RunId, kind: ActionKind, run: Option<&StoredRun>) -> String {
     let done = match kind {
         ActionKind::Retry => "It was retried",
+        ActionKind::Cancel if run.is_some_and(StoredRun::has_outrun_cancellation) => {
+            "It was told to stop too late"
+        }
         ActionKind::Cancel => "It was told to stop",
         ActionKind::Discard => return "It is discarded. Nothing more will be sent for it.\n".into(),
         ActionKind::Signal => "It has the signal",

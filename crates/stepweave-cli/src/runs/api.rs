@@ -16,8 +16,8 @@ use crate::exit::CommandError;
 pub struct Page {
     pub runs: Vec<StoredRun>,
     pub next: Option<String>,
-    /// How many runs match, on all pages. A server of release 0.1.0 does not say.
-    pub count: Option<usize>,
+    /// How many runs match, on all pages.
+    pub count: usize,
 }
 
 /// A list has only the fields up to `waiting`.
@@ -39,6 +39,19 @@ pub struct StoredRun {
     #[serde(default)]
     pub possible_actions: Vec<ActionKind>,
     pub report: Option<Report>,
+}
+
+impl StoredRun {
+    /// Whether the run goes on, or has succeeded, as if it had not been cancelled.
+    pub fn has_outrun_cancellation(&self) -> bool {
+        let is_going_on = |progress: &RunProgress| {
+            progress.is_past_commit && progress.cancellation.is_none() && !self.status.has_ended()
+        };
+        let mut of_this_try = self.actions.iter().rev().take_while(|action| !action.began_try);
+        of_this_try.any(|action| action.kind == ActionKind::Cancel)
+            && (matches!(self.status, RunStatus::Succeeded | RunStatus::Degraded)
+                || self.progress.as_ref().is_some_and(is_going_on))
+    }
 }
 
 #[derive(Deserialize)]

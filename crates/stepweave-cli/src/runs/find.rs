@@ -21,7 +21,7 @@ pub async fn find(api: &Api, digits: &str) -> Result<RunId, CommandError> {
     // An order's number is made of digits too, and among many runs it is likely to begin the id of an unrelated one.
     let mut by_key = list(FilterArgs { key: Some(digits.into()), ..FilterArgs::default() }).await?.runs;
     by_key.retain(|run| by_id.runs.iter().all(|other| other.id != run.id));
-    let count = by_id.count.unwrap_or(by_id.runs.len());
+    let count = by_id.count;
     let reason = match (&by_id.runs[..], by_key.is_empty()) {
         ([run], true) if by_id.next.is_none() => return Ok(run.id),
         ([], true) => format!("there is no run whose id begins with {digits}"),

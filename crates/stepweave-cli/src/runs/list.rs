@@ -27,9 +27,10 @@ pub async fn list(api: &Api, args: &ListArgs) -> Result<Exit, CommandError> {
     } else {
         stdout::styled(table(&page.runs, io::stdout().is_terminal().then(terminal::width)))?;
         if let Some(cursor) = page.next {
-            let shown = page.count.map(|count| format!("These are {} of {count} runs. ", page.runs.len()));
-            let cursor = shell_word(&cursor, "CURSOR");
-            stderr::info(format_args!("{}There are more: add --after {cursor}\n", shown.unwrap_or_default()));
+            let (shown, count, cursor) = (page.runs.len(), page.count, shell_word(&cursor, "CURSOR"));
+            stderr::info(format_args!(
+                "These are {shown} of {count} runs. There are more: add --after {cursor}\n"
+            ));
         }
     }
     Ok(Exit::Done)

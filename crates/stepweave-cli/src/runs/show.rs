@@ -57,6 +57,7 @@ fn facts(run: &StoredRun) -> Vec<(&'static str, String)> {
         ("Submitted", Some(with_distance(&run.submitted_at))),
         ("Ended", run.ended_at.as_deref().map(with_distance)),
         ("Error", run.error.as_ref().map(|error| error.message.clone())),
+        ("Cancelled", run.has_outrun_cancellation().then(|| "too late to stop it".into())),
     ];
     facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
 }
@@ -72,7 +73,8 @@ pub fn whereabouts(run: &StoredRun) -> Vec<String> {
         lines.insert(0, "the run is queued, and goes on once its flow has a free slot".into());
     }
     match &run.progress {
-        Some(progress) if progress.is_past_commit => {
+        // Resolving a commit as not applied takes the run back before that point.
+        Some(progress) if progress.is_past_commit && progress.in_doubt.is_empty() => {
             lines.push("the run is past its point of no return, so it can only go forward".into());
         }
         Some(progress) if progress.is_rolling_back && !run.status.has_ended() => {

@@ -33,6 +33,9 @@ output: 1
 struct Route {
     failure: AtomicU16,
     calls: AtomicUsize,
+    /// No call is answered while the test holds this.
+    gate: tokio::sync::Mutex<()>,
+    called: tokio::sync::Notify,
 }
 
 struct Shop {
@@ -49,6 +52,8 @@ impl Shop {
         let handler = |route: Arc<Route>| {
             post(async move || {
                 route.calls.fetch_add(1, Ordering::SeqCst);
+                route.called.notify_one();
+                drop(route.gate.lock().await);
                 StatusCode::from_u16(route.failure.load(Ordering::SeqCst)).unwrap_or(StatusCode::OK)
             })
         };
@@ -132,6 +137,25 @@ async fn an_order_is_found_by_its_number_and_its_unknown_payment_is_resolved() {
     );
     check(&shop.runs(&format!("show {paid}")).await, 0, &["`pay` was resolved as applied"]);
     assert_eq!([&shop.pay, &shop.ship].map(|route| route.calls.load(Ordering::SeqCst)), [2, 1]);
+}
+
+#[tokio::test]
+async fn a_cancellation_says_what_it_waits_for_and_that_it_came_too_late() {
+    let shop = Shop::open().await;
+    let gate = shop.pay.gate.lock().await;
+    let cancel = async {
+        shop.pay.called.notified().await;
+        let cancelled = shop.runs("cancel --key n1 --yes --wait 0s").await;
+        check(
+            &cancelled,
+            0,
+            &["Waits for the commit `pay`", "If it does fail, stops the run, and undoes `lock`."],
+        );
+        drop(gate);
+    };
+    let (id, ()) = tokio::join!(shop.start("payment", "n1"), cancel);
+    check(&shop.runs(&format!("show {id}")).await, 0, &["succeeded", "too late to stop it"]);
+    check(&shop.runs(&format!("cancel {id}")).await, 2, &["has ended already"]);
 }
 
 #[tokio::test]

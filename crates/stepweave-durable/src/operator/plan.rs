@@ -152,7 +152,9 @@ pub(super) fn cancel(view: &View) -> Result<Plan, StoreError> {
             view.may_cancel_set_aside.clone().unwrap_or_else(|| Err(errors::cancelled_stuck(view.run.id)))?;
             ("stuck", vec!["Undoes the run, without running again the step that it stopped at.".to_owned()])
         }
-        (status, _) if status.has_ended() => return refuse(&format!("has ended already: it is {status}")),
+        (status, _) if status.has_ended() => {
+            return refuse(&format!("has ended already: its status is {status}"));
+        }
         _ if view.run.started_at.is_none() => (
             "queued",
             vec!["Takes the run out of its queue. It has not begun, so there is nothing to undo.".to_owned()],
@@ -199,9 +201,10 @@ fn effects_of_rollback(outlook: &Outlook) -> (&'static str, Vec<String>) {
              and does nothing more."
         ));
     }
+    let stops = if commits_in_flight.is_empty() { "Stops" } else { "If it does fail, stops" };
     effects.push(match undos_owed.count {
-        0 => "Stops the run, which has nothing to undo so far.".to_owned(),
-        _ => format!("Stops the run, and undoes {undos_owed}."),
+        0 => format!("{stops} the run, which has nothing to undo so far."),
+        _ => format!("{stops} the run, and undoes {undos_owed}."),
     });
     if !writes_in_flight.is_empty() {
         effects.push(format!(

@@ -98,7 +98,11 @@ async fn a_cancellation_says_what_it_undoes_and_which_write_it_waits_for() {
 
     shop.release("create");
     assert_eq!((ended(&store, id).await.status, shop.written().len()), (RunStatus::Cancelled, 0));
-    assert_refused(store.act(id, &Action::Cancel).await, WrongStatus, "has ended already: it is cancelled");
+    assert_refused(
+        store.act(id, &Action::Cancel).await,
+        WrongStatus,
+        "has ended already: its status is cancelled",
+    );
     store.cancel(id).await.unwrap();
     assert_eq!(recorded(&store, id).await, ["the run was asked to cancel"]);
 }

@@ -126,7 +126,7 @@ async fn serve_https(own: &Identity, body: &'static str) -> (String, UnboundedRe
 #[tokio::test]
 async fn runs_reaches_an_admin_address_over_https() {
     let own = Identity::new();
-    let (url, mut lines) = serve_https(&own, r#"{"runs": []}"#).await;
+    let (url, mut lines) = serve_https(&own, r#"{"runs": [], "count": 0}"#).await;
     let ended = own.workdir(GET, &url).env("STEPWEAVE_ADMIN", &url).run(&["runs", "list"]).await;
     assert_eq!(ended.code, 0, "{ended:?}");
     assert!(lines.try_recv().unwrap().starts_with("GET /api/stored"));
