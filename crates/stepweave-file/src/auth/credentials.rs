@@ -35,7 +35,8 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    pub fn new(mut headers: HeaderMap, query: Vec<(String, String)>) -> Self {
+    /// `not_secret` names the headers and parameters that are no tokens, whatever they look like.
+    pub fn new(mut headers: HeaderMap, query: Vec<(String, String)>, not_secret: &[&str]) -> Self {
         headers.values_mut().for_each(|value| value.set_sensitive(true));
         let mut found = Vec::new();
         for (name, value) in &headers {
@@ -48,9 +49,10 @@ impl Credentials {
             found.extend(tokens.map(|token| (named, name.as_str(), token.to_owned())));
         }
         found.extend(query.iter().map(|(name, value)| (Named::by(name), name.as_str(), value.clone())));
+        found.retain(|(_, name, _)| !not_secret.iter().any(|listed| listed.eq_ignore_ascii_case(name)));
         let likeliest = found.iter().map(|&(named, ..)| named).max();
-        found.retain(|(named, name, value)| {
-            Some(*named) == likeliest || (*named == Named::Unknown && looks_like_token(name, value))
+        found.retain(|(named, _, value)| {
+            Some(*named) == likeliest || (*named == Named::Unknown && looks_like_token(value))
         });
         let tokens = Vec::from_iter(found.into_iter().map(|(.., token)| token));
         let mut masker = Masker::default();
@@ -60,7 +62,7 @@ impl Credentials {
 
     pub fn authorization(value: &str) -> Result<Self, InvalidHeaderValue> {
         let value = HeaderValue::from_bytes(value.as_bytes())?;
-        Ok(Self::new(HeaderMap::from_iter([(AUTHORIZATION, value)]), Vec::new()))
+        Ok(Self::new(HeaderMap::from_iter([(AUTHORIZATION, value)]), Vec::new(), &[]))
     }
 
     /// A backend may still echo the token that these credentials replace.
@@ -118,6 +120,9 @@ impl Named {
     fn by(name: &str) -> Self {
         const DETAILS: &str = "email mail user username userid login name account tenant org organization company \
             client project realm domain region role scope type method version expires expiry timestamp locale language";
+        /// Further things whose ids are data. Any other id may be that of a session.
+        const OWNERS: &str = "key app application business customer environment group location member merchant \
+            partner seller shop site store subscription team workspace";
         const TOKENS: &str =
             "sess session sid ticket csrf xsrf auth authorization authentication sig signature";
         /// For names whose words run together, such as `JSESSIONID`.
@@ -126,9 +131,10 @@ impl Named {
         let is_token =
             |word: &String| is_among(TOKENS, word) || ENDINGS.split(' ').any(|ending| word.ends_with(ending));
         let words = words(name);
+        let is_owner = |word: &str| is_among(DETAILS, word) || is_among(OWNERS, word);
         let is_detail = match &words[..] {
-            [.., owner, last] if last == "id" => owner == "key" || is_among(DETAILS, owner),
-            [.., last] => is_among(DETAILS, last),
+            [.., owner, last] if is_among("id uuid guid", last) => is_owner(owner),
+            [.., last] => is_among(DETAILS, last) || last.strip_suffix("id").is_some_and(is_owner),
             [] => false,
         };
         if is_detail {
@@ -141,15 +147,13 @@ impl Named {
     }
 }
 
-/// Whether a value whose name says nothing is long and random. An id is too, but replies hold it as data.
-fn looks_like_token(name: &str, value: &str) -> bool {
-    let names_an_id = words(name).last().is_some_and(|last| last.ends_with("id"));
-    let is_random = value.len() >= SHORTEST_SESSION
+/// Whether a value whose name says nothing is long and random.
+fn looks_like_token(value: &str) -> bool {
+    value.len() >= SHORTEST_SESSION
         && value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=_.-".contains(&byte))
         && !value.starts_with("application/")
         && value.bytes().any(|byte| byte.is_ascii_alphabetic())
-        && value.bytes().any(|byte| byte.is_ascii_digit());
-    is_random && !names_an_id
+        && value.bytes().any(|byte| byte.is_ascii_digit())
 }
 
 fn tokens_in<'a>(name: &HeaderName, value: &'a str) -> Vec<&'a str> {

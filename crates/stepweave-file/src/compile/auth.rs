@@ -19,7 +19,7 @@ use crate::digest::{Digest, Digester};
 use crate::failure::Failure;
 use crate::protocols::{Clients, OAuth2Client, OAuth2Settings};
 use crate::scope::ErrorScope;
-use crate::syntax::{Auth, Definition, LOGIN_OUTPUT, NestedFlow, OAuth2, Setting, check_input};
+use crate::syntax::{Auth, Definition, NestedFlow, OAuth2, Setting, check_input};
 
 /// What `oauth2` sends in a flow test.
 const TEST_AUTHORIZATION: &str = "Bearer test-token";
@@ -213,12 +213,6 @@ fn failed_login(error: &RunError) -> LoginError {
 
 /// Reads the output of a login flow. No error quotes a value.
 fn grant(output: &Value) -> Result<Grant, LoginError> {
-    let Value::Object(fields) = output else {
-        return Err(bad_output(format!("must be an object, but it is {}", output.kind())));
-    };
-    if fields.keys().any(|field| !LOGIN_OUTPUT.contains(&&**field)) {
-        return Err(bad_output("can have only `headers`, `query` and `expires_in`"));
-    }
     let mut headers = HeaderMap::new();
     for (name, value) in pairs(output, "headers")? {
         match (HeaderName::try_from(&name), HeaderValue::from_bytes(value.as_bytes())) {
@@ -230,10 +224,30 @@ fn grant(output: &Value) -> Result<Grant, LoginError> {
     if headers.is_empty() && query.is_empty() {
         return Err(bad_output("has no `headers` and no `query`"));
     }
+    let not_secret = not_secret(output, &headers, &query)?;
     Ok(Grant {
-        credentials: Credentials::new(headers, query),
+        credentials: Credentials::new(headers, query, &not_secret),
         lifetime: lifetime(output.field("expires_in"))?,
     })
+}
+
+/// The names of the headers and parameters that the login says are no tokens.
+fn not_secret<'a>(
+    output: &'a Value,
+    headers: &HeaderMap,
+    query: &[(String, String)],
+) -> Result<Vec<&'a str>, LoginError> {
+    let names = match output.field("not_secret") {
+        None | Some(Value::Null) => &[],
+        Some(Value::List(names)) => &names[..],
+        Some(name) => std::slice::from_ref(name),
+    };
+    let is_given = |name: &str| headers.contains_key(name) || query.iter().any(|(given, _)| given == name);
+    let checked = |name: &'a Value| match name {
+        Value::Text(name) if is_given(name) => Ok(&**name),
+        _ => Err(bad_output("can list in `not_secret` only names from its `headers` and `query`")),
+    };
+    names.iter().map(checked).collect()
 }
 
 /// A value that is missing must fail the login, or every call would be sent with it until it expires.

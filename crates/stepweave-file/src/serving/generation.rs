@@ -59,6 +59,7 @@ impl Generation {
         // Until every file has loaded, it is not known which are only nested.
         if problems.is_empty() {
             remove_nested(&mut flows);
+            problems.extend(possible_logins(&flows));
             let callable = flows.iter().filter(|file| file.is_callable());
             problems.extend(callable.flat_map(|file| missing_outputs(&file.flow.loaded.files)));
         }
@@ -96,7 +97,7 @@ fn remove_nested(flows: &mut Vec<ServedFile>) {
 }
 
 /// Refuses the login flows among the files to serve, and the files that those run. Leaving them out would not do: once no
-/// flow named such a file, it would be served, and hand its token to any caller.
+/// flow named the login, its parts would be served, and hand a token to any caller.
 fn exposed_logins(flows: &[ServedFile]) -> Vec<Problem> {
     let (mut logins, mut parts) = (HashSet::new(), HashSet::new());
     for file in flows.iter().flat_map(|file| &file.flow.loaded.files) {
@@ -116,6 +117,21 @@ fn exposed_logins(flows: &[ServedFile]) -> Vec<Problem> {
         problem
     };
     exposed.map(refuse).collect()
+}
+
+/// Refuses the files that are written as login flows, although no file here names them. They may be ahead of the flow
+/// that will use them, or left over from it, or be for the command.
+fn possible_logins(flows: &[ServedFile]) -> impl Iterator<Item = Problem> {
+    flows.iter().filter(|file| file.flow.loaded.definition().can_be_login()).map(|file| {
+        let path = file.path.display();
+        let mut problem = Problem::without_location(format!(
+            "{path} has the output of a login flow, and serving it could hand out a token"
+        ));
+        problem.help(
+            "put `_` before its name or its folder's; or, if callers may see that output, give it a `route`",
+        );
+        problem
+    })
 }
 
 fn canonical(path: &Path) -> PathBuf {

@@ -15,7 +15,7 @@ use crate::yaml::{Entry, NodeKind};
 const KINDS: [&str; 4] = ["bearer", "basic", "oauth2", "flow"];
 
 /// The fields of a login flow's output.
-pub(crate) const LOGIN_OUTPUT: [&str; 3] = ["headers", "query", "expires_in"];
+const LOGIN_OUTPUT: [&str; 4] = ["headers", "query", "expires_in", "not_secret"];
 
 pub(super) const AUTH: &[KeySpec] = &[
     key("bearer", Shape::Text, "A token, which is sent as `Authorization: Bearer …`."),
@@ -122,6 +122,11 @@ impl Definition {
         let kinds = self.services.by_name.values().filter_map(|service| auth_kind(&service.value));
         let paths = kinds.filter(|kind| &*kind.key == "flow").filter_map(|kind| kind.node.text());
         paths.map(|path| self.beside(from_flow(&self.services, path)))
+    }
+
+    /// Whether a service could log in with this file. Its text alone says so, whether or not a service names it.
+    pub fn can_be_login(&self) -> bool {
+        fault_of_login(self).is_none()
     }
 
     fn beside(&self, path: impl AsRef<Path>) -> PathBuf {
@@ -296,7 +301,8 @@ impl FileSet<'_> {
 fn fault_of_login(login: &Definition) -> Option<(String, &'static str)> {
     const OUTPUT: &str = "as in `output: {headers: {x-token: \"${steps.login.token}\"}, expires_in: 3600}`";
     let outputs = Vec::from_iter(login.output.iter().chain(login.returns().map(|(_, output)| output)));
-    let fields = Vec::from_iter(outputs.iter().filter_map(|output| output.keys()));
+    // An output that is computed as a whole has no known fields, and a server could not tell it from any other.
+    let fields = Vec::from_iter(outputs.iter().map(|output| output.keys().unwrap_or_default()));
     let has_credentials = |fields: &Vec<&str>| fields.contains(&"headers") || fields.contains(&"query");
     if login.route.is_some() || login.schedule.is_some() || login.jwt.is_some() {
         Some((
@@ -306,7 +312,7 @@ fn fault_of_login(login: &Definition) -> Option<(String, &'static str)> {
     } else if login.waits() || login.has_undo_or_commit() {
         Some(("has a `wait`, an undo or a commit".into(), "a login is never stored, so it cannot have these"))
     } else if outputs.is_empty() || !fields.iter().all(has_credentials) {
-        Some(("needs an `output` with `headers` or `query`".into(), OUTPUT))
+        Some(("needs an `output` with `headers` or `query` written as its keys".into(), OUTPUT))
     } else {
         let unknown = fields.iter().flatten().find(|field| !LOGIN_OUTPUT.contains(field))?;
         Some((format!("has the unknown field `{unknown}` in its output"), OUTPUT))

@@ -32,7 +32,7 @@ use indexmap::IndexMap;
 use stepweave_expr::{Template, Use};
 
 pub(crate) use self::action::{Action, NestedFlow};
-pub(crate) use self::auth::{Auth, LOGIN_OUTPUT, OAuth2, Setting, auth_kind};
+pub(crate) use self::auth::{Auth, OAuth2, Setting, auth_kind};
 use self::cache::CacheSettings;
 use self::control::WaitSummary;
 pub(crate) use self::effect::Effect;

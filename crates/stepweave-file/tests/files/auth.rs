@@ -246,12 +246,26 @@ async fn only_a_logins_tokens_are_masked_in_a_reply() {
 }
 
 #[tokio::test]
-async fn a_random_value_beside_a_named_token_is_one_too_unless_it_is_an_id() {
-    let backend =
-        Backend::always(json(200, r#"["k8Zq2vX91mTa0bLw","00D5g000004Hb2xEAC","t0ken-123"]"#)).await;
-    let login =
-        "output: {headers: {x-erp: k8Zq2vX91mTa0bLw, x-erp-id: 00D5g000004Hb2xEAC, x-token: t0ken-123}}";
-    assert_eq!(run(&logging_in_by(login, backend.loader())).await, r#"["***","00D5g000004Hb2xEAC","***"]"#);
+async fn a_random_value_beside_a_named_token_is_one_too_unless_it_is_known_as_data() {
+    const RANDOM: &str = "00D5g000004Hb2xEAC";
+    let backend = Backend::always(json(200, &format!(r#"["{RANDOM}","t0ken-123"]"#))).await;
+    for (name, more, shown) in [
+        ("x-erp", "", "***"),
+        ("x-erp-id", "", "***"),
+        ("x-conversation-id", "", "***"),
+        ("connid", "", "***"),
+        ("x-workspace-id", "", RANDOM),
+        ("x-account-uuid", "", RANDOM),
+        ("tenantid", "", RANDOM),
+        ("X-Erp-Id", "not_secret: [X-Erp-Id]", RANDOM),
+        ("x-session-id", "not_secret: x-session-id", RANDOM),
+    ] {
+        for part in ["headers", "query"] {
+            let login = format!("output: {{{part}: {{{name}: {RANDOM}, x-token: t0ken-123}}, {more}}}");
+            let output = run(&logging_in_by(&login, backend.loader())).await;
+            assert_eq!(output, format!(r#"["{shown}","***"]"#), "{login}");
+        }
+    }
 }
 
 #[tokio::test]
@@ -393,6 +407,26 @@ output: ['${steps.a}', '${info.a.headers[\"x-seen\"]}']";
 }
 
 #[test]
+fn a_login_that_no_flow_names_is_refused_among_the_files_to_serve() {
+    const STEPS: &str = "steps: {a: {post: 'http://a.test/session'}}";
+    for (rest, is_refused) in [
+        ("output: {headers: {x-token: '${steps.a}'}, expires_in: 60}", true),
+        ("output: {query: '${steps.a}'}", true),
+        ("output: {headers: '${steps.a}'}\nroute: POST /flows/alone", false),
+        ("output: {query: tea, results: '${steps.a}'}", false),
+    ] {
+        let folder = folder(&[("alone.yaml", &format!("{STEPS}\n{rest}"))]);
+        match Generation::load(&loader(), &[folder.path().join("alone.yaml")]) {
+            Ok(generation) => assert!(!is_refused && generation.flows.len() == 1, "{rest}"),
+            Err(error) => {
+                let says_why = error.to_string().contains("alone.yaml has the output of a login flow");
+                assert!(is_refused && says_why, "{rest}: {error}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_login_or_a_part_of_one_is_refused_among_the_files_to_serve() {
     let services =
         |login: &str| format!("services: {{shop: {{url: 'http://a.test', auth: {{flow: {login}}}}}}}\n");
@@ -446,7 +480,7 @@ async fn a_login_that_gives_no_token_fails_and_is_not_kept() {
         ("{headers: {authorization: 'Bearer ${steps.a.token}'}}", "has no value for `headers.authorization`"),
         ("{query: {token: '${steps.a.token}'}}", "has no value for `query.token`"),
         ("{query: {token: a}, expires_in: soon}", "`expires_in` must be seconds"),
-        ("'${steps.a}'", "can have only `headers`, `query` and `expires_in`"),
+        ("{query: {token: a}, not_secret: [b]}", "only names from its `headers` and `query`"),
     ] {
         let folder = folder(&[
             ("login.yaml", &format!("steps: {{a: {{call: echo, with: {{token: null}}}}}}\noutput: {output}")),
@@ -485,6 +519,7 @@ fn mistakes_are_found_when_the_file_is_loaded() {
         ),
         ("auth: {flow: absent.yaml}", "", "cannot read"),
         ("auth: {flow: inner.yaml}", "output: {token: a}", "needs an `output` with `headers` or `query`"),
+        ("auth: {flow: inner.yaml}", "steps: {a: {value: 1}}\noutput: ${steps.a}", "written as its keys"),
         ("auth: {flow: inner.yaml}", "output: {query: {a: b}, expires: 5}", "unknown field `expires`"),
         ("auth: {flow: inner.yaml}", "route: GET /a\noutput: {query: {a: b}}", "only its service runs it"),
         ("auth: {flow: inner.yaml}", "input: {a: string}\noutput: {query: {a: b}}", "needs the input `a`"),
