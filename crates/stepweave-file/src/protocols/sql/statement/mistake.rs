@@ -19,6 +19,8 @@ pub(super) enum MistakeKind {
     Unclosed,
     #[error("this statement has a placeholder of its own")]
     OwnPlaceholder,
+    #[error("this statement has U+{:04X}, which only looks like a space", u32::from(*.0))]
+    OddSpace(char),
     #[error("this holds no statement")]
     Empty,
     #[error("this holds more than one statement")]
@@ -38,6 +40,9 @@ impl MistakeKind {
             Self::InName => "write the SQL in full, and choose between columns with `CASE` or with `when`",
             Self::Unclosed => "write `''` for a quote inside a literal",
             Self::OwnPlaceholder => "write the value in its place, as in `id = ${input.id}`",
+            Self::OddSpace(_) => {
+                "write a plain space, as the database would take this one for part of a name"
+            }
             Self::Empty => "write one, as in `select * from users where id = ${input.id}`",
             Self::Several => "write them as a list, which is one transaction",
             Self::Control => "each step is one transaction on its service's database; see `isolation`",

@@ -2,6 +2,7 @@
 //!
 //! This is no parser. It goes by the tokens next to each value, and leaves the grammar to the database.
 
+mod json_table;
 mod mistake;
 mod tokens;
 
@@ -103,6 +104,8 @@ pub(super) struct Parameter {
     pub encoded: Option<Encoded>,
     /// Set once MySQL has shown that it wants a time here.
     pub takes_time: AtomicBool,
+    /// The fields that are read as times, if this is the document of a `json_table`.
+    pub time_fields: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -187,6 +190,7 @@ impl StatementSource {
                         place,
                         encoded: self.values[parameters.len()].encoded,
                         takes_time: AtomicBool::new(false),
+                        time_fields: json_table::time_fields(before, after),
                     });
                     copied_to = offsets[last] + 1;
                 }

@@ -40,6 +40,9 @@ pub(super) fn tokenize(text: &str, dialect: Dialect) -> Result<Vec<(Token, usize
             };
 
         let (token, length) = if first.is_whitespace() {
+            if !first.is_ascii() {
+                return Err(mistake(MistakeKind::OddSpace(first)));
+            }
             (None, first.len_utf8())
         } else if begins_line_comment(rest, dialect) {
             let end = rest.find(|next| next == '\n' || (next == '\r' && !is_mysql));
@@ -80,7 +83,9 @@ pub(super) fn tokenize(text: &str, dialect: Dialect) -> Result<Vec<(Token, usize
 }
 
 fn is_word_char(character: char) -> bool {
-    character.is_ascii_alphanumeric() || matches!(character, '_' | '$') || !character.is_ascii()
+    character.is_ascii_alphanumeric()
+        || matches!(character, '_' | '$')
+        || !(character.is_ascii() || character.is_whitespace())
 }
 
 fn begins_line_comment(text: &str, dialect: Dialect) -> bool {

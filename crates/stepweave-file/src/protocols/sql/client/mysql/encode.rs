@@ -78,7 +78,7 @@ pub(super) fn has_offset(value: &Value) -> bool {
     time(value).is_some_and(|time| time.offset().local_minus_utc() != 0)
 }
 
-fn time(value: &Value) -> Option<DateTime<FixedOffset>> {
+pub(super) fn time(value: &Value) -> Option<DateTime<FixedOffset>> {
     if let Value::Text(text) = value { DateTime::parse_from_rfc3339(text).ok() } else { None }
 }
 

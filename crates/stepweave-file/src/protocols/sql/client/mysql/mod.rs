@@ -4,6 +4,7 @@ mod decode;
 mod encode;
 mod engines;
 mod error;
+mod json_times;
 mod kill;
 mod session;
 mod times;
@@ -135,10 +136,10 @@ impl Connection for Session {
         rows: &'a mut RowSet,
     ) -> Pending<'a, u64> {
         Box::pin(async move {
-            let result = if self.may_commit(statement) {
-                self.run(statement, values, &[], rows).await
-            } else {
-                times::run_finding_times(self, statement, values, rows).await
+            let result = match json_times::with_times_in_utc(self, statement, values).await {
+                Ok(values) if self.may_commit(statement) => self.run(statement, &values, &[], rows).await,
+                Ok(values) => times::run_finding_times(self, statement, &values, rows).await,
+                Err(error) => Err(error),
             };
             self.is_lost = matches!(result, Err(SqlError::Lost(_)));
             result
