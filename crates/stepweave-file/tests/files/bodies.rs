@@ -1,7 +1,8 @@
 //! Bytes, charsets and multipart forms, as they are sent and received.
 
 use crate::backend::*;
-use crate::{flow_test_failures, loader};
+use crate::flow_tests::{passes, problems};
+use crate::loader;
 
 /// Sends one POST with these keys. Gives what arrived, or else the step's error.
 async fn post(keys: &str) -> Result<Request, String> {
@@ -190,7 +191,7 @@ tests:
         store: {body: !!binary /wA=}
         share: {body: {file: {content: !!binary /wA=, filename: 库存}}}
 ";
-    assert_eq!(flow_test_failures(flow, tests).await, "");
+    passes(flow, tests).await;
     let wrong = tests.replace("body: !!binary /wA=", "body: !!binary /wE=");
-    assert!(flow_test_failures(flow, &wrong).await.contains(r#"`call.body` is "/wA=", not "/wE=""#));
+    assert!(problems(&[("flow.yaml", flow)], &wrong).await.contains(r#"`call.body` is "/wA=", not "/wE=""#));
 }

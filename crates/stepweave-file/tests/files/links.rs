@@ -3,7 +3,7 @@
 use stepweave::Status;
 
 use crate::backend::*;
-use crate::flow_test_failures;
+use crate::flow_tests::passes;
 
 const BY_LINK: &str = "
 input: {link: string}
@@ -203,7 +203,7 @@ tests:
     expect: {{status: degraded, output: 0, calls: {{a: [{{method: POST}}, {{method: GET}}]}}}}
 "
         );
-        assert_eq!(flow_test_failures(&flow, &tests).await, "", "{retry}");
+        passes(&flow, &tests).await;
     }
 }
 
@@ -224,7 +224,7 @@ tests:
     mocks: {a: [{status: 303, headers: {location: /b}}, {reply: 7}]}
     expect: {output: 7, calls: {a: [{method: POST, path: /a}, {method: GET, path: /b}]}}
 ";
-    assert_eq!(flow_test_failures(flow, tests).await, "");
+    passes(flow, tests).await;
 }
 
 #[tokio::test]

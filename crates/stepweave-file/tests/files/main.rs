@@ -36,8 +36,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 use stepweave::{Run, StepError};
-use stepweave_file::unstable::tooling::{Suite, render};
-use stepweave_file::{Json, Limits, Loader};
+use stepweave_file::{Json, Loader};
 
 /// Its functions: `echo` returns its argument; `slow` does so after that many milliseconds; `broken` fails.
 fn loader() -> Loader {
@@ -61,20 +60,6 @@ async fn run(flow: &str, input: &str) -> Run<Json> {
 /// The output as JSON, or else the error.
 fn result(run: &Run<Json>) -> String {
     run.result().map_or_else(ToString::to_string, ToString::to_string)
-}
-
-/// What is wrong with a flow and its tests, or does not meet their expectations. The clock must be paused.
-async fn flow_test_failures(flow: &str, tests: &str) -> String {
-    let folder = folder(&[("flow.yaml", flow), ("flow.test.yaml", tests)]);
-    let suite = match Suite::read(&folder.path().join("flow.test.yaml"), &Limits::default()) {
-        Ok(suite) => suite,
-        Err(problems) => return render(&problems, false),
-    };
-    let mut problems = Vec::new();
-    for case in suite.cases() {
-        problems.extend(suite.run(case).await);
-    }
-    render(&problems, false)
 }
 
 fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {

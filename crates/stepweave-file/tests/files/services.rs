@@ -9,7 +9,8 @@ use stepweave_file::unstable::stored::StoredFile;
 use stepweave_file::unstable::tooling::{render, review};
 
 use crate::backend::*;
-use crate::{flow_test_failures, folder, loader, result};
+use crate::flow_tests::passes;
+use crate::{folder, loader, result};
 
 fn errors(flow: &str) -> String {
     loader().load_text("flow.yaml", flow).unwrap_err().to_string()
@@ -145,7 +146,7 @@ tests:
       undo lock: [{hang: true}, {status: 503}, {status: 503}, {status: 204}]
     expect: {status: failed, error: {step: last, kind: timeout}, calls: {poll: 3, undo lock: 4}, within: 12s}
 ";
-    assert_eq!(flow_test_failures(flow, tests).await, "");
+    passes(flow, tests).await;
     let folder = folder(&[("flow.yaml", flow)]);
     let review = review(&[folder.path().join("flow.yaml")], &Limits::default());
     assert_eq!(render(&review.problems, false), "");
