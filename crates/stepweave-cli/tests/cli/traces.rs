@@ -268,3 +268,40 @@ async fn a_stored_run_with_no_callers_trace_begins_its_own_if_the_sampler_says_s
         assert_eq!(spans.is_empty(), roots.is_empty());
     }
 }
+
+#[cfg(all(unix, feature = "grpc", feature = "postgres"))]
+#[tokio::test]
+#[ignore = "needs PostgreSQL, and grpcio and grpcio-tools for the python3 on the PATH"]
+async fn a_query_and_an_rpc_have_client_spans_with_their_own_codes() {
+    use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
+    let flow = "
+services:
+  api: {url: '${env.PRICING_URL}', proto: probe.proto}
+  db: {url: '${env.DATABASE_URL}'}
+sequential: true
+steps:
+  good_query: {service: db, sql: 'select ${6 * 7} as n'}
+  bad_query: {service: db, sql: select 1 / 0, optional: true}
+  good_rpc: {service: api, grpc: probe.Probe/Describe}
+  bad_rpc: {service: api, grpc: probe.Probe/Fail, body: {code: NOT_FOUND}, optional: true}
+";
+    let collector = Collector::start().await;
+    let (_server, workdir) = crate::grpc::start("", false).await;
+    std::fs::write(workdir.path("flow.yaml"), flow).unwrap();
+    let workdir = workdir
+        .env("DATABASE_URL", &std::env::var("POSTGRES_TEST_URL").unwrap())
+        .env("OTEL_EXPORTER_OTLP_ENDPOINT", &collector.url)
+        .env("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+    let ended = workdir.run(&["run", "flow.yaml"]).await;
+    let calls = collector.spans().into_iter().filter(|span| span.kind() == SpanKind::Client).map(|span| {
+        let found = attributes(&span, &["db.query", "db.system", "rpc.grpc", "error"]).join(" ");
+        format!("{} {found}", collector.path_to(&hex(&span.span_id)))
+    });
+    let expected = [
+        r#"/flow/good_query/attempt/postgres db.query.text="select ? as n" db.system.name="postgresql""#,
+        r#"/flow/bad_query/attempt/postgres db.query.text="select 1 / 0" db.system.name="postgresql" error.type="22012""#,
+        "/flow/good_rpc/attempt/probe.Probe/Describe rpc.grpc.status_code=0",
+        r#"/flow/bad_rpc/attempt/probe.Probe/Fail error.type="NOT_FOUND" rpc.grpc.status_code=5"#,
+    ];
+    assert_eq!(Vec::from_iter(calls), expected, "{ended:?}");
+}

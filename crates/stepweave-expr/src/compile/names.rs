@@ -32,7 +32,7 @@ pub struct VisibleNames<'a> {
     pub error: bool,
     /// Whether `result` and `key` are visible, as they are in an `undo`.
     pub undo: bool,
-    /// Whether `key` is visible outside an `undo`, as it is in a SQL statement.
+    /// Whether `key` is visible outside an `undo`, as it is in a SQL statement and a gRPC message.
     pub key: bool,
     /// Whether `reply` is visible, as it is in `fail_when`.
     pub reply: bool,
@@ -82,7 +82,7 @@ impl<'a> VisibleNames<'a> {
             ),
             "error" => (Name::Error, self.error, "in a `fallback`, a retry's `when` and `on_failure` steps"),
             "result" => (Name::Result, self.undo, "in an `undo`"),
-            "key" => (Name::Key, self.undo || self.key, "in an `undo` and in `sql`"),
+            "key" => (Name::Key, self.undo || self.key, "in an `undo`, in `sql` and in a gRPC `body`"),
             "reply" => (Name::Reply, self.reply, "in `fail_when`"),
             "steps" | "info" | "env" => {
                 let help =

@@ -17,7 +17,7 @@ use super::stages::{interpret_reply, render_request};
 use super::{Attempt, CallDefinition, CallEffect, CallError, Connector, Mocks, RequestPart, Role, Transport};
 use crate::digest::Digester;
 use crate::headers::{is_trace_context, is_tracing};
-use crate::json::Json;
+use crate::json::{Head, Json};
 use crate::scope::{FileConfig, Scope};
 
 /// Each connector's [`Clients`](Connector::Clients), by type.
@@ -149,12 +149,15 @@ async fn conclude<C: Connector>(
     span: Span,
     attempt: &Attempt<'_>,
 ) -> Result<Json, StepError> {
-    let status = match &result {
+    let head = match &result {
         Ok(reply) => reply.head.as_deref(),
         Err(error) => error.head.as_ref(),
     };
-    let status = status.map(|head| head.status);
+    let status = head.map(|head| head.status);
     let is_traced = !span.is_disabled();
+    if is_traced && let Some(error_type) = error_type(head) {
+        span.record("error.type", error_type).record("otel.status_code", "error");
+    }
     let with = (Arc::clone(connector), request, result);
     let masking = attempt.scope.compute(
         &with,
@@ -184,6 +187,12 @@ async fn conclude<C: Connector>(
         C::close_span(&span, span_name.as_deref().unwrap_or(connector.verb()), status);
     }
     result
+}
+
+/// A span's `error.type`: the protocol's own code, such as a SQLSTATE, or else the status. It is `None` for a success.
+fn error_type(head: Option<&Head>) -> Option<String> {
+    let Some(head) = head else { return Some("no_reply".into()) };
+    (head.status >= 400).then(|| head.code().map_or_else(|| head.status.to_string(), str::to_owned))
 }
 
 fn sent_secrets<C: Connector>(connector: &C, request: &C::Request, scope: &Scope) -> Vec<String> {

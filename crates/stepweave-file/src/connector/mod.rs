@@ -210,13 +210,13 @@ pub(crate) trait Connector: CallDefinition + Sized {
     fn describe(request: &Self::Request) -> String;
 
     /// Opens the span of one call, with the attributes that OpenTelemetry gives the protocol. It is asked for only
-    /// while spans are exported.
+    /// while spans are exported. It must declare `error.type` and `otel.status_code`, which a failure sets.
     fn open_span(&self, _endpoint: &Self::Endpoint) -> tracing::Span {
         tracing::Span::none()
     }
 
-    /// Records how the call ended. `request` is the masked text of [`describe`](Self::describe), and `status` is `None`
-    /// if no reply came.
+    /// Records the protocol's own attributes of a call that has ended. `request` is the masked text of
+    /// [`describe`](Self::describe), and `status` is `None` if no reply came.
     fn close_span(_span: &tracing::Span, _request: &str, _status: Option<u16>) {}
 
     /// Credentials that the connector itself has encoded, and which are therefore not found by the spelling of any
@@ -301,6 +301,15 @@ impl Attempt<'_> {
     pub fn idempotency_key(&self, template: Option<&Template>) -> Result<String, EvalError> {
         let chosen = chosen_idempotency_key(template, self.scope)?;
         Ok(chosen.unwrap_or_else(|| self.cx.idempotency_key()))
+    }
+
+    /// The scope with that key as `key`. In an undo, `key` is already that of the step which is undone.
+    pub fn scope_with_key(&self, template: Option<&Template>) -> Result<Scope, EvalError> {
+        if self.role == Role::Undo {
+            return Ok(self.scope.clone());
+        }
+        let key = self.idempotency_key(template)?;
+        Ok(self.scope.clone().with(|extras| extras.key = key.into()))
     }
 }
 

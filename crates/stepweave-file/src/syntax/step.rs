@@ -249,7 +249,7 @@ impl Reader<'_> {
                 Action::Connector(call) if call.is_write() => {
                     let verb = call.definition().verb();
                     self.error(hedge.key_span, format!("only reads can be hedged, and this is a {verb}"))
-                        .help("if it is a POST that changes nothing, add `read_only: true`");
+                        .help("if it changes nothing, add `read_only: true`");
                 }
                 Action::Function { name, effect: Effect::Write, .. } => {
                     self.error(

@@ -12,7 +12,7 @@ const HERE: &str = "crates/stepweave-cli/tests/cli/grpc";
 const EXAMPLE: &str = "examples/_backends";
 
 /// Starts the server, and gives a workdir with `flow.yaml`, `probe.proto`, and protoc's descriptor set `probe.binpb`.
-async fn start(flow: &str, has_tls: bool) -> (Daemon, Workdir) {
+pub async fn start(flow: &str, has_tls: bool) -> (Daemon, Workdir) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     let workdir = Workdir::with(&[
         (

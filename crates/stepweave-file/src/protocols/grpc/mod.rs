@@ -49,6 +49,8 @@ pub(crate) struct GrpcCall {
     descriptors: Digest,
     headers: Vec<(HeaderName, Template)>,
     body: Option<Template>,
+    /// Whether the body has `key`.
+    uses_key: bool,
     accept_status: Vec<u16>,
     /// The codes that `accept_status` gives by name.
     accept_codes: Vec<Code>,
@@ -197,10 +199,6 @@ impl Connector for GrpcCall {
 
     fn open_span(&self, endpoint: &Endpoint) -> tracing::Span {
         span::open(self.method(), endpoint.origin.as_ref().ok())
-    }
-
-    fn close_span(span: &tracing::Span, _: &str, status: Option<u16>) {
-        span::close(span, status);
     }
 
     fn mock_request(request: &GrpcRequest) -> Value {

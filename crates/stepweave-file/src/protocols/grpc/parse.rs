@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use prost_reflect::{DescriptorPool, MethodDescriptor};
-use stepweave_expr::{Part, VisibleNames, suggest};
+use stepweave_expr::{Name, Part, Template, VisibleNames, suggest};
 
 use super::code::{CODES, Code};
 use super::{GrpcCall, address, message, method_name};
@@ -47,12 +47,17 @@ pub(super) fn call(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNa
         check_metadata_names(reader, headers);
     }
     let (accept_status, accept_codes) = accepted(reader, table.get("accept_status"));
+    let headers = read_headers(reader, keys, names);
+    // Few servers read the key in the metadata. Most have a field for it, such as `request_id`.
+    let body = table.get("body").map(|body| reader.template(&body.node, VisibleNames { key: true, ..names }));
+    let uses_key = body.iter().flat_map(Template::uses).any(|found| *found.name == Name::Key);
     GrpcCall {
         url,
         service: service.map(|service| Arc::clone(&service.name)).unwrap_or_default(),
         method,
-        headers: read_headers(reader, keys, names),
-        body: table.get("body").map(|body| reader.template(&body.node, names)),
+        headers,
+        uses_key,
+        body,
         accept_status,
         accept_codes,
         descriptors: digest(keys),

@@ -66,7 +66,10 @@ pub(super) fn render(
     }
 
     let method = call.method().clone();
-    let body = call.body.as_ref().map(|body| body.render_escaped(None, attempt.scope)).transpose()?;
+    let with_key =
+        call.uses_key.then(|| attempt.scope_with_key(call.idempotency_key.as_ref())).transpose()?;
+    let scope = with_key.as_ref().unwrap_or(attempt.scope);
+    let body = call.body.as_ref().map(|body| body.render_escaped(None, scope)).transpose()?;
     // The body is copied into a message, and that into a frame.
     reserve_memory(body.as_ref().map_or(0, |body| 3 * body.json_size()));
     let body = body.filter(|body| !body.is_null()).unwrap_or_else(|| Value::object::<&str>([]));

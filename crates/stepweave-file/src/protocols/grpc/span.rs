@@ -28,11 +28,3 @@ pub(super) fn open(method: &MethodDescriptor, origin: Option<&Url>) -> Span {
 pub(super) fn record_code(number: u8) {
     Span::current().record("rpc.grpc.status_code", i64::from(number));
 }
-
-pub(super) fn close(span: &Span, status: Option<u16>) {
-    match status {
-        Some(..400) => span,
-        Some(status) => span.record("error.type", status.to_string()).record("otel.status_code", "error"),
-        None => span.record("error.type", "no_reply").record("otel.status_code", "error"),
-    };
-}

@@ -26,9 +26,4 @@ pub(super) fn open(method: &Method, origin: &Url) -> Span {
 pub(super) fn close(span: &Span, request: &str, status: Option<u16>) {
     span.record("url.full", request.split_once(' ').map(|(_, url)| url));
     span.record("http.response.status_code", status.map(i64::from));
-    match status {
-        Some(..400) => span,
-        Some(status) => span.record("error.type", status.to_string()).record("otel.status_code", "error"),
-        None => span.record("error.type", "no_reply").record("otel.status_code", "error"),
-    };
 }

@@ -29,7 +29,7 @@ use self::client::{Client, Pools};
 use self::query::{Query, SqlReply, SqlRequest};
 use crate::connector::{
     Attempt, CallDefinition, CallEffect, CallError, CallKeys, Connector, FailWhen, LinkError, MockReply,
-    RequestPart, Role,
+    RequestPart,
 };
 use crate::json::Json;
 use crate::reader::{KeySpec, Reader, Spanned};
@@ -120,12 +120,10 @@ impl Connector for SqlCall {
     }
 
     fn render(&self, _: &DatabaseUrl, attempt: &Attempt<'_>) -> Result<SqlRequest, EvalError> {
-        // In an undo, `key` is already that of the step which is undone.
-        if !self.uses_key || attempt.role == Role::Undo {
+        if !self.uses_key {
             return SqlRequest::render(&self.query, attempt.scope);
         }
-        let key = attempt.idempotency_key(self.idempotency_key.as_ref())?;
-        SqlRequest::render(&self.query, &attempt.scope.clone().with(|extras| extras.key = key.into()))
+        SqlRequest::render(&self.query, &attempt.scope_with_key(self.idempotency_key.as_ref())?)
     }
 
     fn interpret(
@@ -143,10 +141,6 @@ impl Connector for SqlCall {
 
     fn open_span(&self, DatabaseUrl(url): &DatabaseUrl) -> tracing::Span {
         span::open(&self.query, url.as_ref().ok())
-    }
-
-    fn close_span(span: &tracing::Span, _: &str, status: Option<u16>) {
-        span::close(span, status);
     }
 
     fn mock_request(request: &SqlRequest) -> Value {

@@ -27,11 +27,3 @@ pub(super) fn open(query: &Query, address: Option<&Address>) -> Span {
         otel.status_code = Empty,
     )
 }
-
-pub(super) fn close(span: &Span, status: Option<u16>) {
-    match status {
-        Some(..400) => span,
-        Some(status) => span.record("error.type", status.to_string()).record("otel.status_code", "error"),
-        None => span.record("error.type", "no_reply").record("otel.status_code", "error"),
-    };
-}

@@ -37,6 +37,22 @@ async fn outcome(answer: Answer) -> (String, usize, bool) {
 }
 
 #[tokio::test]
+async fn key_in_a_message_is_the_same_for_every_attempt_and_the_undo() {
+    for (own_key, start) in [("", ""), ("idempotency_key: order-7", "order-7")] {
+        let server = Server::start(&[status(14), status(14), Answer::Echo]).await;
+        let flow = UNDONE
+            .replace("Api/Write", &format!("Api/Write\n    body: {{item_name: '${{key}}'}}\n    {own_key}"))
+            .replace("Put}", "Put, body: {item_name: '${key}'}}");
+        server.result(&flow, "{}").await;
+        let requests = server.requests();
+        let key = requests[0].headers()["idempotency-key"].as_bytes();
+        assert!(key.starts_with(start.as_bytes()), "{key:?}");
+        let message = frame(&[&[0x0a, key.len() as u8], key].concat());
+        assert_eq!(Vec::from_iter(requests.iter().map(|request| request.body())), [&message; 3]);
+    }
+}
+
+#[tokio::test]
 async fn a_call_carries_its_message_its_metadata_and_the_time_left() {
     let trailers = vec![("grpc-status", "0".into()), ("x-cost", "3".into())];
     let headers = vec![("x-region", "eu".into())];
