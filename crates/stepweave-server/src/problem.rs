@@ -75,6 +75,16 @@ impl Problem {
             .header_value(RETRY_AFTER, seconds.into())
     }
 
+    /// Unlike a flow's caller, an operator is told why the store has failed.
+    pub fn for_operator(error: StoreError) -> Self {
+        match error.kind() {
+            StoreErrorKind::Unavailable | StoreErrorKind::ShutDown | StoreErrorKind::Damaged => {
+                Self::try_later(ErrorKind::Rejected, error.to_string())
+            }
+            _ => error.into(),
+        }
+    }
+
     pub fn too_slow(limit: Duration) -> Self {
         count_refusal("too_slow");
         let detail = format!("the request did not arrive within {}", humantime::format_duration(limit));

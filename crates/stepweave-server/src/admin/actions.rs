@@ -56,7 +56,7 @@ async fn preview(
     request: Request,
 ) -> Result<Response, Problem> {
     let action = read_action(verb, parameters, request).await?;
-    Ok(Json(state.store.preview(id, &action).await?).into_response())
+    Ok(Json(state.store.preview(id, &action).await.map_err(Problem::for_operator)?).into_response())
 }
 
 async fn act(
@@ -68,7 +68,8 @@ async fn act(
 ) -> Result<Response, Problem> {
     let revision = parameters.take("revision");
     let action = read_action(verb, parameters, request).await?;
-    let acted = operations::act(&state, id, &action, revision.as_deref()).await?;
+    let acted =
+        operations::act(&state, id, &action, revision.as_deref()).await.map_err(Problem::for_operator)?;
     Ok(match action.kind() {
         // These are complete once they are on disk. After the others, the run has work to do.
         ActionKind::Discard | ActionKind::Signal => StatusCode::NO_CONTENT.into_response(),

@@ -53,7 +53,7 @@ async fn recent(
 }
 
 async fn report(State(state): SharedState, RunIdParam(id): RunIdParam) -> Result<Response, Problem> {
-    let found = state.find_run(id).await?;
+    let found = state.find_run(id).await.map_err(Problem::for_operator)?;
     let report = found.report().ok_or_else(|| Problem::not_found(format!("run {id} has no report")))?;
     Ok(Json(report).into_response())
 }
@@ -65,16 +65,20 @@ async fn list(State(state): SharedState, mut parameters: Parameters) -> Result<R
     parameters.finish()?;
     let query = filter.query(&state.store)?.limit(limit);
     let page = match &after {
-        Some(cursor) => state.store.list(query.clone().after(cursor)).await?,
-        None => state.store.list(query.clone()).await?,
+        Some(cursor) => state.store.list(query.clone().after(cursor)).await.map_err(Problem::for_operator)?,
+        None => state.store.list(query.clone()).await.map_err(Problem::for_operator)?,
     };
     let is_only_page = after.is_none() && page.next.is_none();
-    let count = if is_only_page { page.runs.len() as u64 } else { state.store.count(query).await? };
+    let count = if is_only_page {
+        page.runs.len() as u64
+    } else {
+        state.store.count(query).await.map_err(Problem::for_operator)?
+    };
     let runs = Vec::from_iter(page.runs.iter().map(summary));
     Ok(Json(json!({"runs": runs, "next": page.next, "count": count})).into_response())
 }
 
 async fn stored(State(state): SharedState, RunIdParam(id): RunIdParam) -> Result<Response, Problem> {
-    let run = state.store.inspect(id).await?;
+    let run = state.store.inspect(id).await.map_err(Problem::for_operator)?;
     Ok(Json(RunView::of(&run)).into_response())
 }

@@ -107,7 +107,7 @@ fn no_filter() -> Problem {
 }
 
 async fn select(state: &ServerState, filter: &RunFilter, action: &Action) -> Result<Selection, Problem> {
-    Ok(state.store.select(filter.query(&state.store)?, action).await?)
+    state.store.select(filter.query(&state.store)?, action).await.map_err(Problem::for_operator)
 }
 
 /// `is_final` is false if the store failed, so that the same action may yet succeed.

@@ -10,7 +10,7 @@ use crate::problem::Problem;
 use crate::schedules::{ScheduleStatus, statuses};
 
 pub async fn list(State(state): SharedState) -> Result<Json<Value>, Problem> {
-    let schedules = Vec::from_iter(statuses(&state).await?.iter().map(view));
+    let schedules = Vec::from_iter(statuses(&state).await.map_err(Problem::for_operator)?.iter().map(view));
     Ok(Json(json!({"schedules": schedules})))
 }
 

@@ -1,6 +1,10 @@
 //! The admin API's routes that find stored runs, show them and act on them.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use serde_json::{Value, json};
+use stepweave_durable::unstable::testing::{CommitHook, with_commit_hook};
 
 use crate::support::*;
 
@@ -192,4 +196,27 @@ async fn every_route_needs_the_token_and_refuses_other_sites() {
     for path in ["schedules", &format!("stored/{id}")] {
         assert_eq!(served.admin(&format!("GET /api/{path}")).ask().await.status, 401);
     }
+}
+
+struct ReadOnly(Arc<AtomicBool>);
+
+impl CommitHook for ReadOnly {
+    fn before(&mut self) -> Option<String> {
+        Some(format!("PRAGMA query_only = {}", self.0.load(Ordering::SeqCst)))
+    }
+}
+
+#[tokio::test]
+async fn an_operator_is_told_why_the_store_fails_and_a_caller_is_not() {
+    let (site, is_read_only) = (Site::with(&[PAYMENT]), Arc::<AtomicBool>::default());
+    let store = with_commit_hook(site.store(), ReadOnly(Arc::clone(&is_read_only)));
+    let served = Served::start(site.builder_with(store)).await;
+    let id = stuck_payment(&site, &served, "a").await;
+
+    is_read_only.store(true, Ordering::SeqCst);
+    post(&served, &format!("/{id}/discard"), "").await.is_problem(503, "rejected", "readonly database");
+    let refused = served.request("POST /flows/payment").ask().await;
+    assert_eq!((refused.status, refused.text.contains("readonly")), (503, false));
+    is_read_only.store(false, Ordering::SeqCst);
+    assert_eq!(get(&served, &format!("/{id}")).await.json["status"], "stuck");
 }
