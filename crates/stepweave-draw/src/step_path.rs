@@ -8,7 +8,14 @@ pub fn pattern(path: &str) -> Cow<'_, str> {
     if !path.contains('/') {
         return path.into();
     }
-    Vec::from_iter(step_names(path).map(|name| name.unwrap_or("*"))).join("/").into()
+    // The server does this for each step of each run, so it allocates only once.
+    let mut pattern = String::with_capacity(path.len() + 1);
+    for name in step_names(path) {
+        pattern.push_str(name.unwrap_or("*"));
+        pattern.push('/');
+    }
+    pattern.pop();
+    pattern.into()
 }
 
 /// Leaves out each item's or round's number, as in `lock/reserve`.

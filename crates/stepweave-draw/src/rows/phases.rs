@@ -73,8 +73,8 @@ pub fn attempt_phases(attempt: &AttemptReport) -> Vec<(Phase, Interval)> {
     queue_and_work(attempt_interval(attempt), attempt.queued, work)
 }
 
-/// The time from the last attempt to `end` counts as a pause too: it was spent in a fallback, or in a pause that was
-/// cut short.
+/// If no attempt succeeded, the time from the last one to `end` counts as a pause too: it was spent in a fallback, or in a
+/// pause that was cut short.
 pub fn attempts_and_pauses(log: &[AttemptReport], end: Duration) -> Vec<(Phase, Interval)> {
     let mut phases = Vec::new();
     let mut busy_until = log[0].started;
@@ -83,9 +83,28 @@ pub fn attempts_and_pauses(log: &[AttemptReport], end: Duration) -> Vec<(Phase, 
         phases.extend(attempt_phases(attempt));
         busy_until = busy_until.max(attempt_interval(attempt).end);
     }
-    phases.push((Phase::Paused, busy_until..end));
+    if log.iter().all(|attempt| attempt.outcome != Outcome::Succeeded) {
+        phases.push((Phase::Paused, busy_until..end));
+    }
     phases
         .retain(|(phase, interval)| *phase != Phase::Paused || interval.start + 4 * MIN_WAIT <= interval.end);
     phases.sort_by_key(|(phase, _)| *phase);
     phases
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_that_it_takes_to_save_a_success_is_no_pause() {
+        for (outcome, has_pause) in [("succeeded", false), ("failed", true)] {
+            let attempt = serde_json::json!({
+                "number": 1, "outcome": outcome, "started_ms": 0.0, "queued_ms": 0.0, "ran_ms": 5.0, "thread": null, "error": null
+            });
+            let phases =
+                attempts_and_pauses(&[serde_json::from_value(attempt).unwrap()], Duration::from_millis(20));
+            assert_eq!(phases.iter().any(|(phase, _)| *phase == Phase::Paused), has_pause);
+        }
+    }
 }

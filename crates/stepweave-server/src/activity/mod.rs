@@ -9,15 +9,16 @@ mod stats;
 mod window;
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use stepweave::{Report, RunId};
+use tokio::time::Instant;
 
 use self::kept::Kept;
 use self::queues::QueueHistory;
-pub use self::queues::{MAX_SAMPLES, Queue, SAMPLE_INTERVAL, Trend, backlogs};
+pub use self::queues::{MAX_SAMPLES, Queue, SAMPLE_INTERVAL, Trend, backlog};
 use self::recent::RecentRuns;
 use self::shown::ShownRuns;
 pub use self::stats::{FlowStats, StepStats};
@@ -33,7 +34,7 @@ const LARGEST_REPORTS: usize = 4;
 pub struct Activity {
     /// The limit on the recent reports of all flows together. The shown ones have as much again.
     max_recent_bytes: usize,
-    flows: Mutex<HashMap<String, Arc<Mutex<FlowActivity>>>>,
+    flows: Mutex<BTreeMap<String, Arc<Mutex<FlowActivity>>>>,
     /// The sum of each flow's [`RecentRuns::bytes`].
     recent_bytes: AtomicUsize,
     shown: Mutex<ShownRuns>,
@@ -62,9 +63,10 @@ impl Activity {
 
     pub fn record(&self, report: &Report) {
         let kept = Kept::new(report, self.max_recent_bytes / LARGEST_REPORTS);
+        let now = Instant::now();
         self.with_flow(&report.flow, |flow| {
-            flow.window.add(report);
-            flow.recent.add(kept);
+            flow.window.add(report, now);
+            flow.recent.add(kept, now);
         });
         if self.recent_bytes.load(Relaxed) > self.max_recent_bytes {
             self.make_room();

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
 
 use stepweave_durable::{Query, RunStatus, Store, StoreError};
@@ -15,6 +16,8 @@ pub const MAX_SAMPLES: usize = (WINDOW.as_secs() / SAMPLE_INTERVAL.as_secs()) as
 const SAMPLES_PER_MINUTE: usize = (60 / SAMPLE_INTERVAL.as_secs()) as usize;
 /// A queue that was empty within this many samples has only had a burst.
 const SUSTAINED_SAMPLES: usize = 3;
+/// How many queued runs a sample lists, to learn which flows have any.
+const NEWEST_QUEUED: usize = 50;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Queue {
@@ -36,22 +39,25 @@ pub enum Trend {
     Growing(usize),
 }
 
-/// Samples of each queue's length, oldest first.
 #[derive(Default)]
-pub struct QueueHistory(Mutex<HashMap<Queue, VecDeque<usize>>>);
+pub struct QueueHistory {
+    /// Samples of each queue's length, oldest first.
+    samples: Mutex<HashMap<Queue, VecDeque<usize>>>,
+    rounds: AtomicUsize,
+}
 
 impl QueueHistory {
     /// Takes one sample of each queue. If the store does not answer in time, the backlogs get none.
     pub async fn sample(&self, generation: &Generation, store: &Store) {
         let pools = generation.pools();
         let flows = Vec::from_iter(generation.flows.iter().map(|file| file.flow.name()));
-        let backlogs = tokio::time::timeout(SAMPLE_INTERVAL, backlogs(store, &flows)).await;
+        let backlogs = tokio::time::timeout(SAMPLE_INTERVAL, self.backlogs(store, &flows)).await;
         let backlogs = backlogs.ok().and_then(Result::ok).unwrap_or_default();
         let of_backlogs = flows.iter().map(|&flow| Queue::Backlog(flow.into())).zip(backlogs);
         let of_pools = pools
             .iter()
             .map(|declared| (Queue::Pool(declared.pool.name().into()), declared.pool.stats().queued));
-        let mut queues = locked(&self.0);
+        let mut queues = locked(&self.samples);
         queues.retain(|queue, _| match queue {
             Queue::Pool(name) => pools.iter().any(|declared| declared.pool.name() == name),
             Queue::Backlog(name) => flows.contains(&&**name),
@@ -63,22 +69,30 @@ impl QueueHistory {
         }
     }
 
-    /// The queue's samples, followed by its length at present.
-    pub fn lengths(&self, queue: &Queue, present: usize) -> Vec<usize> {
-        locked(&self.0).get(queue).into_iter().flatten().copied().chain([present]).collect()
+    pub fn samples(&self, queue: &Queue) -> Vec<usize> {
+        locked(&self.samples).get(queue).cloned().unwrap_or_default().into()
+    }
+
+    /// Counts each flow's queued runs in few queries, since Temporal allows only some ten a second. One listing does for
+    /// short backlogs. Beyond that, a flow is counted if it is listed, if it had a backlog, or else when its turn comes.
+    async fn backlogs(&self, store: &Store, flows: &[&str]) -> Result<Vec<usize>, StoreError> {
+        let newest = store.list(Query::new().status(RunStatus::Queued).limit(NEWEST_QUEUED)).await?;
+        let round = self.rounds.fetch_add(1, Relaxed);
+        let mut backlogs = Vec::new();
+        for (index, &flow) in flows.iter().enumerate() {
+            let listed = newest.runs.iter().filter(|run| run.flow == flow).count();
+            let had_backlog =
+                || self.samples(&Queue::Backlog(flow.into())).last().is_some_and(|&last| last > 0);
+            let needs_count =
+                newest.next.is_some() && (listed > 0 || had_backlog() || index == round % flows.len());
+            backlogs.push(if needs_count { backlog(store, flow).await? } else { listed });
+        }
+        Ok(backlogs)
     }
 }
 
-/// Counts each flow's queued runs. While there are none, that takes one query.
-pub async fn backlogs(store: &Store, flows: &[&str]) -> Result<Vec<usize>, StoreError> {
-    let queued = || Query::new().status(RunStatus::Queued);
-    let total = store.count(queued()).await?;
-    let mut backlogs = Vec::new();
-    for &flow in flows {
-        let length = if total == 0 { 0 } else { store.count(queued().flow(flow)).await? };
-        backlogs.push(length as usize);
-    }
-    Ok(backlogs)
+pub async fn backlog(store: &Store, flow: &str) -> Result<usize, StoreError> {
+    Ok(store.count(Query::new().status(RunStatus::Queued).flow(flow)).await? as usize)
 }
 
 impl Trend {

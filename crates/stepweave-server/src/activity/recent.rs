@@ -33,10 +33,10 @@ struct Buffer {
 }
 
 impl RecentRuns {
-    pub fn add(&mut self, kept: Kept) {
+    pub fn add(&mut self, kept: Kept, now: Instant) {
         let report = &kept.report;
         if report.tries.is_empty() {
-            self.add_if_slowest(&kept);
+            self.add_if_slowest(&kept, now);
         } else {
             // Most of a retried run's time was spent waiting for an operator, so it does not count as slow.
             self.forget_stuck(report.run_id);
@@ -49,9 +49,9 @@ impl RecentRuns {
         }
     }
 
-    fn add_if_slowest(&mut self, kept: &Kept) {
-        if self.period_start.is_none_or(|start| start.elapsed() >= PERIOD) {
-            self.period_start = Some(Instant::now());
+    fn add_if_slowest(&mut self, kept: &Kept, now: Instant) {
+        if self.period_start.is_none_or(|start| now - start >= PERIOD) {
+            self.period_start = Some(now);
         } else if let Some(slowest) = self.slowest.reports.back() {
             if slowest.report.elapsed >= kept.report.elapsed {
                 return;

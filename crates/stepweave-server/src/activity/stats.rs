@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use stepweave::{ErrorKind, Outcome, Report, Status, StepReport, UndoStatus};
+use stepweave::{AttemptReport, ErrorKind, ErrorReport, Outcome, Report, Status, StepReport, UndoStatus};
 use stepweave_draw::step_path::pattern;
 
 use super::durations::Durations;
@@ -131,9 +131,12 @@ impl StepStats {
 }
 
 fn has_timed_out(step: &StepReport) -> bool {
-    let attempts = step.attempt_log.iter().chain(&step.undo_attempt_log);
-    let errors = [&step.error, &step.original_error, &step.undo_error];
-    let mut errors = errors.into_iter().chain(attempts.map(|attempt| &attempt.error)).flatten();
     // An error that names a step came from inside this one, and is counted for the inner step.
-    errors.any(|error| error.kind == ErrorKind::Timeout && error.step.is_none())
+    let is_own_timeout = |error: &Option<ErrorReport>| {
+        error.as_ref().is_some_and(|error| error.kind == ErrorKind::Timeout && error.step.is_none())
+    };
+    let has_timeout = |log: &[AttemptReport]| log.iter().any(|attempt| is_own_timeout(&attempt.error));
+    [&step.error, &step.original_error, &step.undo_error].into_iter().any(is_own_timeout)
+        || has_timeout(&step.attempt_log)
+        || has_timeout(&step.undo_attempt_log)
 }

@@ -27,9 +27,9 @@ struct Bucket {
 
 impl Window {
     /// A run counts once, when it first ends. If it was stuck then, a retry changes only the status that it counts under.
-    pub fn add(&mut self, report: &Report) {
+    pub fn add(&mut self, report: &Report, now: Instant) {
         if report.tries.is_empty() {
-            let bucket = self.current();
+            let bucket = self.bucket_at(now);
             bucket.stats.add(report);
             if report.status == Status::Stuck && bucket.stuck.len() < MAX_STUCK_PER_BUCKET {
                 bucket.stuck.insert(report.run_id);
@@ -44,7 +44,7 @@ impl Window {
     }
 
     pub fn add_rejection(&mut self) {
-        self.current().stats.rejected += 1;
+        self.bucket_at(Instant::now()).stats.rejected += 1;
     }
 
     pub fn sum(&mut self) -> FlowStats {
@@ -56,15 +56,10 @@ impl Window {
         sum
     }
 
-    /// The bucket that the present moment falls in.
-    fn current(&mut self) -> &mut Bucket {
-        if self.0.back().is_none_or(|bucket| bucket.start.elapsed() >= BUCKET) {
+    fn bucket_at(&mut self, now: Instant) -> &mut Bucket {
+        if self.0.back().is_none_or(|bucket| now - bucket.start >= BUCKET) {
             self.drop_expired();
-            self.0.push_back(Bucket {
-                start: Instant::now(),
-                stats: FlowStats::default(),
-                stuck: HashSet::new(),
-            });
+            self.0.push_back(Bucket { start: now, stats: FlowStats::default(), stuck: HashSet::new() });
         }
         self.0.back_mut().expect("a bucket was just added")
     }

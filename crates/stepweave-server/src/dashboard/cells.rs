@@ -77,7 +77,7 @@ pub fn status(status: RunStatus) -> Markup {
 /// Says what a parked run waits for, and when it wakes.
 pub fn awaited(waiting: &Waiting) -> Markup {
     html! {
-        @match waiting.signals.len() { 0 => "a timer, or to retry a step or an undo", 1 => "the signal ", _ => "the signals " }
+        @match waiting.signals.len() { 0 => "a timer or a retry", 1 => "the signal ", _ => "the signals " }
         @for (index, name) in waiting.signals.iter().take(MAX_SIGNALS).enumerate() {
             @if index > 0 { ", " }
             (code(name))

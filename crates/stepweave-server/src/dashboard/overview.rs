@@ -10,7 +10,9 @@ use stepweave_durable::RunStatus;
 use stepweave_file::unstable::serving::ServedFile;
 
 use super::alerts::alerts;
-use super::cells::{WINDOW_LABEL, count, dash, duration, flow_link, percent, runs_address, share, text};
+use super::cells::{
+    WINDOW_LABEL, count, dash, duration, flow_link, percent, runs_address, sentence, share, text,
+};
 use super::page::{Page, section};
 use super::queues::{History, backlog_section, pools_and_breakers};
 use super::recent_runs::recent_table;
@@ -28,12 +30,9 @@ const RUNS_PER_STATUS: usize = 5;
 
 pub async fn page(State(state): SharedState) -> Response {
     let catalog = state.catalog.current();
-    let names = Vec::from_iter(catalog.flows().iter().map(|file| file.flow.name()));
-    let (unfinished, backlogs, schedules) = tokio::join!(
-        UnfinishedRuns::read(&state.store, None),
-        History::of_backlogs(&state, &names),
-        statuses(&state),
-    );
+    let (unfinished, schedules) = tokio::join!(UnfinishedRuns::read(&state.store, None), statuses(&state));
+    let backlogs = catalog.flows().iter().map(|file| History::of_sampled_backlog(&state, file.flow.name()));
+    let backlogs = Vec::from_iter(backlogs);
     let content = html! {
         h1.unseen { "Overview" }
         (alerts(&state, unfinished.as_ref().err()).await)
@@ -43,8 +42,7 @@ pub async fn page(State(state): SharedState) -> Response {
         }
         @if let Ok(unfinished) = &unfinished { (unfinished.trouble()) }
         (section("flows", "Flows", WINDOW_LABEL, table(catalog.flows().iter().map(|file| flow_row(&state, file)))))
-        (backlog_section(&backlogs))
-        @if let Ok(unfinished) = &unfinished { (unfinished.under_way()) }
+        @if let Ok(unfinished) = &unfinished { (backlog_section(&backlogs)) (unfinished.under_way()) }
         (schedule_section(schedules))
         (pools_and_breakers(&state, &catalog.generation.pools(), &catalog.generation.breakers()))
         (went_wrong(&state))
@@ -81,7 +79,7 @@ fn memory_card(budget: &MemoryBudget) -> Markup {
     };
     html! {
         div.card.(color) #memory {
-            h2 { "Memory" }
+            h2 { "Memory budget" }
             p.answer { (percent(stats.used, budget.limit())) " " span.minor { "of " (ByteSize(budget.limit() as u64)) } }
             @if stats.waiting > 0 || stats.rejected > 0 {
                 p.minor { (stats.waiting) " waiting; " (stats.rejected) " refused in all" }
@@ -100,7 +98,7 @@ fn flow_row(state: &ServerState, file: &ServedFile) -> Row {
         .map(|(name, step)| html! { (text(name)) " " (share(step.timeouts, step.calls, "warning")) });
     Row::new(name)
         .cell(Plain, "Flow", html! { strong { (flow_link(name)) } })
-        .cell(Plain, "Route", html! { span.route { (text(&triggers_of(file))) } })
+        .cell(Plain, "Route", html! { span.route { (sentence(&triggers_of(file))) } })
         .cell(Number, "Runs", count(stats.runs(), ""))
         .cell(Number, "In flight", count(state.admission.in_flight_of(name), ""))
         .cell(Number, "Median", duration(stats.durations.percentile(50)))
@@ -119,5 +117,5 @@ fn went_wrong(state: &ServerState) -> Markup {
     let reports = Vec::from_iter(latest(Status::Failed).chain(latest(Status::Degraded)).cloned());
     let content =
         if reports.is_empty() { empty("None lately.") } else { recent_table(state, &reports, true) };
-    section("went-wrong", "Runs that failed or degraded", "the latest of each", content)
+    section("went-wrong", "Runs that failed or degraded", "the latest of each, except stuck ones", content)
 }

@@ -8,7 +8,7 @@ use super::cells::{count, flow_link, text};
 use super::page::section;
 use super::table::Cell::{Labelled, Number, Plain, Wide};
 use super::table::{Row, table};
-use crate::activity::{MAX_SAMPLES, Queue, Trend, backlogs};
+use crate::activity::{MAX_SAMPLES, Queue, Trend, backlog};
 use crate::state::ServerState;
 
 const HISTORY_TITLE: &str = "Queue, over 5 minutes";
@@ -24,18 +24,21 @@ impl History {
         Self::new(state, Queue::Pool(declared.pool.name().into()), declared.pool.stats().queued)
     }
 
-    /// The backlog of each of these flows, or of none if the store cannot be read.
-    pub async fn of_backlogs(state: &ServerState, flows: &[&str]) -> Vec<Self> {
-        let present = backlogs(&state.store, flows).await.unwrap_or_default();
-        flows
-            .iter()
-            .zip(present)
-            .map(|(&flow, length)| Self::new(state, Queue::Backlog(flow.into()), length))
-            .collect()
+    /// Gives `None` if the store cannot be read.
+    pub async fn of_backlog(state: &ServerState, flow: &str) -> Option<Self> {
+        Some(Self::new(state, Queue::Backlog(flow.into()), backlog(&state.store, flow).await.ok()?))
+    }
+
+    /// It ends with the last sample, which spares a page of many flows a query for each.
+    pub fn of_sampled_backlog(state: &ServerState, flow: &str) -> Self {
+        let queue = Queue::Backlog(flow.into());
+        Self { lengths: state.activity.queues.samples(&queue), queue }
     }
 
     fn new(state: &ServerState, queue: Queue, present: usize) -> Self {
-        Self { lengths: state.activity.queues.lengths(&queue, present), queue }
+        let mut lengths = state.activity.queues.samples(&queue);
+        lengths.push(present);
+        Self { lengths, queue }
     }
 
     pub fn present(&self) -> usize {

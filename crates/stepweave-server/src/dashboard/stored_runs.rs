@@ -105,11 +105,14 @@ async fn results(
         Some(cursor) => query.clone().after(cursor),
         None => query.clone(),
     };
-    let (page, total, buttons) = tokio::try_join!(
-        state.store.list(listed.limit(RUNS_PER_PAGE)),
-        state.store.count(query.clone()),
-        bulk_buttons(state, filter, &query),
-    )?;
+    let page = state.store.list(listed.limit(RUNS_PER_PAGE)).await?;
+    // A page that has every match needs no counting. Temporal allows only a few queries a second.
+    let all_matches = (after.is_none() && page.next.is_none()).then_some(&page.runs[..]);
+    let total = match all_matches {
+        Some(runs) => runs.len(),
+        None => state.store.count(query.clone()).await? as usize,
+    };
+    let buttons = bulk_buttons(state, filter, &query, all_matches).await?;
     let rows = match &page.runs[..] {
         [] if after.is_some() => empty("There are no older runs."),
         [] if filter.is_empty() => empty(
@@ -124,7 +127,7 @@ async fn results(
         .map(|cursor| address("/runs", filter.pairs().into_iter().chain([("after", cursor)])));
     Ok(html! {
         section #stored {
-            div.heading { h2 { (counted(total as usize, "run")) span.minor { ", the newest first" } } (buttons) }
+            div.heading { h2 { (counted(total, "run")) @if total > 1 { span.minor { ", the newest first" } } } (buttons) }
             div.panel { (rows) }
             p.buttons #paging {
                 @if after.is_some() { a.button.secondary #newest href=(address("/runs", filter.pairs())) { "← Newest" } }
@@ -150,12 +153,23 @@ fn row(run: &RunSummary) -> Row {
 }
 
 /// Offers each action that may apply to a run which matches. With no filter there is none, lest one click be about all runs.
-async fn bulk_buttons(state: &ServerState, filter: &RunFilter, query: &Query) -> Result<Markup, StoreError> {
+async fn bulk_buttons(
+    state: &ServerState,
+    filter: &RunFilter,
+    query: &Query,
+    all_matches: Option<&[RunSummary]>,
+) -> Result<Markup, StoreError> {
+    if filter.is_empty() {
+        return Ok(html! {});
+    }
     let mut kinds = Vec::new();
     for status in [RunStatus::Stuck, RunStatus::Queued, RunStatus::Running, RunStatus::Waiting] {
-        let is_included =
-            !filter.is_empty() && filter.status.as_deref().is_none_or(|only| only == status.as_str());
-        if is_included && state.store.count(query.clone().status(status)).await? > 0 {
+        let has_match = match (all_matches, &filter.status) {
+            (Some(runs), _) => runs.iter().any(|run| run.status == status),
+            (None, Some(only)) => only == status.as_str(),
+            (None, None) => state.store.count(query.clone().status(status)).await? > 0,
+        };
+        if has_match {
             let applying: &[_] = if status == RunStatus::Stuck {
                 &[ActionKind::Retry, ActionKind::Discard]
             } else {

@@ -88,7 +88,11 @@ impl<'a> UnfinishedRuns<'a> {
         let stuck = self.stuck.newest.iter().map(|run| {
             first_cells(run)
                 .changing(Labelled, "Stuck", relative(run.ended_at.unwrap_or(run.submitted_at)))
-                .changing(Wide, "Why", html! { p.owed { "Owes: " (remaining_work(run)) } (why_stuck(run)) })
+                .changing(
+                    Wide,
+                    "Why",
+                    html! { p.owed { "Has yet to " (remaining_work(run)) } (why_stuck(run)) },
+                )
                 .changing(Buttons, "", buttons(run, &[ActionKind::Resolve, ActionKind::Retry]))
         });
         let late_remark = html! {
@@ -187,11 +191,12 @@ fn remaining_work(run: &Inspection) -> Markup {
     let undos = Vec::from_iter(undos.rev().map(|step| &*step.name));
     let unfinished = steps()
         .filter(|step| matches!(step.outcome, Outcome::Failed | Outcome::Cancelled | Outcome::NotStarted));
-    let unfinished = Vec::from_iter(unfinished.map(|step| &*step.name));
+    // A fan-out, a loop or a nested flow stands for the steps inside it.
+    let unfinished = Vec::from_iter(unfinished.map(|step| &*step.name).filter(|name| !name.contains('/')));
     html! {
         @if !undos.is_empty() { "undo " (step_names(&undos, ", ")) }
         @else if !unfinished.is_empty() { "finish " (step_names(&unfinished, ", ")) }
-        @else { "its end" }
+        @else { "end" }
         @if let [first, others @ ..] = doubts(run) {
             "; first check whether " (sentence(&first.to_string()))
             @if !others.is_empty() { " and " (others.len()) " more" }

@@ -63,11 +63,34 @@ async fn a_run_is_retried_resolved_cancelled_and_discarded() {
     shop.answer("/lock", 200);
     browser.shows("h1", "cancelled").await;
 
+    shop.answer("/ship", HANG);
+    shop.visit(&format!("/runs/{}", shop.begin("/orders", "A-6").await)).await;
+    browser.shows("#past-commit", "point of no return").await;
+    browser.shows("#progress", "ship").await;
+    assert_eq!(browser.count(".action").await, 0);
+
     shop.visit(&format!("/runs/{}", shop.stuck_on_its_undo("A-5").await)).await;
     browser.click("a[href$=discard]").await;
     browser.click("#action button").await;
     browser.shows("h1", "discarded").await;
     assert_eq!(browser.count(".action").await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs chromium and chromedriver on the PATH"]
+async fn a_refresh_does_not_confirm_a_preview_that_has_changed() {
+    let shop = Shop::open().await;
+    let browser = &shop.browser;
+    shop.answer("/ask", HANG);
+    let id = shop.begin("/expenses", "E-1").await;
+    shop.until(&id, "running").await;
+    shop.visit(&format!("/runs/{id}/confirm/cancel")).await;
+    shop.answer("/ask", 200);
+    browser.shows(".subject", "waiting").await;
+    browser.refresh().await;
+    browser.click("#action button").await;
+    browser.shows("#notice", "Nothing was done").await;
+    browser.shows("h1", "waiting").await;
 }
 
 #[tokio::test]
@@ -90,7 +113,7 @@ async fn the_runs_of_a_filter_are_retried_discarded_and_cancelled() {
     browser.screenshot("bulk").await;
     browser.click("#action button").await;
     browser.shows("#notice", "3 runs were retried").await;
-    browser.shows("#stored h2", "1 run,").await;
+    browser.shows("#stored h2", "1 run").await;
     browser.screenshot("bulk-done").await;
     browser.click("#bulk a[href*=discard]").await;
     browser.click("#action button").await;

@@ -3,6 +3,7 @@
 mod access;
 mod actions;
 mod demo;
+mod figures;
 mod finding;
 mod live;
 mod phone;

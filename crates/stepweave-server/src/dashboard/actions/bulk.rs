@@ -42,7 +42,7 @@ pub async fn confirm(state: &ServerState, action: &Action, params: Params) -> Pa
         Err(error) => return unusable(&error.to_string()).status(status_of(&error)),
     };
     let kind = action.kind();
-    let title = format!("{} {}?", verb(kind), counted(selection.runs.len(), "run"));
+    let title = format!("{} the runs that match?", verb(kind));
     let content = html! {
         div #confirm {
             h1 { (title) }
@@ -75,9 +75,9 @@ fn form(kind: ActionKind, filter: &RunFilter, selection: &Selection) -> Markup {
             @if !risky.is_empty() {
                 div.finding.bad.unsafe-resends {
                     strong { (counted(risky.len(), "run")) " would send a write again that may have been applied." }
-                    " They are left out, unless you tick the box."
+                    " Such a run is left out, unless you tick the box."
                     (described(&risky))
-                    label.check { input type="checkbox" name="runs" value=(encoded(&risky)) required[safe.is_empty()]; "Send them again all the same" }
+                    label.check { input type="checkbox" name="runs" value=(encoded(&risky)) required[safe.is_empty()]; "Send those writes again all the same" }
                 }
             }
             @if !selection.refused.is_empty() {
@@ -87,7 +87,7 @@ fn form(kind: ActionKind, filter: &RunFilter, selection: &Selection) -> Markup {
             @if selection.has_more { p.finding.warning { "More runs match than can be taken at once. Do this again for the rest." } }
             @if selection.runs.is_empty() { p.finding.warning.refusal { "This applies to no run that matches." } }
             @else {
-                p.minor { "A run that has moved on since then is left alone." }
+                p.minor { "A run that has moved on since this preview is left alone." }
                 button class=(button_class(kind, safe.is_empty())) {
                     (verb(kind)) " " span.if-unchecked { (counted(safe.len(), "run")) }
                     @if !risky.is_empty() { span.if-checked { (counted(selection.runs.len(), "run")) } }
@@ -117,6 +117,10 @@ pub async fn act(state: &Arc<ServerState>, action: Action, form: Params) -> Page
     let refused = Vec::from_iter(
         results.iter().filter_map(|(id, result)| Some((*id, refusal(*id, result.as_ref().err()?)))),
     );
+    // A store that could not be reached may have recorded the action all the same.
+    let is_unsure = results
+        .iter()
+        .any(|(_, result)| result.as_ref().is_err_and(|error| status_of(error).is_server_error()));
     let done = results.len() - refused.len();
     let notice = html! {
         div.finding.(if refused.is_empty() { "good" } else { "warning" }) {
@@ -124,7 +128,10 @@ pub async fn act(state: &Arc<ServerState>, action: Action, form: Params) -> Page
                 (counted(done, "run")) @if done == 1 { " was " } @else { " were " } (past_tense(kind))
                 " at " (time_of_day(SystemTime::now())) "."
             }
-            @if !refused.is_empty() { " It was refused for the others:" (grouped(refused.into_iter(), text)) }
+            @if !refused.is_empty() {
+                @if is_unsure { " It is not known to have been done for the others:" } @else { " It was refused for the others:" }
+                (grouped(refused.into_iter(), text))
+            }
         }
     };
     let filter = form.filter();

@@ -89,8 +89,11 @@ impl Forms<'_> {
                 input type="hidden" name="value" value=(ANY_VALUE);
             }
         };
-        let if_not =
-            html! { h2 { "If it was not applied" } input type="hidden" name="found" value="not_applied"; };
+        let if_not = html! {
+            h2 { "If it was not applied" }
+            p { "Say so only once the write can no longer arrive. One that is still on its way would stand." }
+            input type="hidden" name="found" value="not_applied";
+        };
         html! {
             @if let Some(doubt) = doubt {
                 div.finding.warning #doubt {
@@ -135,7 +138,8 @@ impl Forms<'_> {
                         h3 { "What this will do" }
                         (effects(&preview.effects))
                         (self.unsafe_resends(preview))
-                        input type="hidden" name="revision" value=(preview.revision);
+                        // A refresh may change the preview just before a click, so the first one's revision stays.
+                        input type="hidden" name="revision" value=(preview.revision) data-still;
                         @let is_unsafe = !preview.unsafe_resends.is_empty();
                         // A button that has the focus must not turn into a more dangerous one.
                         button class=(button_class(self.kind, is_unsafe)) data-key=(is_unsafe) {

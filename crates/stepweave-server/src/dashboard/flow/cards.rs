@@ -19,14 +19,19 @@ fn answer(color: &'static str, headline: impl Into<String>, detail: impl Into<St
     Answer { color, headline: headline.into(), detail: detail.into() }
 }
 
-/// `backlogs` has the flow's stored backlog, unless the store could not be read.
-pub fn cards(state: &ServerState, stats: &FlowStats, pools: &[DeclaredPool], backlogs: &[History]) -> Markup {
+/// `backlog` is `None` if the store could not be read.
+pub fn cards(
+    state: &ServerState,
+    stats: &FlowStats,
+    pools: &[DeclaredPool],
+    backlog: Option<&History>,
+) -> Markup {
     let of_pools = Vec::from_iter(pools.iter().map(|pool| History::of_pool(state, pool)));
     let cards = [
         ("Slowest branch", slowest(stats)),
         ("Times out most", most_timed_out(stats)),
         ("Degraded runs", degraded(stats)),
-        ("Queue building up", queue(&of_pools, backlogs)),
+        ("Queue building up", queue(&of_pools, backlog)),
         ("Running past a timeout", overrunning(pools)),
     ];
     html! {
@@ -37,7 +42,7 @@ pub fn cards(state: &ServerState, stats: &FlowStats, pools: &[DeclaredPool], bac
 }
 
 fn no_runs() -> Answer {
-    answer("faint", "–", format!("no runs in {WINDOW_LABEL}"))
+    answer("faint", "–", format!("no run ended in {WINDOW_LABEL}"))
 }
 
 fn slowest(stats: &FlowStats) -> Answer {
@@ -74,8 +79,8 @@ fn degraded(stats: &FlowStats) -> Answer {
     answer(color, percent(stats.degraded, runs), detail)
 }
 
-fn queue(pools: &[History], backlogs: &[History]) -> Answer {
-    let worst = pools.iter().chain(backlogs).max_by_key(|history| (history.trend(), history.present()));
+fn queue(pools: &[History], backlog: Option<&History>) -> Answer {
+    let worst = pools.iter().chain(backlog).max_by_key(|history| (history.trend(), history.present()));
     let length = worst.map_or_else(String::new, |worst| match &worst.queue {
         Queue::Pool(name) => format!("{} in the pool {name}", worst.present()),
         Queue::Backlog(_) => format!("{} in the backlog", worst.present()),
@@ -83,7 +88,7 @@ fn queue(pools: &[History], backlogs: &[History]) -> Answer {
     match worst.map_or(Trend::Empty, History::trend) {
         Trend::Growing(growth) => answer("bad", "yes", format!("{length}, up {growth} within a minute")),
         Trend::Burst => answer("warning", "maybe", format!("{length}, all in the last seconds")),
-        _ if backlogs.is_empty() => answer("faint", "–", "the backlog cannot be read"),
+        _ if backlog.is_none() => answer("faint", "–", "the backlog cannot be read"),
         Trend::Steady => answer("warning", "no", format!("{length}, and not growing")),
         Trend::Shrinking => answer("warning", "no", format!("{length}, and shrinking")),
         Trend::Empty => answer("good", "no", "nothing is queued"),

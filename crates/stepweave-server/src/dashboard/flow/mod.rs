@@ -5,6 +5,7 @@ mod graph;
 mod steps;
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
@@ -17,7 +18,7 @@ use stepweave_durable::{Query, RunStatus};
 use stepweave_file::unstable::serving::ServedFile;
 
 use super::alerts::alerts;
-use super::cells::{WINDOW_LABEL, code, text};
+use super::cells::{WINDOW_LABEL, code, sentence, text};
 use super::error_pages::not_found;
 use super::page::{Page, section};
 use super::params::{Params, address};
@@ -32,6 +33,8 @@ use crate::schedules::status_of;
 use crate::state::ServerState;
 
 const MAX_RUNS: usize = 20;
+/// A recent run is listed as stuck only if it is among this many of the flow's newest stuck runs.
+const MAX_STUCK_CHECKED: usize = 100;
 const TABS: [&str; 4] = ["latest", "slowest", "degraded", "failed"];
 
 pub async fn page(
@@ -53,10 +56,9 @@ pub async fn page(
     pools.retain(|declared| file.pools.contains(declared.pool.name()));
     let mut breakers = catalog.generation.breakers();
     breakers.retain(|breaker| file.breakers.contains(breaker.name()));
-    let names = [&*name];
-    let (unfinished, backlogs, schedule) = tokio::join!(
+    let (unfinished, backlog, schedule) = tokio::join!(
         UnfinishedRuns::read(&state.store, Some(&name)),
-        History::of_backlogs(&state, &names),
+        History::of_backlog(&state, &name),
         status_of(&state.store, file),
     );
     let tab = TABS.into_iter().find(|&tab| params.get("runs") == Some(tab)).unwrap_or(TABS[0]);
@@ -66,12 +68,12 @@ pub async fn page(
             a.button.secondary href=(stored_runs) { "Stored runs" }
         }
         (alerts(&state, unfinished.as_ref().err()).await)
-        (cards::cards(&state, &stats, &pools, &backlogs))
+        (cards::cards(&state, &stats, &pools, backlog.as_ref()))
         @if let Ok(unfinished) = &unfinished { (unfinished.trouble()) }
         (schedule_section(schedule.map(Vec::from_iter)))
         (section("graph", "Graph", "coloured by the last 5 minutes", graph::graph(file, &stats)))
         (section("steps", "Steps", WINDOW_LABEL, steps::steps(file, &stats)))
-        (backlog_section(&backlogs))
+        (backlog_section(backlog.as_slice()))
         (pools_and_breakers(&state, &pools, &breakers))
         @if let Ok(unfinished) = &unfinished { (unfinished.under_way()) }
         (recent(&state, &name, tab).await)
@@ -81,7 +83,7 @@ pub async fn page(
 
 fn title(state: &ServerState, file: &ServedFile) -> Markup {
     html! {
-        h1 { (text(file.flow.name())) " " span.subtitle { (text(&triggers_of(file))) } }
+        h1 { (text(file.flow.name())) " " span.subtitle { (sentence(&triggers_of(file))) } }
         p.minor {
             @if let Some(description) = &file.description { (text(description)) " · " }
             @if let Some(schedule) = &file.schedule && let Some(tick) = schedule.timing.next_after(now(&state.store)) {
@@ -102,24 +104,23 @@ async fn recent(state: &ServerState, flow: &str, chosen: &str) -> Markup {
         "failed" => reports.retain(|report| matches!(report.status, Status::Failed | Status::Stuck)),
         _ => {}
     }
-    let mut shown = Vec::new();
-    for report in reports.into_iter().take(MAX_RUNS) {
-        if is_still_true(state, &report).await {
-            shown.push(report);
-        }
-    }
+    reports.truncate(MAX_RUNS);
+    drop_no_longer_stuck(state, flow, &mut reports).await;
     let tabs = html! {
         span.tabs { @for tab in TABS { a href={ "?runs=" (tab) "#recent" } aria-current=[(tab == chosen).then_some("page")] { (tab) } } }
     };
-    let content = if shown.is_empty() { empty("None lately.") } else { recent_table(state, &shown, false) };
+    let content =
+        if reports.is_empty() { empty("None lately.") } else { recent_table(state, &reports, false) };
     section("recent", "Recent runs", tabs, content)
 }
 
 /// Another server that shares the store may have retried or discarded a run that was stuck here.
-async fn is_still_true(state: &ServerState, report: &Report) -> bool {
-    if report.status != Status::Stuck {
-        return true;
+async fn drop_no_longer_stuck(state: &ServerState, flow: &str, reports: &mut Vec<Arc<Report>>) {
+    if reports.iter().all(|report| report.status != Status::Stuck) {
+        return;
     }
-    let still_stuck = Query::new().status(RunStatus::Stuck).id_prefix(report.run_id.to_string());
-    !state.store.count(still_stuck).await.is_ok_and(|count| count == 0)
+    let newest = Query::new().flow(flow).status(RunStatus::Stuck).limit(MAX_STUCK_CHECKED);
+    let stuck = state.store.list(newest).await.map_or(Vec::new(), |page| page.runs);
+    reports
+        .retain(|report| report.status != Status::Stuck || stuck.iter().any(|run| run.id == report.run_id));
 }

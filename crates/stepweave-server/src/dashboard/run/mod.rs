@@ -71,11 +71,14 @@ fn in_memory(report: &Report) -> Markup {
 }
 
 fn stored(run: &Inspection) -> Markup {
-    let parts = run.report().map(|report| ReportParts::new(report, RowLimits::PAGE));
+    // The report so far of a run that has not begun would say that it began just now.
+    let report = run.report().filter(|report| run.started_at.is_some() || report.status != Status::Running);
+    let parts = report.map(|report| ReportParts::new(report, RowLimits::PAGE));
     let subtitle = html! {
-        @match run.report() {
-            Some(report) => (time_phrase(report)),
-            None => { "accepted " (relative(run.submitted_at)) }
+        @match (run.status, run.ended_at, report) {
+            (RunStatus::Stuck, Some(stuck_at), _) => (relative(stuck_at)),
+            (RunStatus::Discarded, ..) | (.., None) => { "accepted " (relative(run.submitted_at)) }
+            (.., Some(report)) => (time_phrase(report)),
         }
     };
     html! {

@@ -16,18 +16,27 @@ use crate::dashboard::table::{Row, table};
 /// Says in a sentence each what holds the run up, and what that means for it.
 pub fn findings(run: &Inspection) -> Markup {
     let progress = run.progress.as_ref().filter(|_| !run.status.has_ended());
+    let cancellation = progress.and_then(|progress| progress.cancellation.as_ref());
+    let is_held_up = cancellation.is_some_and(|cancellation| !cancellation.waits_for.is_empty());
+    let has_steps = progress.is_some_and(|progress| !progress.steps.is_empty());
     html! {
-        @if let Some(cancellation) = progress.and_then(|progress| progress.cancellation.as_ref()) {
-            p.finding.warning #cancellation { strong { "Cancelling: " } (sentence(&cancellation.to_string())) "." }
+        @if let Some(cancellation) = cancellation {
+            p.finding.warning #cancellation {
+                strong { "It is being cancelled" }
+                @if is_held_up { ", but " (sentence(&cancellation.to_string())) } "."
+            }
         }
-        @if progress.is_some_and(|progress| progress.is_rolling_back) {
+        @if !is_held_up && progress.is_some_and(|progress| progress.is_rolling_back) {
             p.finding.warning #rolling-back { "What it has done is being undone." }
         }
         @if progress.is_some_and(|progress| progress.is_past_commit) {
             p.finding.active #past-commit { "It is past its point of no return, so nothing will be undone." }
         }
         @if run.status == RunStatus::Queued { p.finding.active #in-queue { "It is queued, and waits for its turn." } }
-        @if let Some(waiting) = &run.waiting { p.finding.active #waits-for { "It waits for " (awaited(waiting)) "." } }
+        // Only the table of steps can tell a timer from a retry.
+        @if let Some(waiting) = &run.waiting && (!has_steps || !waiting.signals.is_empty()) {
+            p.finding.active #waits-for { "It waits for " (awaited(waiting)) "." }
+        }
         @if let Some(why) = &run.incomplete {
             p.finding.warning #incomplete { "Its waterfall cannot be drawn: " (text(why)) "." }
         }
@@ -41,7 +50,7 @@ pub fn sections(run: &Inspection) -> Markup {
     let doubts = progress.in_doubt.iter().map(|doubt| doubt_row(run, doubt));
     html! {
         // The findings of a stuck run's report already name the steps that it is at.
-        @if !run.status.has_ended() && !progress.steps.is_empty() {
+        @if !run.status.has_ended() && run.started_at.is_some() && !progress.steps.is_empty() {
             (section("progress", "Where it is", more(progress.steps_omitted), table(steps)))
         }
         @if !progress.in_doubt.is_empty() {
@@ -70,7 +79,7 @@ fn step_row(run: &Inspection, step: &StepProgress) -> Row {
             "State",
             html! { span.colored.(color.class()) { (color.symbol()) " " (step.state) } },
         )
-        .cell(Labelled, "Since", step.since.map_or_else(dash, relative))
+        .cell(Labelled, "Began", step.since.map_or_else(dash, relative))
         .changing(Wide, "Detail", detail(step))
         .changing(
             Buttons,

@@ -36,6 +36,7 @@ async fn a_cancellation_says_what_it_waits_for_and_is_not_offered_after_a_commit
         post(&served, &format!("/runs/{id}/cancel"), &[("revision", &field(&confirm, "revision")[0])]).await;
     assert_says(&answer.text, "The run was asked to cancel at");
     until_it_says(&served, &format!("/runs/{id}"), "the cancellation waits for lock to end").await;
+    assert!(!words(&page(&served, &format!("/runs/{id}")).await).contains("is being undone"));
     site.backend.hold("lock", false);
     assert_eq!(served.ended(&id).await["status"], "cancelled");
 
@@ -105,7 +106,7 @@ async fn acting_by_filter_takes_only_the_runs_that_were_shown_and_resends_nothin
     let buttons = values_after(&page(&served, "/runs?flow=payment").await, "href=\"/bulk/");
     assert_eq!(buttons, ["retry?flow=payment", "discard?flow=payment"]);
     let confirm = page(&served, "/bulk/retry?flow=payment").await;
-    assert_says(&confirm, "Retry 3 runs?");
+    assert_says(&confirm, "2 runs: Runs ship again");
     assert_says(&confirm, "1 run would send a write again");
 
     let later = stuck_at("ship").await;

@@ -33,6 +33,19 @@ async fn a_backlog_that_grows_is_a_queue_that_builds_up() {
 }
 
 #[tokio::test]
+async fn a_long_backlog_does_not_hide_another_flows_short_one() {
+    let site = Site::with(&[ORDER, PAYMENT]);
+    let served = Served::start(site.builder_with(site.store().in_flight(1))).await;
+    ["lock", "create"].into_iter().for_each(|job| site.backend.hold(job, true));
+    for _ in 0..4 {
+        served.request("POST /payments").header("prefer", "respond-async").ask().await;
+    }
+    futures_util::future::join_all((0..61).map(|_| served.order_in_background())).await;
+    until_it_says(&served, "/", "order 60 At most").await;
+    until_it_says(&served, "/", "payment 3 At most").await;
+}
+
+#[tokio::test]
 async fn an_attempt_that_timed_out_names_its_step_although_the_next_succeeded() {
     let flow = "steps: {slow: {call: work, with: a, retry: {attempts: unlimited, attempt_timeout: 20ms, backoff: 1ms}}}\noutput: 1";
     let site = Site::with(&[("f.yaml", flow)]);

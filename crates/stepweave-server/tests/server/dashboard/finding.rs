@@ -46,9 +46,27 @@ async fn paging_keeps_the_filters_and_shows_each_run_once() {
         (50, 53)
     );
     assert!(!second.contains("id=\"older\"") && second.contains("id=\"newest\""));
-    for (filter, count) in
-        [("", "54 runs"), ("flow=payment", "1 run,"), ("status=failed", "0 runs"), ("until=1h", "0 runs")]
-    {
+    for (filter, count) in [
+        ("", "54 runs"),
+        ("flow=payment", "Clear 1 run "),
+        ("status=failed", "0 runs"),
+        ("until=1h", "0 runs"),
+    ] {
         assert_says(&page(&served, &format!("/runs?{filter}")).await, count);
     }
+}
+
+#[tokio::test]
+async fn a_queued_run_has_not_started_and_all_pages_of_a_filter_can_be_cancelled() {
+    let site = Site::with(&[ORDER]);
+    let served = Served::start(site.builder_with(site.store().in_flight(1))).await;
+    site.backend.hold("create", true);
+    futures_util::future::join_all((0..52).map(|_| served.order_in_background())).await;
+    site.backend.until_running("create", 1).await;
+    for filter in ["status=queued", "flow=order"] {
+        let buttons = values_after(&page(&served, &format!("/runs?{filter}")).await, "href=\"/bulk/");
+        assert_eq!(buttons, [format!("cancel?{filter}")]);
+    }
+    let run = words(&page(&served, &run_links(&page(&served, "/runs?status=queued").await)[0]).await);
+    assert!(run.contains("queued accepted ") && !run.contains("Started") && !run.contains("so far"), "{run}");
 }

@@ -65,6 +65,28 @@ async fn markup_in_files_errors_and_addresses_stays_text() {
 }
 
 #[tokio::test]
+async fn markup_in_a_signals_name_stays_text_and_the_signal_can_be_sent() {
+    let flow =
+        "{input: {x: string}, steps: {a: {wait: {signal: '${input.x}'}, timeout: 1d}}, output: '${steps.a}'}";
+    let site = Site::with(&[("f.yaml", flow)]);
+    let served = site.start().await;
+    let answer = served.request("POST /flows/f?x=%22%3E%3Cimg%20`a`%26b%3D%23%3E").ask().await;
+    let id = answer.json["id"].as_str().unwrap();
+    let run = format!("/runs/{id}");
+    let query = values_after(&page(&served, &run).await, "/confirm/signal?").remove(0);
+    let choice = format!("{run}/confirm/signal");
+    let mut pages = Vec::new();
+    for path in ["/", "/flows/f", "/runs", &run, &choice, &format!("{choice}?{query}")] {
+        pages.push(page(&served, path).await);
+    }
+    pages.push(served.admin(&format!("POST {run}/signal")).body(format!("{query}&value=7")).ask().await.text);
+    for page in pages {
+        assert!(page.contains("&lt;img") && !page.contains("<img"), "{page}");
+    }
+    assert_eq!(served.ended(id).await["output"], 7);
+}
+
+#[tokio::test]
 async fn a_flow_goes_by_its_name_and_is_shown_with_its_description() {
     let site = Site::with(&[("f.yaml", "{name: greet, description: Says hello, output: 1}")]);
     let served = site.start().await;
