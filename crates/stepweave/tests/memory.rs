@@ -3,6 +3,8 @@
 use std::any::{Any, TypeId};
 use std::error::Error;
 use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::task::{self, Poll};
 use std::time::{Duration, SystemTime};
 
@@ -10,12 +12,14 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
+use stepweave::unstable::heavy::{Lane, Owner, movable, move_for_good, offload};
 use stepweave::unstable::journal::{Codec, Entry, Exit, Journal, Mode, SavedRun, run_journalled};
 use stepweave::unstable::memory::{Account, MemoryError, Reservation, Wait, until_pressure};
 use stepweave::unstable::trace::new_run_id;
 use stepweave::{
     Breaker, BreakerState, Context, ErrorKind, Flow, MemoryBudget, Retry, Run, RunOptions, Step, StepError,
 };
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 
 const KIB: usize = 1 << 10;
@@ -359,4 +363,71 @@ async fn stored_runs_that_wait_for_each_other_take_turns_and_all_succeed() {
     assert!(ended.iter().all(|(run, _)| run.result().is_ok()));
     assert_eq!(ended[0].1, 0, "the oldest never makes way");
     assert!(ended.iter().any(|&(_, suspensions)| suspensions > 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn stored_runs_whose_writes_wait_for_each_other_put_them_back_and_send_each_once() {
+    for retry in [None, Some(Retry::attempts(2))] {
+        let (budget, sent) = (MemoryBudget::new(LIMIT), Arc::new(AtomicU32::new(0)));
+        let (mut flow, input) = Flow::builder::<u64>("export");
+        let first = flow.step("first", input, async |_, input| {
+            sleep(ms(2000)).await;
+            Ok(input)
+        });
+        let counted = Arc::clone(&sent);
+        let upload = Step::new("upload", first, move |cx: Context, mebibytes| {
+            let sent = Arc::clone(&counted);
+            async move {
+                let unsent = Account::of(&cx).unwrap().unsent(&cx);
+                take_memory(cx.clone(), mebibytes).await?;
+                drop(unsent);
+                sent.fetch_add(1, Ordering::Relaxed);
+                Ok(u64::from(cx.attempt()))
+            }
+        });
+        let upload = flow.add(match retry {
+            Some(retry) => upload.writes().retry(retry),
+            None => upload.writes(),
+        });
+        let flow = flow.deadline(ms(3100)).build(upload).unwrap();
+        let ended = join_all((0..6).map(|_| run_stored(&flow, 30, 18 * MIB, &budget))).await;
+        assert!(ended.iter().any(|&(_, suspensions)| suspensions > 0));
+        let attempts = Vec::from_iter(ended.into_iter().map(|(run, _)| run.into_result().unwrap()));
+        assert_eq!((attempts, sent.load(Ordering::Relaxed)), (vec![1; 6], 6));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_write_whose_reply_has_come_does_not_time_out_while_its_run_waits_for_a_thread() {
+    let reply = Arc::new(Notify::new());
+    let awaited = Arc::clone(&reply);
+    let (mut flow, input) = Flow::builder::<u64>("order");
+    let pay = Step::new("pay", input, move |_, input| {
+        let reply = Arc::clone(&awaited);
+        async move {
+            move_for_good();
+            reply.notified().await;
+            Ok(input)
+        }
+    });
+    let pay = flow.add(pay.writes().timeout(ms(100)));
+    let flow = flow.build(pay).unwrap();
+    let running = async move { run_stored(&flow, 7, 0, &MemoryBudget::new(LIMIT)).await };
+    let running = tokio::spawn(movable(Owner::named("order"), running));
+    sleep(ms(10)).await;
+
+    let cores = std::thread::available_parallelism().unwrap().get();
+    let occupy = |_| {
+        let ((release, released), (begin, begun)) =
+            (std::sync::mpsc::channel::<()>(), std::sync::mpsc::channel());
+        let work = offload(Owner::named("others"), Lane::Short, move |_| (begin.send(()), released.recv()));
+        begun.recv().unwrap();
+        (release, work)
+    };
+    let others = Vec::from_iter((0..cores).map(occupy));
+    reply.notify_one();
+    tokio::task::yield_now().await;
+    tokio::time::advance(ms(1000)).await;
+    drop(others);
+    assert_eq!(running.await.unwrap().0.into_result().unwrap(), 7);
 }

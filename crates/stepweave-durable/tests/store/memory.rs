@@ -142,6 +142,20 @@ async fn a_stored_fan_out_waits_past_its_deadline_for_memory_that_others_hold() 
 }
 
 #[apply(store_test!)]
+async fn a_large_value_is_saved_only_once_there_is_room_for_its_copies() {
+    let (place, budget) = (Place::new(), MemoryBudget::new(16 * MIB));
+    let loader = Loader::new().memory(&budget).function("large", async |_, (): ()| Ok("x".repeat(2 * MIB)));
+    let file = load(&loader, "{steps: {a: {call: large}}, output: '${size(steps.a)}'}");
+    let store = place.open_for(&loader).await;
+    let others = Account::new(&budget).charge(9 * MIB);
+    let id = store.submit_file(&file, &json!({}), Submit::new()).await.unwrap();
+    eventually(async || budget.stats().waiting == 1).await;
+    drop(others);
+    assert_eq!(ended(&store, id).await.output(), Ok(2 * MIB));
+    eventually(async || budget.stats().used == 0).await;
+}
+
+#[apply(store_test!)]
 async fn the_report_of_a_very_large_run_keeps_what_failed_and_counts_the_rest() {
     let text = "
 deadline: 1h

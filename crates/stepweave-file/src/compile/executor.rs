@@ -3,13 +3,12 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use stepweave::unstable::compiler::{Writes, embedded_in, with_marks_of, writes_of};
-use stepweave::unstable::heavy::{Lane, handle_bytes};
+use stepweave::unstable::heavy::{Lane, handle_bytes, keep_for_poll};
 use stepweave::unstable::memory::{Account, MemoryError, Wait};
 use stepweave::{Context, ErrorKind, StepError};
 use stepweave_expr::{Hold, Template, USE_INT_HINT, Value, suggest};
@@ -32,7 +31,8 @@ use crate::syntax::{Action, Definition, Effect, NestedFlow, RetrySettings, check
 
 /// Saving a smaller value than this costs next to nothing.
 const LEAST_NOTED_SIZE: usize = 16 << 10;
-const TIME_TO_SAVE: Duration = Duration::from_millis(10);
+/// A value is written as text, and that text is written into its entry.
+const COPIES_TO_SAVE: usize = 2;
 
 /// A registered Rust function, with its types erased.
 pub(crate) type Function =
@@ -142,11 +142,11 @@ impl ActionExecutor {
             Err(error) => error.downcast_ref::<Failure>().map_or(0, |failure| failure.body.json_size()),
         };
         if size >= LEAST_NOTED_SIZE {
-            // A stored run is about to save this.
+            // A stored run is about to save this. It moves first, so that it saves in the poll that gets the room.
+            handle_bytes(size).await;
             if Lane::for_bytes(size).is_some() && scope.account().is_stored() {
                 Box::pin(make_room_to_save(size, scope.account())).await;
             }
-            handle_bytes(size).await;
         }
         result
     }
@@ -205,6 +205,7 @@ impl ActionExecutor {
         work: fn(&Action, &Scope) -> Result<T, StepError>,
     ) -> Result<T, StepError> {
         let role = self.role;
+        let _unsent = (self.step.effect() != Effect::Read).then(|| scope.account().unsent(cx));
         let computing = scope.compute(
             &self.step,
             || self.step.patience(role, cx),
@@ -251,20 +252,17 @@ impl ActionExecutor {
     }
 }
 
-/// Waits until the journal's copy of a value would fit. The journal cannot wait, and charges that copy once the step has
-/// returned. So the room is kept for a moment longer, or another run would take it first.
+/// Waits until the copies that saving a value makes would fit. The journal cannot wait, and charges its own copy once the
+/// step has returned. So the room is kept until the run's poll ends, or another run would take it first.
 async fn make_room_to_save(size: usize, account: &Account) {
     let _working = account.working();
     if size >= account.room() {
         return;
     }
+    let bytes = size.saturating_mul(COPIES_TO_SAVE).min(account.room() / 4 * 3).max(size);
     // The step's work is done, so a refusal changes nothing.
-    if let Ok(mut room) = account.reserve(size, Wait::until(None).owed()).await {
-        room.shrink_to(size);
-        tokio::spawn(async move {
-            tokio::time::sleep(TIME_TO_SAVE).await;
-            drop(room);
-        });
+    if let Ok(room) = account.reserve(bytes, Wait::until(None).owed()).await {
+        keep_for_poll(room);
     }
 }
 

@@ -45,6 +45,7 @@ pub(super) async fn render_request<C: Connector>(
         Err(unfinished) => unfinished,
     };
     let (connector, endpoint) = (Arc::clone(connector), Arc::clone(endpoint));
+    let _unsent = attempt.is_write().then(|| attempt.scope.account().unsent(attempt.cx));
     let rendering = Box::pin(
         attempt.finish(unfinished, attempt.patience(), move |attempt| render(&connector, &endpoint, attempt)),
     );

@@ -13,8 +13,10 @@ mod yielding;
 pub use self::deferred::defer;
 pub(crate) use self::deferred::{Computed, is_deferred, take_deferred, with_computed, without_deferring};
 pub use self::lanes::{Lane, Offloaded, Owner, offload};
+pub(crate) use self::movable::take_queued_at;
 pub use self::movable::{
-    handle_bytes, movable, movable_request, move_for_fan_out, move_for_good, move_once, move_once_for,
+    handle_bytes, keep_for_poll, movable, movable_request, move_for_fan_out, move_for_good, move_once,
+    move_once_for,
 };
 pub use self::yielding::note_work;
 pub(crate) use self::yielding::{is_yield_due, yield_run};

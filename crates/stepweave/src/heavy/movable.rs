@@ -37,6 +37,9 @@ struct Placement {
     stays_moved: bool,
     /// The parts of the future that go on once it has moved.
     waiting: Vec<Waker>,
+    /// When the present poll was queued in its lane.
+    queued_at: Option<tokio::time::Instant>,
+    kept_for_poll: Vec<Box<dyn Send>>,
 }
 
 impl Placement {
@@ -54,6 +57,7 @@ impl Placement {
         impl Drop for Restore<'_> {
             fn drop(&mut self) {
                 *self.0 = CURRENT.replace(self.1.take()).unwrap_or_default();
+                self.0.kept_for_poll.clear();
             }
         }
 
@@ -103,11 +107,13 @@ where
                 woken.0.notified().await;
             }
             let woken = Arc::clone(&woken);
+            placement.queued_at = Some(tokio::time::Instant::now());
             let polling = offload(placement.owner.unwrap_or(owner), lane, move |is_abandoned| {
                 let began = Instant::now();
                 let waker = Waker::from(Arc::clone(&woken));
                 loop {
                     let polled = placement.poll(future.as_mut(), &mut task::Context::from_waker(&waker));
+                    placement.queued_at = None;
                     let goes_on = polled.is_pending()
                         && placement.wanted_lane() == Some(lane)
                         && began.elapsed() < TIME_SLICE
@@ -171,6 +177,16 @@ pub async fn move_once_for(flow: &str, bytes: usize) {
         placement.next_lane = placement.lane.is_none().then_some(lane);
     });
     move_once().await;
+}
+
+/// Drops `guard` when the present poll of the [`movable`] future around this call ends, or at once if there is none.
+pub fn keep_for_poll(guard: impl Send + 'static) {
+    with_current(|placement| placement.kept_for_poll.push(Box::new(guard)));
+}
+
+/// When the present poll of the [`movable`] future around this call was queued for its thread. It is given once.
+pub(crate) fn take_queued_at() -> Option<tokio::time::Instant> {
+    with_current(|placement| placement.queued_at.take()).flatten()
 }
 
 fn wait_until(is_placed: fn(&Placement) -> bool) -> impl Future<Output = ()> {

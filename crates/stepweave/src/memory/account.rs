@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::ledger::Ledger;
 use super::queue::REVIEW_INTERVAL;
 use super::{MemoryBudget, MemoryError, Reservation, Wait};
-use crate::context::Context;
+use crate::context::{Context, Role};
 
 /// What one run holds of a budget. Clones are the same account.
 ///
@@ -91,6 +91,31 @@ impl Account {
         Working(&self.0)
     }
 
+    /// Says that this attempt of a write sends nothing until the guard is dropped. A stored run can then give up its
+    /// memory while the attempt waits for more, and make the attempt later.
+    pub fn unsent<'a>(&'a self, cx: &'a Context) -> Option<Unsent<'a>> {
+        (self.0.is_stored && cx.role == Role::Work && !cx.follows_unknown_outcome).then(|| {
+            self.0.unsent().push(cx.clone());
+            Unsent(&self.0, cx)
+        })
+    }
+
+    /// The number of the step's attempt that is [unsent](Self::unsent), if it has one.
+    pub(crate) fn unsent_attempt(&self, step: &Context) -> Option<u32> {
+        self.0.unsent().iter().find(|cx| is_same_step(cx, step)).map(|cx| cx.attempt)
+    }
+
+    /// Counts time that the run has lost to others in another way, as if it had waited for memory.
+    pub(crate) fn add_wait(&self, time: Duration) {
+        self.0.clock().add_time(time);
+        self.0.has_waited.store(true, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn has_waited(&self) -> bool {
+        self.0.has_waited.load(Relaxed)
+    }
+
     /// For how long in all any of its reservations has waited.
     #[inline]
     pub fn waited(&self) -> Duration {
@@ -141,4 +166,22 @@ impl Drop for Working<'_> {
     fn drop(&mut self) {
         self.0.working.fetch_sub(1, Relaxed);
     }
+}
+
+/// The guard of [`Account::unsent`].
+#[must_use]
+pub struct Unsent<'a>(&'a Ledger, &'a Context);
+
+impl Drop for Unsent<'_> {
+    fn drop(&mut self) {
+        let mut unsent = self.0.unsent();
+        let index = unsent.iter().position(|cx| is_same_step(cx, self.1) && cx.attempt == self.1.attempt);
+        let removed = index.map(|index| unsent.swap_remove(index));
+        drop(unsent);
+        drop(removed);
+    }
+}
+
+fn is_same_step(a: &Context, b: &Context) -> bool {
+    Arc::ptr_eq(&a.run, &b.run) && a.spec == b.spec && a.step() == b.step()
 }

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::queue::Queue;
 use super::shares::{Request, Shares, UNIT};
+use crate::context::Context;
 
 /// What all the accounts of one budget share.
 pub(super) struct Totals {
@@ -69,6 +70,8 @@ pub(super) struct Ledger {
     pub can_yield: AtomicBool,
     pub must_yield: AtomicBool,
     pub yield_waker: AtomicWaker,
+    /// The attempts that have said that they have [sent nothing yet](super::Account::unsent).
+    unsent: Mutex<Vec<Context>>,
 }
 
 /// Measures the time during which any of an account's reservations waits.
@@ -96,6 +99,10 @@ impl WaitClock {
         self.waiters -= 1;
     }
 
+    pub fn add_time(&mut self, time: Duration) {
+        self.earlier += time;
+    }
+
     pub fn total(&self) -> Duration {
         let since = self.changed_at.filter(|_| self.waiters > 0);
         self.earlier + since.map_or(Duration::ZERO, |since| since.elapsed())
@@ -116,6 +123,7 @@ impl Ledger {
             can_yield: AtomicBool::new(false),
             must_yield: AtomicBool::new(false),
             yield_waker: AtomicWaker::new(),
+            unsent: Mutex::default(),
         }
     }
 
@@ -153,6 +161,10 @@ impl Ledger {
                 self.totals.queue().grant_waiters(&self.totals);
             }
         }
+    }
+
+    pub fn unsent(&self) -> MutexGuard<'_, Vec<Context>> {
+        self.unsent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn clock(&self) -> MutexGuard<'_, WaitClock> {

@@ -15,7 +15,7 @@ mod reservation;
 mod shares;
 mod system;
 
-pub use self::account::{Account, Working};
+pub use self::account::{Account, Unsent, Working};
 pub use self::budget::{MemoryBudget, MemoryStats, record_metrics, until_pressure};
 pub use self::error::MemoryError;
 pub use self::patience::{postponed, timeout_at};

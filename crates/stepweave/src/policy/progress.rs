@@ -78,6 +78,11 @@ impl AttemptSummary {
         self.earlier_outcome_unknown || self.succeeded || self.in_flight > 0
     }
 
+    /// Whether one attempt is in flight, and no other may have taken effect.
+    pub fn has_lone_attempt(&self) -> bool {
+        self.in_flight == 1 && !self.earlier_outcome_unknown && !self.succeeded
+    }
+
     /// Whether an attempt waits for a pool, and no other is in flight.
     pub fn is_queued(&self) -> bool {
         self.queued_since.is_some()

@@ -11,5 +11,6 @@
 //! [`until_pressure`] tells a cache when to let go, and [`record_metrics`] sets the budget's metrics.
 
 pub use crate::memory::{
-    Account, MemoryError, Reservation, Wait, Working, postponed, record_metrics, timeout_at, until_pressure,
+    Account, MemoryError, Reservation, Unsent, Wait, Working, postponed, record_metrics, timeout_at,
+    until_pressure,
 };

@@ -24,7 +24,7 @@ pub(super) struct LastPause {
 }
 
 impl Executor<'_> {
-    fn progress(&self, id: NodeId, role: Role) -> Option<&Progress> {
+    pub(super) fn progress(&self, id: NodeId, role: Role) -> Option<&Progress> {
         let detail = self.driver.schedule.nodes()[id].data.detail.as_ref()?;
         match role {
             Role::Work => detail.progress.as_deref(),

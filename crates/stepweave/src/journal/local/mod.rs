@@ -55,6 +55,7 @@ pub(super) async fn run(
         unwritten_restart: None,
         awaiting_save: VecDeque::new(),
         writing: HashSet::new(),
+        is_yielding: false,
         loops_shown: None,
         appended: 0,
         saved: 0,
@@ -91,6 +92,8 @@ struct LocalLoop<'a, 'p> {
     awaiting_save: VecDeque<AwaitingSave>,
     /// The nodes whose writes or undos the journal has allowed, until those end.
     writing: HashSet<NodeId>,
+    /// The run has put back its writes in order to give up its memory, and begins no other.
+    is_yielding: bool,
     /// The loops that were under way when the run was last shown, if it ever was.
     loops_shown: Option<Box<[NodeId]>>,
     /// How many entries this process has added to the journal.
@@ -110,6 +113,7 @@ struct AwaitingSave {
 impl LocalLoop<'_, '_> {
     fn poll(&mut self, cx: &mut task::Context<'_>, mut timer: Pin<&mut Option<Sleep>>) -> Poll<Exit<Status>> {
         self.executor.driver.jobs.mark_all_unpolled();
+        self.executor.make_up_for_thread();
         if self.executor.take_memory_delay() {
             self.executor.driver.clock = None;
             self.restart_limits();
@@ -212,7 +216,7 @@ impl LocalLoop<'_, '_> {
             return self.executor.machine.set_state(id, ActionState::Deferred);
         }
         if !is_wait && self.executor.policy(id, action.kind).is_some_and(|policy| policy.access.is_write()) {
-            if !self.journal.begin_write() {
+            if self.is_yielding || !self.journal.begin_write() {
                 return self.executor.machine.set_state(id, ActionState::Deferred);
             }
             self.writing.insert(id);

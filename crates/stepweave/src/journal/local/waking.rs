@@ -202,11 +202,25 @@ impl LocalLoop<'_, '_> {
         }
     }
 
+    /// Puts back the writes under way, which the caller has just found to be unsent.
+    fn put_back_writes(&mut self) {
+        self.is_yielding = true;
+        for id in BTreeSet::from_iter(self.writing.iter().copied()) {
+            let paused =
+                self.executor.put_back_write(id).expect("no step has been polled since it was found unsent");
+            self.record(paused);
+        }
+    }
+
     /// Why the run can leave its task, if it can.
     pub(super) fn suspension(&mut self, cx: &mut task::Context<'_>) -> Option<Suspension> {
         // Reads that are cut off are sent again, as after a crash.
-        let must_yield = self.executor.must_yield_memory(cx, self.writing.is_empty());
-        if self.saved < self.appended || self.awaits_inbox {
+        let must_yield = self.is_yielding || self.executor.must_yield_memory(cx, &self.writing);
+        if must_yield && !self.writing.is_empty() {
+            self.put_back_writes();
+            cx.waker().wake_by_ref();
+            return None;
+        } else if self.saved < self.appended || self.awaits_inbox {
             return None;
         } else if must_yield {
             return Some(Suspension::Closing);
