@@ -1,20 +1,24 @@
 //! Shares the process's file descriptors among its sockets.
 //!
 //! A process that has run out can open nothing: not its store's files, and no connection for a health check. So the
-//! connections to backends and from callers take their descriptors from one count, which leaves some for all else.
+//! connections to backends and from callers take their descriptors from one count, which leaves some for all else. No one
+//! backend, and no one flow's callers, may take them all.
 
 use std::fs::File;
 use std::io;
 use std::pin::pin;
-use std::sync::{LazyLock, Mutex, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout_at};
 
 /// An eighth of the limit is left for the store, the admin address, databases and files, within these bounds.
 const MIN_KEPT: usize = 32;
 const MAX_KEPT: usize = 256;
+
+/// One origin or flow takes no more descriptors once it has this many for each that is free.
+const MAX_TAKEN_PER_FREE: usize = 4;
 
 /// How often a waiter looks for an idle connection to close.
 const CLOSE_INTERVAL: Duration = Duration::from_millis(50);
@@ -38,18 +42,44 @@ fn read_limit() -> usize {
     usize::MAX
 }
 
-/// A pool that can give up descriptors.
-pub(crate) trait IdleConnections: Send + Sync {
+/// Connections that can give up their descriptors.
+pub trait IdleConnections: Send + Sync {
+    /// How many could be closed.
     fn count(&self) -> usize;
 
     /// Closes the one that has idled longest.
     fn close_one(&self);
 }
 
-pub(crate) fn register(pool: Weak<dyn IdleConnections>) {
-    let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
-    pools.retain(|pool| pool.strong_count() > 0);
-    pools.push(pool);
+fn pools() -> Vec<Arc<dyn IdleConnections>> {
+    POOLS.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect()
+}
+
+/// Counts the descriptors of one origin, each of which keeps a clone.
+#[derive(Clone, Default)]
+pub(crate) struct Share(Arc<()>);
+
+impl Share {
+    fn has_room(&self) -> bool {
+        Descriptor::leaves_room(Arc::strong_count(&self.0) - 1)
+    }
+
+    pub fn try_acquire(&self) -> Option<(Descriptor, Self)> {
+        Some((self.has_room().then(Descriptor::try_acquire)??, self.clone()))
+    }
+
+    /// Like [`Descriptor::acquire`], but first waits for room in the share, unless it `may_exceed` that.
+    pub async fn acquire(&self, patience: Duration, may_exceed: bool) -> Option<(Descriptor, Self)> {
+        let give_up_at = Instant::now() + patience;
+        while !may_exceed && !self.has_room() {
+            if Instant::now() >= give_up_at {
+                return None;
+            }
+            sleep_until(give_up_at.min(Instant::now() + CLOSE_INTERVAL)).await;
+        }
+        let counted = self.clone();
+        Some((Descriptor::acquire(give_up_at.saturating_duration_since(Instant::now())).await?, counted))
+    }
 }
 
 /// The right to have one socket open, until this is dropped.
@@ -80,6 +110,20 @@ impl Descriptor {
         }
     }
 
+    /// Lets these connections be closed when descriptors are short.
+    pub fn register(pool: Weak<dyn IdleConnections>) {
+        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.push(pool);
+    }
+
+    /// Whether an origin or a flow that has `taken` this many may have another. Those of idle connections count as free.
+    #[inline]
+    pub fn leaves_room(taken: usize) -> bool {
+        let (needed, free) = (taken.div_ceil(MAX_TAKEN_PER_FREE), FREE.available_permits());
+        needed <= free || needed <= free + pools().iter().map(|pool| pool.count()).sum::<usize>()
+    }
+
     /// Takes one if any is free.
     pub fn try_acquire() -> Option<Self> {
         FREE.try_acquire().ok().map(Self)
@@ -103,11 +147,10 @@ impl Descriptor {
         }
     }
 
-    /// Closes up to `most` idle connections to backends, from the pools that have most. Returns whether there were any.
+    /// Closes up to `most` idle connections, from the pools that have most. Returns whether there were any.
     /// Their descriptors come free a moment later.
     pub fn close_idle(most: usize) -> bool {
-        let pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner).clone();
-        let pools = Vec::from_iter(pools.iter().filter_map(Weak::upgrade));
+        let pools = pools();
         for closed in 0..most {
             let fullest = pools.iter().map(|pool| (pool.count(), pool)).max_by_key(|&(count, _)| count);
             match fullest {

@@ -9,7 +9,7 @@
 //! Work on a request or an answer is tried [`in_place`], and done [`elsewhere`] if it is heavy. A [`Buffer`]
 //! reads a body within the budget for memory, and each connection takes a [`Descriptor`].
 
-pub use crate::descriptors::Descriptor;
+pub use crate::descriptors::{Descriptor, IdleConnections};
 pub use crate::loader::observed;
 pub use crate::memory::{Buffer, HeldBytes};
 pub use crate::offload::{Unfinished, elsewhere, in_place};

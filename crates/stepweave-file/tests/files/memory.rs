@@ -166,3 +166,43 @@ async fn a_write_whose_replies_are_large_is_rejected_before_it_is_sent() {
     assert_eq!((error.kind(), error.cause().is_outcome_unknown()), (ErrorKind::Rejected, false));
     assert_eq!(backend.lines().len(), 1);
 }
+
+#[tokio::test]
+async fn a_write_reserves_all_that_reading_a_compressed_reply_or_one_of_unknown_length_takes() {
+    for path in ["gzip", "unsized"] {
+        let (backend, budget) = (backend(2 * MIB).await, MemoryBudget::new(8 * MIB));
+        let text = format!("{{steps: {{a: {{post: '${{env.URL}}/{path}', timeout: 2s}}}}, output: 1}}");
+        let flow = backend.loader().memory(&budget).load_text("flow.yaml", &text).unwrap();
+        for _ in 0..2 {
+            assert_eq!(result(&flow.run(&()).unwrap().await), "1");
+        }
+        let _held = Account::new(&budget).charge(4 * MIB);
+        assert_eq!(flow.run(&()).unwrap().await.result().unwrap_err().kind(), ErrorKind::Rejected);
+        assert_eq!(backend.lines().len(), 2);
+    }
+}
+
+#[tokio::test]
+async fn after_a_reply_that_there_was_no_memory_for_the_next_write_is_not_sent() {
+    let (backend, budget) = (backend(2 * MIB).await, MemoryBudget::new(8 * MIB));
+    let text = "{steps: {a: {post: '${env.URL}/sized', timeout: 1s}}, output: 1}";
+    let flow = backend.loader().memory(&budget).load_text("flow.yaml", text).unwrap();
+    let _held = Account::new(&budget).charge(8 * MIB);
+    for is_unknown in [true, false] {
+        let error = flow.run(&()).unwrap().await.into_result().unwrap_err();
+        assert_eq!(error.cause().is_outcome_unknown(), is_unknown, "{error}");
+    }
+    assert_eq!(backend.lines().len(), 1);
+}
+
+#[tokio::test]
+async fn the_window_that_a_zstd_reply_asks_for_counts() {
+    // A frame of one block, which repeats a letter 128 Ki times.
+    let frame = |window_log: u8| [0x28, 0xb5, 0x2f, 0xfd, 0, (window_log - 10) << 3, 0x03, 0x00, 0x10, b'x'];
+    for (window_log, expected) in [(20, "131072"), (27, "`--max-memory`")] {
+        let headers = "content-type: text/plain\ncontent-encoding: zstd";
+        let backend = Backend::always(reply(200, headers, frame(window_log))).await;
+        let result = result(&run(&backend, &MemoryBudget::new(64 * MIB), &get("", "size(steps.a)")).await);
+        assert!(result.contains(expected), "{result}");
+    }
+}

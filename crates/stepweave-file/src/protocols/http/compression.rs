@@ -6,6 +6,7 @@ use async_compression::tokio::bufread::{BrotliDecoder, GzipDecoder, ZlibDecoder,
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::{HeaderMap, HeaderValue};
 use stepweave::unstable::heavy::{Owner, handle_bytes, movable};
+use stepweave::unstable::memory::Reservation;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::reply::{HttpReply, Intake, ReplyBody};
@@ -18,6 +19,9 @@ pub(super) const ACCEPTED_ENCODINGS: HeaderValue = HeaderValue::from_static("zst
 const PIECE: usize = 64 << 10;
 /// The most by which deflate can shrink anything.
 const MAX_DEFLATE_RATIO: usize = 1032;
+const USUAL_BROTLI_RATIO: usize = 16;
+/// A zstd decoder refuses a larger window.
+const MAX_ZSTD_WINDOW: usize = 128 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Encoding {
@@ -29,23 +33,40 @@ enum Encoding {
 
 /// Replaces a compressed body, and removes the headers that described it. An unknown encoding is left as it is.
 pub(crate) async fn decompress(reply: HttpReply, intake: Intake<'_>) -> HttpReply {
+    decompress_into(reply, intake, None).await
+}
+
+/// Like [`decompress`]. `spare` is memory that has been reserved for the body already.
+pub(super) async fn decompress_into(
+    reply: HttpReply,
+    intake: Intake<'_>,
+    spare: Option<Reservation>,
+) -> HttpReply {
     let (Some(encoding), Ok(_)) = (Encoding::of(&reply.head.headers), &reply.body) else { return reply };
     let HttpReply { mut head, body } = reply;
     let Intake { limit, wait, is_read, .. } = intake;
     let account = intake.account.clone();
-    let decoding =
-        async move { decode(encoding, &body?, Intake { limit, account: &account, wait, is_read }).await };
+    let decoding = async move {
+        let reservation = spare.unwrap_or_else(|| account.reservation());
+        decode(encoding, &body?, reservation, Intake { limit, account: &account, wait, is_read }).await
+    };
     let body = Box::pin(movable(Owner::named("decompression"), decoding)).await;
     head.headers.remove(CONTENT_ENCODING);
     head.headers.remove(CONTENT_LENGTH);
     HttpReply { head, body }
 }
 
-async fn decode(encoding: Encoding, body: &[u8], intake: Intake<'_>) -> Result<ReplyBody, TransportError> {
+async fn decode(
+    encoding: Encoding,
+    body: &[u8],
+    mut reservation: Reservation,
+    intake: Intake<'_>,
+) -> Result<ReplyBody, TransportError> {
     if body.is_empty() {
         return Ok(Vec::new().into());
     }
-    let mut reservation = intake.account.reservation();
+    // The first piece can take long: gzip's members may all be empty, and Brotli first fills its window.
+    handle_bytes(body.len() * if encoding == Encoding::Brotli { USUAL_BROTLI_RATIO } else { 1 }).await;
     let state_size = encoding.state_size(body);
     loop {
         let mut rest = body;
@@ -57,7 +78,7 @@ async fn decode(encoding: Encoding, body: &[u8], intake: Intake<'_>) -> Result<R
         } else if piece.len() < PIECE {
             drop(decoder);
             piece.into()
-        } else if reservation.bytes() > 0 || reservation.try_grow(state_size) {
+        } else if reservation.try_grow(state_size.saturating_sub(reservation.bytes())) {
             let mut buffer = Buffer::new(reservation, intake.wait);
             buffer.set_aside(state_size);
             if let Some(length) = encoding.stated_length(body).filter(|&length| length <= intake.limit) {
@@ -67,7 +88,10 @@ async fn decode(encoding: Encoding, body: &[u8], intake: Intake<'_>) -> Result<R
         } else {
             // A decoder that waited would keep its window, which nothing counts yet.
             drop((decoder, piece));
-            reservation.grow(state_size, intake.wait).await.map_err(|error| intake.refused(error))?;
+            reservation
+                .grow(state_size - reservation.bytes(), intake.wait)
+                .await
+                .map_err(|error| intake.refused(error))?;
             continue;
         };
         return match rest.len() {
@@ -141,14 +165,15 @@ impl Encoding {
         }
     }
 
-    /// What a decoder and its piece take before their output shows it. zstd fills its window only as fast as it gives
-    /// output, which [`Buffer`] allows for. Brotli fills all of its own first.
+    /// What a decoder and its piece take before their output shows it. Both zstd and Brotli allocate their
+    /// whole window first.
     fn state_size(self, body: &[u8]) -> usize {
         let of_decoder = match (self, body.first()) {
             (Self::Gzip | Self::Deflate, _) => 48 << 10,
             // RFC 7932, section 9.1.
             (Self::Brotli, Some(first)) if first & 1 == 1 => 1 << (17 + (first >> 1 & 7)),
-            (Self::Zstd | Self::Brotli, _) => 384 << 10,
+            (Self::Brotli, _) => 384 << 10,
+            (Self::Zstd, _) => (384 << 10) + zstd_window(body).unwrap_or(0).min(MAX_ZSTD_WINDOW),
         };
         of_decoder + 2 * PIECE
     }
@@ -158,6 +183,23 @@ impl Encoding {
         let length = u32::from_le_bytes(*body.last_chunk()?) as usize;
         (self == Self::Gzip && length / MAX_DEFLATE_RATIO <= body.len()).then_some(length)
     }
+}
+
+/// The window of a body's first frame, which is no larger than its content; see RFC 8878, section 3.1.1.1.
+fn zstd_window(body: &[u8]) -> Option<usize> {
+    let [0x28, 0xb5, 0x2f, 0xfd, flags, rest @ ..] = body else { return None };
+    let is_single_segment = flags & 0x20 != 0;
+    let (window, rest) = match rest {
+        [size, rest @ ..] if !is_single_segment => ((8 + u64::from(size & 7)) << (7 + (size >> 3)), rest),
+        _ => (u64::MAX, rest),
+    };
+    let dictionary_bytes = [0, 1, 2, 4][usize::from(flags & 3)];
+    let size_bytes = [usize::from(is_single_segment), 2, 4, 8][usize::from(flags >> 6)];
+    let content = match rest.get(dictionary_bytes..dictionary_bytes + size_bytes)? {
+        [] => u64::MAX,
+        bytes => bytes.iter().rfold(0, |size, &byte| size << 8 | u64::from(byte)),
+    };
+    Some(usize::try_from(window.min(content)).unwrap_or(usize::MAX))
 }
 
 fn undecodable(error: io::Error) -> TransportError {

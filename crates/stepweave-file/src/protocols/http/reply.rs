@@ -6,7 +6,7 @@ use std::pin::{Pin, pin};
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use http::header::CONTENT_LENGTH;
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
 use http::response::Parts;
 use stepweave::unstable::memory::{Account, MemoryError, Reservation, Wait};
 use stepweave_expr::{Value, format_size};
@@ -22,6 +22,23 @@ pub(crate) struct HttpReply {
     pub head: Head,
     /// A status is of use even if its body cannot be read.
     pub body: Result<ReplyBody, TransportError>,
+}
+
+impl HttpReply {
+    /// About how much memory reading the reply has taken or would have taken, if that is known.
+    pub fn memory_to_read(&self, limit: usize) -> Option<usize> {
+        match (declared_length(&self.head), &self.body) {
+            (Some(length), _) => (length <= limit).then_some(length),
+            // A body of unknown length is collected in blocks, which are then joined. Decompressing removes the header.
+            (None, Ok(body)) => Some(2 * body.len() + body.len() / 8),
+            (None, Err(_)) => None,
+        }
+    }
+}
+
+fn declared_length(head: &Head) -> Option<usize> {
+    let declared = head.headers.get(CONTENT_LENGTH).filter(|_| !matches!(head.status, 204 | 304))?;
+    Some(usize::try_from(declared.to_str().ok()?.parse::<u64>().ok()?).unwrap_or(usize::MAX))
 }
 
 /// A whole body, which dereferences to its bytes.
@@ -103,9 +120,7 @@ pub(super) async fn receive<E: Error + 'static>(
     window: usize,
 ) -> HttpReply {
     let head = Head::new(parts.status.as_u16(), parts.headers);
-    let declared = head.headers.get(CONTENT_LENGTH).filter(|_| !matches!(head.status, 204 | 304));
-    let declared = declared.and_then(|length| length.to_str().ok()?.parse::<u64>().ok());
-    let declared = declared.map(|length| usize::try_from(length).unwrap_or(usize::MAX));
+    let declared = declared_length(&head);
     let whole = async {
         if declared.is_some_and(|length| length > intake.limit) {
             return Err(intake.too_large());
@@ -120,7 +135,14 @@ pub(super) async fn receive<E: Error + 'static>(
             let Some(second) = chunks.try_next().await? else { return Ok(ReplyBody::Small(first)) };
             start = [first, second];
         }
-        let buffer = Buffer::new(spare.take().unwrap_or_else(|| intake.account.reservation()), intake.wait);
+        let reserved = match spare {
+            // The rest is for the body once it is decompressed.
+            Some(spare) if head.headers.contains_key(CONTENT_ENCODING) => {
+                Some(spare.split(declared.unwrap_or(spare.bytes() / 8)))
+            }
+            _ => spare.take(),
+        };
+        let buffer = Buffer::new(reserved.unwrap_or_else(|| intake.account.reservation()), intake.wait);
         Box::pin(collect(buffer, start, chunks, declared, window, intake)).await.map(ReplyBody::Held)
     };
     HttpReply { body: whole.await, head }

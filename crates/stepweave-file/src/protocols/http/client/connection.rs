@@ -24,7 +24,7 @@ use hyper_util::rt::TokioIo;
 use stepweave::unstable::memory::{Account, Reservation};
 
 use crate::connector::TransportError;
-use crate::descriptors::{self, Descriptor};
+use crate::descriptors::{self, Descriptor, Share};
 use crate::protocols::http::compression::ACCEPTED_ENCODINGS;
 use crate::protocols::http::reply::{HttpReply, Intake, receive, root_cause};
 use crate::protocols::http::request::HttpRequest;
@@ -130,13 +130,14 @@ impl From<ConnectError> for TransportError {
 /// What a new connection is given.
 pub(super) struct Grant {
     descriptor: Descriptor,
+    share: Share,
     stream_window: usize,
 }
 
 impl Grant {
-    pub fn new(descriptor: Descriptor, account: &Account) -> Self {
-        let share = account.budget().limit() / BUDGET_PER_WINDOW;
-        Self { descriptor, stream_window: share.clamp(MIN_STREAM_WINDOW, MAX_STREAM_WINDOW) }
+    pub fn new(descriptor: Descriptor, share: Share, account: &Account) -> Self {
+        let window = account.budget().limit() / BUDGET_PER_WINDOW;
+        Self { descriptor, share, stream_window: window.clamp(MIN_STREAM_WINDOW, MAX_STREAM_WINDOW) }
     }
 
     /// Runs the task that owns the socket. Its errors also reach the requests that they concern, so its result is not
@@ -144,7 +145,7 @@ impl Grant {
     fn spawn(self, driver: impl Future<Output: Send> + Send + 'static) {
         tokio::spawn(async move {
             driver.await;
-            drop(self.descriptor);
+            drop((self.descriptor, self.share));
         });
     }
 }

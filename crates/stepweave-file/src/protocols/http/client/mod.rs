@@ -9,7 +9,7 @@
 //!    make that rare, a write gets no connection that has idled.
 //!
 //! A reply is not read while it waits for memory, and its server may give up on it. A read is then sent again, once. A
-//! write whose last reply was large reserves that much before it is sent, where a refusal is still a certain failure.
+//! write whose recent replies were large reserves that much before it is sent, where a refusal is still a certain failure.
 
 mod connection;
 mod dialer;
@@ -31,7 +31,7 @@ use self::connection::{ConnectError, Connection, Message, SendError};
 use self::dialer::{Certificates, Dialer, SetupError};
 use self::pool::{Pool, Reuse};
 use super::HttpCall;
-use super::compression::decompress;
+use super::compression::decompress_into;
 use super::large_json::{JsonRule, parse_in_place};
 use super::reply::{HttpReply, Intake};
 use super::request::HttpRequest;
@@ -43,7 +43,7 @@ use crate::headers::ReadAs;
 /// by several connections in a row, each of which serves its share and ends.
 const MAX_SENDS: u32 = 20;
 
-/// A write reserves memory before it is sent if its last reply had this many bytes.
+/// A write reserves memory before it is sent if its recent replies took this many bytes.
 const LARGE_REPLY: usize = 128 << 10;
 
 /// If the system refuses a descriptor, this many idle connections are closed, which takes a moment.
@@ -73,8 +73,8 @@ impl Clients {
 pub(crate) struct Client {
     pool: Arc<Pool>,
     json_rule: Option<JsonRule>,
-    /// The length of a write's last reply, or 0 if that was not large.
-    last_reply: Arc<AtomicUsize>,
+    /// The memory that a write's recent replies took while they were read, or 0 if they were not large.
+    reply_memory: Arc<AtomicUsize>,
 }
 
 /// How one request is delivered.
@@ -82,22 +82,27 @@ pub(crate) struct Client {
 struct Delivery<'a> {
     intake: Intake<'a>,
     deadline: Option<Instant>,
+    is_undo: bool,
 }
 
 impl Transport<HttpCall> for Client {
     async fn send(&self, request: &HttpRequest, attempt: &Attempt<'_>) -> Result<HttpReply, TransportError> {
-        let mut delivery = Delivery { intake: Intake::of(attempt), deadline: attempt.cx.deadline() };
-        let learns_size = attempt.is_write() && attempt.role == Role::Work;
-        let expected = if learns_size { self.last_reply.load(Ordering::Relaxed) } else { 0 };
+        let (deadline, is_undo) = (attempt.cx.deadline(), attempt.role == Role::Undo);
+        let mut delivery = Delivery { intake: Intake::of(attempt), deadline, is_undo };
+        let learns_size = attempt.is_write() && !is_undo;
+        let expected = if learns_size { self.reply_memory.load(Ordering::Relaxed) } else { 0 };
         let mut spare = None;
         if expected > 0 {
+            let _unsent = delivery.intake.account.unsent(attempt.cx);
             spare = Some(Box::pin(delivery.reserve_for_reply(expected)).await?);
         }
         let mut reply = self.fetch(request, delivery, &mut spare).await?;
-        if learns_size && let Ok(body) = &reply.body {
-            let length = if body.len() < LARGE_REPLY { 0 } else { body.len() };
-            if length != expected {
-                self.last_reply.store(length, Ordering::Relaxed);
+        if learns_size && let Some(taken) = reply.memory_to_read(delivery.intake.limit) {
+            // One small reply among large ones, such as an error's, must not leave the next write with nothing.
+            let next =
+                Some(taken.max(expected - expected / 4)).filter(|&bytes| bytes >= LARGE_REPLY).unwrap_or(0);
+            if next != expected {
+                self.reply_memory.store(next, Ordering::Relaxed);
             }
         }
         if self.json_rule.is_some_and(|rule| rule.applies_to(&reply)) {
@@ -123,7 +128,7 @@ impl Delivery<'_> {
 
 impl Client {
     fn new(pool: &Arc<Pool>) -> Self {
-        Self { pool: Arc::clone(pool), json_rule: None, last_reply: Arc::default() }
+        Self { pool: Arc::clone(pool), json_rule: None, reply_memory: Arc::default() }
     }
 
     /// Lets large replies of JSON become values as they arrive, for a call with this `read_as`.
@@ -149,7 +154,8 @@ impl Client {
         request: &HttpRequest,
         limit: usize,
     ) -> Result<HttpReply, TransportError> {
-        self.fetch(request, Delivery { intake: Intake::outside_runs(limit), deadline: None }, &mut None).await
+        let delivery = Delivery { intake: Intake::outside_runs(limit), deadline: None, is_undo: false };
+        self.fetch(request, delivery, &mut None).await
     }
 
     async fn fetch(
@@ -161,16 +167,15 @@ impl Client {
         let message = Message::new(request)
             .map_err(|error| TransportError::Unreachable(format!("the URL is not valid: {error}")))?;
         let reply = self.deliver(&message, delivery, spare).await?;
-        *spare = None;
-        Ok(decompress(reply, delivery.intake).await)
+        Ok(decompress_into(reply, delivery.intake, spare.take()).await)
     }
 
     async fn connection(&self, reuse: Reuse, delivery: Delivery<'_>) -> Result<Connection, TransportError> {
-        let Delivery { intake, deadline } = delivery;
+        let Delivery { intake, deadline, is_undo } = delivery;
         let acquiring = async {
             let mut has_closed_idle = false;
             loop {
-                match self.pool.acquire(reuse, intake.account, deadline).await {
+                match self.pool.acquire(reuse, intake.account, deadline, is_undo).await {
                     Err(ConnectError::NoDescriptor)
                         if !has_closed_idle && Descriptor::close_idle(CLOSED_AT_SHORTAGE) => {}
                     acquired => return acquired.map_err(TransportError::from),

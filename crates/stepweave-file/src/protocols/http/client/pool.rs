@@ -20,7 +20,7 @@ use super::connection::{
     ConnectError, Connection, Grant, Http1Sender, Http2Sender, KEEP_ALIVE, Sender, Target,
 };
 use super::dialer::Dialer;
-use crate::descriptors::{self, Descriptor, IdleConnections};
+use crate::descriptors::{Descriptor, IdleConnections, Share};
 
 /// How long a connection is kept idle, unless the server says less.
 const MAX_IDLE: Duration = Duration::from_secs(90);
@@ -62,6 +62,7 @@ pub(super) struct Pool {
     dialer: Dialer,
     state: Mutex<PoolState>,
     released: Notify,
+    share: Share,
     /// This lock is held while connecting to a server that may speak HTTP/2, so that a burst shares one connection.
     connecting: tokio::sync::Mutex<()>,
 }
@@ -101,9 +102,14 @@ impl Pool {
             replaced: Replacements::default(),
             sweeper: None,
         };
-        let pool =
-            Arc::new(Self { dialer, state: state.into(), released: Notify::new(), connecting: ().into() });
-        descriptors::register(Arc::<Self>::downgrade(&pool));
+        let pool = Arc::new(Self {
+            dialer,
+            state: state.into(),
+            released: Notify::new(),
+            share: Share::default(),
+            connecting: ().into(),
+        });
+        Descriptor::register(Arc::<Self>::downgrade(&pool));
         pool
     }
 
@@ -111,12 +117,13 @@ impl Pool {
         &self.dialer.target
     }
 
-    /// Takes an idle connection that `reuse` allows, or opens one.
+    /// Takes an idle connection that `reuse` allows, or opens one. An undo may take more than its origin's share.
     pub async fn acquire(
         self: &Arc<Self>,
         reuse: Reuse,
         account: &Account,
         deadline: Option<Instant>,
+        is_undo: bool,
     ) -> Result<Connection, ConnectError> {
         {
             let mut state = self.state();
@@ -128,14 +135,15 @@ impl Pool {
                 state.replaced.add(Instant::now());
             }
         }
-        let descriptor = match Descriptor::try_acquire() {
-            Some(descriptor) => descriptor,
-            None => match Box::pin(self.wait_for_descriptor(reuse, deadline)).await {
+        let (descriptor, share) = match self.share.try_acquire() {
+            Some(acquired) => acquired,
+            None => match Box::pin(self.wait_for_descriptor(reuse, deadline, is_undo)).await {
                 Either::Left(descriptor) => descriptor.ok_or(ConnectError::NoDescriptor)?,
                 Either::Right(connection) => return Ok(connection),
             },
         };
-        let mut connecting = Box::pin(Arc::clone(self).connect(reuse, Grant::new(descriptor, account)));
+        let mut connecting =
+            Box::pin(Arc::clone(self).connect(reuse, Grant::new(descriptor, share, account)));
         if reuse == Reuse::Never {
             return connecting.await;
         }
@@ -159,10 +167,11 @@ impl Pool {
         &self,
         reuse: Reuse,
         deadline: Option<Instant>,
-    ) -> Either<Option<Descriptor>, Connection> {
+        is_undo: bool,
+    ) -> Either<Option<(Descriptor, Share)>, Connection> {
         let left =
             deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-        let acquiring = pin!(Descriptor::acquire((left / 4).min(MAX_DESCRIPTOR_WAIT)));
+        let acquiring = pin!(self.share.acquire((left / 4).min(MAX_DESCRIPTOR_WAIT), is_undo));
         if reuse == Reuse::Never {
             return Either::Left(acquiring.await);
         }
