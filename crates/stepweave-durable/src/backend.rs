@@ -63,6 +63,16 @@ pub trait Backend: Send + Sync {
     /// Reads a run once it has ended or is waiting.
     fn wait_while_active(&self, id: RunId) -> StoreFuture<'_, RunRecord>;
 
+    /// Like [`get`](Self::get), but a backend whose runs can be large gives only the size of such a run.
+    fn get_unless_large(&self, id: RunId) -> StoreFuture<'_, Fetched<RunRecord>> {
+        Box::pin(async move { self.get(id).await.map(Fetched::Run) })
+    }
+
+    /// The same for [`wait_while_active`](Self::wait_while_active).
+    fn wait_unless_large(&self, id: RunId) -> StoreFuture<'_, Fetched<RunRecord>> {
+        Box::pin(async move { self.wait_while_active(id).await.map(Fetched::Run) })
+    }
+
     /// Like [`submit`](Self::submit), for a run that has no key and whose caller waits for its answer. A backend that
     /// can tell that the caller's process has crashed [withdraws](Self::withdraw) the run then.
     fn submit_for_caller(&self, run: NewRun) -> StoreFuture<'_, RunId> {
@@ -233,6 +243,15 @@ pub struct NewRun {
     pub holds_secrets: bool,
     /// The trace that the run belongs to.
     pub trace: TraceContext,
+}
+
+/// A run, unless it is so large that its reader should first have the memory for it.
+#[derive(Clone)]
+pub enum Fetched<T> {
+    /// The run.
+    Run(T),
+    /// The run has ended, and its outcome has this many bytes.
+    Large(usize),
 }
 
 /// A run as a backend reads it. The report is still text, so that the caller's task pays for parsing it.

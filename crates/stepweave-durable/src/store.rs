@@ -257,7 +257,7 @@ impl Store {
     }
 
     /// A server that asks for a large run parses it, and answers with it, off the runtime's threads.
-    async fn parse(&self, record: RunRecord) -> Result<StoredRun, StoreError> {
+    pub(crate) async fn parse(&self, record: RunRecord) -> Result<StoredRun, StoreError> {
         let size =
             [&record.output, &record.attachment, &record.report].into_iter().flatten().map(String::len).sum();
         move_once_for(&record.summary.flow, size).await;

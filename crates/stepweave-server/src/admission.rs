@@ -21,6 +21,8 @@ pub struct Admission {
 pub struct Permit {
     admission: Admission,
     flow: String,
+    /// How many requests of the flow were in flight when this one came.
+    pub others_of_flow: usize,
 }
 
 impl Admission {
@@ -50,7 +52,7 @@ impl Admission {
             return None;
         }
         counts.insert(flow.to_owned(), own + 1);
-        Some(Permit { admission: self.clone(), flow: flow.to_owned() })
+        Some(Permit { admission: self.clone(), flow: flow.to_owned(), others_of_flow: own })
     }
 
     pub fn in_flight(&self) -> usize {

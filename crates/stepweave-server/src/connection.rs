@@ -28,6 +28,7 @@ const MAX_HEAD_SIZE: usize = 64 * 1024;
 /// How long input is drained before closing. Closing with unread bytes resets the connection, and the client may then
 /// lose its response.
 const LINGER: Duration = Duration::from_secs(1);
+const AT_REST_AFTER: Duration = Duration::from_secs(1);
 
 /// What a connection is waiting for, which decides the time limit that applies.
 #[derive(Clone, Copy)]
@@ -87,13 +88,40 @@ impl SharedPhase {
     }
 }
 
-/// Serves requests until the client closes, a time limit passes, or `closing` is cancelled and the current request is
-/// answered.
-pub async fn serve<S>(stream: S, router: Router, read_timeout: Duration, closing: CancellationToken)
+/// Lets a connection be watched and closed from outside its task.
+#[derive(Clone)]
+pub struct Control {
+    phase: SharedPhase,
+    closing: CancellationToken,
+}
+
+impl Control {
+    /// For a connection that has just been accepted. Cancelling `closing` closes it too.
+    pub fn new(read_timeout: Duration, closing: &CancellationToken) -> Self {
+        let phase = Phase::Idle { since: Instant::now(), limit: read_timeout };
+        Self { phase: SharedPhase(Arc::new(Mutex::new(phase))), closing: closing.child_token() }
+    }
+
+    /// Since when the connection has been idle, if it is at rest: a client that is in a burst would race with its closing.
+    pub fn resting_since(&self) -> Option<Instant> {
+        match *self.phase.lock() {
+            Phase::Idle { since, .. } if since.elapsed() >= AT_REST_AFTER => Some(since),
+            _ => None,
+        }
+    }
+
+    /// Closes the connection once its current request, if any, is answered.
+    pub fn close(&self) {
+        self.closing.cancel();
+    }
+}
+
+/// Serves requests until the client closes, a time limit passes, or `control` closes the connection.
+pub async fn serve<S>(stream: S, router: Router, read_timeout: Duration, control: Control)
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
-    let phase = SharedPhase(Arc::new(Mutex::new(Phase::Idle { since: Instant::now(), limit: read_timeout })));
+    let Control { phase, closing } = &control;
     let router = TowerToHyperService::new(router);
     let service = service_fn(|request| {
         *phase.lock() = Phase::Handling;
@@ -121,6 +149,10 @@ where
             }
         }
     };
+    // No input is unread, and whoever has closed the connection may be waiting for its descriptor.
+    if is_closing && control.resting_since().is_some() {
+        return;
+    }
     let mut stream = connection.into_parts().io.into_inner().stream;
     let close = async {
         if let Some(Phase::ReadingHead { .. }) = timed_out_in {
@@ -197,7 +229,12 @@ mod tests {
     async fn exchange(pieces: &[(u64, &str)]) -> (Vec<String>, u64) {
         let (mut client, server) = duplex(4096);
         let router = Router::new().fallback(async || sleep(Duration::from_secs(60)).await);
-        tokio::spawn(serve(server, router, READ_TIMEOUT, CancellationToken::new()));
+        tokio::spawn(serve(
+            server,
+            router,
+            READ_TIMEOUT,
+            Control::new(READ_TIMEOUT, &CancellationToken::new()),
+        ));
         let (began, mut received) = (Instant::now(), String::new());
         for (pause, piece) in pieces {
             sleep(Duration::from_secs(*pause)).await;
@@ -223,7 +260,12 @@ mod tests {
         for (pause, answers) in [(WRITE_TIMEOUT / 2, 2), (WRITE_TIMEOUT * 2, 0)] {
             let (mut client, server) = duplex(4096);
             let router = Router::new().fallback(async || "x".repeat(100_000) + "end");
-            tokio::spawn(serve(server, router, READ_TIMEOUT, CancellationToken::new()));
+            tokio::spawn(serve(
+                server,
+                router,
+                READ_TIMEOUT,
+                Control::new(READ_TIMEOUT, &CancellationToken::new()),
+            ));
             for pause in [Duration::from_secs(1), pause] {
                 client.write_all(REQUEST.as_bytes()).await.unwrap();
                 sleep(pause).await;

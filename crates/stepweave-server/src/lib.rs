@@ -31,7 +31,7 @@
 // Layers, from the bottom up. A module imports only modules that are listed before it.
 //
 // - `activity`, `admission`, `catalog`, `origins`, `problem`, `token`: independent parts
-// - `connection`, then `listener`: HTTP connections, for any router
+// - `connection`, then `open_connections`, then `listener`: HTTP connections, for any router
 // - `state`, then `extract`: what the handlers share, and how they get it
 // - `operations`: finding stored runs and acting on them, for operators
 // - `schedules`: starts the runs of flows that have a `schedule`
@@ -48,6 +48,7 @@ mod error;
 mod extract;
 mod flow_api;
 mod listener;
+mod open_connections;
 mod operations;
 mod origins;
 mod problem;

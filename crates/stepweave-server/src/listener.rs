@@ -1,6 +1,6 @@
 //! Accepts the connections of one address, up to a limit, and closes them at shutdown.
 //!
-//! A caller for whom there is no file descriptor is still accepted, on one that is kept for that, and answered 503.
+//! When there is no room for a new connection, the one that has idled longest is closed. A caller for whom there is no file descriptor is still accepted, on one that is kept for that, and answered 503.
 
 use std::fs::File;
 use std::io;
@@ -13,21 +13,22 @@ use stepweave::ErrorKind;
 use stepweave_file::unstable::serving::Descriptor;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::connection::serve;
+use crate::connection::{Control, serve};
+use crate::open_connections::OpenConnections;
 use crate::problem::{Problem, count_refusal};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
-/// How long a new connection waits for an idle one to a backend to be closed in its favour.
+/// How long a new connection waits for an idle one to be closed in its favour.
 const DESCRIPTOR_WAIT: Duration = Duration::from_millis(20);
 /// How many connections may be open only to be refused, and how long each has to send its request.
 const MAX_REFUSING: usize = 16;
 const REFUSAL_TIMEOUT: Duration = Duration::from_secs(1);
-/// If the system refuses a descriptor, this many idle connections to backends are closed.
+/// If the system refuses a descriptor, this many idle connections are closed.
 const CLOSED_AT_SHORTAGE: usize = 16;
 
 /// Whose connections a listener accepts.
@@ -57,7 +58,12 @@ impl Listener {
         let abort = CancellationToken::new();
         let closing = CancellationToken::new();
         let tasks = TaskTracker::new();
+        let connections = Arc::<OpenConnections>::default();
+        if audience == Audience::Callers {
+            Descriptor::register(Arc::<OpenConnections>::downgrade(&connections));
+        }
         let accept_loop = AcceptLoop {
+            connections,
             socket,
             router,
             audience,
@@ -83,6 +89,7 @@ impl Listener {
 }
 
 struct AcceptLoop {
+    connections: Arc<OpenConnections>,
     socket: TcpListener,
     router: Router,
     audience: Audience,
@@ -103,7 +110,7 @@ impl AcceptLoop {
         let mut spare = File::open("/dev/null").ok();
         let mut is_short = false;
         loop {
-            let permit = Arc::clone(&self.permits).acquire_owned().await;
+            let permit = self.permit().await;
             match self.socket.accept().await {
                 Ok((stream, _)) => {
                     spare = spare.or_else(|| File::open("/dev/null").ok());
@@ -114,7 +121,12 @@ impl AcceptLoop {
                         self.serve(stream, self.router.clone(), self.read_timeout, (permit, descriptor));
                     } else {
                         let refusing = Arc::clone(&self.refusing).acquire_owned().await;
-                        self.serve(stream, Router::new().fallback(refuse), REFUSAL_TIMEOUT, refusing);
+                        self.serve(
+                            stream,
+                            Router::new().fallback(async || out_of_descriptors()),
+                            REFUSAL_TIMEOUT,
+                            refusing,
+                        );
                     }
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -134,8 +146,31 @@ impl AcceptLoop {
         }
     }
 
+    async fn permit(&self) -> OwnedSemaphorePermit {
+        loop {
+            if let Some(permit) = self.take(&self.permits).await {
+                return permit;
+            }
+            if let Ok(Ok(permit)) = timeout(DESCRIPTOR_WAIT, Arc::clone(&self.permits).acquire_owned()).await
+            {
+                return permit;
+            }
+        }
+    }
+
+    /// Takes a permit that is free, or else that of an idle connection.
+    async fn take(&self, permits: &Arc<Semaphore>) -> Option<OwnedSemaphorePermit> {
+        match Arc::clone(permits).try_acquire_owned() {
+            Ok(permit) => Some(permit),
+            Err(_) if self.connections.close_idle() => {
+                timeout(DESCRIPTOR_WAIT, Arc::clone(permits).acquire_owned()).await.ok()?.ok()
+            }
+            Err(_) => None,
+        }
+    }
+
     async fn descriptor(&self) -> Option<(OwnedSemaphorePermit, Descriptor)> {
-        let of_callers = Arc::clone(&self.descriptors).try_acquire_owned().ok()?;
+        let of_callers = self.take(&self.descriptors).await?;
         let descriptor = match Descriptor::try_acquire() {
             Some(free) => free,
             None if Descriptor::close_idle(1) => Descriptor::acquire(DESCRIPTOR_WAIT).await?,
@@ -150,15 +185,18 @@ impl AcceptLoop {
         // Without this limit, megabytes would have to drain before a slow reader was seen to be reading.
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024);
-        let connection = serve(stream, router, read_timeout, self.closing.child_token());
+        let control = Control::new(read_timeout, &self.closing);
+        let listed = self.connections.add(control.clone());
+        let connection = serve(stream, router, read_timeout, control);
         self.tasks.spawn(self.abort.child_token().run_until_cancelled_owned(async {
             connection.await;
-            drop(held);
+            drop((listed, held));
         }));
     }
 }
 
-async fn refuse() -> Problem {
+/// The answer to a request that there is no descriptor for. It closes its connection, which frees one.
+pub fn out_of_descriptors() -> Problem {
     count_refusal("descriptors");
     Problem::try_later(ErrorKind::Rejected, "too many connections are open").header(CONNECTION, "close")
 }

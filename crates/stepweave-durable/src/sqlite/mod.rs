@@ -62,7 +62,9 @@ use self::runner::Runner;
 use self::uptime::OutageLog;
 pub use self::writer::CommitHook;
 use self::writer::Writer;
-use crate::backend::{Backend, BackendSetup, Look, NewAction, NewRun, Record, RunRecord, StoreFuture};
+use crate::backend::{
+    Backend, BackendSetup, Fetched, Look, NewAction, NewRun, Record, RunRecord, StoreFuture,
+};
 use crate::error::{StoreError, StoreErrorKind, errors};
 use crate::key::KeyName;
 use crate::program::Definition;
@@ -149,7 +151,7 @@ impl SqliteBackend {
 
     async fn wait_until(&self, id: RunId, until: Until) -> Result<RunRecord, StoreError> {
         loop {
-            if let Some(run) = self.request(|reply| Request::Wait(id, until, reply)).await? {
+            if let Fetched::Run(run) = self.request(|reply| Request::Wait(id, until, reply)).await? {
                 return Ok(run);
             }
             // A stuck run may have been retried since the writer looked.
@@ -228,6 +230,14 @@ impl Backend for SqliteBackend {
 
     fn wait_while_active(&self, id: RunId) -> StoreFuture<'_, RunRecord> {
         self.wait_until(id, Until::EndedOrWaiting).boxed()
+    }
+
+    fn get_unless_large(&self, id: RunId) -> StoreFuture<'_, Fetched<RunRecord>> {
+        self.read(move |db, _| reads::get_unless_large(db, id))
+    }
+
+    fn wait_unless_large(&self, id: RunId) -> StoreFuture<'_, Fetched<RunRecord>> {
+        self.request(move |reply| Request::Wait(id, Until::EndedOrWaiting, reply)).boxed()
     }
 
     fn find_by_key(&self, flow: String, name: KeyName) -> StoreFuture<'_, Option<RunId>> {

@@ -5,7 +5,7 @@ use stepweave::RunId;
 
 use super::columns::{NEVER, RunNumber, from_micros, malformed, read_actions, read_run_id, read_status};
 pub(super) use super::damage::unreadable;
-use crate::backend::{Record, RunRecord};
+use crate::backend::{Fetched, Record, RunRecord};
 use crate::error::{StoreError, errors};
 use crate::key::{KeyName, salted};
 use crate::program::Definition;
@@ -18,33 +18,47 @@ const SUMMARY_COLUMNS: &str =
 /// The writer leaves a run with a larger outcome to the readers.
 const MAX_BYTES_ON_WRITER: i64 = 64 << 10;
 
+const OUTCOME_BYTES: &str = "coalesce(octet_length(output), 0) + coalesce(octet_length(response), 0) + coalesce(octet_length(report), 0)";
+
 pub(super) fn get(db: &Connection, id: RunId) -> Result<RunRecord, StoreError> {
-    let sql = format!("SELECT {SUMMARY_COLUMNS}, output, response, report, actions FROM runs WHERE id = ?");
-    let found = db.prepare_cached(&sql).map_err(unreadable)?.query_row([id.to_string()], |row| {
-        let summary = read_summary(db, row)?;
-        Ok(RunRecord {
-            summary,
-            output: row.get(10)?,
-            attachment: row.get(11)?,
-            report: row.get(12)?,
-            actions: read_actions(row, 13)?,
-        })
-    });
-    found.optional().map_err(unreadable)?.ok_or_else(|| errors::not_found(id))
+    get_within(db, id, i64::MAX)?.ok_or_else(|| errors::not_found(id))
+}
+
+/// Like [`get`], but gives only the size of a run that has ended with so much that reading it would hold up commits.
+pub(super) fn get_unless_large(db: &Connection, id: RunId) -> Result<Fetched<RunRecord>, StoreError> {
+    if let Some(run) = get_within(db, id, MAX_BYTES_ON_WRITER)? {
+        return Ok(Fetched::Run(run));
+    }
+    let sql = format!("SELECT {OUTCOME_BYTES} FROM runs WHERE id = ?");
+    let found =
+        db.prepare_cached(&sql).map_err(unreadable)?.query_row([id.to_string()], |row| row.get::<_, i64>(0));
+    let bytes = found.optional().map_err(unreadable)?.ok_or_else(|| errors::not_found(id))?;
+    Ok(Fetched::Large(usize::try_from(bytes).unwrap_or(usize::MAX)))
+}
+
+/// A run's input counts too, since the columns behind it can be found only by reading it.
+fn get_within(db: &Connection, id: RunId, max_bytes: i64) -> Result<Option<RunRecord>, StoreError> {
+    let sql = format!(
+        "SELECT {SUMMARY_COLUMNS}, output, response, report, actions FROM runs
+         WHERE id = ? AND (ended_at IS NULL OR coalesce(octet_length(input), 0) + {OUTCOME_BYTES} <= ?)"
+    );
+    let found =
+        db.prepare_cached(&sql).map_err(unreadable)?.query_row(params![id.to_string(), max_bytes], |row| {
+            let summary = read_summary(db, row)?;
+            Ok(RunRecord {
+                summary,
+                output: row.get(10)?,
+                attachment: row.get(11)?,
+                report: row.get(12)?,
+                actions: read_actions(row, 13)?,
+            })
+        });
+    found.optional().map_err(unreadable)
 }
 
 pub(super) fn summary_by_number(db: &Connection, run: RunNumber) -> rusqlite::Result<RunSummary> {
     let sql = format!("SELECT {SUMMARY_COLUMNS} FROM runs WHERE number = ?");
     db.prepare_cached(&sql)?.query_row([run], |row| read_summary(db, row))
-}
-
-/// Like [`get`], but gives `None` for a run that has ended with so much that reading it would hold up commits.
-pub(super) fn get_unless_large(db: &Connection, id: RunId) -> Result<Option<RunRecord>, StoreError> {
-    let sql = "SELECT 1 FROM runs WHERE id = ? AND ended_at IS NOT NULL AND ? < coalesce(octet_length(input), 0)
-                   + coalesce(octet_length(output), 0) + coalesce(octet_length(response), 0) + coalesce(octet_length(report), 0)";
-    let is_large =
-        db.prepare_cached(sql).and_then(|mut sql| sql.exists(params![id.to_string(), MAX_BYTES_ON_WRITER]));
-    if is_large.map_err(unreadable)? { Ok(None) } else { get(db, id).map(Some) }
 }
 
 pub(super) fn salt(db: &Connection) -> rusqlite::Result<Vec<u8>> {

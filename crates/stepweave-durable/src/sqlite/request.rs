@@ -14,7 +14,7 @@ use super::feedback::{Counts, Feedback};
 use super::look::Showing;
 use super::transaction::ClaimedRun;
 use super::uptime::Epoch;
-use crate::backend::{NewAction, NewRun, RunRecord};
+use crate::backend::{Fetched, NewAction, NewRun, RunRecord};
 use crate::error::StoreError;
 use crate::outcome::RunOutcome;
 use crate::signal::{NewSignal, Verdict};
@@ -35,8 +35,7 @@ pub(super) enum Request {
     Replayed(RunNumber, Position, Arc<Feedback>),
     /// Senders of signals can no longer reach this process.
     StopListening,
-    /// The reply is `None` if the run has ended, and is too large for the writer to read.
-    Wait(RunId, Until, Reply<Option<RunRecord>>),
+    Wait(RunId, Until, Reply<Fetched<RunRecord>>),
     /// Makes the file of a store that is made on demand.
     MakeFile(Reply<()>),
     /// Asks for the file's canonical path, if there is a file.

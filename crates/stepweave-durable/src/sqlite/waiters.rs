@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use stepweave::RunId;
 
 use super::request::{Reply, Until, respond};
-use crate::backend::RunRecord;
+use crate::backend::{Fetched, RunRecord};
 use crate::error::StoreError;
 
 #[derive(Default)]
@@ -15,14 +15,14 @@ pub(super) struct Waiters(HashMap<RunId, Vec<Waiter>>);
 
 struct Waiter {
     until: Until,
-    reply: Reply<Option<RunRecord>>,
+    reply: Reply<Fetched<RunRecord>>,
 }
 
 impl Waiters {
     /// Replies at once if the run has got far enough already.
-    pub fn add(&mut self, run: RunRecord, until: Until, reply: Reply<Option<RunRecord>>, now: SystemTime) {
+    pub fn add(&mut self, run: RunRecord, until: Until, reply: Reply<Fetched<RunRecord>>, now: SystemTime) {
         if has_reached(&run, until, now) {
-            return respond(reply, Ok(Some(run)));
+            return respond(reply, Ok(Fetched::Run(run)));
         }
         let waiters = self.0.entry(run.summary.id).or_default();
         // Callers that gave up are removed before the list grows, so that polling a long run does not leak.
@@ -38,14 +38,16 @@ impl Waiters {
         &mut self,
         id: RunId,
         now: SystemTime,
-        read: impl FnOnce() -> Result<RunRecord, StoreError>,
+        read: impl FnOnce() -> Result<Fetched<RunRecord>, StoreError>,
     ) {
         let Entry::Occupied(mut waiters) = self.0.entry(id) else { return };
         let run = read();
-        let is_done =
-            |waiter: &mut Waiter| run.as_ref().map_or(true, |run| has_reached(run, waiter.until, now));
+        let is_done = |waiter: &mut Waiter| match &run {
+            Ok(Fetched::Run(run)) => has_reached(run, waiter.until, now),
+            Ok(Fetched::Large(_)) | Err(_) => true,
+        };
         for waiter in waiters.get_mut().extract_if(.., is_done) {
-            respond(waiter.reply, run.clone().map(Some));
+            respond(waiter.reply, run.clone());
         }
         if waiters.get().is_empty() {
             waiters.remove();

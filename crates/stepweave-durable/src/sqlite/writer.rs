@@ -28,7 +28,7 @@ use super::suspects::Suspects;
 use super::transaction::{ClaimedRun, Effects, Transaction};
 use super::uptime::Uptime;
 use super::waiters::Waiters;
-use crate::backend::{RunRecord, StoreConfig};
+use crate::backend::{Fetched, RunRecord, StoreConfig};
 use crate::clock::Clock;
 use crate::error::{StoreError, StoreErrorKind, errors};
 use crate::outcome::RunOutcome;
@@ -368,12 +368,12 @@ impl Writer {
         self.failure.as_ref().filter(|failure| failure.is_corrupt).map(|failure| &failure.error)
     }
 
-    fn wait(&mut self, id: RunId, until: Until, reply: Reply<Option<RunRecord>>) {
+    fn wait(&mut self, id: RunId, until: Until, reply: Reply<Fetched<RunRecord>>) {
         let run = match (reads::get_unless_large(&self.db, id), self.corruption()) {
-            (Ok(Some(run)), Some(error)) if !run.summary.status.has_ended() => {
+            (Ok(Fetched::Run(run)), Some(error)) if !run.summary.status.has_ended() => {
                 return respond(reply, Err(error.clone()));
             }
-            (Ok(Some(run)), _) => run,
+            (Ok(Fetched::Run(run)), _) => run,
             (large_or_failed, _) => return respond(reply, large_or_failed),
         };
         if !self.config.recover && !run.summary.status.has_ended() {
@@ -479,7 +479,7 @@ impl Writer {
             }
         }
         for id in effects.stopped {
-            self.waiters.notify(id, self.clock.now(), || reads::get(&self.db, id));
+            self.waiters.notify(id, self.clock.now(), || reads::get_unless_large(&self.db, id));
         }
         self.start_runs(effects.claimed);
     }

@@ -11,7 +11,7 @@
 //! The functions here build or open up stable types, whose own methods would be part of the stable API.
 
 pub use crate::backend::{
-    Backend, BackendSetup, NewRun, OpenBackend, Record, RunRecord, StoreConfig, StoreFuture,
+    Backend, BackendSetup, Fetched, NewRun, OpenBackend, Record, RunRecord, StoreConfig, StoreFuture,
 };
 pub use crate::builder::builder_with_backend;
 pub use crate::clock::Clock;

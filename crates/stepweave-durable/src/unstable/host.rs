@@ -4,7 +4,8 @@ use std::time::{Duration, SystemTime};
 
 use stepweave::RunId;
 
-pub use crate::backend::Record;
+use crate::backend::RunRecord;
+pub use crate::backend::{Fetched, Record};
 pub use crate::caller::CallerGuard;
 use crate::error::StoreError;
 pub use crate::error::public_message;
@@ -12,9 +13,35 @@ pub use crate::error::public_message;
 pub use crate::files::{signals, submit_for_caller};
 pub use crate::status::RUN_STATUSES;
 use crate::store::Store;
+use crate::stored::StoredRun;
 pub use crate::stored::attachment_of;
 #[cfg(feature = "files")]
 pub use crate::ticks::submit_tick;
+
+/// Like [`Store::get`], but gives only the size of a large run, for a caller that then reserves memory and gets it.
+///
+/// # Errors
+///
+/// As [`Store::get`].
+pub async fn get_unless_large(store: &Store, id: RunId) -> Result<Fetched<StoredRun>, StoreError> {
+    parse(store, store.backend.get_unless_large(id).await?).await
+}
+
+/// The same for [`Store::wait_while_active`].
+///
+/// # Errors
+///
+/// As [`Store::wait`].
+pub async fn wait_unless_large(store: &Store, id: RunId) -> Result<Fetched<StoredRun>, StoreError> {
+    parse(store, store.backend.wait_unless_large(id).await?).await
+}
+
+async fn parse(store: &Store, fetched: Fetched<RunRecord>) -> Result<Fetched<StoredRun>, StoreError> {
+    Ok(match fetched {
+        Fetched::Run(record) => Fetched::Run(store.parse(record).await?),
+        Fetched::Large(bytes) => Fetched::Large(bytes),
+    })
+}
 
 /// Retries a stuck run, but does not resend a write that may have been applied and is not safe to repeat. If the run
 /// has such a write, it becomes stuck again.

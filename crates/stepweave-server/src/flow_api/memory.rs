@@ -7,8 +7,10 @@ use axum::http::StatusCode;
 use axum::response::Response;
 use futures_util::FutureExt;
 use http_body_util::BodyExt;
-use stepweave::ErrorKind;
 use stepweave::unstable::memory::{Account, MemoryError, Reservation, Wait};
+use stepweave::{ErrorKind, RunId};
+use stepweave_durable::unstable::host::Fetched;
+use stepweave_durable::{Store, StoredRun};
 use stepweave_file::unstable::serving::ServedFile;
 use tokio::time::Instant;
 
@@ -19,6 +21,8 @@ use crate::problem::{Problem, count_refusal};
 const SMALL_RESPONSE: usize = 16 * 1024;
 /// The time limit within which an answer waits for memory.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(20);
+/// A stored run is in memory as the store's text, as a value, and as the answer.
+const COPIES_OF_STORED_RUN: usize = 3;
 
 /// The answer to a request whose body or input there is no memory for.
 pub fn refusal(error: MemoryError) -> Problem {
@@ -40,9 +44,31 @@ pub struct AnswerMemory {
 }
 
 impl AnswerMemory {
-    /// For an answer that is made at once, and counted afterwards.
-    pub fn unreserved(account: &Account) -> Self {
-        Self { reservation: account.reservation(), is_counted: false }
+    /// Reads a stored run, once there is memory to read it and to answer with it.
+    ///
+    /// If `is_only_answer`, nobody could ask for the run again, so it goes first and is read even if the memory does not come.
+    pub async fn read_stored(
+        account: &Account,
+        store: &Store,
+        id: RunId,
+        fetched: Fetched<StoredRun>,
+        is_only_answer: bool,
+    ) -> Result<(Self, StoredRun), Problem> {
+        let mut reservation = account.reservation();
+        let run = match fetched {
+            Fetched::Run(run) => run,
+            Fetched::Large(bytes) => {
+                // A run that is too large for that can still be read, by one request at a time.
+                let bytes = bytes.saturating_mul(COPIES_OF_STORED_RUN).min(account.room() / 4 * 3);
+                let wait = Wait::until(Some(Instant::now() + TIME_TO_ANSWER));
+                match reservation.grow(bytes, if is_only_answer { wait.owed() } else { wait }).await {
+                    Err(error) if !is_only_answer => return Err(refusal(error)),
+                    _ => reservation.resize(bytes),
+                }
+                store.get(id).await?
+            }
+        };
+        Ok((Self { reservation, is_counted: false }, run))
     }
 
     /// Waits for the `copied` bytes that making the answer to a run of `file` allocates.
@@ -73,10 +99,13 @@ impl AnswerMemory {
         Ok(Self { reservation, is_counted })
     }
 
-    /// Refuses an answer that has been made and does not fit. It is for a stored result, which can be asked for again.
+    /// Refuses an answer that was made with no reservation, and does not fit. It is for a stored result, which can be asked
+    /// for again.
     pub fn admit(mut self, response: &Response) -> Result<Self, Problem> {
         let size = size_of_body(response);
-        match (size > SMALL_RESPONSE).then(|| self.reservation.grow_now(size)) {
+        match (size > SMALL_RESPONSE && self.reservation.bytes() == 0)
+            .then(|| self.reservation.grow_now(size))
+        {
             Some(Err(error @ MemoryError::Busy { .. })) => Err(refusal(error)),
             _ => Ok(self),
         }

@@ -20,9 +20,9 @@ use axum::response::{IntoResponse, Response};
 use stepweave::unstable::heavy::{BYTES_PER_REPORTED_STEP, Owner, movable_request, move_once_for};
 use stepweave::unstable::memory::{Account, Reservation};
 use stepweave::{ErrorKind, RunId};
-use stepweave_durable::unstable::host::{signals, submit_for_caller};
+use stepweave_durable::unstable::host::{get_unless_large, signals, submit_for_caller, wait_unless_large};
 use stepweave_durable::{StoreError, StoreErrorKind, Submit};
-use stepweave_file::unstable::serving::{Input, ServedFile};
+use stepweave_file::unstable::serving::{Descriptor, Input, ServedFile};
 use stepweave_file::{InputError, RequestHeaders};
 
 use self::memory::AnswerMemory;
@@ -31,6 +31,7 @@ use self::response::FinishedRun;
 use crate::admission::Permit;
 use crate::catalog::{NoRoute, Target};
 use crate::extract::SharedState;
+use crate::listener::out_of_descriptors;
 use crate::problem::{Problem, count_refusal};
 use crate::state::ServerState;
 
@@ -95,12 +96,16 @@ async fn route(state: &ServerState, request: Request) -> Result<Response, Proble
         }
         Problem::try_later(ErrorKind::Rejected, "too many requests are in flight")
     })?;
+    if catalog.flows().len() > 1 && !Descriptor::leaves_room(permit.others_of_flow) {
+        return Err(out_of_descriptors());
+    }
     let account = Account::new(&state.memory);
     // The one route without a file gives a stored run's status.
     let Some(file) = file else {
         let id = parameters.first().and_then(|(_, id)| RunId::parse(str::from_utf8(id).ok()?));
         let id = id.ok_or_else(|| Problem::not_found("there is no such run"))?;
-        let run = state.store.get(id).await?;
+        let fetched = get_unless_large(&state.store, id).await?;
+        let (memory, run) = AnswerMemory::read_stored(&account, &state.store, id, fetched, false).await?;
         if let Some(file) = catalog.named(&run.flow) {
             // A flow that only its schedule starts has no callers, and its output was not written for any.
             if !file.is_callable() {
@@ -109,7 +114,7 @@ async fn route(state: &ServerState, request: Request) -> Result<Response, Proble
             file.flow.authenticate(head.headers.into()).await.map_err(bearer::refusal)?;
         }
         let response = response::run_status(&run);
-        return Ok(AnswerMemory::unreserved(&account).admit(&response)?.hold_until_sent(permit, response));
+        return Ok(memory.admit(&response)?.hold_until_sent(permit, response));
     };
     request::check_parameters(&parameters)?;
     let delivery = Delivery::of(&head.headers)?;
@@ -171,6 +176,7 @@ async fn run(state: &ServerState, file: &ServedFile, request: Admitted) -> Resul
         move_once_for(file.flow.name(), copied + run.report().steps.len() * BYTES_PER_REPORTED_STEP).await;
         return Ok(memory.hold_until_sent(permit, finished.into_response(file)));
     }
+    let has_key = key.is_some() || file.has_key;
     let mut submit = Submit::new().headers(headers);
     if let Some(key) = key {
         submit = submit.key(key);
@@ -191,16 +197,22 @@ async fn run(state: &ServerState, file: &ServedFile, request: Admitted) -> Resul
     // The stored run has an account of its own, and may need this memory to begin.
     drop((input, input_memory));
     let longest = file.deadline.saturating_add(WAIT_PAST_DEADLINE);
-    let Ok(Ok(run)) = tokio::time::timeout(longest, state.store.wait_while_active(guard.id())).await else {
+    let id = guard.id();
+    let Ok(Ok(fetched)) = tokio::time::timeout(longest, wait_unless_large(&state.store, id)).await else {
         // The run goes on, so this must not read as a refusal.
         return Err(response::unfinished(guard.keep().await));
     };
     guard.release();
+    let (memory, run) = match AnswerMemory::read_stored(&account, &state.store, id, fetched, !has_key).await {
+        Ok(read) => read,
+        // Without a key, a request that is sent again would be a second run.
+        Err(_) if !has_key => return Err(response::unfinished(id)),
+        Err(problem) => return Err(problem),
+    };
     if run.status.has_ended() {
         let response = FinishedRun::stored(&run).into_response(file);
         // A run that has only just ended has given back more than its answer takes.
         let is_repeat = run.key.is_some() && run.ended_at.is_some_and(|ended| ended < submitted_at);
-        let memory = AnswerMemory::unreserved(&account);
         Ok(if is_repeat { memory.admit(&response)? } else { memory }.hold_until_sent(permit, response))
     } else {
         Ok(response::accepted(run.id, false))

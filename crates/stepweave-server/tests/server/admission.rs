@@ -137,3 +137,24 @@ async fn an_answer_is_charged_until_its_client_has_read_it() {
     assert_eq!(unread.bytes().await.unwrap().len(), (16 << 20) + r#"{"a":""}"#.len());
     eventually(async || budget.stats().used == 0).await;
 }
+
+#[tokio::test]
+async fn a_large_stored_result_is_not_read_until_there_is_memory_for_it() {
+    let site =
+        Site::with(&[("big.yaml", "{route: POST /big, steps: {a: {call: big}}, output: '${steps.a}'}")]);
+    let budget = MemoryBudget::new(16 << 20);
+    let loader = site.loader().memory(&budget).function("big", async |_, (): ()| Ok("x".repeat(1 << 20)));
+    let served = Served::start(site.builder().loader(loader)).await;
+    let with_key = || served.request("POST /big").header("idempotency-key", "k").ask();
+    let first = with_key().await;
+    let status = format!("GET /runs/{}", first.header("stepweave-run-id"));
+
+    let held = Account::new(&budget).charge(13 << 20);
+    let (repeat, status, ()) = tokio::join!(with_key(), served.request(&status).ask(), async {
+        eventually(async || budget.stats().waiting == 2).await;
+        drop(held);
+    });
+    assert!(first.json.as_str().unwrap().len() == 1 << 20);
+    assert!(repeat.json == first.json && status.json["output"] == first.json);
+    eventually(async || budget.stats().used == 0).await;
+}
