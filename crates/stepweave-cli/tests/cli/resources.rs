@@ -1,11 +1,15 @@
 //! The command under the system's limits on memory and open files.
 
 use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::Router;
 use axum::routing::get;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
@@ -39,6 +43,21 @@ async fn the_budget_is_half_of_what_the_process_may_use_unless_it_is_given() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[tokio::test]
+async fn the_threads_of_a_server_leave_its_address_space_to_its_runs() {
+    let workdir = Workdir::with(&[("v.yaml", "{background: true, output: 1}")]);
+    let mut command = limited(&workdir, "-v 2097152", &serving(&[]));
+    command.env("TOKIO_WORKER_THREADS", "8");
+    let server = Daemon::start(command);
+    assert_eq!(ask(client().post(format!("{}/flows/v", server.url().await))).await.0, 202);
+    let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id().unwrap())).unwrap();
+    let size = status.lines().find_map(|line| line.strip_prefix("VmSize:")).unwrap();
+    let kib: u64 = size.trim_end_matches("kB").trim().parse().unwrap();
+    // The allocator reserves its first gibibyte at once.
+    assert!(kib >> 10 < 1024 + 400, "{size}");
+}
+
 #[tokio::test]
 async fn short_of_descriptors_a_server_warns_answers_503_and_keeps_its_breaker_closed() {
     let released = CancellationToken::new();
@@ -68,8 +87,60 @@ async fn short_of_descriptors_a_server_warns_answers_503_and_keeps_its_breaker_c
 }
 
 #[tokio::test]
+async fn callers_that_idle_make_room_for_a_new_one() {
+    let workdir = Workdir::with(&[("a.yaml", "{route: GET /a, output: 1}")]);
+    let server = Daemon::start(limited(&workdir, "-n 128", &serving(&[])));
+    let url = server.url().await;
+    let mut idle = Vec::new();
+    // Callers may have three quarters of 96.
+    for _ in 0..72 {
+        let mut stream = TcpStream::connect(url.trim_start_matches("http://")).await.unwrap();
+        stream.write_all(b"GET /a HTTP/1.1\r\nhost: localhost\r\n\r\n").await.unwrap();
+        let mut status = [0; 12];
+        stream.read_exact(&mut status).await.unwrap();
+        assert_eq!(&status, b"HTTP/1.1 200");
+        idle.push(stream);
+    }
+    let client = client();
+    eventually(async || ask(client.get(format!("{url}/a"))).await.0 == 200).await;
+    soon(idle[0].read_to_end(&mut Vec::new())).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_backend_that_hangs_and_its_callers_leave_descriptors_for_other_flows() {
+    let arrived = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&arrived);
+    let hang = async move || {
+        counted.fetch_add(1, Ordering::Relaxed);
+        std::future::pending::<()>().await;
+    };
+    let hung = serve(Router::new().route("/", get(hang))).await;
+    let healthy = serve(Router::new().route("/", get(async || ""))).await;
+    let workdir = Workdir::with(&[
+        (
+            "a.yaml",
+            &format!(
+                "{{route: GET /a, deadline: 1h, steps: {{a: {{for_each: '${{range(200)}}', concurrency: 200, \
+                 get: '{hung}/', optional: true}}}}, output: 1}}"
+            ),
+        ),
+        ("b.yaml", &format!("{{route: GET /b, steps: {{b: {{get: '{healthy}/'}}}}, output: 1}}")),
+    ]);
+    let server = Daemon::start(limited(&workdir, "-n 128", &serving(&[])));
+    let (url, client) = (server.url().await, client());
+    let _first = tokio::spawn(ask(client.get(format!("{url}/a"))));
+    eventually(async || arrived.load(Ordering::Relaxed) >= 70).await;
+
+    let mut answers = FuturesUnordered::from_iter((0..60).map(|_| ask(client.get(format!("{url}/a")))));
+    for _ in 0..40 {
+        assert_eq!(answers.next().await.unwrap().0, 503);
+    }
+    eventually(async || ask(client.get(format!("{url}/b"))).await.0 == 200).await;
+}
+
+#[tokio::test]
 async fn run_raises_its_soft_limit_on_open_files() {
-    let arrivals = std::sync::Arc::new(tokio::sync::Barrier::new(100));
+    let arrivals = Arc::new(tokio::sync::Barrier::new(100));
     let answer_once_all_have_come = async move || {
         arrivals.wait().await;
     };
