@@ -7,7 +7,7 @@
 // - `log_line`, then `stderr`: messages
 // - `exit`: how a command ends
 // - `admin_client`, `stdout`, `paths`, `input` and `telemetry`, then `json_output` and `signals`: I/O that can end a command
-// - `check`, `run`, `runs`, `schedules`, `serve`, `show` and `test`, then `demo`: the subcommands
+// - `check`, `run`, `runs`, `schedules`, `serve`, `show`, `store` and `test`, then `demo`: the subcommands
 mod admin_client;
 mod args;
 mod check;
@@ -28,6 +28,7 @@ mod show;
 mod signals;
 mod stderr;
 mod stdout;
+mod store;
 mod telemetry;
 mod terminal;
 mod test;
@@ -86,6 +87,7 @@ fn dispatch(command: Command) -> Result<Exit, CommandError> {
         Command::Serve(args) => block_on(runtime_for_serving(), serve::serve(args)),
         Command::Runs(args) => block_on(Builder::new_multi_thread(), runs::runs(args)),
         Command::Schedules(args) => block_on(Builder::new_current_thread(), schedules::schedules(args)),
+        Command::Store(command) => block_on(Builder::new_current_thread(), store::store(command)),
         Command::Show(args) => show::show(&args),
         Command::Check(args) => check::check(&args),
         Command::Graph(args) => check::graph(&args),

@@ -2,6 +2,7 @@
 
 mod runs;
 mod server;
+mod store;
 mod values;
 
 use std::num::NonZeroUsize;
@@ -13,6 +14,7 @@ use stepweave_file::Limits;
 
 pub use self::runs::*;
 pub use self::server::{DEFAULT_ADMIN, DEFAULT_LISTEN, ServeArgs};
+pub use self::store::{BackupArgs, StoreCommand};
 use self::values::{address, bytes, time};
 
 #[derive(Parser)]
@@ -47,6 +49,9 @@ pub enum Command {
     Runs(RunsArgs),
     /// List a server's schedules, with their last and next ticks
     Schedules(AdminArgs),
+    /// Back up a SQLite store, or check it for damage
+    #[command(subcommand)]
+    Store(StoreCommand),
     /// Draw a saved report, in the terminal or as an HTML page
     Show(ShowArgs),
     /// Find errors and risks in flow files, without running them

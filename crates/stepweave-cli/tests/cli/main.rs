@@ -44,6 +44,8 @@ mod secrets;
 #[cfg(unix)]
 mod serve;
 mod show;
+#[cfg(unix)]
+mod store;
 mod support;
 #[cfg(unix)]
 mod temporal;
