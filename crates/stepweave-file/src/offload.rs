@@ -7,8 +7,11 @@
 //!
 //! A run's work is also stopped if it is refused [memory](crate::memory), and is begun again once it has waited for that.
 
+use std::any::Any;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use stepweave::unstable::connector::{rejected_error, timeout_error};
 use stepweave::unstable::heavy::{Lane, Owner, defer, move_for_good, note_work, offload};
 use stepweave::unstable::memory::{MemoryError, Wait, timeout_at};
@@ -23,6 +26,10 @@ use crate::scope::Scope;
 /// The allowances, in operations of some tens of nanoseconds.
 const MOST_IN_PLACE: usize = 30_000;
 const MOST_IN_SHORT_LANE: usize = 2_000_000;
+
+/// Heavy work has its types erased. That costs it little, and one copy of its code for all callers shortens the build.
+type AnyWork = Box<dyn FnMut(&Scope) -> AnyResult + Send>;
+type AnyResult = Box<dyn Any + Send>;
 
 /// Work was too heavy to be done in place, or was refused memory.
 #[derive(Debug)]
@@ -112,10 +119,21 @@ impl Scope {
     /// Finishes what [`in_place`](Self::in_place) could not.
     pub async fn finish<T: Send + 'static>(
         &self,
+        unfinished: Unfinished,
+        patience: Patience,
+        mut work: impl FnMut(&Self) -> T + Send + 'static,
+    ) -> Result<T, Stopped> {
+        let result =
+            self.finish_any(unfinished, patience, Box::new(move |scope| Box::new(work(scope)))).await?;
+        Ok(*result.downcast().expect("it is the result of this work"))
+    }
+
+    fn finish_any(
+        &self,
         Unfinished { interrupted, mut refused }: Unfinished,
         patience: Patience,
-        work: impl FnMut(&Self) -> T + Send + 'static,
-    ) -> Result<T, Stopped> {
+        work: AnyWork,
+    ) -> BoxFuture<'_, Result<AnyResult, Stopped>> {
         let account = self.account();
         let working = async move {
             let mut work = Some(work);
@@ -148,10 +166,10 @@ impl Scope {
             }
         };
         match patience.give_up_at {
-            Some(instant) => {
-                timeout_at(Some(account), instant, working).await.unwrap_or(Err(Stopped::OutOfTime))
-            }
-            None => working.await,
+            Some(instant) => timeout_at(Some(account), instant, working)
+                .map(|finished| finished.unwrap_or(Err(Stopped::OutOfTime)))
+                .boxed(),
+            None => working.boxed(),
         }
     }
 
@@ -213,21 +231,32 @@ pub(crate) fn deferrable_with<A: Data, T: Data>(
 ) -> impl Fn(&Scope, &A) -> Result<T, StepError> + Data {
     let work = Arc::new(work);
     move |scope: &Scope, with: &A| {
-        scope.in_place(|| work(scope, with)).unwrap_or_else(|unfinished| {
-            let deferred = defer(Arc::as_ptr(&work).addr(), || {
-                let (scope, with, work) = (scope.clone(), with.clone(), Arc::clone(&work));
-                async move {
-                    let _working = scope.account().working();
-                    let patience = Patience::within(&scope.snapshot.cx);
-                    let finished = scope.finish(unfinished, patience, move |scope| work(scope, &with)).await;
-                    finished.unwrap_or_else(|stopped| Err(stopped.before_sending(&scope)))
-                }
-            });
-            deferred.unwrap_or_else(|| {
-                Allowance::forced(scope.account()).spend(|| work(scope, with)).expect("it is refused nothing")
-            })
-        })
+        scope
+            .in_place(|| work(scope, with))
+            .unwrap_or_else(|unfinished| defer_work(scope, with, unfinished, work.clone()))
     }
+}
+
+type SharedWork<A, T> = Arc<dyn Fn(&Scope, &A) -> Result<T, StepError> + Send + Sync>;
+
+fn defer_work<A: Data, T: Data>(
+    scope: &Scope,
+    with: &A,
+    unfinished: Unfinished,
+    work: SharedWork<A, T>,
+) -> Result<T, StepError> {
+    let deferred = defer(Arc::as_ptr(&work).addr(), || {
+        let (scope, with, work) = (scope.clone(), with.clone(), Arc::clone(&work));
+        async move {
+            let _working = scope.account().working();
+            let patience = Patience::within(&scope.snapshot.cx);
+            let finished = scope.finish(unfinished, patience, move |scope| work(scope, &with)).await;
+            finished.unwrap_or_else(|stopped| Err(stopped.before_sending(&scope)))
+        }
+    });
+    deferred.unwrap_or_else(|| {
+        Allowance::forced(scope.account()).spend(|| work(scope, with)).expect("it is refused nothing")
+    })
 }
 
 /// Like [`deferrable_with`], for a closure that needs only the scope.

@@ -33,6 +33,9 @@ use crate::syntax::{Action, Definition, StepDefinition};
 /// What later steps see of a step that has been added.
 type Added = Result<Derived<EndedStep>, BuildError>;
 
+/// Makes a step from the scope that it sees. It is boxed so that what adds a step is compiled once for all kinds.
+type MakeStep<'a, V> = Box<dyn FnOnce(Derived<Scope>) -> Step<V, Json> + 'a>;
+
 /// The flow of one file, while it is being built.
 struct Graph {
     builder: FlowBuilder<Value>,
@@ -87,32 +90,38 @@ impl Compiler<'_> {
         let added = match &step.action {
             _ if self.options.is_version_1 && step.repeat.is_some() => self.loop_of_version_1(graph, step)?,
             // The flow's output renders what it returns, so that `response` applies to that too.
-            Action::Return(_) => graph.add(step, |scope| {
-                with_return(Step::new(&*step.name, scope, |_, _| ready(Ok(Json::default()))).read_only())
-            }),
+            Action::Return(_) => {
+                let body = |scope| {
+                    with_return(
+                        Step::new(&*step.name, scope, |_, _: Scope| ready(Ok(Json::default()))).read_only(),
+                    )
+                };
+                graph.add(step, Box::new(body))
+            }
             Action::Wait(_) => {
                 let reminder = match step.reminder() {
                     Some(reminder) => Some(self.executor(&reminder, Role::Work)?),
                     None => None,
                 };
-                graph.add_rounds(step, |scope| self.wait(step, reminder, scope))
+                graph.add_rounds(step, Box::new(|scope| self.wait(step, reminder, scope)))
             }
             Action::Flow(_) if !step.runs_flow_whole() => {
                 let flow = self.nested_flow(&step.action)?;
-                graph.add_rounds(step, |scope| self.inlined_flow(step, &flow, scope))
+                graph.add_rounds(step, Box::new(|scope| self.inlined_flow(step, &flow, scope)))
             }
             _ => {
                 // Both are linked before either is given up on, so that the problems of both are reported.
                 let work = self.executor(step, Role::Work);
                 let undo = if step.undo.is_some() { self.executor(step, Role::Undo) } else { None };
                 let work = work?;
-                graph.add_rounds(step, |scope| {
+                let round = |scope| {
                     let call = with_commit(self.single_call(&step.name, step, work, scope), step);
                     match undo {
                         Some(undo) => self.with_undo(call, step, undo),
                         None => call,
                     }
-                })
+                };
+                graph.add_rounds(step, Box::new(round))
             }
         };
         self.ok_or_report(&step.file, step.span, added)
@@ -151,11 +160,12 @@ impl Compiler<'_> {
         let (mut round, scope) = Flow::builder::<Scope>(format!("{}/{}", step.file.name, step.name));
         let reply = round.add(self.single_call("round", step, work, scope.map(|scope| scope)));
         let round = self.ok_or_report(&step.file, step.span, round.build(reply))?;
-        Some(graph.add(step, |scope| {
+        let body = |scope: Derived<Scope>| {
             let owned = step.clone();
             let rounds = Step::new(&*step.name, scope, move |cx, scope| repeat_v1(owned, round, cx, scope));
             with_commit(with_effect(rounds, step.effect_with_retry()), step)
-        }))
+        };
+        Some(graph.add(step, Box::new(body)))
     }
 
     fn ok_or_report<T>(&mut self, file: &Definition, span: Span, result: Result<T, BuildError>) -> Option<T> {
@@ -189,19 +199,15 @@ impl Graph {
     }
 
     /// Like [`add`](Self::add), but `round` makes the step that a `repeat`, if there is one, runs in each round.
-    fn add_rounds<V: Data>(
-        &mut self,
-        step: &StepRef,
-        round: impl FnOnce(Derived<Scope>) -> Step<V, Json>,
-    ) -> Added {
+    fn add_rounds<V: Data>(&mut self, step: &StepRef, round: MakeStep<'_, V>) -> Added {
         match step.repeat {
-            Some(_) => self.add(step, |scope| repeat(step, scope, round)),
+            Some(_) => self.add(step, Box::new(|scope| repeat(step, scope, round))),
             None => self.add(step, round),
         }
     }
 
     /// Adds a step, or a fan-out of it. `body` makes the step that runs once, or once for each item.
-    fn add<V: Data>(&mut self, step: &StepRef, body: impl FnOnce(Derived<Scope>) -> Step<V, Json>) -> Added {
+    fn add<V: Data>(&mut self, step: &StepRef, body: MakeStep<'_, V>) -> Added {
         let scope = self.scope(named_steps(step.uses()), step.on_failure);
         let after: Vec<_> = step.needs.iter().filter_map(|need| self.added[need.value].clone()).collect();
         let with_policies = |scope: Derived<Scope>| with_step_policies(body(scope.clone()), step, scope);
