@@ -1,4 +1,4 @@
-"""Work that needs more memory than there is. The budget is the default: half of the cap."""
+"""Work that needs more memory than there is. The budget is the default: a third of this kind of cap."""
 
 import time
 
@@ -30,7 +30,7 @@ output: ${size(steps.pages)}
 
 def checked_peak(server: Server, idle: int) -> int:
     peak = server.peak_mib()
-    expect(peak <= 1.5 * MEMORY_CAP / 2 / MIB + idle, f"the peak is {peak} MiB")
+    expect(peak <= 1.5 * MEMORY_CAP / 3 / MIB + idle, f"the peak is {peak} MiB")
     return peak
 
 

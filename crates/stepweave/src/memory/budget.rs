@@ -61,7 +61,7 @@ impl MemoryBudget {
 /// The one budget that everything in the process shares unless it is given another.
 ///
 /// It is half of what the process may use. On Linux that is the least of the machine's memory, the limits of its cgroup
-/// and of those above, `RLIMIT_AS` and `RLIMIT_DATA`. Elsewhere the budget is 2 GiB.
+/// and of those above, and two thirds of `RLIMIT_AS` and `RLIMIT_DATA`. Elsewhere the budget is 2 GiB.
 impl Default for MemoryBudget {
     fn default() -> Self {
         static OF_PROCESS: LazyLock<MemoryBudget> = LazyLock::new(|| MemoryBudget::new(usable_memory() / 2));

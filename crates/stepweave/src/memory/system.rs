@@ -18,8 +18,9 @@ fn least_limit(read: Read<'_>) -> Option<u64> {
         text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse::<u64>().ok()
     };
     let of_machine = number_after("/proc/meminfo", "MemTotal:").map(|kib| kib.saturating_mul(1024));
-    let of_process =
-        ["Max address space", "Max data size"].map(|label| number_after("/proc/self/limits", label));
+    // These limits also count the address space that an allocator keeps with no memory behind it.
+    let of_process = ["Max address space", "Max data size"]
+        .map(|label| number_after("/proc/self/limits", label).map(|bytes| bytes / 3 * 2));
     let of_cgroups = cgroup_files(read).into_iter().filter_map(|path| read(&path)?.trim().parse().ok());
     of_process.into_iter().chain([of_machine]).flatten().chain(of_cgroups).min()
 }
@@ -65,12 +66,12 @@ mod tests {
     }
 
     #[test]
-    fn a_soft_limit_of_the_process_counts_if_it_is_below_the_machine() {
+    fn two_thirds_of_a_soft_limit_of_the_process_count_if_that_is_below_the_machine() {
         let limits = "Max data size             unlimited   unlimited   bytes\n\
-                      Max address space         5000        unlimited   bytes\n";
+                      Max address space         6000        unlimited   bytes\n";
         assert_eq!(least(&[]), None);
         assert_eq!(least(&[MACHINE]), Some(8_192_000));
-        assert_eq!(least(&[MACHINE, ("/proc/self/limits", limits)]), Some(5000));
+        assert_eq!(least(&[MACHINE, ("/proc/self/limits", limits)]), Some(4000));
     }
 
     #[test]
