@@ -116,9 +116,10 @@ async fn each_is_concluded_as_it_was_then() {
                     assert_eq!(now.take().and_then(|result| outline(result, id.unwrap())), then, "{name}");
                 }
                 Attributes::WorkflowPropertiesModifiedEventAttributes(modified) => {
-                    id = Some(
-                        read::<RunMemo>(modified.upserted_memo.unwrap().fields.get(RUN_MEMO)).unwrap().id,
-                    );
+                    // An operator's action changes another field.
+                    if let Some(memo) = modified.upserted_memo.unwrap().fields.get(RUN_MEMO) {
+                        id = Some(read::<RunMemo>(Some(memo)).unwrap().id);
+                    }
                 }
                 _ => {}
             }

@@ -26,7 +26,8 @@ const LARGEST_PAGE: usize = 1000;
 const MAX_SCANNED_PAGES: usize = 10;
 /// How long a search is made again while the namespace is at its limit of searches.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
-const PAUSE_BEFORE_INDEXING_AGAIN: Duration = Duration::from_secs(5);
+const FIRST_INDEXING_PAUSE: Duration = Duration::from_secs(2);
+const LONGEST_INDEXING_PAUSE: Duration = Duration::from_secs(3600);
 
 pub(super) struct SearchPage {
     pub runs: Vec<RunExecution>,
@@ -84,18 +85,28 @@ impl TemporalClient {
     }
 
     /// Has the open workflows that version 1 started publish their keys and request ids, through any outage.
+    ///
+    /// One pass is not enough: the index lags, a scan is bounded, and a workflow that has not begun ignores the request.
     pub async fn index_runs_of_version_1(&self) {
         let index = async || {
             let unindexed = self.scan(&format!("{IS_OPEN} AND {}", is_unindexed()), |_| true).await;
-            for execution in unindexed.map_err(|status| self.store_error(status))? {
+            let unindexed = unindexed.map_err(|status| self.store_error(status))?;
+            let count = unindexed.len();
+            for execution in unindexed {
                 self.notify(execution, "index").await?;
             }
-            Ok::<_, StoreError>(())
+            Ok::<_, StoreError>(count)
         };
-        self.until_healthy().await;
-        while index().await.is_err() {
-            sleep(PAUSE_BEFORE_INDEXING_AGAIN).await;
+        let (mut pause, mut found_none_before) = (FIRST_INDEXING_PAUSE, false);
+        loop {
             self.until_healthy().await;
+            let found_none = matches!(index().await, Ok(0));
+            if found_none && found_none_before {
+                return;
+            }
+            found_none_before = found_none;
+            sleep(pause).await;
+            pause = LONGEST_INDEXING_PAUSE.min(2 * pause);
         }
     }
 
