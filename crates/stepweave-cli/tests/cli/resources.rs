@@ -35,7 +35,8 @@ async fn the_budget_is_half_of_what_the_process_may_use_unless_it_is_given() {
     for (flags, logged, bytes) in
         [(&[][..], "1.0 GiB", 1 << 30), (&["--max-memory", "64MiB"], "64.0 MiB", 64 << 20)]
     {
-        let mut server = Daemon::start(limited(&workdir, "-v 2097152", &serving(flags)));
+        // Of 3 GiB of address space, two count as memory.
+        let mut server = Daemon::start(limited(&workdir, "-v 3145728", &serving(flags)));
         assert!(server.says("the budget for memory").await.contains(logged), "{}", server.said());
         let metrics = client().get(format!("{}/metrics", server.admin_url().await)).send().await.unwrap();
         assert!(metrics.text().await.unwrap().contains(&format!("stepweave_memory_limit_bytes {bytes}\n")));
