@@ -3,7 +3,7 @@
 use crate::support::*;
 
 #[cfg(feature = "temporal")]
-mod cluster;
+pub mod cluster;
 #[cfg(feature = "temporal")]
 mod credentials;
 #[cfg(feature = "temporal")]

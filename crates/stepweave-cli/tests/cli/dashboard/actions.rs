@@ -6,7 +6,10 @@ use crate::browser::ENTER;
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver on the PATH"]
 async fn a_run_is_retried_resolved_cancelled_and_discarded() {
-    let shop = Shop::open().await;
+    act_on_single_runs(Shop::open().await).await;
+}
+
+pub async fn act_on_single_runs(shop: Shop) {
     let browser = &shop.browser;
     let retried = shop.stuck_on_its_undo("A-1").await;
     let (paid, unpaid) = (shop.stuck_in_doubt("A-2").await, shop.stuck_in_doubt("A-3").await);
@@ -96,7 +99,10 @@ async fn a_refresh_does_not_confirm_a_preview_that_has_changed() {
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver on the PATH"]
 async fn the_runs_of_a_filter_are_retried_discarded_and_cancelled() {
-    let shop = Shop::open().await;
+    act_by_filter(Shop::open().await).await;
+}
+
+pub async fn act_by_filter(shop: Shop) {
     let browser = &shop.browser;
     for number in ["A-1", "A-2", "A-3"] {
         shop.stuck_on_its_undo(number).await;

@@ -8,7 +8,10 @@ const HOSTILE: &str = "\"'><img src=x onerror=\"document.title='hacked'\">&amp;"
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver on the PATH"]
 async fn a_run_is_found_by_its_key_or_by_filters_and_pages() {
-    let shop = Shop::open().await;
+    find_runs(Shop::open().await).await;
+}
+
+pub async fn find_runs(shop: Shop) {
     let browser = &shop.browser;
     let stuck = shop.stuck_on_its_undo(HOSTILE).await;
     for number in 0..52 {

@@ -9,3 +9,5 @@ mod live;
 mod phone;
 mod progress;
 mod shop;
+#[cfg(feature = "temporal")]
+mod temporal;

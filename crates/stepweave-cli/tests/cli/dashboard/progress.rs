@@ -6,11 +6,15 @@ use crate::support::Workdir;
 #[tokio::test]
 #[ignore = "needs chromium and chromedriver on the PATH"]
 async fn a_run_shows_where_it_is_until_it_ends() {
-    let with_schedule = |workdir: Workdir| {
-        std::fs::write(workdir.path("tick.yaml"), "{schedule: {every: 1s}, output: 1}").unwrap();
-        workdir
-    };
-    let shop = Shop::with(with_schedule, &[]).await;
+    follow_runs(Shop::with(with_schedule, &[]).await).await;
+}
+
+pub fn with_schedule(workdir: Workdir) -> Workdir {
+    std::fs::write(workdir.path("tick.yaml"), "{schedule: {every: 1s}, output: 1}").unwrap();
+    workdir
+}
+
+pub async fn follow_runs(shop: Shop) {
     let browser = &shop.browser;
     let expense = shop.begin("/expenses", "E-1").await;
     shop.visit(&format!("/runs/{}", shop.halfway_sync("S-1").await)).await;

@@ -49,9 +49,12 @@ impl Temporal {
         self.running.take().unwrap().child.kill().await.unwrap();
     }
 
+    pub fn store(&self) -> String {
+        format!("temporal://127.0.0.1:{}/default", self.port)
+    }
+
     pub fn serve(&self, workdir: &Workdir) -> Daemon {
-        let store = format!("temporal://127.0.0.1:{}/default", self.port);
-        Daemon::serve(workdir, &["--store", &store, "--max-running", "4"])
+        Daemon::serve(workdir, &["--store", &self.store(), "--max-running", "4"])
     }
 }
 
