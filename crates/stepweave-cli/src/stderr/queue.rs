@@ -10,6 +10,8 @@ use std::time::{Duration, Instant};
 
 use anstream::{AutoStream, ColorChoice};
 
+const DROPPED_TOTAL: &str = "stepweave_log_lines_dropped_total";
+
 const MOST_QUEUED_BYTES: usize = 2 << 20;
 
 /// A pipe takes this many bytes in one piece, which no other process's lines can come into.
@@ -47,7 +49,11 @@ struct State {
 impl Queue {
     /// `notice` gives the line that says how many were dropped.
     pub fn start(notice: fn(u64) -> String) -> io::Result<&'static Self> {
-        let dropped_total = metrics::counter!("stepweave_log_lines_dropped_total");
+        metrics::describe_counter!(
+            DROPPED_TOTAL,
+            "Log lines that were dropped, as standard error was not read in time"
+        );
+        let dropped_total = metrics::counter!(DROPPED_TOTAL);
         dropped_total.increment(0);
         let queue: &Self = Box::leak(Box::new(Self {
             state: Mutex::default(),
