@@ -116,7 +116,7 @@ async fn message(
     }
     let headers = encoding.map(|encoding| (CONTENT_ENCODING, encoding.clone())).into_iter().collect();
     let compressed = HttpReply { head: Head::new(200, headers), body: Ok(ReplyBody::Small(message)) };
-    let plain = decompress(compressed, intake).await;
+    let plain = decompress(compressed, intake, None).await;
     // Decompressing removes the header.
     if encoding.is_none() || plain.head.headers.contains_key(CONTENT_ENCODING) {
         return unusable("is compressed in an unknown way");

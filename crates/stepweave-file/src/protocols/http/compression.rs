@@ -32,12 +32,9 @@ enum Encoding {
 }
 
 /// Replaces a compressed body, and removes the headers that described it. An unknown encoding is left as it is.
-pub(crate) async fn decompress(reply: HttpReply, intake: Intake<'_>) -> HttpReply {
-    decompress_into(reply, intake, None).await
-}
-
-/// Like [`decompress`]. `spare` is memory that has been reserved for the body already.
-pub(super) async fn decompress_into(
+///
+/// `spare` is memory that has been reserved for the body already.
+pub(crate) async fn decompress(
     reply: HttpReply,
     intake: Intake<'_>,
     spare: Option<Reservation>,

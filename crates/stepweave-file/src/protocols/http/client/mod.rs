@@ -31,7 +31,7 @@ use self::connection::{ConnectError, Connection, Message, SendError};
 use self::dialer::{Certificates, Dialer, SetupError};
 use self::pool::{Pool, Reuse};
 use super::HttpCall;
-use super::compression::decompress_into;
+use super::compression::decompress;
 use super::large_json::{JsonRule, parse_in_place};
 use super::reply::{HttpReply, Intake};
 use super::request::HttpRequest;
@@ -167,7 +167,7 @@ impl Client {
         let message = Message::new(request)
             .map_err(|error| TransportError::Unreachable(format!("the URL is not valid: {error}")))?;
         let reply = self.deliver(&message, delivery, spare).await?;
-        Ok(decompress_into(reply, delivery.intake, spare.take()).await)
+        Ok(decompress(reply, delivery.intake, spare.take()).await)
     }
 
     async fn connection(&self, reuse: Reuse, delivery: Delivery<'_>) -> Result<Connection, TransportError> {
