@@ -9,8 +9,6 @@ use stepweave::unstable::memory::{MemoryError, Reservation, Wait};
 
 const MIN_BLOCK: usize = 4 << 10;
 const MAX_BLOCK: usize = 512 << 10;
-/// Bytes from a fast backend are always ready, so a reader must give way to other runs' I/O and timers by itself.
-const BYTES_PER_YIELD: usize = 128 << 10;
 
 /// Bytes that are still arriving.
 pub struct Buffer {
@@ -61,7 +59,6 @@ impl Buffer {
     ///
     /// If the memory is refused.
     pub async fn push(&mut self, mut bytes: &[u8]) -> Result<(), MemoryError> {
-        let yields_before = self.length / BYTES_PER_YIELD;
         while !bytes.is_empty() {
             if self.blocks.last().is_none_or(|block| block.len() == block.capacity()) {
                 let size = (self.length / 4).max(bytes.len()).clamp(MIN_BLOCK, MAX_BLOCK);
@@ -74,9 +71,6 @@ impl Buffer {
             block.extend_from_slice(fitting);
             self.length += fitting.len();
             bytes = rest;
-        }
-        if self.length / BYTES_PER_YIELD > yields_before {
-            tokio::task::yield_now().await;
         }
         Ok(())
     }
@@ -123,21 +117,5 @@ impl Deref for HeldBytes {
 impl AsRef<[u8]> for HeldBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures_util::FutureExt;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_long_body_gives_way_and_a_short_one_does_not() {
-        let account = stepweave::unstable::memory::Account::new(&stepweave::MemoryBudget::new(1 << 30));
-        let mut buffer = Buffer::new(account.reservation(), Wait::until(None));
-        let piece = [0; BYTES_PER_YIELD / 4];
-        let gave_way = [(); 8].map(|()| buffer.push(&piece).now_or_never().is_none());
-        assert_eq!(gave_way, [false, false, false, true, false, false, false, true]);
     }
 }
