@@ -1,6 +1,7 @@
 //! Accepts the connections of one address, up to a limit, and closes them at shutdown.
 //!
-//! When there is no room for a new connection, the one that has idled longest is closed. A caller for whom there is no file descriptor is still accepted, on one that is kept for that, and answered 503.
+//! When there is no room for a new connection, the one that has idled longest is closed. A caller for whom there is no
+//! file descriptor is still accepted, on one that is kept for that, and answered 503.
 
 use std::fs::File;
 use std::io;

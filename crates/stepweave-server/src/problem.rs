@@ -134,28 +134,36 @@ pub fn count_refusal(reason: &'static str) {
     metrics::counter!("stepweave_requests_refused_total", "reason" => reason).increment(1);
 }
 
+/// The status for an error of the store. It is 503 unless the request itself is at fault.
+pub fn status_of(error: &StoreError) -> StatusCode {
+    match error.kind() {
+        StoreErrorKind::Invalid => StatusCode::BAD_REQUEST,
+        StoreErrorKind::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
+        StoreErrorKind::NotFound => StatusCode::NOT_FOUND,
+        StoreErrorKind::WrongStatus | StoreErrorKind::SignalConflict => StatusCode::CONFLICT,
+        StoreErrorKind::SignalTooLate => StatusCode::GONE,
+        StoreErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        StoreErrorKind::InboxFull => StatusCode::TOO_MANY_REQUESTS,
+        _ => StatusCode::SERVICE_UNAVAILABLE,
+    }
+}
+
 impl From<StoreError> for Problem {
     fn from(error: StoreError) -> Self {
-        let status = match error.kind() {
-            StoreErrorKind::Invalid => StatusCode::BAD_REQUEST,
-            StoreErrorKind::KeyReused => StatusCode::UNPROCESSABLE_ENTITY,
-            StoreErrorKind::NotFound => StatusCode::NOT_FOUND,
-            StoreErrorKind::WrongStatus | StoreErrorKind::SignalConflict => StatusCode::CONFLICT,
-            StoreErrorKind::SignalTooLate => StatusCode::GONE,
-            StoreErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            StoreErrorKind::InboxFull => StatusCode::TOO_MANY_REQUESTS,
-            StoreErrorKind::KeyUnverified => return Self::try_later(ErrorKind::Rejected, error.to_string()),
+        let status = status_of(&error);
+        match error.kind() {
+            _ if status.is_client_error() => Self::invalid(status, error.to_string()),
+            StoreErrorKind::KeyUnverified => Self::try_later(ErrorKind::Rejected, error.to_string()),
             StoreErrorKind::Full => {
                 count_refusal("backlog");
-                return Self::try_later(ErrorKind::Rejected, "too many runs are queued");
+                Self::try_later(ErrorKind::Rejected, "too many runs are queued")
             }
             // The other errors name the store's file, so callers do not get them. The log and the dashboard do.
             _ => {
                 count_refusal("store");
-                return Self::try_later(ErrorKind::Rejected, "the store of runs is not available");
+                Self::try_later(ErrorKind::Rejected, "the store of runs is not available")
             }
-        };
-        Self::invalid(status, error.to_string())
+        }
     }
 }
 

@@ -15,6 +15,7 @@ use stepweave_durable::RunStatus;
 use super::parameters::Parameters;
 use super::views::{RunView, summary};
 use crate::extract::{RunIdParam, SharedState};
+use crate::operations;
 use crate::problem::Problem;
 use crate::state::ServerState;
 
@@ -64,16 +65,8 @@ async fn list(State(state): SharedState, mut parameters: Parameters) -> Result<R
     let after = parameters.take("after");
     parameters.finish()?;
     let query = filter.query(&state.store)?.limit(limit);
-    let page = match &after {
-        Some(cursor) => state.store.list(query.clone().after(cursor)).await.map_err(Problem::for_operator)?,
-        None => state.store.list(query.clone()).await.map_err(Problem::for_operator)?,
-    };
-    let is_only_page = after.is_none() && page.next.is_none();
-    let count = if is_only_page {
-        page.runs.len() as u64
-    } else {
-        state.store.count(query).await.map_err(Problem::for_operator)?
-    };
+    let (page, count) =
+        operations::list(&state.store, query, after.as_deref()).await.map_err(Problem::for_operator)?;
     let runs = Vec::from_iter(page.runs.iter().map(summary));
     Ok(Json(json!({"runs": runs, "next": page.next, "count": count})).into_response())
 }

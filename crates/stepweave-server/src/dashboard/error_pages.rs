@@ -10,7 +10,7 @@ use stepweave_durable::{StoreError, StoreErrorKind};
 use super::cells::{code, text};
 use super::page::Page;
 use crate::extract::SharedState;
-use crate::problem::Problem;
+use crate::problem::{Problem, status_of};
 
 /// Answers any path of the admin address that has no route: with a page, unless the client is a program.
 pub async fn unknown_path(
@@ -56,18 +56,6 @@ pub fn unreadable_run(error: &StoreError) -> Page {
         return not_found("No such run", detail);
     }
     error_page("This run cannot be shown", text(&error.to_string())).status(status_of(error))
-}
-
-pub fn status_of(error: &StoreError) -> StatusCode {
-    match error.kind() {
-        StoreErrorKind::Invalid => StatusCode::BAD_REQUEST,
-        StoreErrorKind::NotFound => StatusCode::NOT_FOUND,
-        StoreErrorKind::WrongStatus | StoreErrorKind::SignalConflict => StatusCode::CONFLICT,
-        StoreErrorKind::SignalTooLate => StatusCode::GONE,
-        StoreErrorKind::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-        StoreErrorKind::InboxFull => StatusCode::TOO_MANY_REQUESTS,
-        _ => StatusCode::SERVICE_UNAVAILABLE,
-    }
 }
 
 pub fn error_page(title: &str, detail: Markup) -> Page {

@@ -12,7 +12,6 @@ use stepweave_durable::{ActionKind, Query, RunStatus, RunSummary, StoreError};
 
 use super::buttons::verb;
 use super::cells::{awaited, flow_link, reason, relative, run_link, status, text};
-use super::error_pages::status_of;
 use super::page::{Page, section};
 use super::params::{Params, address};
 use super::recent_runs::recent_table;
@@ -21,7 +20,8 @@ use super::table::Cell::{Labelled, Plain, Wide};
 use super::table::{Row, empty, table};
 use super::unfinished_runs::key;
 use crate::extract::SharedState;
-use crate::operations::RunFilter;
+use crate::operations::{self, RunFilter};
+use crate::problem::status_of;
 use crate::state::ServerState;
 
 const RUNS_PER_PAGE: usize = 50;
@@ -101,17 +101,8 @@ async fn results(
     query: Query,
     after: Option<&str>,
 ) -> Result<Markup, StoreError> {
-    let listed = match after {
-        Some(cursor) => query.clone().after(cursor),
-        None => query.clone(),
-    };
-    let page = state.store.list(listed.limit(RUNS_PER_PAGE)).await?;
-    // A page that has every match needs no counting. Temporal allows only a few queries a second.
+    let (page, total) = operations::list(&state.store, query.clone().limit(RUNS_PER_PAGE), after).await?;
     let all_matches = (after.is_none() && page.next.is_none()).then_some(&page.runs[..]);
-    let total = match all_matches {
-        Some(runs) => runs.len(),
-        None => state.store.count(query.clone()).await? as usize,
-    };
     let buttons = bulk_buttons(state, filter, &query, all_matches).await?;
     let rows = match &page.runs[..] {
         [] if after.is_some() => empty("There are no older runs."),
@@ -127,7 +118,7 @@ async fn results(
         .map(|cursor| address("/runs", filter.pairs().into_iter().chain([("after", cursor)])));
     Ok(html! {
         section #stored {
-            div.heading { h2 { (counted(total, "run")) @if total > 1 { span.minor { ", the newest first" } } } (buttons) }
+            div.heading { h2 { (counted(total as usize, "run")) @if total > 1 { span.minor { ", the newest first" } } } (buttons) }
             div.panel { (rows) }
             p.buttons #paging {
                 @if after.is_some() { a.button.secondary #newest href=(address("/runs", filter.pairs())) { "← Newest" } }

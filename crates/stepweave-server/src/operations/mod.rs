@@ -7,11 +7,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use stepweave::{Report, RunId, Status};
-use stepweave_durable::{Acted, Action, ActionKind, RunStatus, StoreError};
+use stepweave_durable::{Acted, Action, ActionKind, Page, Query, RunStatus, Store, StoreError};
 
 pub use self::filter::{FilterError, RunFilter};
 pub use self::time::{InvalidTime, parse_time};
 use crate::state::ServerState;
+
+/// The page of runs that follows the cursor `after`, and how many runs match on all pages.
+pub async fn list(store: &Store, query: Query, after: Option<&str>) -> Result<(Page, u64), StoreError> {
+    let page = match after {
+        Some(cursor) => store.list(query.clone().after(cursor)).await?,
+        None => store.list(query.clone()).await?,
+    };
+    // A page that has every match needs no counting. Temporal allows only a few queries a second.
+    let is_only_page = after.is_none() && page.next.is_none();
+    let count = if is_only_page { page.runs.len() as u64 } else { store.count(query).await? };
+    Ok((page, count))
+}
 
 /// Takes an action on a run. With the `revision` of a preview, it is refused if the run has moved on since.
 pub async fn act(

@@ -17,11 +17,12 @@ use stepweave_durable::{Action, ActionKind, Preview, Selection};
 use super::wording::{button_class, past_tense, refusal};
 use crate::dashboard::buttons::verb;
 use crate::dashboard::cells::{code, run_link, sentence, text, time_of_day};
-use crate::dashboard::error_pages::{error_page, status_of};
+use crate::dashboard::error_pages::error_page;
 use crate::dashboard::page::Page;
 use crate::dashboard::params::{Params, address};
 use crate::dashboard::stored_runs;
 use crate::operations::{self, RunFilter};
+use crate::problem::status_of;
 use crate::state::ServerState;
 
 const MAX_GROUPS: usize = 10;

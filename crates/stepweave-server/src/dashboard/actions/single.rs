@@ -11,11 +11,11 @@ use super::confirm;
 use super::wording::{effects, past_tense, refusal};
 use crate::dashboard::buttons::confirm_address;
 use crate::dashboard::cells::{text, time_of_day};
-use crate::dashboard::error_pages::status_of;
 use crate::dashboard::page::Page;
 use crate::dashboard::params::Params;
 use crate::dashboard::run;
 use crate::operations;
+use crate::problem::status_of;
 use crate::state::ServerState;
 
 pub async fn act(state: &ServerState, id: RunId, kind: ActionKind, form: &Params) -> Page {
