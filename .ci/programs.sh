@@ -39,11 +39,22 @@ unpack_nginx() {
     command -v nginx >/dev/null || { "${as_root[@]}" apt-get update -qq && unpack "$tools/nginx" nginx; }
 }
 
+# nginx is unpacked again, since a module loads only into the version that it was built for.
+unpack_nginx_with_lua() {
+    export NGINX_LUA_ROOT="$tools/lua"
+    [[ ! -x $NGINX_LUA_ROOT/usr/sbin/nginx ]] || return 0
+    "${as_root[@]}" apt-get update -qq
+    unpack "$NGINX_LUA_ROOT" nginx libnginx-mod-http-lua libnginx-mod-http-ndk lua-resty-core lua-resty-lrucache lua-cjson \
+        libluajit2-5.1-2 libluajit2-5.1-common libpcre3
+}
+
 install_peers() {
     command -v javac >/dev/null || install_debian default-jdk-headless
     command -v node >/dev/null || install_debian nodejs
     command -v wrk >/dev/null || install_debian wrk
+    command -v openssl >/dev/null || install_debian openssl
     unpack_nginx
+    unpack_nginx_with_lua
 }
 
 install_temporal() {

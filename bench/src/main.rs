@@ -7,13 +7,16 @@ mod http;
 mod hung_backend;
 mod java;
 mod measure;
+mod nginx;
 mod programs;
+mod server;
 mod small_graphs;
 mod soak;
 mod strain;
 mod tasks;
 mod waiting;
 mod work;
+mod wrk;
 
 use std::path::PathBuf;
 use std::time::Duration;
