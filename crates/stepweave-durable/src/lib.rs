@@ -99,15 +99,13 @@ pub use crate::typed::Registered;
 
 /// Runs the manual's examples as doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/durable.md")]
-struct Manual;
+mod manual {
+    #[doc = include_str!("../../../docs/reference/rust/stored-runs.md")]
+    struct StoredRuns;
 
-/// Runs the examples of the manual's page on waiting in Rust as doctests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/waiting-in-rust.md")]
-struct WaitingManual;
+    #[doc = include_str!("../../../docs/reference/rust/waiting.md")]
+    struct Waiting;
 
-/// Runs the examples of the manual's page on operators' actions as doctests.
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/stored-run-actions.md")]
-struct ActionsManual;
+    #[doc = include_str!("../../../docs/reference/rust/flow-files.md")]
+    struct FlowFiles;
+}

@@ -90,5 +90,5 @@ impl fmt::Debug for Temporal {
 
 /// Compiles the manual's example as a doctest.
 #[cfg(doctest)]
-#[doc = include_str!("../../../docs/temporal.md")]
+#[doc = include_str!("../../../docs/reference/rust/temporal.md")]
 struct Manual;

@@ -97,21 +97,30 @@ mod manual {
     #[doc = include_str!("../../../README.md")]
     struct Readme;
 
-    #[doc = include_str!("../../../docs/getting-started.md")]
+    #[doc = include_str!("../../../docs/getting-started/rust.md")]
     struct GettingStarted;
 
-    #[doc = include_str!("../../../docs/undo.md")]
-    struct Undo;
+    #[doc = include_str!("../../../docs/guides/rust-service.md")]
+    struct RustService;
 
-    #[doc = include_str!("../../../docs/rust.md")]
+    #[doc = include_str!("../../../docs/guides/from-completablefuture.md")]
+    struct FromCompletableFuture;
+
+    #[doc = include_str!("../../../docs/reference/rust/flows.md")]
     struct Flows;
 
-    #[doc = include_str!("../../../docs/pools.md")]
+    #[doc = include_str!("../../../docs/reference/rust/policies.md")]
+    struct Policies;
+
+    #[doc = include_str!("../../../docs/reference/rust/undo.md")]
+    struct Undo;
+
+    #[doc = include_str!("../../../docs/reference/rust/tasks.md")]
+    struct Tasks;
+
+    #[doc = include_str!("../../../docs/reference/rust/pools.md")]
     struct Pools;
 
-    #[doc = include_str!("../../../docs/cache.md")]
+    #[doc = include_str!("../../../docs/reference/rust/cache.md")]
     struct Cache;
-
-    #[doc = include_str!("../../../docs/tasks.md")]
-    struct Tasks;
 }
