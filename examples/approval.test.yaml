@@ -6,12 +6,6 @@ mocks:
   pay: {reply: {id: 1}}
 
 tests:
-  a small expense needs no decision:
-    input: {amount: 99.99}
-    expect:
-      output: {approved: true}
-      calls: {ask: 0}
-
   an approval on the third day is paid, after two reminders:
     signals:
       decision: {at: 2d 6h, value: {approved: true}}

@@ -6,7 +6,6 @@ input: {number: string, amount: number}
 services: _services.yaml
 sequential: true
 steps:
-  small: {when: "${input.amount < 100}", return: {approved: true}}
   ask: {service: mail, post: /messages, body: {about: "${input.number}"}}
   decision:
     wait: {signal: decision}

@@ -14,6 +14,8 @@ mod demo;
 mod gate;
 #[cfg(all(unix, feature = "grpc"))]
 mod grpc;
+#[cfg(unix)]
+mod guides;
 mod https;
 #[cfg(unix)]
 mod kills;

@@ -1,5 +1,7 @@
 //! A shop that is slow and unreliable in set ways.
 
+mod crm;
+mod legacy;
 mod reads;
 mod state;
 mod writes;
@@ -60,10 +62,8 @@ impl Shop {
         shop.in_flight.close();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let url = format!("http://{}", listener.local_addr()?);
-        tokio::spawn(
-            axum::serve(listener, reads::routes().merge(writes::routes()).with_state(shop.clone()))
-                .into_future(),
-        );
+        let routes = reads::routes().merge(writes::routes()).merge(crm::routes()).merge(legacy::routes());
+        tokio::spawn(axum::serve(listener, routes.with_state(shop.clone())).into_future());
         Ok((shop, url))
     }
 

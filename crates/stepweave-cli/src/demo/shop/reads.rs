@@ -105,7 +105,7 @@ impl Drop for Lookup<'_> {
 }
 
 impl Shop {
-    async fn look_up(
+    pub(super) async fn look_up(
         self,
         uri: Uri,
         needed_ms: u64,

@@ -32,6 +32,11 @@ pub struct ShopState {
     pub payouts: BTreeMap<String, f64>,
     pub invoices: BTreeMap<String, Invoice>,
     pub refused_unlocks: BTreeSet<String>,
+    pub crm_logins: u64,
+    pub crm_lookups: u64,
+    /// The product of each of the legacy backend's holds, by its caller's reference.
+    pub holds: BTreeMap<String, String>,
+    pub charges: Vec<Charge>,
     abandoned: VecDeque<AbandonedRead>,
     /// The keys that an undo has named.
     undone: BTreeSet<String>,
@@ -58,6 +63,13 @@ pub struct Invoice {
     pub reference: String,
     /// `open` or `paid`.
     pub status: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct Charge {
+    pub id: usize,
+    pub reference: String,
+    pub amount: f64,
 }
 
 /// A read whose caller closed the connection before the answer was ready.

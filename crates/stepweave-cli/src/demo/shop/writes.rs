@@ -54,7 +54,7 @@ fn keyed<B: DeserializeOwned + Send + 'static>(
 
 impl Shop {
     /// Applies a write on a task of its own, which goes on if the caller leaves.
-    async fn apply(
+    pub(super) async fn apply(
         self,
         millis: u64,
         write: impl FnOnce(&mut ShopState) -> WriteResult + Send + 'static,
