@@ -3,7 +3,8 @@
 //! | Block | Must |
 //! |---|---|
 //! | `yaml` | pass `check --strict`, or `test`. A first line such as `# home.yaml` names its file |
-//! | `console` | print what it shows, beside its page's files and the demo shop. `…` stands for any text |
+//! | `yaml` that begins `# examples/NAME` | be a passage of that example |
+//! | `console` | print what it shows, beside its page's files, `examples/` and the demo shop. `…` stands for any text |
 //! | `rust` | be a doctest of some crate |
 //! | `rust,ignore` | be lines of a source file that its page links to |
 
@@ -24,15 +25,32 @@ struct Block {
     text: String,
 }
 
-fn entries(folder: &str) -> impl Iterator<Item = PathBuf> {
+fn entries(folder: &str) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(in_repository(folder)).unwrap().map(|entry| entry.unwrap().path())
 }
 
+/// The files at any depth in a folder, named from the root of the repository.
+fn files_in(folder: &str) -> Vec<String> {
+    let below = |path: PathBuf| {
+        let name = format!("{folder}/{}", path.file_name().unwrap().display());
+        if path.is_dir() { files_in(&name) } else { vec![name] }
+    };
+    entries(folder).flat_map(below).collect()
+}
+
+fn read(name: &str) -> String {
+    fs::read_to_string(in_repository(name)).unwrap().replace('\r', "")
+}
+
 fn pages() -> Vec<Page> {
-    let docs = entries("docs").map(|path| format!("docs/{}", path.file_name().unwrap().display()));
-    let names =
-        docs.filter(|name| name.ends_with(".md")).chain(["README.md".into(), "ARCHITECTURE.md".into()]);
-    names.map(|name| Page::parse(&name, &fs::read_to_string(in_repository(&name)).unwrap())).collect()
+    let docs = files_in("docs").into_iter().filter(|name| name.ends_with(".md"));
+    let names = docs.chain(["README.md", "ARCHITECTURE.md"].map(String::from));
+    names.map(|name| Page::parse(&name, &read(&name))).collect()
+}
+
+/// The example that a YAML block quotes, and the passage.
+fn quotation(block: &str) -> Option<(&str, &str)> {
+    block.strip_prefix("# ").filter(|rest| rest.starts_with("examples/"))?.split_once('\n')
 }
 
 impl Page {
@@ -55,6 +73,11 @@ impl Page {
 
     fn blocks(&self, language: &str) -> impl Iterator<Item = &str> {
         self.blocks.iter().filter(move |block| block.language == language).map(|block| &*block.text)
+    }
+
+    /// The YAML blocks that are whole files of the page's own.
+    fn yaml_files(&self) -> impl Iterator<Item = &str> {
+        self.blocks("yaml").filter(|block| quotation(block).is_none())
     }
 
     /// The file and the anchor, perhaps empty, of each link within the repository.
@@ -83,7 +106,7 @@ impl Page {
                 fs::copy(&file, workdir.path(file.file_name().unwrap().to_str().unwrap())).unwrap();
             }
         }
-        for (number, text) in self.blocks("yaml").enumerate() {
+        for (number, text) in self.yaml_files().enumerate() {
             let name = text.lines().next().and_then(|line| line.strip_prefix("# "));
             let name = name.filter(|name| is_yaml(Path::new(name)));
             fs::write(workdir.path(name.unwrap_or(&format!("block-{number}.yaml"))), text).unwrap();
@@ -103,12 +126,12 @@ fn is_yaml(path: &Path) -> bool {
 #[tokio::test]
 async fn every_flow_checks_clean_and_passes_its_tests() {
     let (mut checked, mut tested) = (0, 0);
-    for page in pages().iter().filter(|page| page.blocks("yaml").next().is_some()) {
+    for page in pages().iter().filter(|page| page.yaml_files().next().is_some()) {
         let workdir = page.workdir();
         let ended = workdir.run(&["check", "--strict", "."]).await;
         assert!(ended.code == 0, "{}:\n{}", page.name, ended.err);
         checked += 1;
-        if page.blocks("yaml").any(|text| text.lines().any(|line| line == "tests:")) {
+        if page.yaml_files().any(|text| text.lines().any(|line| line == "tests:")) {
             let ended = workdir.run(&["test", "."]).await;
             assert!(ended.code == 0, "{}:\n{}{}", page.name, ended.out, ended.err);
             tested += 1;
@@ -118,9 +141,21 @@ async fn every_flow_checks_clean_and_passes_its_tests() {
 }
 
 #[test]
+fn every_quotation_is_in_its_example() {
+    let mut quoted = 0;
+    for page in pages() {
+        for (example, passage) in page.blocks("yaml").filter_map(quotation) {
+            assert!(read(example).contains(passage), "{}: {example} lacks\n{passage}", page.name);
+            quoted += 1;
+        }
+    }
+    assert!(quoted >= 5, "only {quoted} quotations were found");
+}
+
+#[test]
 fn every_link_and_anchor_resolves() {
-    let (pages, mut broken) = (pages(), Vec::new());
-    for page in &pages {
+    let mut broken = Vec::new();
+    for page in pages().into_iter().chain([Page::parse("CHANGELOG.md", &read("CHANGELOG.md"))]) {
         for (file, anchor) in page.links() {
             let has_anchor = |text: String| Page::parse("", &text).anchors().any(|found| found == anchor);
             if !file.exists() || !(anchor.is_empty() || fs::read_to_string(&file).is_ok_and(has_anchor)) {
@@ -132,10 +167,12 @@ fn every_link_and_anchor_resolves() {
 }
 
 #[test]
-fn the_readme_links_to_every_page() {
-    let (readme, others): (Vec<_>, Vec<_>) = pages().into_iter().partition(|page| page.name == "README.md");
+fn the_index_links_to_every_page() {
+    let (index, others): (Vec<_>, Vec<_>) =
+        pages().into_iter().partition(|page| page.name == "docs/README.md");
+    let linked = Vec::from_iter(index[0].links().flat_map(|(file, _)| file.canonicalize()));
     for page in others {
-        assert!(readme[0].links().any(|(file, _)| file.ends_with(&page.name)), "{}", page.name);
+        assert!(linked.contains(&in_repository(&page.name).canonicalize().unwrap()), "{}", page.name);
     }
 }
 
@@ -172,6 +209,13 @@ mod sessions {
         (0..=rest.len()).filter_map(|skipped| rest.get(skipped..)).any(|rest| fits(rest, tail))
     }
 
+    fn copy_examples(workdir: &Workdir) {
+        for name in files_in("examples") {
+            fs::create_dir_all(workdir.path(&name).parent().unwrap()).unwrap();
+            fs::copy(in_repository(&name), workdir.path(&name)).unwrap();
+        }
+    }
+
     #[test]
     fn only_an_ellipsis_is_lenient() {
         assert!(fits("a b\nc", "a…c") && fits("ac", "a…c…"));
@@ -188,6 +232,9 @@ mod sessions {
         for page in pages() {
             let workdir = page.workdir();
             let session = format!("\n{}", String::from_iter(page.blocks("console")));
+            if session.contains(" examples") {
+                copy_examples(&workdir);
+            }
             for exchange in session.split("\n$ ").skip(1) {
                 let (command, shown) = exchange.split_once('\n').unwrap_or((exchange, ""));
                 let mut shell = Command::new("/bin/sh");

@@ -89,7 +89,9 @@ async fn every_metric() -> String {
 }
 
 fn manual() -> String {
-    std::fs::read_to_string(in_repository("docs/observability.md")).unwrap().replace('\r', "")
+    std::fs::read_to_string(in_repository("docs/reference/server/observability.md"))
+        .unwrap()
+        .replace('\r', "")
 }
 
 #[tokio::test]

@@ -10,9 +10,9 @@ fn examples() -> [String; 2] {
 async fn every_example_checks_clean_without_its_environment_and_passes_its_tests() {
     let (workdir, [top, with_functions]) = (Workdir::with(&[]), examples());
     let checked = workdir.run(&["check", "--strict", &top, &with_functions]).await;
-    assert_eq!((checked.code, &*checked.err), (0, "28 files checked: no problems\n"));
+    assert_eq!((checked.code, &*checked.err), (0, "32 files checked: no problems\n"));
     let tested = workdir.run(&["test", &top, &with_functions]).await;
-    assert!(tested.code == 0 && tested.out.matches(".test.yaml").count() == 13, "{tested:?}");
+    assert!(tested.code == 0 && tested.out.matches(".test.yaml").count() == 15, "{tested:?}");
 }
 
 #[tokio::test]
@@ -138,7 +138,7 @@ async fn a_test_can_lose_a_connection_or_expect_a_refusal_and_must_use_its_items
 async fn the_schema_describes_every_key_and_the_manual_covers_each() {
     let schema: serde_json::Value =
         serde_json::from_str(&Workdir::with(&[]).run(&["schema"]).await.out).unwrap();
-    let manual = std::fs::read_to_string(in_repository("docs/flow-files.md")).unwrap();
+    let manual = std::fs::read_to_string(in_repository("docs/reference/flow-files/syntax.md")).unwrap();
     let tables =
         [&schema, &schema["definitions"]["step"]].map(|table| table["properties"].as_object().unwrap());
     assert!(tables.iter().all(|table| table.len() > 10));

@@ -1,4 +1,5 @@
-//! A checkout whose steps call HTTP backends with reqwest. `docs/real-steps.md` goes through it.
+//! A checkout whose steps call HTTP backends with reqwest.
+//! `docs/reference/rust/real-steps.md` goes through it.
 //!
 //! Run it with `cargo run -p stepweave-durable --example checkout`.
 

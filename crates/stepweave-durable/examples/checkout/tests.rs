@@ -1,4 +1,4 @@
-//! Each row of the table in `docs/real-steps.md`.
+//! Each row of the table in `docs/reference/rust/real-steps.md`.
 
 use std::sync::Arc;
 
