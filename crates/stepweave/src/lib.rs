@@ -100,9 +100,6 @@ mod manual {
     #[doc = include_str!("../../../docs/getting-started/rust.md")]
     struct GettingStarted;
 
-    #[doc = include_str!("../../../docs/guides/rust-service.md")]
-    struct RustService;
-
     #[doc = include_str!("../../../docs/guides/from-completablefuture.md")]
     struct FromCompletableFuture;
 
