@@ -14,7 +14,7 @@ use stepweave_durable::unstable::backend::{
 use stepweave_durable::{Page, RunStatus, StoreError};
 
 use crate::address::Address;
-use crate::client::{Delivery, RunExecution, Submitted, TemporalClient};
+use crate::client::{Delivery, RunExecution, TemporalClient};
 use crate::format::RunMemo;
 use crate::seal::Keyring;
 use crate::worker::Worker;
@@ -98,28 +98,8 @@ impl Backend for TemporalBackend {
     fn submit(&self, run: NewRun) -> StoreFuture<'_, RunId> {
         Box::pin(async move {
             let client = self.client_for_new_work()?;
-            let unkeyed_id = run.key.is_none().then_some(run.id);
             let submission = client.prepare_run(run, &self.worker.executors.programs, self.keyring())?;
-            let queue = self.worker.flow_queue(&submission.flow);
-            let reservation = match queue.reserve(client).await {
-                Ok(reservation) => reservation,
-                // A repeat of an earlier request needs no place in the queue.
-                Err(error) => {
-                    return client.find_repeated_run(&submission, self.keyring()).await?.ok_or(error);
-                }
-            };
-            let submitted = client.submit(submission, self.keyring()).await;
-            // The workflow may have been started all the same, and its caller has no way to find it.
-            if let (Err(_), Some(id)) = (&submitted, unkeyed_id) {
-                self.worker.withdraw(id);
-            }
-            match submitted? {
-                Submitted::New(id) => {
-                    reservation.commit();
-                    Ok(id)
-                }
-                Submitted::Repeat(id) => Ok(id),
-            }
+            self.worker.submit(submission).await
         })
     }
 

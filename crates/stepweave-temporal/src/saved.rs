@@ -19,7 +19,7 @@ use tokio::time::Instant;
 
 use crate::address::Address;
 use crate::client::TemporalClient;
-use crate::format::{ActivityInput, ActivityResult, RUN_MEMO, RunMemo, TURN, WAKE, read, read_first};
+use crate::format::{ActivityInput, ActivityResult, TURN, WAKE, WorkflowInput, read_first};
 use crate::seal::Keyring;
 use crate::worker::Executors;
 use crate::workflow::{RecordWorkflow, StoredRunWorkflow};
@@ -33,7 +33,7 @@ fn histories() -> Vec<(String, History)> {
         (path.display().to_string(), History::decode(&*std::fs::read(path).unwrap()).unwrap())
     };
     let all = Vec::from_iter(files.map(|file| decoded(file.unwrap().path())));
-    assert!(all.len() >= 16);
+    assert!(all.len() >= 18);
     all
 }
 
@@ -60,7 +60,7 @@ async fn each_replays_and_would_not_if_its_last_activity_were_another() {
         assert!(replay(history).await.is_err(), "{name}");
         altered += 1;
     }
-    assert!(altered >= 14, "{altered}");
+    assert!(altered >= 16, "{altered}");
 }
 
 /// Concluding a run reads all its journal, and sends nothing.
@@ -91,7 +91,8 @@ async fn each_is_concluded_as_it_was_then() {
     };
     for (name, history) in histories() {
         // These are not runs of flow files, so no program here can conclude them.
-        if ["continued-", "record.pb", "extended.pb", "set-aside.pb"].iter().any(|part| name.contains(part)) {
+        let others = ["admitted.pb", "continued-", "extended.pb", "/queued.pb", "record.pb", "set-aside.pb"];
+        if others.iter().any(|part| name.contains(part)) {
             continue;
         }
         let (mut now, mut id) = (None, None);
@@ -115,11 +116,8 @@ async fn each_is_concluded_as_it_was_then() {
                     compared += usize::from(then.is_some());
                     assert_eq!(now.take().and_then(|result| outline(result, id.unwrap())), then, "{name}");
                 }
-                Attributes::WorkflowPropertiesModifiedEventAttributes(modified) => {
-                    // An operator's action changes another field.
-                    if let Some(memo) = modified.upserted_memo.unwrap().fields.get(RUN_MEMO) {
-                        id = Some(read::<RunMemo>(Some(memo)).unwrap().id);
-                    }
+                Attributes::WorkflowExecutionStartedEventAttributes(started) => {
+                    id = Some(read_first::<WorkflowInput>(started.input.as_ref()).unwrap().spec.id);
                 }
                 _ => {}
             }

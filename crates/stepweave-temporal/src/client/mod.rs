@@ -34,7 +34,7 @@ use tokio::time::{Instant, sleep};
 
 pub use self::runs::RunExecution;
 pub use self::signals::Delivery;
-pub use self::submit::Submitted;
+pub use self::submit::{Submission, Submitted};
 pub use self::workflow::QueryError;
 use crate::address::Address;
 
@@ -56,6 +56,8 @@ pub struct TemporalClient {
     options: ConnectionOptions,
     /// Set by the first connection that succeeds, which reconnects by itself from then on.
     connection: OnceLock<Connection>,
+    /// The connection of the SDK's worker, while that runs.
+    pub worker_connection: watch::Sender<Option<Connection>>,
     /// The result of the latest health check.
     health: watch::Sender<Result<(), StoreError>>,
     /// The next health check is to look for the search attributes again.
@@ -72,6 +74,7 @@ impl TemporalClient {
             clock,
             options,
             connection: OnceLock::new(),
+            worker_connection: watch::Sender::new(None),
             health,
             must_set_up: AtomicBool::new(false),
         })
@@ -106,21 +109,8 @@ impl TemporalClient {
     }
 
     async fn call_within<T, R>(&self, limit: Duration, call: Call<T, R>, request: T) -> Result<R, Status> {
-        let mut connection =
-            self.connection.get().ok_or_else(|| Status::unavailable("not connected"))?.clone();
-        let mut request = Request::new(request);
-        request.set_timeout(limit);
-        match tokio::time::timeout(limit, call(&mut connection, request)).await {
-            Ok(Ok(response)) => Ok(response.into_inner()),
-            // Temporal's code for a missing namespace is that for a missing workflow, and the two must not be confused.
-            Ok(Err(status)) if lacks_namespace(&status) => Err(Status::with_details(
-                Code::Unavailable,
-                status.message(),
-                status.details().to_vec().into(),
-            )),
-            Ok(Err(status)) => Err(status),
-            Err(_) => Err(Status::deadline_exceeded(format!("no answer in {} s", limit.as_secs()))),
-        }
+        let connection = self.connection.get().ok_or_else(|| Status::unavailable("not connected"))?.clone();
+        call_on(connection, limit, call, request).await
     }
 
     pub fn namespace(&self) -> String {
@@ -142,6 +132,25 @@ impl TemporalClient {
         };
         let causes = status.source().map(|source| format!(": {}", error_chain(source))).unwrap_or_default();
         unavailable(public_message, format!("{}: {}{causes}", self.address.host, status.message()))
+    }
+}
+
+async fn call_on<T, R>(
+    mut connection: Connection,
+    limit: Duration,
+    call: Call<T, R>,
+    request: T,
+) -> Result<R, Status> {
+    let mut request = Request::new(request);
+    request.set_timeout(limit);
+    match tokio::time::timeout(limit, call(&mut connection, request)).await {
+        Ok(Ok(response)) => Ok(response.into_inner()),
+        // Temporal's code for a missing namespace is that for a missing workflow, and the two must not be confused.
+        Ok(Err(status)) if lacks_namespace(&status) => {
+            Err(Status::with_details(Code::Unavailable, status.message(), status.details().to_vec().into()))
+        }
+        Ok(Err(status)) => Err(status),
+        Err(_) => Err(Status::deadline_exceeded(format!("no answer in {} s", limit.as_secs()))),
     }
 }
 

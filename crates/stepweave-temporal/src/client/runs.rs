@@ -50,18 +50,28 @@ impl RunExecution {
         let memo_field = |name| info.memo.as_ref().and_then(|memo| memo.fields.get(name));
         let to_micros = |time| SystemTime::try_from(time).ok().map(format::micros);
         let mut memo: RunMemo = format::read(memo_field(RUN_MEMO)).map_err(unreadable_run)?;
+        let (opened_at, closed_at) =
+            (info.start_time.and_then(to_micros), info.close_time.and_then(to_micros));
+        if memo.status == RunStatus::Running {
+            memo.started_at = memo.started_at.or(opened_at);
+        }
+        if info.status() == WorkflowExecutionStatus::Completed && !memo.status.has_ended() {
+            memo.status = RunStatus::Succeeded;
+            memo.ended_at = closed_at;
+            memo.concluded_before = Some(u32::MAX);
+        }
         // A workflow that is ended through Temporal itself has no chance to update its memo.
         if matches!(info.status(), WorkflowExecutionStatus::Terminated | WorkflowExecutionStatus::TimedOut) {
             let message = "the run's workflow was ended in Temporal, with nothing undone".into();
             let RunOutcome { status, error, .. } =
                 RunOutcome::without_report(RunStatus::Discarded, ErrorKind::Cancelled, message);
-            let ended_at = info.close_time.and_then(to_micros);
-            memo = RunMemo { status, error, ended_at, concluded_before: None, waiting: None, ..memo };
+            memo =
+                RunMemo { status, error, ended_at: closed_at, concluded_before: None, waiting: None, ..memo };
         }
         Ok(Self {
             actions: format::read(memo_field(ACTIONS_MEMO)).unwrap_or_default(),
             input_hashes: format::read(memo_field(INPUT_MEMO)).ok(),
-            submitted_at: time_of(memo.submitted_at.or(info.start_time.and_then(to_micros)).unwrap_or(0)),
+            submitted_at: time_of(memo.submitted_at.or(opened_at).unwrap_or(0)),
             memo,
             has_continued: info.status() == WorkflowExecutionStatus::ContinuedAsNew,
             execution: info.execution.unwrap_or_default(),
@@ -133,6 +143,19 @@ impl TemporalClient {
                 }
                 sleep(MIN_POLL_INTERVAL).await;
             }
+        }
+    }
+
+    /// Finds out, through any outage, whether a run was started although the call that starts it has failed.
+    pub async fn find_if_started(&self, id: RunId) -> Option<WorkflowExecution> {
+        let latest = latest_execution(format::workflow_id(&self.address.task_queue, id));
+        loop {
+            self.until_healthy().await;
+            if let Ok(info) = self.describe_workflow(latest.clone()).await {
+                let run = RunExecution::from_info(info?).ok()?;
+                return (run.memo.id == id).then_some(run.execution);
+            }
+            sleep(MIN_POLL_INTERVAL).await;
         }
     }
 

@@ -7,17 +7,22 @@ use futures_util::future::try_join_all;
 use sha2::{Digest, Sha256};
 use stepweave::RunId;
 use stepweave::unstable::trace::new_run_id;
+use stepweave_durable::StoreError;
 use stepweave_durable::unstable::backend::errors::{invalid, unavailable};
 use stepweave_durable::unstable::backend::{Key, KeyName, KeyedRun, NewRun, Programs};
-use stepweave_durable::{RunStatus, StoreError};
 use temporalio_client::grpc::WorkflowService;
-use temporalio_client::tonic::Code;
-use temporalio_common::protos::temporal::api::common::v1::{Memo, SearchAttributes, WorkflowType};
+use temporalio_client::tonic::{Code, Status};
+use temporalio_common::protos::temporal::api::common::v1::{
+    Memo, SearchAttributes, WorkflowExecution, WorkflowType,
+};
 use temporalio_common::protos::temporal::api::enums::v1::WorkflowIdReusePolicy;
 use temporalio_common::protos::temporal::api::sdk::v1::UserMetadata;
 use temporalio_common::protos::temporal::api::workflowservice::v1::StartWorkflowExecutionRequest;
 
-use super::{RunExecution, TemporalClient, latest_execution, payload_map, task_queue, unreadable_run};
+use super::{
+    CALL_TIMEOUT, RunExecution, TemporalClient, call_on, latest_execution, payload_map, task_queue,
+    unreadable_run,
+};
 use crate::format::{self, LARGEST_PAYLOAD, RunMemo, RunSpec, WorkflowInput, hex, payload};
 use crate::seal::{KEY_VARIABLE, Keyring};
 
@@ -26,20 +31,27 @@ const MAX_START_ATTEMPTS: usize = 16;
 
 /// A run that is ready to be started.
 pub struct Submission {
-    pub flow: String,
-    id: RunId,
+    pub input: WorkflowInput,
     key: Option<Key>,
-    request: StartWorkflowExecutionRequest,
+    /// The hashes that are stored with the key.
+    hashes: Option<[String; 2]>,
 }
 
 pub enum Submitted {
-    New(RunId),
+    New(RunId, WorkflowExecution),
     /// The key has this run already.
     Repeat(RunId),
 }
 
+impl Submitted {
+    pub fn id(&self) -> RunId {
+        let (Self::New(id, _) | Self::Repeat(id)) = self;
+        *id
+    }
+}
+
 impl TemporalClient {
-    /// Checks a run against Temporal's limits, encrypts it, and builds the request that starts its workflow.
+    /// Checks a run against Temporal's limits, and encrypts it.
     pub fn prepare_run(
         &self,
         run: NewRun,
@@ -84,6 +96,7 @@ impl TemporalClient {
             spec,
             graph,
             key: key.as_ref().map(|key| key.name.text.clone()),
+            is_admitted: false,
             continued: None,
         };
         if format::size_of(&workflow_input) > LARGEST_PAYLOAD {
@@ -91,47 +104,51 @@ impl TemporalClient {
                 "flow `{flow}` and its input are together larger than the limit of 1.5 MiB on Temporal"
             )));
         }
-        let [key_hash, request_hash] = format::lookup_attributes(&workflow_input);
+        Ok(Submission { input: workflow_input, key, hashes: stored_hashes })
+    }
+
+    fn start_request(&self, run: &Submission, reuse: WorkflowIdReusePolicy) -> StartWorkflowExecutionRequest {
+        let memo = RunMemo::initial(&run.input);
+        let (id, flow) = (memo.id, format::tag(&memo.flow));
+        let [key_hash, request_hash] = format::lookup_attributes(&run.input);
         let attributes = [
-            (format::FLOW_ATTRIBUTE, format::tag(&flow)),
-            (format::STATUS_ATTRIBUTE, RunStatus::Queued.to_string()),
+            (format::FLOW_ATTRIBUTE, flow.clone()),
+            (format::STATUS_ATTRIBUTE, memo.status.to_string()),
             key_hash,
             request_hash,
         ];
-        let memo = [
-            (format::RUN_MEMO, payload(&RunMemo::queued(&workflow_input))),
-            (format::INPUT_MEMO, payload(&stored_hashes)),
-        ];
-        let request = StartWorkflowExecutionRequest {
+        let memo = [(format::RUN_MEMO, payload(&memo)), (format::INPUT_MEMO, payload(&run.hashes))];
+        StartWorkflowExecutionRequest {
             namespace: self.namespace(),
             workflow_id: format::workflow_id(&self.address.task_queue, id),
             workflow_type: Some(WorkflowType { name: format::WORKFLOW.into() }),
             task_queue: task_queue(self.address.task_queue.clone()),
-            input: format::payloads(&workflow_input),
+            input: format::payloads(&run.input),
             identity: self.identity(),
             request_id: id.to_string(),
-            workflow_id_reuse_policy: WorkflowIdReusePolicy::RejectDuplicate.into(),
+            workflow_id_reuse_policy: reuse.into(),
+            request_eager_execution: run.input.is_admitted,
             memo: Some(Memo { fields: payload_map(memo) }),
             search_attributes: Some(SearchAttributes {
                 indexed_fields: payload_map(attributes.map(|(name, value)| (name, payload(&value)))),
             }),
-            user_metadata: Some(UserMetadata { summary: Some(payload(&format::tag(&flow))), details: None }),
+            user_metadata: Some(UserMetadata { summary: Some(payload(&flow)), details: None }),
             ..Default::default()
-        };
-        Ok(Submission { flow, id, key, request })
+        }
     }
 
     /// Starts the run's workflow, unless its key has a run already.
-    pub async fn submit(&self, mut run: Submission, keyring: &Keyring) -> Result<Submitted, StoreError> {
+    pub async fn submit(&self, run: Submission, keyring: &Keyring) -> Result<Submitted, StoreError> {
         // Starting the workflow tests only the key's own name, so any other names must be looked up first.
         if run.key.as_ref().is_some_and(|key| key.names().len() > 1)
             && let Some(earlier) = self.find_repeated_run(&run, keyring).await?
         {
             return Ok(Submitted::Repeat(earlier));
         }
+        let mut reuse = WorkflowIdReusePolicy::RejectDuplicate;
         for _ in 0..MAX_START_ATTEMPTS {
-            match self.call(WorkflowService::start_workflow_execution, run.request.clone()).await {
-                Ok(_) => return Ok(Submitted::New(run.id)),
+            match self.start_workflow(self.start_request(&run, reuse)).await {
+                Ok(execution) => return Ok(Submitted::New(run.input.spec.id, execution)),
                 Err(status) if status.code() == Code::AlreadyExists => {}
                 Err(status) => return Err(self.store_error(status)),
             }
@@ -142,9 +159,24 @@ impl TemporalClient {
                 return Ok(Submitted::Repeat(earlier));
             }
             // The workflow with this id has given its key up, which it does by failing.
-            run.request.workflow_id_reuse_policy = WorkflowIdReusePolicy::AllowDuplicateFailedOnly.into();
+            reuse = WorkflowIdReusePolicy::AllowDuplicateFailedOnly;
         }
         Err(unavailable("Temporal refuses a request", "the id of the run's workflow is taken"))
+    }
+
+    /// An eager start gives the workflow's first task straight to this process. The SDK does that only on its worker's connection.
+    async fn start_workflow(
+        &self,
+        request: StartWorkflowExecutionRequest,
+    ) -> Result<WorkflowExecution, Status> {
+        let workflow_id = request.workflow_id.clone();
+        let start = WorkflowService::start_workflow_execution;
+        let eager = self.worker_connection.borrow().clone().filter(|_| request.request_eager_execution);
+        let started = match eager {
+            Some(connection) => call_on(connection, CALL_TIMEOUT, start, request).await,
+            None => self.call(start, request).await,
+        };
+        Ok(WorkflowExecution { workflow_id, run_id: started?.run_id })
     }
 
     /// Returns the run that a submission repeats, or `None` if it is new or has no key.
@@ -171,8 +203,8 @@ impl TemporalClient {
         name: &KeyName,
         keyring: &Keyring,
     ) -> Result<Option<KeyedRun>, StoreError> {
-        let digest = self.key_digest(&run.flow, name);
-        let found = self.find_by_key(&run.flow, name).await?;
+        let digest = self.key_digest(&run.input.spec.flow, name);
+        let found = self.find_by_key(&run.input.spec.flow, name).await?;
         // A run that has given its key up keeps its workflow, but no longer counts.
         let Some(found) = found.filter(|found| found.memo.key.is_some()) else { return Ok(None) };
         let id = found.memo.id;

@@ -51,6 +51,9 @@ pub struct WorkflowInput {
     pub spec: RunSpec,
     pub graph: Graph,
     pub key: Option<String>,
+    /// The process that took the run has given it a slot, so it begins with its workflow and asks for no first turn.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_admitted: bool,
     /// Set if the run has continued as new.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continued: Option<Box<Continued>>,
@@ -153,6 +156,9 @@ pub struct RunSpec {
 }
 
 /// A run's state, which clients read from its workflow's memo. Times are microseconds since 1970, by Temporal's clock.
+///
+/// Each change of a memo costs one of Temporal's actions, so what the workflow's own start and end can say is not written.
+/// A running run with no `started_at` began with its workflow, and one whose workflow has completed has succeeded.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RunMemo {
     pub id: RunId,
@@ -311,11 +317,12 @@ impl SentSignal {
 }
 
 impl RunMemo {
-    pub fn queued(WorkflowInput { spec, key, .. }: &WorkflowInput) -> Self {
+    /// The memo with which a workflow is started.
+    pub fn initial(WorkflowInput { spec, key, is_admitted, .. }: &WorkflowInput) -> Self {
         Self {
             id: spec.id,
             flow: spec.flow.clone(),
-            status: RunStatus::Queued,
+            status: if *is_admitted { RunStatus::Running } else { RunStatus::Queued },
             generation: 0,
             key: key.clone(),
             started_at: None,

@@ -1,22 +1,24 @@
 //! Limits how many runs of a flow this process admits at once, and how many may wait.
 //!
-//! A run's first activity is its *turn*, on a task queue of its flow's own. A process takes a turn only when it has a
-//! free slot. It completes the turn at once, and holds the slot until the run has ended or is parked, wherever its
-//! steps are done.
+//! A process that has a slot to spare gives it to a run that is submitted there. Any other run's first activity is its
+//! *turn*, on a task queue of its flow's own. A process takes a turn only when it has a free slot, and completes it at
+//! once. Either way it holds the slot until the run has ended or is parked, wherever its steps are done.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use stepweave::RunId;
 use stepweave_durable::unstable::backend::StoreConfig;
-use stepweave_durable::unstable::backend::errors::full;
+use stepweave_durable::unstable::backend::errors::{full, shut_down};
 use stepweave_durable::{RunStatus, StoreError};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use temporalio_common::protos::temporal::api::common::v1::WorkflowExecution;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
 use tokio::time::Instant;
 
-use super::{ActivityTask, Worker, lock, name_of};
-use crate::client::{RunExecution, TemporalClient};
-use crate::format::{RunMemo, WAKE, read_first, turn_queue};
+use super::{Worker, lock, name_of};
+use crate::client::{RunExecution, Submission, Submitted, TemporalClient};
+use crate::format::{RunMemo, WAKE, read_first, turn_queue, workflow_id};
 
 const TURN_POLLERS: usize = 2;
 /// After this long, a count is too old to refuse a run by.
@@ -45,6 +47,8 @@ struct Counts {
     running: HashMap<String, Vec<Slot>>,
     /// How many slots `running` holds.
     slots_held: usize,
+    /// How many slots have ever been given, which numbers them.
+    slots_given: u64,
     /// The submissions that hold a [`Reservation`].
     reserved: usize,
 }
@@ -52,12 +56,20 @@ struct Counts {
 struct Slot {
     /// The [number](RunMemo::turn) of the turn that got this slot.
     turn: u32,
-    task_token: Vec<u8>,
+    number: u64,
     _permit: OwnedSemaphorePermit,
 }
 
+/// Frees a [`Slot`] when it is dropped, unless that has been freed already.
+struct SlotGuard {
+    queue: Arc<FlowQueue>,
+    workflow_id: String,
+    turn: u32,
+    number: u64,
+}
+
 /// A place in a flow's queue for a run that is being submitted. Dropping it gives the place back.
-pub struct Reservation<'a>(&'a FlowQueue);
+struct Reservation<'a>(&'a FlowQueue);
 
 impl Worker {
     /// The queue of a flow. From the first call on, this process admits the flow's runs.
@@ -78,39 +90,90 @@ impl Worker {
         }))
     }
 
+    /// Starts a run in a slot of this process, or else in its flow's queue.
+    pub async fn submit(self: &Arc<Self>, run: Submission) -> Result<RunId, StoreError> {
+        let (client, keyring) = (&self.client, &self.executors.keyring);
+        let queue = self.flow_queue(&run.input.spec.flow);
+        let reservation = match queue.reserve(client).await {
+            Ok(reservation) => reservation,
+            // A repeat of an earlier request needs no place in the queue.
+            Err(error) => return client.find_repeated_run(&run, keyring).await?.ok_or(error),
+        };
+        let (id, has_key) = (run.input.spec.id, run.input.key.is_some());
+        // The semaphore is fair, so a slot is spare only if each poller has one. Runs that wait are therefore not starved.
+        let submitted = if let Ok(permit) = Arc::clone(&queue.slots).try_acquire_owned() {
+            let workflow_id = workflow_id(&client.address.task_queue, id);
+            let slot = queue.give_slot(&mut lock(&queue.counts), permit, workflow_id, 0);
+            drop(reservation);
+            let (answer, answered) = oneshot::channel();
+            self.runtime.spawn(self.admitted_runs.track_future(Arc::clone(self).admit(run, slot, answer)));
+            answered.await.unwrap_or_else(|_| Err(shut_down()))
+        } else {
+            let submitted = client.submit(run, keyring).await;
+            if let Ok(Submitted::New(..)) = submitted {
+                reservation.commit();
+            }
+            submitted.map(|submitted| submitted.id())
+        };
+        // The workflow may have been started all the same, and its caller has no way to find it.
+        if submitted.is_err() && !has_key {
+            self.withdraw(id);
+        }
+        submitted
+    }
+
+    /// Starts a run that has its slot. This is a task of its own, so that the run keeps the slot if its caller leaves.
+    async fn admit(
+        self: Arc<Self>,
+        mut run: Submission,
+        slot: SlotGuard,
+        answer: oneshot::Sender<Result<RunId, StoreError>>,
+    ) {
+        run.input.is_admitted = true;
+        let id = run.input.spec.id;
+        let submitted = self.client.submit(run, &self.executors.keyring).await;
+        let _ = answer.send(submitted.as_ref().map(Submitted::id).map_err(StoreError::clone));
+        let hold_slot = async {
+            let execution = match submitted {
+                Ok(Submitted::New(_, execution)) => Some(execution),
+                Ok(Submitted::Repeat(_)) => None,
+                Err(_) => self.client.find_if_started(id).await,
+            };
+            if let Some(execution) = execution {
+                self.hold(slot, execution).await;
+            }
+        };
+        self.stopped.run_until_cancelled(hold_slot).await;
+    }
+
     async fn poll_turns(self: Arc<Self>, queue: Arc<FlowQueue>) {
         let task_queue = turn_queue(&self.client.address.task_queue, &queue.flow);
         while let Ok(permit) = Arc::clone(&queue.slots).acquire_owned().await {
             let (task, _) = self.next_task(&task_queue).await;
             let turn = read_first(task.input.as_ref()).unwrap_or_default();
-            let workflow_id = task.workflow_execution.clone().unwrap_or_default().workflow_id;
-            {
+            let execution = task.workflow_execution.clone().unwrap_or_default();
+            let slot = {
                 let mut counts = lock(&queue.counts);
                 // A run that wakes had no place in the backlog.
                 counts.queued -= isize::from(name_of(&task) != Some(WAKE));
-                counts.slots_held += 1;
-                let slot = Slot { turn, task_token: task.task_token.clone(), _permit: permit };
-                counts.running.entry(workflow_id.clone()).or_default().push(slot);
-            }
+                queue.give_slot(&mut counts, permit, execution.workflow_id.clone(), turn)
+            };
             let worker = Arc::clone(&self);
-            let queue = Arc::clone(&queue);
             let hold_slot = async move {
-                worker.admit(&task, turn).await;
-                queue.free_slots(&workflow_id, |slot| slot.task_token == task.task_token);
+                if worker.complete(&task, None).await {
+                    worker.hold(slot, execution).await;
+                }
             };
             self.spawn_until(&self.stopped, self.admitted_runs.track_future(hold_slot));
         }
     }
 
-    /// Completes a run's turn, and waits until that turn is over.
-    async fn admit(self: &Arc<Self>, task: &ActivityTask, turn: u32) {
-        if self.complete(task, None).await {
-            // A run can be parked and woken, or get stuck and be retried, between two looks. It then needs this slot again.
-            let is_over = |run: &RunMemo| run.status.has_ended() || run.turn() > turn;
-            let execution = task.workflow_execution.clone().unwrap_or_default();
-            if let Some(run) = self.client.wait_until(execution, is_over).await {
-                self.release_if_waiting(&run);
-            }
+    /// Holds a run's slot until its turn is over.
+    async fn hold(self: &Arc<Self>, slot: SlotGuard, execution: WorkflowExecution) {
+        // A run can be parked and woken, or get stuck and be retried, between two looks. It then needs this slot again.
+        let is_over = |run: &RunMemo| run.status.has_ended() || run.turn() > slot.turn;
+        if let Some(run) = self.client.wait_until(execution, is_over).await {
+            self.release_if_waiting(&run);
         }
     }
 
@@ -126,7 +189,7 @@ impl Worker {
 
 impl FlowQueue {
     /// Reserves a place for a new run. A queue that looks full is counted again before the run is refused.
-    pub async fn reserve(&self, client: &TemporalClient) -> Result<Reservation<'_>, StoreError> {
+    async fn reserve(&self, client: &TemporalClient) -> Result<Reservation<'_>, StoreError> {
         if let Some(reservation) = self.try_reserve() {
             return Ok(reservation);
         }
@@ -147,6 +210,20 @@ impl FlowQueue {
         counts.queued = not_yet_shown.max(queued.cast_signed());
         counts.counted_at = Some(Instant::now());
         Ok(queued)
+    }
+
+    fn give_slot(
+        self: &Arc<Self>,
+        counts: &mut Counts,
+        permit: OwnedSemaphorePermit,
+        workflow_id: String,
+        turn: u32,
+    ) -> SlotGuard {
+        counts.slots_held += 1;
+        counts.slots_given += 1;
+        let number = counts.slots_given;
+        counts.running.entry(workflow_id.clone()).or_default().push(Slot { turn, number, _permit: permit });
+        SlotGuard { queue: Arc::clone(self), workflow_id, turn, number }
     }
 
     fn free_slots(&self, workflow_id: &str, is_free: impl Fn(&Slot) -> bool) {
@@ -177,7 +254,7 @@ impl Counts {
 
 impl Reservation<'_> {
     /// Counts the run as queued, once Temporal has accepted it.
-    pub fn commit(self) {
+    fn commit(self) {
         let mut counts = lock(&self.0.counts);
         counts.queued += 1;
         counts.forget_old_additions();
@@ -188,5 +265,11 @@ impl Reservation<'_> {
 impl Drop for Reservation<'_> {
     fn drop(&mut self) {
         lock(&self.0.counts).reserved -= 1;
+    }
+}
+
+impl Drop for SlotGuard {
+    fn drop(&mut self) {
+        self.queue.free_slots(&self.workflow_id, |slot| slot.number == self.number);
     }
 }

@@ -70,7 +70,8 @@ impl Worker {
         let Some(connection) = self.stopped.run_until_cancelled(self.client.connect()).await else {
             return Ok(());
         };
-        let client = Client::new(connection?, ClientOptions::new(self.client.namespace()).build())?;
+        let connection = connection?;
+        let client = Client::new(connection.clone(), ClientOptions::new(self.client.namespace()).build())?;
         let release = concat!("stepweave-", env!("CARGO_PKG_VERSION")).to_owned();
         let cached = Account::new(&self.executors.memory);
         let account = cached.clone();
@@ -83,11 +84,16 @@ impl Worker {
         let mut worker = temporalio_sdk::Worker::new(&runtime, client, options.build())?;
         let shut_down = worker.shutdown_handle();
         let mut running = pin!(worker.run());
-        tokio::select! {
-            ended = &mut running => return Ok(ended?),
-            () = self.stopped.cancelled() => {}
-            () = self.client.until_unhealthy() => {}
-            () = until_too_large(&cached) => {}
+        self.client.worker_connection.send_replace(Some(connection));
+        let ended = tokio::select! {
+            ended = &mut running => Some(ended),
+            () = self.stopped.cancelled() => None,
+            () = self.client.until_unhealthy() => None,
+            () = until_too_large(&cached) => None,
+        };
+        self.client.worker_connection.send_replace(None);
+        if let Some(ended) = ended {
+            return Ok(ended?);
         }
         shut_down();
         let _ = timeout(HANDOVER_TIMEOUT, running).await;

@@ -14,6 +14,9 @@ impl StoredRunWorkflow {
     }
 
     pub(super) fn look_page(&self, view: &WorkflowContextView, request: LookRequest) -> Option<LookPage> {
+        if self.has_succeeded {
+            return None;
+        }
         let memo: RunMemo = format::read(view.memo().raw_value(RUN_MEMO)).ok()?;
         let (spec, from, entries) = match request {
             LookRequest::First { max_bytes } => {

@@ -1,7 +1,8 @@
 //! The workflow of which every run is an instance. It runs none of the user's code, so it replays on any process.
 //!
 //! Stored histories are replayed through it: whatever changes the commands that it gives, or their order, must be
-//! put behind `patched`.
+//! put behind `patched`. A patch adds to each history that takes it, so a change to every run depends instead on what its
+//! workflow was started with.
 
 mod actions;
 mod continuation;
@@ -37,7 +38,7 @@ pub use self::continuation::FETCH_TIMEOUT;
 use self::history_budget::{HistoryBudget, HistorySize};
 use self::inbox::Inbox;
 use self::outages::OutageWatch;
-use self::publish::publish;
+use self::publish::{publish, publish_success};
 pub(crate) use self::record::RecordWorkflow;
 use crate::format::{
     self, Continued, Decision, Generation, JournalRange, LARGEST_PAYLOAD, LookPage, LookRequest, RunMemo,
@@ -88,6 +89,8 @@ pub(crate) struct StoredRunWorkflow {
     updates: u32,
     /// An executor has answered an action in this execution.
     has_progressed: bool,
+    /// The memo may not say so.
+    has_succeeded: bool,
     is_history_full: bool,
     is_stuck: bool,
     /// The run is stuck only because no process could resume it, so its waits go on after a retry.
@@ -133,10 +136,13 @@ impl StoredRunWorkflow {
             state.missing_attributes = missing_attributes;
             state.update_budgets(&mut budget);
         });
-        let mut memo = RunMemo::queued(&input);
+        let mut memo = RunMemo::initial(&input);
         loop {
             let exit = match input.continued.take() {
                 Some(continued) => go_on(ctx, &input, *continued, &mut memo, &mut budget).await,
+                None if memo.status == RunStatus::Running => {
+                    begin_admitted(ctx, &input, &mut memo, &mut budget).await
+                }
                 None => begin(ctx, &input, &mut memo, &mut budget).await,
             };
             let RunOutcome { status, error, frees_key, report, .. } = match exit {
@@ -154,6 +160,10 @@ impl StoredRunWorkflow {
                     match continuation::continue_as_new(ctx, input, memo, generation, state)? {}
                 }
             };
+            if status == RunStatus::Succeeded {
+                publish_success(ctx, &mut memo);
+                return Ok(status);
+            }
             memo.error = error;
             if frees_key {
                 memo.key = None;
@@ -327,6 +337,22 @@ impl StoredRunWorkflow {
     }
 }
 
+/// Runs the first generation of a run that was given its slot when it was submitted.
+async fn begin_admitted(
+    ctx: &Context,
+    input: &WorkflowInput,
+    memo: &mut RunMemo,
+    budget: &mut HistoryBudget,
+) -> Exit {
+    if ctx.state(|state| state.is_withdrawn) {
+        return Exit::ByWorkflow(RunOutcome::withdrawn());
+    }
+    let started_at = workflow_start(ctx);
+    memo.started_at = Some(started_at);
+    let generation = Generation { number: 0, started_at, after: 0, queued: None };
+    generation::run(ctx, input, generation, OutageWatch::default(), memo, budget).await
+}
+
 /// Runs a generation from its place in the queue.
 async fn begin(ctx: &Context, input: &WorkflowInput, memo: &mut RunMemo, budget: &mut HistoryBudget) -> Exit {
     if let Some(outcome) = turn::wait_in_queue(ctx, memo).await {
@@ -365,8 +391,8 @@ async fn go_on(
     ctx.state_mut(|state| state.generation = continued.generation.number);
     match continuation::restore(ctx, continued.state, budget).await {
         Ok(outages) => {
-            let continued_at = ctx.info().start_time().map_or_else(|| now(ctx), format::micros);
-            let age = Duration::from_micros(continued_at.saturating_sub(continued.generation.started_at));
+            let age =
+                Duration::from_micros(workflow_start(ctx).saturating_sub(continued.generation.started_at));
             let watch = OutageWatch::restore(outages, age);
             generation::run(ctx, input, continued.generation, watch, memo, budget).await
         }
@@ -414,4 +440,9 @@ async fn wait_until(ctx: &Context, condition: fn(&StoredRunWorkflow) -> bool) {
 /// Microseconds since 1970, by Temporal's clock.
 fn now(ctx: &Context) -> u64 {
     ctx.workflow_time().map_or(0, format::micros)
+}
+
+/// When this execution of the workflow was started, in the same unit as [`now`].
+fn workflow_start(ctx: &Context) -> u64 {
+    ctx.info().start_time().map_or_else(|| now(ctx), format::micros)
 }

@@ -17,13 +17,28 @@ pub fn publish(ctx: &Context, memo: &mut RunMemo, status: RunStatus) {
         memo.waiting = None;
     }
     let mut attributes = ctx.state(|state| state.missing_attributes.clone());
-    attributes.push(SearchAttributeKey::keyword(STATUS_ATTRIBUTE).value_set(status.to_string()));
+    attributes.push(status_attribute(status));
     if let Some(waiting) = &memo.waiting {
         let wakes_at = format::timestamp(waiting.until.unwrap_or(LATEST_TIME));
         attributes.push(SearchAttributeKey::datetime(WAKE_ATTRIBUTE).value_set(wakes_at));
     }
     ctx.upsert_search_attributes(attributes);
     ctx.upsert_memo([(RUN_MEMO, Some(MemoValue::new(memo.clone())))]).expect("a memo is plain data");
+}
+
+/// Publishes that the run has succeeded, just before its workflow completes. That leaves the [memo](RunMemo) as it is, unless
+/// version 1 started the workflow.
+pub fn publish_success(ctx: &Context, memo: &mut RunMemo) {
+    ctx.state_mut(|state| state.has_succeeded = true);
+    if ctx.state(|state| state.missing_attributes.is_empty()) {
+        ctx.upsert_search_attributes([status_attribute(RunStatus::Succeeded)]);
+    } else {
+        publish(ctx, memo, RunStatus::Succeeded);
+    }
+}
+
+fn status_attribute(status: RunStatus) -> SearchAttributeUpdate {
+    SearchAttributeKey::keyword(STATUS_ATTRIBUTE).value_set(status.to_string())
 }
 
 /// The attributes that a workflow which version 1 started does not have. A replay cannot tell whether they have been

@@ -1,5 +1,5 @@
 //! A run works only while it has its *turn*: a slot of some process. It gives the slot up when it parks, and asks for
-//! another when it wakes.
+//! another when it wakes. A new run asks for its first only if the process that took it had none to spare.
 
 use std::pin::pin;
 use std::task::{self, Poll};

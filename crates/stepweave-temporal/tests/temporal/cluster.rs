@@ -98,8 +98,7 @@ async fn a_step_keeps_its_own_timeout_and_falls_back_in_the_same_activity() {
     let names = events
         .iter()
         .filter_map(|event| event["activityTaskScheduledEventAttributes"]["activityType"]["name"].as_str());
-    let expected =
-        "(turn), lock, lock, lock, lock (result), coupons, create, lock (undo), lock (undo), (result)";
+    let expected = "lock, lock, lock, lock (result), coupons, create, lock (undo), lock (undo), (result)";
     assert_eq!(Vec::from_iter(names).join(", "), expected);
     assert_listed(&store, Query::new().flow(flow.name()), &[run.id]).await;
     assert_listed(&store, Query::new().flow("x' OR StepweaveFlow != 'x"), &[]).await;

@@ -54,6 +54,7 @@ mod waiting;
 mod writes;
 
 // What only Temporal must do.
+mod admission;
 mod cable;
 mod cluster;
 mod deaths;
