@@ -4,6 +4,8 @@
 mod database;
 #[cfg(all(feature = "postgres", feature = "mysql"))]
 mod faults;
+#[cfg(all(feature = "postgres", feature = "mysql"))]
+mod json_table;
 mod mocks;
 mod statements;
 #[cfg(all(feature = "postgres", feature = "mysql"))]

@@ -181,28 +181,6 @@ async fn a_search_of_an_index_keeps_the_offset_of_a_time() {
 }
 
 #[tokio::test]
-#[ignore = "needs MariaDB"]
-async fn json_table_keeps_the_offset_of_a_time() {
-    const TIME: &str = "'2026-03-01T09:00:00.250+02:00'";
-    let db = Database::mysql();
-    let row = r#"[{"at":"2026-03-01T07:00:00.250Z","note":"2026-03-01T09:00:00.250+02:00"}]"#;
-    for (document, columns) in [
-        ("[{'seenAt': TIME, 'b': TIME}]", "at datetime(3) path '$.seenAt'"),
-        ("toJson([{'a': TIME, 'b': TIME}])", "at timestamp(3) path '$.a'"),
-        ("[{'a': {'seen at': [TIME]}, 'b': TIME}]", r#"at datetime(3) path '$.a."seen at"[0]'"#),
-        ("[{'a': [TIME], 'b': TIME}]", "nested path '$.a[*]' columns (at datetime(3) path '$')"),
-    ] {
-        let document = document.replace("TIME", TIME);
-        let columns = format!("{columns}, note varchar(40) path '$.b'");
-        let sql =
-            format!("select at, note from json_table(${{{document}}}, '$[*]' columns ({columns})) as t");
-        assert_eq!(db.query(&sql).await, row, "{sql}");
-    }
-    let sql = format!("select * from json_table(${{[{TIME}]}}, '$[*]' columns (at datetime path '$')) as t");
-    assert_eq!(db.query(&sql).await, r#"[{"at":"2026-03-01T07:00:00Z"}]"#);
-}
-
-#[tokio::test]
 #[ignore = "needs PostgreSQL and MariaDB"]
 async fn a_list_or_a_value_of_no_stated_type_needs_no_cast() {
     for db in Database::both() {

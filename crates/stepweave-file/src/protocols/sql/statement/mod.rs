@@ -7,10 +7,14 @@ mod mistake;
 mod tokens;
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
 use stepweave_expr::{Span, Template};
 
+pub(super) use self::json_table::JsonTable;
+#[cfg(feature = "mysql")]
+pub(super) use self::json_table::{ColumnKind, PathStep};
 use self::mistake::{Mistake, MistakeKind};
 pub(super) use self::tokens::MARKER;
 use self::tokens::{Token, tokenize};
@@ -93,6 +97,8 @@ pub(super) struct Statement {
     pub end: String,
     /// The names, in lower case, that it gives to the results of functions that give JSON.
     pub json_aliases: Vec<String>,
+    /// The calls of `json_table` that it makes.
+    pub json_tables: Vec<JsonTable>,
     /// Its distinct words in lower case, among which are the names of its tables.
     pub words: BTreeSet<String>,
 }
@@ -104,8 +110,6 @@ pub(super) struct Parameter {
     pub encoded: Option<Encoded>,
     /// Set once MySQL has shown that it wants a time here.
     pub takes_time: AtomicBool,
-    /// The fields that are read as times, if this is the document of a `json_table`.
-    pub time_fields: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -149,6 +153,11 @@ impl StatementSource {
         }
         let verb = verb(&tokens).map_err(|kind| Mistake { kind, at: 0 })?;
 
+        let json_tables = if only_defines(verb, &tokens) { Vec::new() } else { json_table::find(&tokens) };
+        let columns = json_tables.iter().flat_map(|table| &table.columns);
+        let unguarded =
+            BTreeSet::from_iter(columns.filter_map(|column| Some(offsets[column.unguarded_end?])));
+
         let (mut parameters, mut json_aliases) = (Vec::new(), Vec::new());
         let mut levels = vec![Level::default()];
         let mut copied_to = 0;
@@ -186,11 +195,10 @@ impl StatementSource {
                         _ => (index, index),
                     };
                     parameters.push(Parameter {
-                        before: self.text[copied_to..offsets[first]].into(),
+                        before: self.guarded(copied_to..offsets[first], &unguarded),
                         place,
                         encoded: self.values[parameters.len()].encoded,
                         takes_time: AtomicBool::new(false),
-                        time_fields: json_table::time_fields(before, after),
                     });
                     copied_to = offsets[last] + 1;
                 }
@@ -201,8 +209,25 @@ impl StatementSource {
             Token::Word(word) | Token::Quoted(word) => Some(word.clone()),
             Token::Symbol(_) | Token::Value => None,
         });
-        let end = self.text[copied_to..end].into();
-        Ok(Statement { verb: verb.into(), parameters, end, json_aliases, words: words.collect() })
+        let end = self.guarded(copied_to..end, &unguarded);
+        Ok(Statement {
+            verb: verb.into(),
+            parameters,
+            end,
+            json_aliases,
+            json_tables,
+            words: words.collect(),
+        })
+    }
+
+    /// A part of the text, with `ERROR ON ERROR` at those of the offsets that are in it. Without that clause, a column
+    /// of a `json_table` gives null for a value that it cannot hold.
+    fn guarded(&self, part: Range<usize>, offsets: &BTreeSet<usize>) -> String {
+        let mut text = self.text[part.clone()].to_owned();
+        for offset in offsets.range(part.clone()).rev() {
+            text.insert_str(offset - part.start, " ERROR ON ERROR");
+        }
+        text
     }
 }
 
@@ -248,6 +273,11 @@ fn verb(tokens: &[Token]) -> Result<&str, MistakeKind> {
         }
         _ => Ok(first),
     }
+}
+
+/// Whether the statement stores SQL for others to run, as in a view or a routine, which must stay as it is written.
+fn only_defines(verb: &str, tokens: &[Token]) -> bool {
+    matches!(verb, "create" | "alter") && !tokens.iter().take(5).any(|token| token.word() == Some("table"))
 }
 
 /// Whether a value stands where a table or a column is meant. `order by` would take it, and sort nothing.

@@ -6,6 +6,9 @@ use stepweave_expr::Value;
 use crate::protocols::sql::client::tls::{NO_TLS, with_hint};
 use crate::protocols::sql::error::{DatabaseError, SqlError};
 
+/// "Data truncated for column", which does not quote the value.
+pub(super) const TRUNCATED: u16 = 1265;
+
 pub(super) fn sql_error(error: Error) -> SqlError {
     match error {
         Error::Server(error) => database_error(&error).into(),
@@ -35,7 +38,7 @@ fn database_error(error: &ServerError) -> DatabaseError {
         // Too many connections, a server that is read-only for now, or a statement that ran too long.
         1040 | 1203 | 1226 | 1290 | 1836 | 3024 => (503, true),
         // A value that is missing, too large or of the wrong type, or that fails a check.
-        1048 | 1153 | 1265 | 1364 | 1366 | 3819 | 4025 => (422, false),
+        1048 | 1153 | 1265 | 1364 | 1366 | 3819 | 4025 | 4178 | 4179 => (422, false),
         // No privilege.
         1044 | 1142 | 1143 | 1227 => (403, false),
         _ => (converted.status, converted.is_transient),

@@ -4,7 +4,7 @@ mod decode;
 mod encode;
 mod engines;
 mod error;
-mod json_times;
+mod json_table;
 mod kill;
 mod session;
 mod times;
@@ -136,11 +136,16 @@ impl Connection for Session {
         rows: &'a mut RowSet,
     ) -> Pending<'a, u64> {
         Box::pin(async move {
-            let result = match json_times::with_times_in_utc(self, statement, values).await {
-                Ok(values) if self.may_commit(statement) => self.run(statement, &values, &[], rows).await,
-                Ok(values) => times::run_finding_times(self, statement, &values, rows).await,
-                Err(error) => Err(error),
+            let running = async {
+                let values = json_table::prepare(self, statement, values).await?;
+                let changed = if self.may_commit(statement) {
+                    self.run(statement, &values, &[], rows).await?
+                } else {
+                    times::run_finding_times(self, statement, &values, rows).await?
+                };
+                json_table::check_warnings(self, statement).await.map(|()| changed)
             };
+            let result = running.await;
             self.is_lost = matches!(result, Err(SqlError::Lost(_)));
             result
         })

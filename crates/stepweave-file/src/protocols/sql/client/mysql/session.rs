@@ -32,6 +32,13 @@ pub(super) struct Session {
     json_columns: HashMap<[Vec<u8>; 3], bool>,
 }
 
+pub(super) struct Warning {
+    /// A note is milder than a warning, as for a decimal that was rounded.
+    pub is_note: bool,
+    pub number: u16,
+    pub message: String,
+}
+
 impl Session {
     pub fn new(connection: Conn, identity: Option<Identity>) -> Self {
         Self {
@@ -47,6 +54,16 @@ impl Session {
         let result = self.connection.query_drop(sql).await.map_err(sql_error);
         self.is_lost = matches!(result, Err(SqlError::Lost(_)));
         result
+    }
+
+    /// The warnings of the last statement. Asking does not clear them.
+    pub async fn warnings(&mut self) -> Result<Vec<Warning>, SqlError> {
+        let read = |(level, number, message): (String, u16, Vec<u8>)| Warning {
+            is_note: level == "Note",
+            number,
+            message: String::from_utf8_lossy(&message).into(),
+        };
+        self.connection.query_map("SHOW WARNINGS", read).await.map_err(sql_error)
     }
 
     /// Runs a statement once, and gives the count of rows that it changed. `as_times` are the indices of parameters to

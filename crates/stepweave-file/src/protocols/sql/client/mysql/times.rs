@@ -11,15 +11,13 @@ use mysql_async::prelude::Queryable;
 use stepweave_expr::Value;
 
 use super::encode::{has_offset, substituting, undecided_times};
-use super::error::{number_of, sql_error};
+use super::error::{TRUNCATED, number_of, sql_error};
 use super::session::Session;
 use crate::protocols::sql::error::SqlError;
 use crate::protocols::sql::rows::RowSet;
 use crate::protocols::sql::statement::{Place, Statement};
 
-/// "Data truncated for column", which does not quote the value.
-const TRUNCATED: u16 = 1265;
-/// That, and two forms of "Incorrect datetime value".
+/// "Data truncated", and two forms of "Incorrect datetime value".
 const COMPLAINTS: [u16; 3] = [TRUNCATED, 1292, 1525];
 
 /// MariaDB's "Illegal parameter data types for operation".
@@ -131,12 +129,7 @@ async fn complaints(session: &mut Session, result: &Result<u64, SqlError>) -> Re
     let mut messages = match result {
         Ok(_) if session.connection.get_warnings() == 0 => Vec::new(),
         Ok(_) => {
-            let warnings: Vec<(String, u16, Vec<u8>)> =
-                session.connection.query("SHOW WARNINGS").await.map_err(sql_error)?;
-            warnings
-                .iter()
-                .map(|(_, number, message)| (*number, String::from_utf8_lossy(message).into()))
-                .collect()
+            session.warnings().await?.into_iter().map(|warning| (warning.number, warning.message)).collect()
         }
         Err(error @ SqlError::Database(sent)) if !sent.is_transient => {
             vec![(number_of(error).unwrap_or_default(), sent.message.clone())]
