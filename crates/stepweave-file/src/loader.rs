@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::env::VarError;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::Serialize;
@@ -16,7 +16,7 @@ use crate::json::{Json, describe_json_error};
 use crate::limits::Limits;
 use crate::problem::{LoadError, sort_and_dedup};
 use crate::source::Source;
-use crate::syntax::FileSet;
+use crate::syntax::{Definition, FileSet};
 
 /// Loads flow files. Files from one loader or its clones share connections, and share pools and breakers by name.
 #[derive(Clone, Default)]
@@ -129,6 +129,15 @@ impl Loader {
     /// Whether the file at `path` is one of services, and not a flow.
     pub(crate) fn holds_services(&self, path: &Path) -> bool {
         FileSet::new(&self.limits).holds_services(path)
+    }
+
+    /// Reads these files and those that they run, as far as they can be read. Their problems are ignored.
+    pub(crate) fn definitions<'a>(&self, paths: impl Iterator<Item = &'a PathBuf>) -> Vec<Arc<Definition>> {
+        let mut files = FileSet::new(&self.limits);
+        for path in paths {
+            files.open(path);
+        }
+        files.flows
     }
 
     /// Loads the files of a stored run from `sources`, which has their texts by path.

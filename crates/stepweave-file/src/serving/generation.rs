@@ -31,7 +31,8 @@ pub struct DeclaredPool {
 }
 
 impl Generation {
-    /// Loads the files at `paths`, blocking while it reads them.
+    /// Loads the files at `paths`, blocking while it reads them. `unserved` are the folder's other flow files, which are
+    /// read only to find logins.
     ///
     /// The generation reuses each of the loader's pools and breakers whose settings are unchanged. The loader itself
     /// does not change until [`adopt`](Self::adopt).
@@ -39,7 +40,7 @@ impl Generation {
     /// # Errors
     ///
     /// With the problems of every file.
-    pub fn load(loader: &Loader, paths: &[PathBuf]) -> Result<Self, LoadError> {
+    pub fn load(loader: &Loader, paths: &[PathBuf], unserved: &[PathBuf]) -> Result<Self, LoadError> {
         let mut shared = loader.shared().successor();
         let mut flows = Vec::new();
         let mut problems = Vec::new();
@@ -55,7 +56,7 @@ impl Generation {
                 }
             }
         }
-        problems.extend(exposed_logins(&flows));
+        problems.extend(exposed_logins(loader, &flows, unserved));
         // Until every file has loaded, it is not known which are only nested.
         if problems.is_empty() {
             remove_nested(&mut flows);
@@ -98,13 +99,16 @@ fn remove_nested(flows: &mut Vec<ServedFile>) {
 
 /// Refuses the login flows among the files to serve, and the files that those run. Leaving them out would not do: once no
 /// flow named the login, its parts would be served, and hand a token to any caller.
-fn exposed_logins(flows: &[ServedFile]) -> Vec<Problem> {
-    let (mut logins, mut parts) = (HashSet::new(), HashSet::new());
-    for file in flows.iter().flat_map(|file| &file.flow.loaded.files) {
-        logins.extend(file.login_paths().map(|path| canonical(&path)));
-        let nested = file.login_flows().flat_map(|(_, login)| login.and_nested());
-        parts.extend(nested.map(|part| canonical(&part.source.path)));
-    }
+fn exposed_logins(loader: &Loader, flows: &[ServedFile], unserved: &[PathBuf]) -> Vec<Problem> {
+    let loaded = flows.iter().flat_map(|file| &file.flow.loaded.files);
+    let logins: HashSet<_> =
+        loaded.flat_map(|file| file.login_paths()).map(|path| canonical(&path)).collect();
+    // Logins that no call uses have not been loaded.
+    let others = loader.definitions(logins.iter().chain(unserved));
+    let login_files =
+        others.iter().filter(|file| file.can_be_login() || logins.contains(&canonical(&file.source.path)));
+    let nested = login_files.flat_map(|login| login.and_nested().into_iter().skip(1));
+    let parts: HashSet<_> = nested.map(|part| canonical(&part.source.path)).collect();
     let exposed = flows.iter().filter(|file| {
         let (path, is_meant_to_be_served) =
             (canonical(&file.path), file.route.is_some() || file.schedule.is_some());

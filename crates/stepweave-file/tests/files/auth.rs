@@ -387,7 +387,7 @@ output: ['${steps.a}', '${info.a.headers[\"x-seen\"]}']";
         r#"["GET /north-east?page=2&access_token=*** ","GET /north-east?page=2&access_token=***"]"#;
     let mut archive = String::new();
     for _ in 0..2 {
-        let generation = Generation::load(&loader, &paths).unwrap();
+        let generation = Generation::load(&loader, &paths, &[]).unwrap();
         generation.adopt(&loader);
         let page = &generation.flows[0];
         assert_eq!((&*run(&page.flow).await, shop.logins()), (expected, 1));
@@ -416,7 +416,7 @@ fn a_login_that_no_flow_names_is_refused_among_the_files_to_serve() {
         ("output: {query: tea, results: '${steps.a}'}", false),
     ] {
         let folder = folder(&[("alone.yaml", &format!("{STEPS}\n{rest}"))]);
-        match Generation::load(&loader(), &[folder.path().join("alone.yaml")]) {
+        match Generation::load(&loader(), &[folder.path().join("alone.yaml")], &[]) {
             Ok(generation) => assert!(!is_refused && generation.flows.len() == 1, "{rest}"),
             Err(error) => {
                 let says_why = error.to_string().contains("alone.yaml has the output of a login flow");
@@ -439,12 +439,12 @@ fn a_login_or_a_part_of_one_is_refused_among_the_files_to_serve() {
     ]);
     for names in [["idle.yaml", "login.yaml"], ["page.yaml", "part.yaml"]] {
         let paths = names.map(|name| folder.path().join(name));
-        let message = Generation::load(&loader(), &paths).err().unwrap().to_string();
+        let message = Generation::load(&loader(), &paths, &[]).err().unwrap().to_string();
         assert!(
             message.contains(&format!("{} logs in", names[1])) && message.contains("put `_` before"),
             "{message}"
         );
-        assert_eq!(Generation::load(&loader(), &paths[..1]).unwrap().flows.len(), 1);
+        assert_eq!(Generation::load(&loader(), &paths[..1], &[]).unwrap().flows.len(), 1);
     }
 }
 

@@ -111,7 +111,7 @@ fn a_served_file_has_the_keys_of_all_its_outputs() {
     let early = "steps: {r: {when: '${run.id == \"\"}', return: {paid: false, why: small}}}";
     let keys = |flow: &str| {
         let folder = crate::folder(&[("flow.yaml", flow)]);
-        let generation = Generation::load(&crate::loader(), &[folder.path().join("flow.yaml")]).ok()?;
+        let generation = Generation::load(&crate::loader(), &[folder.path().join("flow.yaml")], &[]).ok()?;
         let file = &generation.flows[0];
         Some(format!("{:?} {:?}", file.outputs, file.optional_outputs))
     };

@@ -54,19 +54,24 @@ pub fn flow_files_in(folder: &Path) -> Result<Vec<PathBuf>, ReadFolderError> {
     Ok(files)
 }
 
-/// Lists the files to serve. It leaves out tests, and files whose own name or whose folder's name begins with `_`,
-/// which are parts of other flows.
-pub fn files_to_serve(folder: &Path) -> Result<Vec<PathBuf>, CatalogError> {
+/// A folder's flow files, without its tests.
+pub struct FlowFiles {
+    pub to_serve: Vec<PathBuf>,
+    /// The files whose own name or whose folder's name begins with `_`, which are parts of other flows.
+    pub parts: Vec<PathBuf>,
+}
+
+pub fn flow_files(folder: &Path) -> Result<FlowFiles, CatalogError> {
     if folder.is_file() {
         return Err(CatalogError::NotAFolder(folder.into()));
     }
     let is_part = |file: &Path| {
         file.strip_prefix(folder).unwrap_or(file).iter().any(|name| name.as_encoded_bytes().starts_with(b"_"))
     };
-    let mut files = flow_files_in(folder)?;
-    files.retain(|file| !is_test_file(file) && !is_part(file));
-    if files.is_empty() {
+    let files = flow_files_in(folder)?.into_iter().filter(|file| !is_test_file(file));
+    let (parts, to_serve): (Vec<_>, Vec<_>) = files.partition(|file| is_part(file));
+    if to_serve.is_empty() {
         return Err(CatalogError::NoFlows(folder.into()));
     }
-    Ok(files)
+    Ok(FlowFiles { to_serve, parts })
 }

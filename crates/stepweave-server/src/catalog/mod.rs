@@ -61,7 +61,8 @@ pub struct Catalog {
 impl Catalog {
     /// Reads and compiles the files, which blocks.
     fn load(folder: &Path, loader: &Loader, has_token: bool) -> Result<Self, CatalogError> {
-        let generation = Generation::load(loader, &folder::files_to_serve(folder)?)?;
+        let files = folder::flow_files(folder)?;
+        let generation = Generation::load(loader, &files.to_serve, &files.parts)?;
         let routes = Routes::new(&generation.flows)?;
         if let Some(file) = generation.flows.iter().find(|file| has_token && file.needs_token) {
             return Err(CatalogError::TwoTokens(file.path.clone()));

@@ -133,3 +133,37 @@ async fn a_file_that_another_runs_is_served_only_if_it_has_a_route() {
     }
     assert_eq!(site.backend.begun("charge"), 1);
 }
+
+#[tokio::test]
+async fn a_file_that_only_an_unused_login_runs_is_not_served() {
+    const TOKEN: &str = "output: s3cret";
+    let login = |part: &str| {
+        format!("steps: {{a: {{flow: {part}}}}}\noutput: {{headers: {{x-token: '${{steps.a}}'}}}}")
+    };
+    let idle = "services: {erp: {url: 'http://erp.test', auth: {flow: .login.yaml}}}\noutput: 1";
+    let unset = login("token.yaml") + "\nservices: {erp: {url: '${env.NOT_SET}'}}";
+    for files in [
+        [("_login.yaml", &*login("token.yaml")), ("page.yaml", "output: 1")],
+        [("_login.yaml", &unset), ("page.yaml", "output: 1")],
+        [
+            ("_login.yaml", &login("_middle.yaml")),
+            ("_middle.yaml", "{steps: {a: {flow: token.yaml}}, output: '${steps.a}'}"),
+        ],
+        [(".login.yaml", &login("token.yaml")), ("idle.yaml", idle)],
+    ] {
+        let site = Site::with(&[files[0], files[1], ("token.yaml", TOKEN)]);
+        let error = site.builder().start().await.unwrap_err().to_string();
+        assert!(
+            error.contains("token.yaml logs in to a service") && error.contains("put `_` before"),
+            "{error}"
+        );
+    }
+
+    // Other files that are not served change nothing, even if they are broken.
+    let batch = "{steps: {a: {flow: token.yaml}}, output: '${steps.a}'}";
+    let site = Site::with(&[("_batch.yaml", batch), ("_draft.yaml", "steps: ["), ("token.yaml", TOKEN)]);
+    let served = site.start().await;
+    assert_eq!(served.request("POST /flows/token").ask().await.json, "s3cret");
+    site.write("_login.yaml", &login("token.yaml"));
+    assert!(served.server.reload().await.unwrap_err().to_string().contains("token.yaml logs in"));
+}

@@ -47,7 +47,8 @@ unused: {url: 'grpc://unused.test:1', proto: absent.proto}
         ("shared/vendor/iso/currency.proto", "package iso; enum Currency { USD = 1; EUR = 2; }"),
     ]);
     let loader = Server::start(&[Answer::Echo]).await.loader();
-    let served = Generation::load(&loader, &[folder.path().join("flows/flow.yaml")]).unwrap().flows.remove(0);
+    let served =
+        Generation::load(&loader, &[folder.path().join("flows/flow.yaml")], &[]).unwrap().flows.remove(0);
     let watched =
         Vec::from_iter(served.sources.iter().map(|path| path.file_name().unwrap().to_str().unwrap()));
     assert_eq!(watched, ["flow.yaml", "services.yaml", "money.proto", "currency.proto", "api.proto"]);

@@ -54,7 +54,8 @@ async fn rust_functions_take_and_give_exact_numbers() {
 async fn input_is_checked_by_exact_value() {
     let flow = "input: {n: integer, x: {type: number, default: 0.10}}\noutput: ${[input.n, input.x * 3]}";
     let folder = crate::folder(&[("flow.yaml", flow)]);
-    let served = Generation::load(&loader(), &[folder.path().join("flow.yaml")]).unwrap().flows.remove(0);
+    let served =
+        Generation::load(&loader(), &[folder.path().join("flow.yaml")], &[]).unwrap().flows.remove(0);
     let answer = async |query: &str, body: &str| match served.input(
         &[],
         query,
