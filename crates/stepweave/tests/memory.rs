@@ -124,6 +124,31 @@ async fn a_hundred_replies_that_arrive_together_are_all_read() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_replies_to_a_burst_of_writes_leave_each_run_the_memory_to_end() {
+    for (piece, pieces) in
+        [(2 * MIB, 1), (4 * MIB, 1), (8 * MIB, 1), (16 * MIB, 1), (256 * KIB, 32), (256 * KIB, 48)]
+    {
+        let budget = MemoryBudget::new(LIMIT);
+        let run = async || {
+            let (account, wait) = (Account::new(&budget), within(10));
+            let mut reply = account.reservation();
+            for _ in 0..pieces {
+                reply.grow(piece, wait.owed()).await.map_err(|_| "the reply")?;
+                sleep(ms(1)).await;
+            }
+            reply.shrink_to(piece * pieces);
+            sleep(ms(5)).await;
+            let _parsed = account.reserve(piece * pieces, wait).await.map_err(|_| "a later step")?;
+            sleep(ms(5)).await;
+            Ok(())
+        };
+        let refused: Vec<&str> =
+            join_all((0..60).map(|_| run())).await.into_iter().filter_map(Result::err).collect();
+        assert!(refused.is_empty(), "{pieces} of {piece} bytes: {refused:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn light_runs_do_not_wait_behind_heavy_ones() {
     let budget = MemoryBudget::new(LIMIT);
     let _held = Account::new(&budget).charge(56 * MIB);

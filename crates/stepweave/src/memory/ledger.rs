@@ -65,6 +65,9 @@ pub(super) struct Ledger {
     pub working: AtomicUsize,
     /// The run has been found to need more than the budget has.
     pub was_too_large: AtomicBool,
+    /// The run is in memory, and has been owed a large amount, as for a write's reply. It gives that back only by
+    /// ending, so all that it asks for afterwards ranks with what is owed.
+    pub was_owed: AtomicBool,
     pub has_waited: AtomicBool,
     clock: Mutex<WaitClock>,
     pub can_yield: AtomicBool,
@@ -118,6 +121,7 @@ impl Ledger {
             age: AtomicU64::new(0),
             working: AtomicUsize::new(0),
             was_too_large: AtomicBool::new(false),
+            was_owed: AtomicBool::new(false),
             has_waited: AtomicBool::new(false),
             clock: Mutex::default(),
             can_yield: AtomicBool::new(false),

@@ -87,6 +87,13 @@ impl Reservation {
     #[inline]
     pub async fn grow(&mut self, bytes: usize, wait: Wait) -> Result<(), MemoryError> {
         let request = self.request(bytes, wait.is_owed);
+        let ledger = &self.account.0;
+        if wait.is_owed
+            && !ledger.is_stored
+            && self.bytes.saturating_add(bytes) > ledger.totals.shares.light_run
+        {
+            ledger.was_owed.store(true, Relaxed);
+        }
         if self.try_take(request) { Ok(()) } else { Box::pin(self.wait_for(request, wait)).await }
     }
 

@@ -4,7 +4,8 @@
 //! make that rare, and the last two end it.
 //!
 //! 1. Waiters are ordered by [`Rank`]: what is owed first, and then the oldest account. An account keeps its age, so a
-//!    run that has begun goes ahead of those that have not. The first waiter is the *head*.
+//!    run that has begun goes ahead of those that have not. A run in memory that was owed much stays among the first, or
+//!    the replies of a burst of writes would take all that it needs to end. The first waiter is the *head*.
 //! 2. A large request is granted only if none waits before it. A small one, or a light run's, waits for no other, and
 //!    has a share that large ones cannot take (`Shares::express`).
 //! 3. Above half of the heavy share, only the *leader* and those ranked before it may grow. So a hundred replies that
@@ -41,8 +42,10 @@ const LEAD_TIME: Duration = Duration::from_millis(250);
 /// A waiter's place in the queue. The least goes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    is_ordinary: bool,
+    /// Nothing is owed to the account, and nothing large has been.
+    is_ordinary_run: bool,
     age: u64,
+    is_ordinary_request: bool,
     ticket: u64,
 }
 
@@ -87,7 +90,12 @@ impl Queue {
         if *ticket == 0 {
             *ticket = self.issued;
         }
-        Rank { is_ordinary: !request.is_owed, age: ledger.age.load(Relaxed), ticket: *ticket }
+        Rank {
+            is_ordinary_run: !request.is_owed && !ledger.was_owed.load(Relaxed),
+            age: ledger.age.load(Relaxed),
+            is_ordinary_request: !request.is_owed,
+            ticket: *ticket,
+        }
     }
 
     /// Grants a request that is not in the queue, if it is its turn and it fits.
@@ -138,7 +146,10 @@ impl Queue {
     /// Says that the reservation with this ticket has stopped growing. If it led, its account's others may go on.
     pub fn end_turn(&mut self, ticket: u64, totals: &Totals) {
         if let Some(leader) = self.leader.as_mut().filter(|leader| leader.rank.ticket == ticket) {
-            leader.rank = Rank { is_ordinary: true, ticket: u64::MAX, ..leader.rank };
+            let is_ordinary_run =
+                !leader.ledger.upgrade().is_some_and(|ledger| ledger.was_owed.load(Relaxed));
+            leader.rank =
+                Rank { is_ordinary_run, is_ordinary_request: true, ticket: u64::MAX, ..leader.rank };
             self.grant_waiters(totals);
         }
     }
