@@ -62,7 +62,7 @@ impl Compiler<'_> {
     /// Gives `None` if the action cannot be linked, which has then been reported.
     pub(super) fn executor(&mut self, step: &StepRef, role: Role) -> Option<Arc<ActionExecutor>> {
         let callee = match step.action_and_retry(role).0 {
-            Action::Connector(call) => self.connector(call, &step.file, role)?,
+            Action::Connector(call) => self.connector(call, step, role)?,
             Action::Function { name, .. } => self.function(name, &step.file)?,
             action @ Action::Flow(_) => Callee::Flow(self.nested_flow(action)?),
             Action::Signal(_) => Callee::Signal(self.options.mocks.cloned()),
@@ -79,11 +79,13 @@ impl Compiler<'_> {
         self.compiled.get(&Arc::as_ptr(action.nested()?)).cloned()
     }
 
-    fn connector(&mut self, call: &Call, file: &Definition, role: Role) -> Option<Callee> {
+    fn connector(&mut self, call: &Call, step: &StepRef, role: Role) -> Option<Callee> {
+        let file = &*step.file;
         let options = LinkOptions {
             config: &self.config,
             forward_headers: &file.forward_headers,
             role,
+            is_value_used: role == Role::Work && (!call.is_write() || file.is_value_used(step.index)),
             clients: &mut self.shared.clients,
             mocks: self.options.mocks,
         };
@@ -313,6 +315,7 @@ async fn call_mock_function(mocks: &Mocks, target: MockTarget, with: Value) -> R
         Err(TransportError::Lost(cause) | TransportError::Unusable(cause)) => {
             Err(StepError::from(cause).outcome_unknown())
         }
+        Err(TransportError::Unread(cause)) => Err(StepError::from(cause).outcome_unknown()),
     }
 }
 

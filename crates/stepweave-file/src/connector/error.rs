@@ -33,6 +33,9 @@ pub(crate) enum TransportError {
     /// A reply came, but cannot be used, and another attempt would get the same.
     #[error("got a reply that {0}")]
     Unusable(String),
+    /// A write has been answered, and this process has no memory for the reply.
+    #[error("got a reply that there is no room for: {0}")]
+    Unread(MemoryError),
     /// This process has no memory or descriptor to spare, and the call has changed nothing.
     #[error("was rejected: {0}")]
     Rejected(String),
@@ -42,9 +45,9 @@ impl TransportError {
     /// The error for a reply that there is no memory for.
     pub fn without_memory(error: MemoryError, is_read: bool) -> Self {
         match error {
+            _ if !is_read => Self::Unread(error),
             MemoryError::TooLarge { .. } => Self::Unusable(format!("does not fit: {error}")),
-            MemoryError::Busy { .. } if is_read => Self::Rejected(error.to_string()),
-            MemoryError::Busy { .. } => Self::Lost(error.to_string()),
+            MemoryError::Busy { .. } => Self::Rejected(error.to_string()),
         }
     }
 }
@@ -60,6 +63,9 @@ pub(crate) enum ErrorClass {
     UnknownOutcome,
     /// The attempt may have been applied, and another would fail too.
     PermanentUnknownOutcome,
+    /// A write has been answered, and this process had no memory for the reply. Unless its status says more, it counts
+    /// as an unknown outcome.
+    Unread { can_ever_fit: bool },
     /// The backend handled the write, and what followed failed. Not even a retry's `when` may ask for another attempt.
     AfterWrite,
     /// The attempt changed nothing, and this process, not the backend, is why it failed.
@@ -169,6 +175,9 @@ impl From<TransportError> for CallError {
             TransportError::Unreachable(_) => ErrorClass::NoEffect,
             TransportError::Lost(_) => ErrorClass::UnknownOutcome,
             TransportError::Unusable(_) => ErrorClass::PermanentUnknownOutcome,
+            TransportError::Unread(error) => {
+                ErrorClass::Unread { can_ever_fit: matches!(error, MemoryError::Busy { .. }) }
+            }
             TransportError::Rejected(_) => ErrorClass::Rejected,
         };
         Self::new(class, error.to_string())
@@ -185,8 +194,12 @@ impl ErrorClass {
         match self {
             Self::NoEffect | Self::Rejected | Self::Timeout { may_be_applied: false } => error.no_effect(),
             Self::Refused => error.permanent(),
-            Self::UnknownOutcome | Self::Timeout { may_be_applied: true } => error.outcome_unknown(),
-            Self::PermanentUnknownOutcome | Self::AfterWrite => error.outcome_unknown().permanent(),
+            Self::UnknownOutcome
+            | Self::Timeout { may_be_applied: true }
+            | Self::Unread { can_ever_fit: true } => error.outcome_unknown(),
+            Self::PermanentUnknownOutcome | Self::AfterWrite | Self::Unread { can_ever_fit: false } => {
+                error.outcome_unknown().permanent()
+            }
             Self::NothingToUndo => error.nothing_to_undo(),
         }
     }

@@ -13,7 +13,7 @@ use stepweave::{Context, StepError};
 use tracing::{Instrument, Span};
 
 use super::error::MAX_PHRASE_BYTES;
-use super::stages::{interpret_reply, render_request};
+use super::stages::{interpret_reply, render_request, settle_unread};
 use super::{Attempt, CallDefinition, CallEffect, CallError, Connector, Mocks, RequestPart, Role, Transport};
 use crate::digest::Digester;
 use crate::headers::{is_trace_context, is_tracing};
@@ -36,6 +36,8 @@ pub(crate) struct LinkOptions<'a> {
     /// The flow's `forward_headers`.
     pub forward_headers: &'a [HeaderName],
     pub role: Role,
+    /// Whether anything may read the call's value.
+    pub is_value_used: bool,
     pub clients: &'a mut SharedClients,
     /// In a flow test, the mocks that replace every transport.
     pub mocks: Option<&'a Mocks>,
@@ -73,13 +75,20 @@ impl<C: Connector> AnyConnector for C {
         effect: CallEffect,
         options: LinkOptions<'_>,
     ) -> Result<Box<dyn LinkedCall>, LinkError> {
-        let LinkOptions { config, forward_headers, role, clients, mocks } = options;
+        let LinkOptions { config, forward_headers, role, is_value_used, clients, mocks } = options;
         let endpoint = Arc::new(self.endpoint(config, self.forward_headers().unwrap_or(forward_headers))?);
         if let Some(transport) = mocks.cloned() {
-            return Ok(Box::new(Linked { connector: self, endpoint, transport, effect, role }));
+            return Ok(Box::new(Linked {
+                connector: self,
+                endpoint,
+                transport,
+                effect,
+                role,
+                is_value_used,
+            }));
         }
         let transport = self.transport(&endpoint, clients.of())?;
-        Ok(Box::new(Linked { connector: self, endpoint, transport, effect, role }))
+        Ok(Box::new(Linked { connector: self, endpoint, transport, effect, role, is_value_used }))
     }
 }
 
@@ -89,6 +98,7 @@ struct Linked<C: Connector, T> {
     transport: T,
     effect: CallEffect,
     role: Role,
+    is_value_used: bool,
 }
 
 impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
@@ -112,7 +122,7 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
                 Ok(reply) => interpret_reply(&self.connector, &request, reply, &attempt).await,
                 Err(error) => Err(Box::new(error.into())),
             };
-            match result {
+            match result.or_else(|error| settle_unread(error, &*self.connector, self.is_value_used)) {
                 Ok(reply) if own_span.is_disabled() => Ok(reply),
                 result => {
                     Box::pin(conclude(&self.connector, request, result, own_span.clone(), &attempt)).await

@@ -48,7 +48,7 @@ pub(crate) use self::request_part::RequestPart;
 pub(crate) use self::stages::interpret_reply;
 use crate::digest::Digester;
 use crate::headers::is_tracing;
-use crate::json::Json;
+use crate::json::{Head, Json};
 use crate::offload::Patience;
 use crate::reader::{KeySpec, Reader};
 use crate::scope::{FileConfig, Scope};
@@ -187,6 +187,11 @@ pub(crate) trait Connector: CallDefinition + Sized {
     /// The reply without its body, if the rest tells that a write has failed. It stands in for a reply that there is no
     /// time to read.
     fn without_body(_reply: &Self::Reply) -> Option<Self::Reply> {
+        None
+    }
+
+    /// The head of a reply, if its status says whether the call has succeeded.
+    fn head(_reply: &Self::Reply) -> Option<&Head> {
         None
     }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use stepweave::StepError;
 use stepweave::unstable::memory::MemoryError;
-use stepweave_expr::Hold;
+use stepweave_expr::{Hold, Value};
 
-use super::{Attempt, CallError, Connector, ErrorClass, TransportError};
+use super::{Attempt, CallDefinition, CallError, Connector, ErrorClass, TransportError};
 use crate::json::Json;
 use crate::memory::hold_work;
 use crate::offload::{Patience, Stopped, Unfinished};
@@ -72,7 +72,7 @@ async fn interpret_heavy_reply<C: Connector>(
     mut reply: C::Reply,
     attempt: &Attempt<'_>,
 ) -> Result<Json, Box<CallError>> {
-    let without_body = C::without_body(&reply);
+    let (without_body, head) = (C::without_body(&reply), C::head(&reply).cloned());
     let (owned_connector, owned_request) = (Arc::clone(connector), request.clone());
     let interpret =
         move |attempt: &Attempt<'_>| owned_connector.interpret(&owned_request, &mut reply, attempt);
@@ -92,7 +92,30 @@ async fn interpret_heavy_reply<C: Connector>(
                 ErrorClass::Timeout { may_be_applied: true },
                 "timed out while its reply was read".into(),
             ),
-            Stopped::OutOfMemory(error) => TransportError::without_memory(error, !attempt.is_write()).into(),
+            Stopped::OutOfMemory(error) => CallError {
+                head: head.filter(|_| attempt.is_write()),
+                ..TransportError::without_memory(error, !attempt.is_write()).into()
+            },
         })
     }))
+}
+
+/// Makes the most of a write whose status is a success, and whose reply there was no memory for. If nothing needs the
+/// reply, the write has succeeded. Otherwise it stays an error that is undone, and its message says that it was applied.
+pub(super) fn settle_unread(
+    mut error: Box<CallError>,
+    call: &impl CallDefinition,
+    is_value_used: bool,
+) -> Result<Json, Box<CallError>> {
+    // With a `fail_when`, the status alone does not tell.
+    let is_settled = matches!(error.class, ErrorClass::Unread { .. }) && call.fail_when().is_none();
+    match error.head.as_ref().map(|head| head.status) {
+        Some(status @ 200..300) if is_settled && is_value_used => {
+            error.description =
+                format!("was applied, as it was answered {status}, but {}", error.description);
+            Err(error)
+        }
+        Some(200..300) if is_settled => Ok(Json { head: error.head.map(Arc::new), ..Value::Null.into() }),
+        _ => Err(error),
+    }
 }

@@ -71,6 +71,7 @@ impl Reader<'_> {
             output: table.get("output").map(|output| self.template(&output.node, names)),
             has_undo_or_commit: OnceLock::new(),
             wait_summary: OnceLock::new(),
+            used_values: OnceLock::new(),
         };
         flow.auth = self.auth_of_calls(&flow);
         self.declare_pools_of_services(&mut flow);

@@ -29,7 +29,7 @@ use std::time::Duration;
 
 use http::HeaderName;
 use indexmap::IndexMap;
-use stepweave_expr::{Template, Use};
+use stepweave_expr::{Name, Template, Use};
 
 pub(crate) use self::action::{Action, NestedFlow};
 pub(crate) use self::auth::{Auth, OAuth2, Setting, auth_kind};
@@ -83,6 +83,7 @@ pub(crate) struct Definition {
     pub output: Option<Template>,
     has_undo_or_commit: OnceLock<bool>,
     wait_summary: OnceLock<WaitSummary>,
+    used_values: OnceLock<HashSet<usize>>,
 }
 
 #[derive(Debug)]
@@ -140,6 +141,24 @@ impl Definition {
     /// The names that are used during a run, which leaves out those of `key`, `caller`, `jwt` and `auth`.
     pub fn run_uses(&self) -> impl Iterator<Item = Use<'_>> {
         self.steps.iter().flat_map(StepDefinition::uses).chain(self.output_uses())
+    }
+
+    /// Whether any expression, or the default output, may read the value of the step with this index.
+    pub fn is_value_used(&self, index: usize) -> bool {
+        let used = self.used_values.get_or_init(|| {
+            if self.has_default_output() {
+                return (0..self.steps.len()).collect();
+            }
+            let reads_own_value = |index: &usize| {
+                self.steps[*index].uses().any(|found| matches!(found.name, Name::Previous | Name::Result))
+            };
+            let named = self.run_uses().filter_map(|found| match found.name {
+                Name::Step(index) => Some(*index),
+                _ => None,
+            });
+            named.chain((0..self.steps.len()).filter(reads_own_value)).collect()
+        });
+        used.contains(&index)
     }
 
     pub fn actions(&self) -> impl Iterator<Item = &Action> {

@@ -185,7 +185,7 @@ async fn a_write_reserves_all_that_reading_a_compressed_reply_or_one_of_unknown_
 #[tokio::test]
 async fn after_a_reply_that_there_was_no_memory_for_the_next_write_is_not_sent() {
     let (backend, budget) = (backend(2 * MIB).await, MemoryBudget::new(8 * MIB));
-    let text = "{steps: {a: {post: '${env.URL}/sized', timeout: 1s}}, output: 1}";
+    let text = "{steps: {a: {post: '${env.URL}/sized', timeout: 1s}}, output: '${steps.a}'}";
     let flow = backend.loader().memory(&budget).load_text("flow.yaml", text).unwrap();
     let _held = Account::new(&budget).charge(8 * MIB);
     for is_unknown in [true, false] {
@@ -193,6 +193,46 @@ async fn after_a_reply_that_there_was_no_memory_for_the_next_write_is_not_sent()
         assert_eq!(error.cause().is_outcome_unknown(), is_unknown, "{error}");
     }
     assert_eq!(backend.lines().len(), 1);
+}
+
+#[tokio::test]
+async fn a_write_whose_reply_there_is_no_memory_for_succeeds_unless_the_reply_is_needed() {
+    let backend = backend(2 * MIB).await;
+    // The first budget has no room for the body, and the second none for the copy that decoding it makes.
+    for budget in [MIB, 3 * MIB].map(MemoryBudget::new) {
+        let write = async |keys: &str, rest: &str| {
+            let flow = format!("steps: {{a: {{post: '${{env.URL}}/text', {keys}}}}}\n{rest}");
+            run(&backend, &budget, &flow).await
+        };
+        assert_eq!(result(&write("commit: true", "output: ${info.a.status}").await), "200");
+        for (keys, rest, is_known) in [
+            ("", "output: ${size(steps.a)}", true),
+            ("", "", true),
+            ("undo: {delete: '${env.URL}/small/${result == null}'}", "output: 1", true),
+            ("repeat: {while: '${previous == null}'}", "output: 1", true),
+            ("fail_when: '${reply == 1}'", "output: 1", false),
+        ] {
+            let error = write(keys, rest).await.into_result().unwrap_err();
+            let message = error.to_string();
+            assert!(error.cause().is_outcome_unknown() && message.contains("`--max-memory`"), "{message}");
+            assert_eq!(message.contains("was applied, as it was answered 200"), is_known, "{message}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_first_burst_of_writes_with_large_replies_takes_turns() {
+    let backend = backend(MIB / 2).await;
+    for path in ["sized", "unsized", "gzip", "text"] {
+        let text = format!(
+            "{{steps: {{a: {{post: '${{env.URL}}/{path}'}}, b: {{value: '${{size(toJson(steps.a)) > 1000}}'}}}}, \
+             output: '${{steps.b}}'}}"
+        );
+        let flow =
+            backend.loader().memory(&MemoryBudget::new(8 * MIB)).load_text("flow.yaml", &text).unwrap();
+        let results = join_all((0..30).map(async |_| result(&flow.run(&()).unwrap().await))).await;
+        assert_eq!(results, ["true"; 30], "{path}");
+    }
 }
 
 #[tokio::test]

@@ -47,7 +47,7 @@ use crate::connector::{
 };
 use crate::digest::Digester;
 use crate::headers::{Format, ReadAs};
-use crate::json::Json;
+use crate::json::{Head, Json};
 use crate::reader::{KeySpec, Reader, Spanned};
 use crate::scope::FileConfig;
 
@@ -183,6 +183,10 @@ impl Connector for HttpCall {
 
     fn without_body(reply: &HttpReply) -> Option<HttpReply> {
         interpret::without_body(reply)
+    }
+
+    fn head(reply: &HttpReply) -> Option<&Head> {
+        Some(&reply.head)
     }
 
     fn needs_follow_up(&self, reply: &HttpReply) -> bool {
