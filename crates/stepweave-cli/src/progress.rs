@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use stepweave::{RunProgress, StepProgress, StepState};
-use stepweave_draw::text::{counted, printable};
-
-use crate::times::{distance, rounded};
+use stepweave_draw::text::{counted, from_now, printable, roughly};
 
 /// A step's age is not mentioned until it is this old.
 const NOTABLE_AGE: Duration = Duration::from_secs(2);
@@ -30,8 +28,8 @@ fn step_line(step: &StepProgress) -> String {
     let error = step.last_error.take().map(|error| format!("; the last error was: {}", error.message));
     let age = step.since.and_then(|since| since.elapsed().ok()).filter(|age| *age >= NOTABLE_AGE);
     let time = match (step.next_retry.or(step.until), age) {
-        (Some(due), _) => format!(" ({})", distance(due)),
-        (None, Some(age)) => format!(" ({} so far)", rounded(age)),
+        (Some(due), _) => format!(" ({})", from_now(due)),
+        (None, Some(age)) => format!(" ({} so far)", roughly(age)),
         (None, None) => String::new(),
     };
     format!("{step}{time}{}", error.unwrap_or_default())

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use stepweave::{Outcome, Report, Status};
 use unicode_width::UnicodeWidthStr;
@@ -16,6 +16,25 @@ pub fn format_duration(duration: Duration) -> String {
         seconds if seconds >= 10.0 => format!("{seconds:.1} s"),
         seconds if seconds >= 0.01 => format!("{:.0} ms", seconds * 1000.0),
         seconds => format!("{:.1} ms", seconds * 1000.0),
+    }
+}
+
+/// Formats a duration as a whole number of one unit, such as `45 s` or `3 days`.
+pub fn roughly(duration: Duration) -> String {
+    let (unit_seconds, unit) = match duration.as_secs() {
+        ..90 => (1.0, "s"),
+        90..5400 => (60.0, "min"),
+        5400..172_800 => (3600.0, "h"),
+        _ => (86_400.0, "days"),
+    };
+    format!("{:.0} {unit}", duration.as_secs_f64() / unit_seconds)
+}
+
+/// How far off a time is, such as `5 min ago` or `in 3 days`.
+pub fn from_now(time: SystemTime) -> String {
+    match time.elapsed() {
+        Ok(age) => format!("{} ago", roughly(age)),
+        Err(ahead) => format!("in {}", roughly(ahead.duration())),
     }
 }
 

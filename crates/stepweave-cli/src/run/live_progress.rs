@@ -5,11 +5,10 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use stepweave::unstable::progress::Monitor;
 use stepweave::{Outcome, Report, RunId, RunProgress};
-use stepweave_draw::text::{clipped, counted, printable};
+use stepweave_draw::text::{clipped, counted, printable, roughly};
 use stepweave_durable::Store;
 use tokio::time::{Instant, sleep};
 
-use crate::times::rounded;
 use crate::{env, progress, stderr};
 
 /// Nothing is drawn for a run that ends sooner than this.
@@ -84,7 +83,7 @@ fn text(report: Option<&Report>, progress: &RunProgress, elapsed: Duration) -> S
         Some(report) => format!("{}: {}", printable(&report.flow), steps_ended(report)),
         None => "Running".to_owned(),
     };
-    heading += &format!(", {}", rounded(elapsed));
+    heading += &format!(", {}", roughly(elapsed));
     // Lines that wrapped could outgrow the screen, and what has scrolled off it cannot be cleared.
     let columns = usize::from(console::Term::stderr().size().1).saturating_sub(3);
     let lines = std::iter::once(heading).chain(progress::lines(progress, MAX_STEPS));

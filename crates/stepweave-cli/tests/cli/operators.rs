@@ -227,7 +227,7 @@ async fn users_text_can_neither_steer_the_terminal_nor_forge_a_line() {
     }
     assert_eq!(json_lines(&shop.runs("list --json").await.out)[0]["runs"][0]["key"], key);
     let id = shop.start("approval", "$(it's)").await;
-    check(&shop.runs(&format!("show {id}")).await, 0, &[r"'go-$(it'\''s)' JSON", "(in 3 d)"]);
+    check(&shop.runs(&format!("show {id}")).await, 0, &[r"'go-$(it'\''s)' JSON", "(in 3 days)"]);
 }
 
 #[tokio::test]

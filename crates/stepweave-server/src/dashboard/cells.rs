@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use stepweave::RunId;
 use stepweave_draw::StatusColor;
 use stepweave_draw::html::untrusted;
-use stepweave_draw::text::{clipped, format_duration};
+use stepweave_draw::text::{clipped, format_duration, from_now};
 use stepweave_durable::{RunStatus, Waiting};
 
 use super::params::address;
@@ -140,26 +140,12 @@ pub fn time_of_day(time: SystemTime) -> String {
 
 /// Shows a time as `5 min ago` or `in 3 days`.
 pub fn relative(time: SystemTime) -> Markup {
-    let words = match time.elapsed() {
-        Ok(age) => format!("{} ago", roughly(age)),
-        Err(ahead) => format!("in {}", roughly(ahead.duration())),
-    };
-    html! { time datetime=(rfc3339(time)) title=(rfc3339(time)) { (words) } }
+    html! { time datetime=(rfc3339(time)) title=(rfc3339(time)) { (from_now(time)) } }
 }
 
 /// Shows a time both from now and in full, for where a tooltip is not enough.
 pub fn moment(time: SystemTime) -> Markup {
     html! { (relative(time)) " " span.minor.stamp { (rfc3339(time).replace('T', " ").replace('Z', " UTC")) } }
-}
-
-fn roughly(duration: Duration) -> String {
-    let (unit_seconds, unit) = match duration.as_secs() {
-        ..90 => (1.0, "s"),
-        90..5400 => (60.0, "min"),
-        5400..172_800 => (3600.0, "h"),
-        _ => (86_400.0, "days"),
-    };
-    format!("{:.0} {unit}", duration.as_secs_f64() / unit_seconds)
 }
 
 #[cfg(test)]
