@@ -153,3 +153,49 @@ async fn run_raises_its_soft_limit_on_open_files() {
     let ended = Ended::from(limited(&workdir, "-S -n 64", &["run", "a.yaml"]).output().await.unwrap());
     assert_eq!((ended.code, &*ended.out), (0, "1\n"), "{ended:?}");
 }
+
+#[tokio::test]
+async fn idle_connections_to_backends_are_closed_to_make_room_for_others() {
+    // Each step needs 40 connections at once, and leaves them idle. There are 96 for all.
+    let mut flow = String::from("sequential: true\noutput: 1\nsteps:\n");
+    for step in 0..4 {
+        let arrivals = Arc::new(tokio::sync::Barrier::new(40));
+        let url = serve(Router::new().route(
+            "/",
+            get(async move || {
+                arrivals.wait().await;
+            }),
+        ))
+        .await;
+        flow += &format!("  s{step}: {{for_each: '${{range(40)}}', concurrency: 40, get: '{url}/'}}\n");
+    }
+    let workdir = Workdir::with(&[("a.yaml", &flow)]);
+    let ended = Ended::from(limited(&workdir, "-n 128", &["run", "a.yaml"]).output().await.unwrap());
+    assert_eq!((ended.code, &*ended.out), (0, "1\n"), "{ended:?}");
+}
+
+/// At this rate, 100,000 items and an idle server of 30 MiB take under 150 MiB.
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_fan_out_of_25_000_tiny_replies_takes_under_30_mib() {
+    let url =
+        serve(Router::new().route("/", get(async || axum::Json(serde_json::json!({"ok": true}))))).await;
+    let flow = format!(
+        "{{route: GET /a, deadline: 1h, input: {{n: integer}}, output: '${{size(steps.a)}}', \
+         steps: {{a: {{for_each: '${{range(input.n)}}', get: '{url}/'}}}}}}"
+    );
+    let workdir = Workdir::with(&[("a.yaml", &flow)]);
+    let server = Daemon::serve(&workdir, &[]);
+    let peak_after = async |items: usize| {
+        assert_eq!(
+            ask(client().get(format!("{}/a?n={items}", server.url().await))).await,
+            (200, items.into())
+        );
+        let status = std::fs::read_to_string(format!("/proc/{}/status", server.child.id().unwrap())).unwrap();
+        let kibibytes = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        kibibytes.parse::<usize>().unwrap() << 10
+    };
+    let before = peak_after(100).await;
+    let taken = peak_after(25_000).await - before;
+    assert!(taken < 30 << 20, "{taken} bytes");
+}

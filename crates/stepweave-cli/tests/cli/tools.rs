@@ -35,6 +35,41 @@ async fn a_flow_is_explained_and_drawn() {
     );
 }
 
+#[tokio::test]
+async fn keys_tokens_loops_waits_and_every_kind_of_call_are_explained_and_drawn() {
+    let proto = "syntax = 'proto3'; message Id { string id = 1; } service Api { rpc Read(Id) returns (Id); }";
+    let flow = "
+route: POST /all
+key: ${input.id}
+caller: ${request.claims.sub}
+jwt: {jwks_url: 'https://id.test/keys', issuer: 'https://id.test', audience: shop}
+expires: 7d
+input: {id: string}
+services:
+  shop: {url: 'http://shop.test', timeout: 1s, idempotent: true, retry: 2}
+  db: {url: 'postgres://app@127.0.0.1/shop', timeout: 1s}
+  api: {url: 'grpc://api.test', proto: api.proto, timeout: 1s}
+sequential: true
+steps:
+  early: {when: '${size(input.id) == 0}', return: false}
+  pages:
+    service: shop
+    get: /pages
+    link: ${info.pages.links.next}
+    repeat: {while: '${info.pages.links.next != null}', keep: last, max: 3}
+  row: {service: db, sql: 'select ${input.id} as id', rows: one, read_only: true}
+  rpc: {service: api, grpc: Api/Read, body: {id: '${input.id}'}, read_only: true}
+  upload: {service: shop, post: /files, multipart: {a: b}, fail_when: '${reply != 0}'}
+  nap: {wait: 15m}
+output: true
+";
+    let workdir = Workdir::with(&[("all.yaml", flow), ("api.proto", proto)]);
+    insta::assert_snapshot!(
+        workdir.run(&["check", "--explain", "all.yaml"]).await.out
+            + &workdir.run(&["graph", "all.yaml"]).await.out
+    );
+}
+
 const FLOW: &str = "
 input: {id: integer}
 steps:
@@ -144,6 +179,33 @@ async fn the_schema_describes_every_key_and_the_manual_covers_each() {
     assert!(tables.iter().all(|table| table.len() > 10));
     for (key, property) in tables.into_iter().flatten() {
         assert!(property["description"].is_string() && manual.contains(&format!("`{key}")), "{key}");
+    }
+}
+
+#[tokio::test]
+async fn the_schema_has_the_keys_inside_services_schedules_waits_and_policies() {
+    let schema: serde_json::Value =
+        serde_json::from_str(&Workdir::with(&[]).run(&["schema"]).await.out).unwrap();
+    let (file, step) = (&schema["properties"], &schema["definitions"]["step"]["properties"]);
+    for (table, keys) in [
+        (file, "key caller deadline expires"),
+        (&file["schedule"], "cron zone every input overlap missed"),
+        (&file["jwt"], "jwks_url issuer audience"),
+        (&file["response"], "status headers"),
+        (&file["services"], "url headers timeout retry pool breaker fail_when idempotent proto"),
+        (&file["services"], "auth bearer basic oauth2 token_url client_id client_secret scope flow"),
+        (step, "return sql rows grpc service read_only link follow_redirects multipart"),
+        (&step["wait"], "until signal"),
+        (&step["remind"], "every max"),
+        (&step["signal"], "flow key name caller"),
+        (&step["fail_when"], "condition status message"),
+        (&step["cache"], "ttl stale"),
+        (&step["repeat"], "keep"),
+    ] {
+        let text = table.to_string();
+        for key in keys.split(' ') {
+            assert!(text.contains(&format!("\"{key}\":{{")), "{key}");
+        }
     }
 }
 

@@ -56,6 +56,26 @@ async fn a_run_goes_on_at_the_new_origin_of_its_backend() {
 }
 
 #[apply(store_test!)]
+async fn so_does_a_run_that_was_queued() {
+    let (place, old, new) = (Place::new(), Shop::default(), Shop::default());
+    let loader = loader_for(&old).await;
+    let store = place.builder().loader(&loader).in_flight(1).open().await.unwrap();
+    let file =
+        load(&loader, "{deadline: 1h, input: {sku: string}, steps: {pay: {put: '${env.SHOP_URL}/pay'}}}");
+    old.hold("pay");
+    let running = start_file(&store, &file).await;
+    old.receives("pay", 1).await;
+    let queued = start_file(&store, &file).await;
+    crash(&store).await;
+
+    let store = place.open_for(&loader_for(&new).await).await;
+    for id in [running, queued] {
+        assert_eq!(ended(&store, id).await.status, RunStatus::Succeeded);
+    }
+    assert_eq!((old.calls().len(), new.calls().len()), (1, 2));
+}
+
+#[apply(store_test!)]
 async fn a_fan_out_keeps_a_list_that_came_from_env() {
     let each = "{concurrency: 1, post: '${env.SHOP_URL}/${item}', retry: 2, undo: {delete: '${env.SHOP_URL}/${item}/${key}'}";
     let outer = |lock: &str| {

@@ -41,6 +41,9 @@ impl Outline {
         if let Some(schedule) = &file.schedule {
             heading += &format!("\nschedule: {}", schedule.describe());
         }
+        if file.jwt.is_some() {
+            heading += "\njwt: a request needs a valid bearer token";
+        }
         for (field, template) in [("key", &file.key), ("caller", &file.caller)] {
             if let Some(template) = template {
                 let names: Vec<_> =

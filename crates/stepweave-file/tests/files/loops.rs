@@ -125,6 +125,9 @@ tests:
     expect: {error: {kind: timeout}, calls: {job: 1}, within: 30s}
 ";
     passes(flow, tests).await;
+    let tests =
+        "{mocks: {job: [{status: 202, headers: {retry-after: 1}}, {}]}, tests: {a: {expect: {elapsed: 1s}}}}";
+    passes(&flow.replace(", every: 2s", ""), tests).await;
 }
 
 #[tokio::test(start_paused = true)]

@@ -209,7 +209,7 @@ fn a_file_of_services_can_lie_among_flows() {
     assert_eq!(check(folder.path(), &["flow.yaml", "services.yaml"]), "");
     assert!(check(folder.path(), &["wrong.yaml"]).contains("`timeout` needs a unit"));
     let paths = ["flow.yaml", "services.yaml"].map(|name| folder.path().join(name));
-    assert_eq!(Generation::load(&loader(), &paths).unwrap().flows.len(), 1);
+    assert_eq!(Generation::load(&loader(), &paths, &[]).unwrap().flows.len(), 1);
     assert!(loader().load(&paths[1]).unwrap_err().to_string().contains("a file of services, and not a flow"));
 }
 
@@ -237,12 +237,12 @@ async fn a_file_of_services_is_watched_and_stored_and_needs_only_the_variables_i
         ("_services.yaml", &services("v1")),
     ]);
     let (loader, paths) = (backend.loader(), [folder.path().join("flow.yaml")]);
-    let first = Generation::load(&loader, &paths).unwrap();
+    let first = Generation::load(&loader, &paths, &[]).unwrap();
     first.adopt(&loader);
     assert!(first.flows[0].sources.contains(&folder.path().join("_services.yaml")));
 
     std::fs::write(folder.path().join("_services.yaml"), services("v2")).unwrap();
-    let second = Generation::load(&loader, &paths).unwrap();
+    let second = Generation::load(&loader, &paths, &[]).unwrap();
     second.adopt(&loader);
     assert_eq!(result(&second.flows[0].flow.run(&()).unwrap().await), "1");
 
@@ -251,4 +251,35 @@ async fn a_file_of_services_is_watched_and_stored_and_needs_only_the_variables_i
     let restored = StoredFile::restore(&loader, &archive).unwrap();
     assert_eq!(result(&restored.0.run(&()).unwrap().await), "1");
     assert_eq!(backend.lines(), ["GET /v2/a", "GET /v1/a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_steps_of_a_service_share_its_pool_unless_they_name_their_own() {
+    let flow = "
+pools: {own: {limit: 2}}
+services: {shop: {url: '${env.URL}', pool: {limit: 1}}}
+steps:
+  a: {service: shop, get: /a}
+  b: {service: shop, get: /b}
+  c: {service: shop, get: /c, pool: own}
+";
+    let tests =
+        "{mocks: {a: {delay: 1s}, b: {delay: 1s}, c: {delay: 1500ms}}, tests: {a: {expect: {elapsed: 2s}}}}";
+    passes(flow, tests).await;
+}
+
+#[tokio::test]
+async fn the_steps_of_a_service_share_its_breaker_unless_they_name_their_own() {
+    let backend = Backend::always(reply(503, "", "")).await;
+    let flow = "
+breakers: {own: {min_calls: 1}}
+services: {shop: {url: '${env.URL}', breaker: {min_calls: 1}}}
+sequential: true
+steps:
+  a: {service: shop, get: /a, fallback: '${error.kind}'}
+  b: {service: shop, get: /b, fallback: '${error.kind}'}
+  c: {service: shop, get: /c, fallback: '${error.kind}', breaker: own}
+";
+    assert_eq!(backend.result(flow, "{}").await, r#"{"a":"failed","b":"breaker_open","c":"failed"}"#);
+    assert_eq!(backend.lines(), ["GET /a", "GET /c"]);
 }

@@ -295,3 +295,14 @@ fn a_nested_signal_whose_name_cannot_differ_between_rounds_or_items_is_refused()
         assert_eq!(found.contains("waits for `ok-…`, so one signal"), is_refused, "{step}: {found}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn reminders_stop_at_their_max_and_the_wait_goes_on() {
+    let flow = "steps: {a: {wait: {signal: go}, timeout: 7d, remind: {every: 1d, max: 2, call: nudge}}}";
+    let tests = "
+mocks: {remind a: {}}
+signals: {go: {at: 6d, value: 1}}
+tests: {a: {expect: {output: {a: 1}, calls: {remind a: 2}, elapsed: 6d}}}
+";
+    passes(flow, tests).await;
+}

@@ -155,9 +155,13 @@ async fn an_undo_that_posts_is_sent_again_only_if_it_was_turned_away_or_has_a_re
 #[tokio::test]
 async fn a_409_is_retried_only_after_an_unknown_outcome() {
     let lost = b"HTTP/1.1 2".to_vec();
-    for (first, expected) in [(lost, (Status::Succeeded, 3)), (json(429, "{}"), (Status::Failed, 2))] {
+    for (first, keys, expected) in [
+        (lost, "", (Status::Succeeded, 3)),
+        (HANG, "attempt_timeout: 2s", (Status::Succeeded, 3)),
+        (json(429, "{}"), "", (Status::Failed, 2)),
+    ] {
         let backend = answering("/pay", vec![first, json(409, "{}"), json(200, "{}")]).await;
-        let run = backend.run(&payment("retry: {attempts: 3, backoff: 1ms}"), "{}").await;
+        let run = backend.run(&payment(&format!("retry: {{attempts: 3, backoff: 1ms, {keys}}}")), "{}").await;
         assert_eq!((run.status(), count(&backend, "POST /pay")), expected);
     }
 }

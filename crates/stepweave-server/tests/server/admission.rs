@@ -7,6 +7,7 @@ use futures_util::stream::FuturesUnordered;
 
 use stepweave::MemoryBudget;
 use stepweave::unstable::memory::Account;
+use stepweave_file::Limits;
 
 use crate::support::*;
 
@@ -157,4 +158,29 @@ async fn a_large_stored_result_is_not_read_until_there_is_memory_for_it() {
     assert!(first.json.as_str().unwrap().len() == 1 << 20);
     assert!(repeat.json == first.json && status.json["output"] == first.json);
     eventually(async || budget.stats().used == 0).await;
+}
+
+/// The server shares the test's one thread, so this would never end if the expressions ran there.
+#[tokio::test]
+async fn requests_that_compute_without_end_hold_up_neither_other_flows_nor_health_checks() {
+    let heavy = "
+route: GET /heavy
+deadline: 1h
+steps:
+  begin: {call: work, with: begin}
+  endless: {after: begin, value: '${[range(10000)].all(r, r.all(a, r.all(b, r.all(c, true))))}'}
+output: 1";
+    let site = Site::with(&[("heavy.yaml", heavy), QUICK]);
+    let loader = site.loader().limits(Limits::default().expression_work(usize::MAX));
+    let served = Served::start(site.builder().loader(loader)).await;
+    let callers = [(); 2].map(|()| served.request("GET /heavy").begin());
+    eventually(async || site.backend.begun("begin") == 2).await;
+    for _ in 0..20 {
+        assert_eq!(served.request("GET /quick").ask().await.status, 200);
+        assert_eq!(served.admin("GET /healthz").ask().await.status, 200);
+    }
+    for caller in callers {
+        assert!(!caller.is_finished());
+        caller.abort();
+    }
 }

@@ -371,6 +371,14 @@ output: ${base64.decode('iQD/')}
         assert_eq!(response.status(), 404);
         assert_eq!(&response.bytes().await.unwrap()[..], b"\x89\x00\xff");
     }
+    let document = served.admin("GET /openapi.json").ask().await.json;
+    let described =
+        |path: &str, status: &str| document["paths"][path]["post"]["responses"][status].is_object();
+    assert!(
+        described("/flows/picture", "2XX")
+            && !described("/flows/picture", "200")
+            && described("/flows/pass", "200")
+    );
     for status in ["99", "600", "200.5"] {
         assert_eq!(both(served.request(&format!("POST /flows/picture?status={status}"))).await.status, 500);
     }

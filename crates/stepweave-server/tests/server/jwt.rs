@@ -297,3 +297,14 @@ async fn a_token_cannot_be_got_round() {
     let refused = store.submit_file(&flow, &(), Submit::new()).await.unwrap_err();
     assert!(refused.to_string().contains("`FlowFile::authenticate`"));
 }
+
+#[tokio::test]
+async fn the_openapi_document_asks_for_a_token_only_where_a_flow_needs_one() {
+    let site = Site::with(&[("me.yaml", &me("")), QUICK]);
+    let served = Issuer::with(json!([])).await.serve(&site).await;
+    let document = served.admin("GET /openapi.json").ask().await.json;
+    assert_eq!(document["components"]["securitySchemes"]["jwt"]["bearerFormat"], "JWT");
+    assert_eq!(document["paths"]["/flows/me"]["post"]["security"], json!([{"jwt": []}]));
+    let open = document["paths"]["/quick"]["get"].as_object().unwrap();
+    assert!(!open.contains_key("security") && document.get("security").is_none());
+}

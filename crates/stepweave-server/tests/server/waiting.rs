@@ -132,3 +132,30 @@ async fn waiting_runs_take_no_place_from_new_ones() {
     }
     assert_eq!(site.backend.begun("hold"), 10);
 }
+
+#[tokio::test]
+async fn a_caller_is_not_kept_waiting_while_an_undo_waits_for_its_backend() {
+    let order = ORDER.1.replace("retry: 1", "retry: {attempts: unlimited, backoff: 10m, max_backoff: 10m}");
+    let site = Site::with(&[("order.yaml", &order)]);
+    let served = site.start().await;
+    site.backend.fail("create", true);
+    site.backend.fail("unlock", true);
+    let answer = served.order().ask().await;
+    assert_eq!((answer.status, site.backend.begun("unlock")), (202, 1), "{answer:?}");
+    let run = served.request(&format!("GET {}", answer.header("location"))).ask().await;
+    assert_eq!(run.json["status"], "waiting");
+}
+
+#[tokio::test]
+async fn the_flows_address_has_no_route_of_its_own_for_signals() {
+    let site = Site::with(&[APPROVAL]);
+    let served = site.start().await;
+    let id = submit(&served, "e1").await;
+    for path in [format!("/runs/{id}/signal"), format!("/api/stored/{id}/signal")] {
+        let answer = served.request(&format!("POST {path}?name=decision")).body("true").ask().await;
+        assert_eq!(answer.status, 404, "{path}");
+    }
+    let paths = served.admin("GET /openapi.json").ask().await.json["paths"].take();
+    assert_eq!(Vec::from_iter(paths.as_object().unwrap().keys()), ["/expenses", "/runs/{id}"]);
+    assert_eq!(served.request(&format!("GET /runs/{id}")).ask().await.json["status"], "waiting");
+}

@@ -142,3 +142,30 @@ async fn without_temporal_only_stored_runs_are_refused_and_readiness_says_why() 
     }
     assert!(!workdir.path("stepweave.db").exists());
 }
+
+#[tokio::test]
+#[ignore = "needs the program `temporal`"]
+async fn a_namespace_that_is_deleted_fails_readiness_and_is_logged() {
+    let (workdir, mut temporal) = (Workdir::with(&[FLOW]), Temporal::stopped().await);
+    temporal.start().await;
+    let address = format!("127.0.0.1:{}", temporal.port);
+    let namespace = async |action: &[&str]| {
+        let mut command = Command::new("temporal");
+        command.args(["operator", "namespace"]).args(action).args([
+            "--namespace",
+            "shop",
+            "--address",
+            &address,
+        ]);
+        let output = command.output().await.unwrap();
+        assert!(output.status.success(), "{output:?}");
+    };
+    namespace(&["create"]).await;
+    let server = Daemon::serve(&workdir, &["--store", &format!("temporal://{address}/shop")]);
+    eventually(async || readiness(&server).await == "ready\n").await;
+
+    namespace(&["delete", "--yes"]).await;
+    eventually(async || readiness(&server).await == "Temporal's namespace does not exist\n").await;
+    assert_eq!(ask(client().get(format!("{}/readyz", server.admin_url().await))).await.0, 503);
+    server.says("Temporal's namespace does not exist").await;
+}
