@@ -31,7 +31,7 @@ use crate::{stderr, stdout};
 const MAX_WAITING_RESULTS: usize = 1000;
 
 /// No line is started while more than this fraction of the budget is in use. Results that wait for an earlier line keep
-/// their memory, and would otherwise leave that line none.
+/// their outputs, and would otherwise leave that line none.
 const BUDGET_PER_START: usize = 4;
 const MEMORY_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
@@ -83,7 +83,8 @@ pub async fn run(
     });
     let runs = admitted.take_until(no_more.cancelled()).map(|(line, permit)| {
         let InputLine { number, end_offset, input } = line;
-        spawn_run(runner, number, input, permit).map(move |result| (number, end_offset, result))
+        spawn_run(runner, number, input, permit, args.report.is_some())
+            .map(move |result| (number, end_offset, result))
     });
     let mut runs = pin!(runs.buffered(concurrency + MAX_WAITING_RESULTS));
 
@@ -132,10 +133,14 @@ fn spawn_run(
     number: usize,
     input: Result<Json, LineError>,
     permit: OwnedSemaphorePermit,
+    keeps_report: bool,
 ) -> impl Future<Output = Result<Option<FinishedRun>, InvalidLine>> + use<> {
     let spawn = || -> Result<_, InvalidLine> {
         let run = runner.start(input?, Some(number))?;
-        Ok(tokio::spawn(run.inspect(move |_| drop(permit))))
+        Ok(tokio::spawn(run.map(move |ended| {
+            drop(permit);
+            ended.map(|run| run.summarized(keeps_report))
+        })))
     };
     let task = spawn();
     async move {

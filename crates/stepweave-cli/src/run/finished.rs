@@ -3,12 +3,18 @@
 use std::borrow::Cow;
 
 use serde::Serialize;
-use stepweave::{ErrorKind, Report, Run};
+use stepweave::{ErrorKind, Report, Run, Status};
 use stepweave_durable::StoredRun;
 use stepweave_file::Json;
 
 pub enum FinishedRun {
     InMemory(Run<Json>),
+    /// A run in memory, without the values of its steps.
+    Summary {
+        status: Status,
+        result: Result<Json, stepweave::RunError>,
+        report: Option<Box<Report>>,
+    },
     Stored {
         run: Box<StoredRun>,
         /// Whether an earlier command finished the run, and this one only found it by its key.
@@ -30,9 +36,17 @@ pub struct RunError<'a> {
 }
 
 impl FinishedRun {
+    /// Gives back the memory of the steps' values, which a run that is still under way may be waiting for.
+    pub fn summarized(self, keeps_report: bool) -> Self {
+        let Self::InMemory(run) = self else { return self };
+        let report = keeps_report.then(|| Box::new(run.report().clone()));
+        Self::Summary { status: run.status(), report, result: run.into_result() }
+    }
+
     pub fn status(&self) -> &'static str {
         match self {
             Self::InMemory(run) => run.status().as_str(),
+            Self::Summary { status, .. } => status.as_str(),
             Self::Stored { run, .. } => run.status.as_str(),
         }
     }
@@ -40,18 +54,15 @@ impl FinishedRun {
     pub fn report(&self) -> Option<&Report> {
         match self {
             Self::InMemory(run) => Some(run.report()),
+            Self::Summary { report, .. } => report.as_deref(),
             Self::Stored { run, .. } => run.report(),
         }
     }
 
     pub fn result(&self) -> Result<Cow<'_, Json>, RunError<'_>> {
         match self {
-            Self::InMemory(run) => run.result().map(Cow::Borrowed).map_err(|error| RunError {
-                step: error.step(),
-                kind: Some(error.kind()),
-                message: error.cause().to_string(),
-                full_message: error.to_string(),
-            }),
+            Self::InMemory(run) => run.result().map(Cow::Borrowed).map_err(RunError::of),
+            Self::Summary { result, .. } => result.as_ref().map(Cow::Borrowed).map_err(RunError::of),
             Self::Stored { run, .. } => run.output().map(Cow::Owned).map_err(|unreadable| match &run.error {
                 Some(error) => RunError {
                     step: error.step.as_deref(),
@@ -65,7 +76,16 @@ impl FinishedRun {
     }
 }
 
-impl RunError<'_> {
+impl<'a> RunError<'a> {
+    fn of(error: &'a stepweave::RunError) -> Self {
+        Self {
+            step: error.step(),
+            kind: Some(error.kind()),
+            message: error.cause().to_string(),
+            full_message: error.to_string(),
+        }
+    }
+
     pub fn without_step(message: String) -> Self {
         Self { step: None, kind: None, full_message: message.clone(), message }
     }

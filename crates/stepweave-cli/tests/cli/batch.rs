@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::Path;
-use axum::routing::get;
+use axum::routing::{get, post};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::sync::Notify;
 
@@ -38,6 +38,27 @@ async fn results_keep_the_order_of_the_lines_when_runs_do_not() {
     let ended = workdir.run(&["run", "flow.yaml", "--inputs", "in.jsonl", "--concurrency", "2"]).await;
     let results = "{\"line\":1,\"status\":\"succeeded\",\"output\":1}\n{\"line\":2,\"status\":\"succeeded\",\"output\":2}\n";
     assert_eq!((ended.code, &*ended.out, &*ended.err), (0, results, "2 lines: 2 succeeded\n"));
+}
+
+#[tokio::test]
+async fn results_that_wait_for_an_earlier_line_do_not_keep_their_replies() {
+    const LINES: u32 = 30;
+    let last_seen = Arc::new(Notify::new());
+    let answer = async move |Path(n): Path<u32>| {
+        match n {
+            1 => last_seen.notified().await,
+            LINES => last_seen.notify_one(),
+            _ => {}
+        }
+        "x".repeat(1 << 20)
+    };
+    let url = serve(Router::new().route("/{n}", post(answer))).await;
+    let flow =
+        "{input: {n: integer}, steps: {a: {post: '${env.URL}/${input.n}'}}, output: '${size(steps.a)}'}";
+    let lines = String::from_iter((1..=LINES).map(|n| format!("{{\"n\": {n}}}\n")));
+    let workdir = Workdir::with(&[("flow.yaml", flow), ("in.jsonl", &lines)]).env("URL", &url);
+    let ended = workdir.run(&["run", "flow.yaml", "--inputs", "in.jsonl", "--max-memory", "16MiB"]).await;
+    assert_eq!((ended.code, &*ended.err), (0, "30 lines: 30 succeeded\n"));
 }
 
 #[tokio::test]
