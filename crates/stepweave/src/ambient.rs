@@ -1,7 +1,7 @@
 //! The current `tracing` span and Tokio runtime are thread-locals, so work loses them when it moves to another thread.
 //! This module captures both, to restore them there.
 
-use tokio::runtime::Handle;
+use tokio::runtime::{EnterGuard, Handle};
 use tracing::Span;
 
 /// The span and the runtime that were current on some thread.
@@ -12,6 +12,7 @@ pub(crate) struct Ambient {
 }
 
 impl Ambient {
+    #[inline]
     pub fn current() -> Self {
         Self { span: Span::current(), runtime: Handle::try_current().ok() }
     }
@@ -25,6 +26,7 @@ impl Ambient {
     }
 
     /// Takes the span or the runtime from `other` where `self` has none.
+    #[inline]
     pub fn or(self, other: &Self) -> Self {
         Self {
             span: if self.span.is_none() { other.span.clone() } else { self.span },
@@ -34,12 +36,17 @@ impl Ambient {
 
     /// Runs `code` with this span and runtime as the current ones.
     pub fn enter<T>(&self, code: impl FnOnce() -> T) -> T {
+        let _runtime = self.enter_runtime();
+        self.span.in_scope(code)
+    }
+
+    /// Makes this runtime the current one, unless it is already.
+    pub fn enter_runtime(&self) -> Option<EnterGuard<'_>> {
         let must_enter = |own: &&Handle| match Handle::try_current() {
             Ok(current) => current.id() != own.id(),
             // Entering would panic on a thread whose locals are being destroyed, where a task may be dropped.
             Err(why) => !why.is_thread_local_destroyed(),
         };
-        let _runtime = self.runtime.as_ref().filter(must_enter).map(Handle::enter);
-        self.span.in_scope(code)
+        self.runtime.as_ref().filter(must_enter).map(Handle::enter)
     }
 }

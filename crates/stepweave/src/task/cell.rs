@@ -5,6 +5,7 @@
 //! 2. Until then, `readers` is the number of `Task` handles. The work holds a `ResultWriter`, which is not one.
 //! 3. Wakers are called and work is stopped outside the lock, since both can run other tasks' stages.
 
+use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
@@ -13,6 +14,7 @@ use tokio::task::AbortHandle;
 use super::failure::Failure;
 use super::inline::Inline;
 use super::scope::Scope;
+use super::timeout::TimeLimit;
 use super::timer::TimeoutTimer;
 use super::wakers::Wakers;
 use crate::error::{ErrorKind, TaskError};
@@ -23,20 +25,31 @@ use crate::sync::Mutex;
 pub(super) struct TaskCell<T> {
     pub scope: Scope,
     result: OnceLock<Result<T, Failure>>,
+    extras: OnceLock<Box<Extras>>,
+    state: Mutex<CellState<T>>,
+}
+
+/// What few tasks have, boxed to keep the others small.
+#[derive(Default)]
+struct Extras {
     /// The errors inside the task's value, as `all_settled` has. They count as read when the value is read.
     contained: OnceLock<Box<[Failure]>>,
     /// Why the task's work was stopped, if it was.
     stop_reason: OnceLock<StopReason>,
-    state: Mutex<CellState>,
 }
 
-#[derive(Default)]
-struct CellState {
+struct CellState<T> {
     readers: usize,
     detached: bool,
     wakers: Wakers,
     work: Option<WorkHandle>,
-    timer: Option<TimeoutTimer>,
+    timer: Option<Pin<Box<TimeoutTimer<T>>>>,
+}
+
+impl<T> Default for CellState<T> {
+    fn default() -> Self {
+        Self { readers: 0, detached: false, wakers: Wakers::default(), work: None, timer: None }
+    }
 }
 
 /// The means to stop the work that would give a task its result.
@@ -70,8 +83,7 @@ impl<T> TaskCell<T> {
         Arc::new(Self {
             scope,
             result: OnceLock::new(),
-            contained: OnceLock::new(),
-            stop_reason: OnceLock::new(),
+            extras: OnceLock::new(),
             state: Mutex::new(CellState { readers: 1, ..CellState::default() }),
         })
     }
@@ -86,7 +98,8 @@ impl<T> TaskCell<T> {
         T: Clone,
     {
         let result = self.result()?;
-        if let (Ok(_), Some(failures)) = (result, self.contained.get()) {
+        if let (Ok(_), Some(failures)) = (result, self.extras.get().and_then(|extras| extras.contained.get()))
+        {
             for failure in failures {
                 failure.read();
             }
@@ -95,11 +108,18 @@ impl<T> TaskCell<T> {
     }
 
     pub fn set_contained(&self, failures: Vec<Failure>) {
-        self.contained.get_or_init(|| failures.into());
+        self.extras().contained.get_or_init(|| failures.into());
     }
 
     pub fn stop_reason(&self) -> StopReason {
-        self.stop_reason.get().copied().unwrap_or(StopReason::Cancelled)
+        self.extras
+            .get()
+            .and_then(|extras| extras.stop_reason.get().copied())
+            .unwrap_or(StopReason::Cancelled)
+    }
+
+    fn extras(&self) -> &Extras {
+        self.extras.get_or_init(Box::default)
     }
 
     /// Stores the handle of the work. This is called before any other reader exists, so if there is a result already,
@@ -124,8 +144,13 @@ impl<T> TaskCell<T> {
         }) == Some(true)
     }
 
-    pub fn set_timer(&self, timer: TimeoutTimer) {
-        self.while_pending(|state| state.timer = Some(timer));
+    /// Stores a timer that has been started. Returns whether it has fired already, when there was no limit to take.
+    pub fn set_timer(&self, timer: Pin<Box<TimeoutTimer<T>>>) -> bool {
+        self.while_pending(|state| state.timer.insert(timer).has_fired()) == Some(true)
+    }
+
+    pub fn take_time_limit(&self) -> Option<TimeLimit<T>> {
+        self.while_pending(|state| state.timer.as_mut()?.as_mut().take_limit())?
     }
 
     pub fn add_reader(&self) {
@@ -174,7 +199,7 @@ impl<T> TaskCell<T> {
     /// Like [`finish`](Self::finish), and also stops the task's work.
     pub fn abort_with(&self, result: Result<T, Failure>, stop_reason: StopReason) -> bool {
         let Some(mut state) = self.set_result(result) else { return false };
-        self.stop_reason.get_or_init(|| stop_reason);
+        self.extras().stop_reason.get_or_init(|| stop_reason);
         if let Some(work) = state.work.take() {
             work.stop();
         }
@@ -182,7 +207,7 @@ impl<T> TaskCell<T> {
         true
     }
 
-    fn set_result(&self, result: Result<T, Failure>) -> Option<CellState> {
+    fn set_result(&self, result: Result<T, Failure>) -> Option<CellState<T>> {
         let result = result.map_err(|failure| failure.attributed_to(&self.scope));
         self.while_pending(|state| {
             self.result.get_or_init(|| result);
@@ -190,7 +215,7 @@ impl<T> TaskCell<T> {
         })
     }
 
-    fn notify_readers(&self, state: CellState) {
+    fn notify_readers(&self, state: CellState<T>) {
         // A waiting reader may be about to read the error. If it does not, the error is logged when that reader is
         // dropped.
         if state.detached && state.wakers.is_empty() {
@@ -207,7 +232,8 @@ impl<T> TaskCell<T> {
 
     /// Calls `change` under the lock, unless the task has ended. In that case `change`, with all that it captures, is
     /// dropped outside the lock.
-    fn while_pending<R>(&self, change: impl FnOnce(&mut CellState) -> R) -> Option<R> {
+    #[inline]
+    fn while_pending<R>(&self, change: impl FnOnce(&mut CellState<T>) -> R) -> Option<R> {
         if self.result().is_some() {
             return None;
         }

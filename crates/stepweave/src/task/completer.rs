@@ -10,6 +10,7 @@ use pin_project_lite::pin_project;
 use super::cell::TaskCell;
 use super::failure::Failure;
 use super::scope::Scope;
+use crate::ambient::Ambient;
 use crate::context::{Enclosing, enter};
 use crate::error::{StepError, catch_panic};
 use crate::sync::Mutex;
@@ -88,8 +89,8 @@ impl<T> ResultWriter<T> {
         self.cell.finish(result);
     }
 
-    pub fn drive<F>(self, work: F, enclosing: Option<Enclosing>) -> Drive<T, F> {
-        Drive { work: Some(work), enclosing, writer: self }
+    pub fn drive<F>(self, work: F, enclosing: Option<Enclosing>, place: Place) -> Drive<T, F> {
+        Drive { work: Some(work), enclosing, place, writer: self }
     }
 }
 
@@ -99,12 +100,30 @@ impl<T> Drop for ResultWriter<T> {
     }
 }
 
+/// Where a task's work is polled.
+#[derive(Clone, Copy)]
+pub(super) enum Place {
+    OwnRuntime,
+    /// On whichever thread wakes it, which may be outside the task's runtime.
+    AnyThread,
+}
+
+impl Place {
+    /// Runs `code` with the task's span and runtime as the current ones.
+    #[inline(always)]
+    fn enter<R>(self, ambient: &Ambient, code: impl FnOnce() -> R) -> R {
+        let _runtime = if matches!(self, Self::AnyThread) { ambient.enter_runtime() } else { None };
+        ambient.span.in_scope(code)
+    }
+}
+
 pin_project! {
     /// Polls a task's work, and gives the task its result.
     pub(super) struct Drive<T, F> {
         #[pin]
         work: Option<F>,
         enclosing: Option<Enclosing>,
+        place: Place,
         writer: ResultWriter<T>,
     }
 
@@ -112,7 +131,8 @@ pin_project! {
         fn drop(this: Pin<&mut Self>) {
             let mut this = this.project();
             if this.work.is_some() {
-                this.writer.cell.stop_reason().during(|| this.work.set(None));
+                let cell = &this.writer.cell;
+                this.place.enter(&cell.scope.ambient, || cell.stop_reason().during(|| this.work.set(None)));
             }
         }
     }
@@ -123,15 +143,18 @@ impl<T, F: Future<Output = Result<T, Failure>>> Future for Drive<T, F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<()> {
         let mut this = self.project();
-        let Some(work) = this.work.as_mut().as_pin_mut() else { return Poll::Ready(()) };
-        let result = match catch_panic(|| enter(this.enclosing, || work.poll(cx))) {
-            Ok(Poll::Pending) => return Poll::Pending,
-            Ok(Poll::Ready(result)) => result,
-            Err(panic) => Err(panic.into()),
-        };
-        // The work is dropped before its readers are woken, so they find that whatever it held has been released.
-        this.work.set(None);
-        this.writer.cell.finish(result);
-        Poll::Ready(())
+        let cell = &this.writer.cell;
+        this.place.enter(&cell.scope.ambient, || {
+            let Some(work) = this.work.as_mut().as_pin_mut() else { return Poll::Ready(()) };
+            let result = match catch_panic(|| enter(this.enclosing, || work.poll(cx))) {
+                Ok(Poll::Pending) => return Poll::Pending,
+                Ok(Poll::Ready(result)) => result,
+                Err(panic) => Err(panic.into()),
+            };
+            // The work is dropped before its readers are woken, so they find that whatever it held has been released.
+            this.work.set(None);
+            cell.finish(result);
+            Poll::Ready(())
+        })
     }
 }

@@ -13,7 +13,6 @@ use std::task::{self, Wake, Waker};
 
 use futures_util::future::BoxFuture;
 
-use crate::ambient::Ambient;
 use crate::error::catch_panic;
 use crate::sync::{Mutex, thread_local};
 
@@ -28,7 +27,6 @@ thread_local! {
 }
 
 pub(super) struct Inline {
-    ambient: Ambient,
     state: Mutex<InlineState>,
 }
 
@@ -40,9 +38,9 @@ struct InlineState {
 }
 
 impl Inline {
-    pub fn start(ambient: Ambient, future: BoxFuture<'static, ()>) -> Arc<Self> {
+    pub fn start(future: BoxFuture<'static, ()>) -> Arc<Self> {
         let state = Mutex::new(InlineState { future: Some(future), woken: false, stopped: false });
-        let inline = Arc::new(Self { ambient, state });
+        let inline = Arc::new(Self { state });
         inline.wake_by_ref();
         inline
     }
@@ -55,7 +53,7 @@ impl Inline {
     fn run_once(self: &Arc<Self>) {
         DEPTH.with(|depth| depth.update(|depth| depth + 1));
         // Only a destructor can panic here, and the panic hook has reported it.
-        let _ = catch_panic(|| self.ambient.enter(|| self.poll_or_drop()));
+        let _ = catch_panic(|| self.poll_or_drop());
         DEPTH.with(|depth| depth.update(|depth| depth - 1));
     }
 
@@ -90,7 +88,9 @@ impl Wake for Inline {
         match DEPTH.with(Cell::get) {
             0 => {
                 self.run_once();
-                run_deferred();
+                if DEFERRED.with(|deferred| deferred.borrow().capacity() > 0) {
+                    run_deferred();
+                }
             }
             1..MAX_DEPTH => self.run_once(),
             _ => DEFERRED.with(|deferred| deferred.borrow_mut().push_back(Arc::clone(self))),

@@ -22,6 +22,8 @@ use std::sync::Arc;
 use std::task::{self, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
+use futures_util::TryFutureExt;
+
 pub use self::builder::TaskBuilder;
 use self::cell::TaskCell;
 pub use self::completer::Completer;
@@ -85,7 +87,7 @@ impl<T: Data> Task<T> {
     /// Starts `work` on the current Tokio runtime. Outside one, the task fails and says so.
     #[doc(alias("supplyAsync", "runAsync"))]
     pub fn spawn(work: impl Future<Output = Result<T, StepError>> + Send + 'static) -> Self {
-        Self::on_runtime(Scope::new(), None, async { Ok(work.await?) })
+        Self::on_runtime(Scope::new(), None, work.map_err(Failure::from))
     }
 
     /// Starts a flow's run, as in `Task::from_run(flow.run(input))`. Cancelling the task cancels the run, which

@@ -13,24 +13,30 @@ pub(super) struct Scope {
     pub ambient: Ambient,
     /// The name of this task, or of the named task that it is a stage of. An error that arises here gets this name.
     pub name: Option<Arc<str>>,
-    /// The chain is made on first use, because many tasks have no stages.
-    chain: OnceLock<Arc<Chain>>,
+    chain: ChainRef,
     /// How many stages with a context lie between the chain's first task and the end of this one.
     depth: u32,
 }
 
+enum ChainRef {
+    Known(Arc<Chain>),
+    /// A chain that inherits nothing is made on first use, because many tasks have no stages.
+    Lazy(OnceLock<Arc<Chain>>),
+}
+
 impl Scope {
+    #[inline]
     pub fn new() -> Self {
         let chain = match Inherited::current() {
-            Inherited { parent: None, trace: None } => OnceLock::new(),
-            inherited => Arc::new(Chain { inherited, ..Chain::default() }).into(),
+            Inherited { parent: None, trace: None } => ChainRef::Lazy(OnceLock::new()),
+            inherited => ChainRef::Known(Arc::new(Chain { inherited, ..Chain::default() })),
         };
         Self { ambient: Ambient::current(), name: None, chain, depth: 0 }
     }
 
     pub fn named(name: &str, cx: Context, inherited: Inherited) -> Self {
         let chain = Arc::new(Chain { cx: cx.into(), stages: AtomicU64::new(0), inherited });
-        Self { ambient: Ambient::current(), name: Some(name.into()), chain: chain.into(), depth: 0 }
+        Self { ambient: Ambient::current(), name: Some(name.into()), chain: ChainRef::Known(chain), depth: 0 }
     }
 
     /// The scope of a new stage. A task can be shared between requests, so the stage belongs to the span in which it is
@@ -71,16 +77,26 @@ impl Scope {
     }
 
     /// What encloses work that runs on a runtime or a thread pool.
+    #[inline]
     pub fn enclosing_work(&self) -> Option<Enclosing> {
-        self.chain.get()?.inherited.parent.clone().map(Enclosing::Child)
+        let ChainRef::Known(chain) = &self.chain else { return None };
+        chain.inherited.parent.clone().map(Enclosing::Child)
     }
 
     fn chain(&self) -> &Arc<Chain> {
-        self.chain.get_or_init(Arc::default)
+        match &self.chain {
+            ChainRef::Known(chain) => chain,
+            ChainRef::Lazy(chain) => chain.get_or_init(Arc::default),
+        }
     }
 
     fn with_ambient(&self, ambient: Ambient) -> Self {
-        Self { ambient, name: self.name.clone(), chain: Arc::clone(self.chain()).into(), depth: self.depth }
+        Self {
+            ambient,
+            name: self.name.clone(),
+            chain: ChainRef::Known(Arc::clone(self.chain())),
+            depth: self.depth,
+        }
     }
 }
 

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use futures_util::future::{Either, select};
-use tracing::Instrument;
 
 use super::Task;
 use super::cell::{TaskCell, WorkHandle};
-use super::completer::ResultWriter;
+use super::completer::{Place, ResultWriter};
 use super::failure::Failure;
 use super::inline::Inline;
 use super::scope::Scope;
@@ -45,11 +44,10 @@ impl<T: Data> Task<T> {
     where
         F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
-        let ambient = scope.ambient.clone();
         let enclosing = scope.enclosing_a_closure();
         let (task, writer) = Self::pending(scope, "the stage was dropped");
-        let work = Box::pin(writer.drive(work(&task.cell), enclosing));
-        task.cell.set_work(WorkHandle::Inline(Inline::start(ambient, work)));
+        let work = Box::pin(writer.drive(work(&task.cell), enclosing, Place::AnyThread));
+        task.cell.set_work(WorkHandle::Inline(Inline::start(work)));
         task
     }
 
@@ -60,9 +58,8 @@ impl<T: Data> Task<T> {
     ) -> Self {
         let enclosing = scope.enclosing_work();
         let (task, writer) = Self::pending(scope, "the runtime shut down");
-        let ambient = &task.cell.scope.ambient;
-        if let Some(runtime) = &ambient.runtime {
-            let spawned = runtime.spawn(writer.drive(work, enclosing).instrument(ambient.span.clone()));
+        if let Some(runtime) = &task.cell.scope.ambient.runtime {
+            let spawned = runtime.spawn(writer.drive(work, enclosing, Place::OwnRuntime));
             task.cell.set_work(WorkHandle::Spawned(spawned.abort_handle(), progress));
         } else {
             let message =

@@ -68,11 +68,8 @@ impl<T: Data> Task<T> {
         if ambient.is_current() && self.cell.accepts_timer() {
             if let Some(deadline) = Instant::now().checked_add(limit.time) {
                 // Tokio panics if its timer is off.
-                match catch_panic(|| TimeoutTimer::set(&self.cell, deadline, limit)) {
-                    Ok(timer) => self.cell.set_timer(timer),
-                    Err(panic) => {
-                        self.cell.abort_with(Err(panic.into()), StopReason::Cancelled);
-                    }
+                if let Err(panic) = catch_panic(|| TimeoutTimer::set(&self.cell, deadline, limit)) {
+                    self.cell.abort_with(Err(panic.into()), StopReason::Cancelled);
                 }
             }
             return self;

@@ -5,48 +5,54 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Wake, Waker};
 
+use pin_project_lite::pin_project;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use super::cell::TaskCell;
 use super::timeout::TimeLimit;
-use crate::sync::Mutex;
 use crate::value::Data;
 
-/// Dropping the timer cancels the timeout.
-pub(super) struct TimeoutTimer {
-    sleep: Pin<Box<Sleep>>,
-    /// Tokio drops a timer's waker under its own lock. This clone outlives Tokio's, so no user's value is dropped under
-    /// that lock.
-    waker: Waker,
-}
-
-struct TimeoutWaker<T> {
-    cell: Arc<TaskCell<T>>,
-    limit: Mutex<Option<TimeLimit<T>>>,
-}
-
-impl TimeoutTimer {
-    /// Sets a timer that ends the task of `cell` at `deadline`, unless the task has a result by then.
-    pub fn set<T: Data>(cell: &Arc<TaskCell<T>>, deadline: Instant, limit: TimeLimit<T>) -> Self {
-        let waker =
-            Waker::from(Arc::new(TimeoutWaker { cell: Arc::clone(cell), limit: Mutex::new(Some(limit)) }));
-        let mut timer = Self { sleep: Box::pin(sleep_until(deadline)), waker };
-        let mut sleep = unconstrained(timer.sleep.as_mut());
-        if Pin::new(&mut sleep).poll(&mut task::Context::from_waker(&timer.waker)).is_ready() {
-            timer.waker.wake_by_ref();
-        }
-        timer
+pin_project! {
+    /// Dropping the timer cancels the timeout.
+    ///
+    /// Its waker is the task's cell. Tokio drops that waker under its own lock, but the timer is dropped only by code
+    /// that holds the cell too, so no user's value is dropped under that lock.
+    pub(super) struct TimeoutTimer<T> {
+        #[pin]
+        sleep: Sleep,
+        limit: Option<TimeLimit<T>>,
     }
 }
 
-impl<T: Data> Wake for TimeoutWaker<T> {
-    /// Ending the task runs the user's stages, which must not run inside Tokio's timer, so that is spawned.
+impl<T: Data> TimeoutTimer<T> {
+    /// Sets a timer that ends the task of `cell` at `deadline`, unless the task has a result by then.
+    pub fn set(cell: &Arc<TaskCell<T>>, deadline: Instant, limit: TimeLimit<T>) {
+        let waker = Waker::from(Arc::clone(cell));
+        let mut timer = Box::pin(Self { sleep: sleep_until(deadline), limit: Some(limit) });
+        let mut sleep = unconstrained(timer.as_mut().project().sleep);
+        let is_due = Pin::new(&mut sleep).poll(&mut task::Context::from_waker(&waker)).is_ready();
+        if cell.set_timer(timer) || is_due {
+            waker.wake();
+        }
+    }
+}
+
+impl<T> TimeoutTimer<T> {
+    pub fn has_fired(&self) -> bool {
+        self.sleep.is_elapsed()
+    }
+
+    pub fn take_limit(self: Pin<&mut Self>) -> Option<TimeLimit<T>> {
+        self.project().limit.take()
+    }
+}
+
+impl<T: Data> Wake for TaskCell<T> {
+    /// The time is up. Ending the task runs the user's stages, which must not run inside Tokio's timer, so that is spawned.
     fn wake(self: Arc<Self>) {
-        let limit = self.limit.lock().take();
-        if let (Some(limit), Some(runtime)) = (limit, &self.cell.scope.ambient.runtime) {
-            let cell = Arc::clone(&self.cell);
-            runtime.spawn(async move { limit.end(&cell) });
+        if let (Some(limit), Some(runtime)) = (self.take_time_limit(), self.scope.ambient.runtime.clone()) {
+            runtime.spawn(async move { limit.end(&self) });
         }
     }
 }
