@@ -2,10 +2,11 @@
 //!
 //! No time passes under shuttle, so a lost wake-up shows as a deadlock.
 
+use std::future::{pending, poll_fn};
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::task::{self, Waker};
+use std::task::{self, Poll, Waker};
 use std::time::Duration;
 
 use shuttle::future::block_on;
@@ -103,6 +104,27 @@ fn an_async_pool_keeps_its_limit_and_loses_no_slot_to_a_waiter_who_leaves() {
         };
         [true, false, true, true].map(caller).into_iter().for_each(|thread| thread.join().unwrap());
         pool.shutdown();
+        assert!(pool.is_terminated());
+    });
+}
+
+#[test]
+fn work_that_holds_a_slot_hears_of_a_shutdown_whenever_it_comes() {
+    check(|| {
+        let pool = Pool::builder("db").build().unwrap();
+        let mut slot = pool.try_acquire(Waker::noop()).unwrap();
+        let direct = thread::spawn(move || {
+            block_on(poll_fn(|cx| {
+                slot.check_not_stopped(cx.waker())?;
+                Poll::<Result<(), StepError>>::Pending
+            }))
+        });
+        let own = pool.clone();
+        let under_policy = thread::spawn(move || block_on(own.unless_stopped(pending())));
+        pool.shutdown_now();
+        for work in [direct, under_policy] {
+            assert_eq!(work.join().unwrap().unwrap_err().kind(), ErrorKind::Cancelled);
+        }
         assert!(pool.is_terminated());
     });
 }

@@ -35,7 +35,7 @@
 
 // The layers, from the bottom up. A module imports only those that come before it:
 //
-// 1. ambient, ids, moment, status, sync: small types that need nothing else.
+// 1. ambient, ids, moment, status, sync, waker_id: small types that need nothing else.
 // 2. error, access, value, signal, schedule, report, meters: plain data and decisions, with no knowledge of a live run.
 // 3. context, telemetry, heavy: what work knows about its run, the logs and spans that are made from that, and the
 //    threads for work that computes for long.
@@ -70,6 +70,7 @@ mod task;
 mod telemetry;
 pub mod unstable;
 mod value;
+mod waker_id;
 
 pub use crate::cache::Cache;
 pub use crate::context::Context;

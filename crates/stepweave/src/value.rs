@@ -51,6 +51,7 @@ pub(crate) fn erase<T: Data>(value: T) -> AnyValue {
 }
 
 /// Erases the type of a future and of the value that it gives.
+#[inline(always)]
 pub(crate) fn erase_future<T: Data>(
     future: impl Future<Output = Result<T, StepError>> + Send + 'static,
 ) -> AnyValue {

@@ -25,8 +25,8 @@ thread_local! {
 /// The work that the current thread is running.
 #[derive(Clone)]
 pub(crate) enum Enclosing {
-    /// An attempt of a step or a named task.
-    Attempt(Context),
+    /// An attempt of a step or a named task. The box makes this small, as it is swapped in and out at each poll.
+    Attempt(Box<Context>),
     /// Work that such an attempt has started.
     Child(Arc<ParentAttempt>),
     /// A stage's closure.
@@ -60,6 +60,7 @@ pub(crate) struct Inherited {
 }
 
 impl Inherited {
+    #[inline]
     pub fn current() -> Self {
         let read = |current: &RefCell<Option<Enclosing>>| match &*current.borrow() {
             None => Self::default(),
@@ -94,10 +95,12 @@ impl Inherited {
 
 /// Runs `code` with `enclosing` as the thread's current work. The value is swapped in and back out, to save a clone.
 /// `None` leaves the thread-local as it is.
+#[inline(always)]
 pub(crate) fn enter<R>(enclosing: &mut Option<Enclosing>, code: impl FnOnce() -> R) -> R {
     struct SwapGuard<'a>(&'a mut Option<Enclosing>);
 
     impl SwapGuard<'_> {
+        #[inline]
         fn swap(&mut self) {
             // A thread whose locals are being destroyed has nothing to swap with, now or later.
             let _ = CURRENT.try_with(|current| std::mem::swap(&mut *current.borrow_mut(), self.0));
@@ -105,6 +108,7 @@ pub(crate) fn enter<R>(enclosing: &mut Option<Enclosing>, code: impl FnOnce() ->
     }
 
     impl Drop for SwapGuard<'_> {
+        #[inline]
         fn drop(&mut self) {
             self.swap();
         }
@@ -137,8 +141,16 @@ impl<F: Future> Future for Enclosed<F> {
 
 /// Begins one attempt of a step or a named task. With `encloses`, the tasks and flows that the attempt starts find it
 /// as their parent.
+#[inline(always)]
 pub(crate) fn begin_attempt<F>(cx: Context, encloses: bool, begin: impl FnOnce(Context) -> F) -> Enclosed<F> {
-    if cx.attempt == 1 && !has_parent(&cx) {
+    let mut enclosing = prepare_attempt(&cx, encloses);
+    let work = enter(&mut enclosing, || begin(cx));
+    Enclosed { work, enclosing }
+}
+
+/// The part of [`begin_attempt`] that comes before the work. Gives what the work must be [entered](enter) with.
+pub(crate) fn prepare_attempt(cx: &Context, encloses: bool) -> Option<Enclosing> {
+    if cx.attempt == 1 && !has_parent(cx) {
         if let Some(claims) = cx.run.existing_claims() {
             claims.forget_attempts(cx.step());
         }
@@ -147,9 +159,7 @@ pub(crate) fn begin_attempt<F>(cx: Context, encloses: bool, begin: impl FnOnce(C
             cx.run.claims().set_outer(outer);
         }
     }
-    let mut enclosing = encloses.then(|| Enclosing::Attempt(cx.clone()));
-    let work = enter(&mut enclosing, || begin(cx));
-    Enclosed { work, enclosing }
+    encloses.then(|| Enclosing::Attempt(Box::new(cx.clone())))
 }
 
 /// Like [`begin_attempt`] with `encloses`, for work that may fail to begin.

@@ -22,7 +22,9 @@ use std::time::{Duration, SystemTime};
 use tokio::time::Instant;
 
 pub(crate) use self::embedded::Embedding;
-pub(crate) use self::enclosing::{Chain, Enclosing, Inherited, begin_attempt, enclosed_call, enter};
+pub(crate) use self::enclosing::{
+    Chain, Enclosing, Inherited, begin_attempt, enclosed_call, enter, prepare_attempt,
+};
 pub(crate) use self::flow_info::{FlowInfo, StepInfo};
 pub(crate) use self::inner_run::{InnerRun, RepeatCause, left_writes_of_a_run};
 pub(crate) use self::interrupt::{Interrupt, ThreadStart};

@@ -50,7 +50,7 @@ impl Extras {
 }
 
 impl RunInfo {
-    #[inline]
+    #[inline(always)]
     pub fn begin(
         flow: Arc<FlowInfo>,
         trace_id: Option<TraceId>,

@@ -2,12 +2,11 @@
 
 use std::any::Any;
 
-use futures_util::TryFutureExt;
-
 use super::Needs;
 use crate::context::Context;
 use crate::error::{StepError, catch_panic};
-use crate::plan::{BoundWork, Output, View, Work};
+use crate::plan::{Offered, Output, View, Work};
+use crate::policy::{Admission, BoundWork, Failure, FirstAttempt, Offer};
 use crate::value::{AnyValue, Data, erase, erase_future, wrap_future};
 
 /// A future's box is reused for its value. A future larger than this gets a box of its own, so that a wide fan-out does
@@ -29,22 +28,57 @@ where
 {
     fn call(&self, view: &View<'_>, cx: Context) -> Result<AnyValue, StepError> {
         let values = catch_panic(|| self.needs.read(view)).flatten()?;
-        let begun = catch_panic(|| {
-            let future = self.body.clone()(cx, values);
-            if size_of::<Fut>() <= MAX_INLINE_FUTURE_SIZE {
-                erase_future(future)
-            } else {
-                erase_future(Box::pin(future))
-            }
-        });
+        let begun = catch_panic(|| erase_work(self.body.clone()(cx, values)));
         // A closure that panics has begun, and may have had effects, so its panic is the result of the attempt.
         Ok(begun.unwrap_or_else(|panic| wrap_future(std::future::ready(Err(panic)))))
     }
 
     fn bind(&self, view: &View<'_>) -> Result<BoundWork, StepError> {
-        let body = self.body.clone();
-        let values = self.needs.read(view)?;
-        Ok(Box::new(move |cx| Box::pin(body.clone()(cx, values.clone()).map_ok(erase))))
+        Ok(Box::new(bound(self.body.clone(), self.needs.read(view)?)))
+    }
+
+    fn offer(&self, view: &View<'_>, offer: &Offer<'_>) -> Result<Offered, StepError> {
+        let (body, values) =
+            catch_panic(|| Ok::<_, StepError>((self.body.clone(), self.needs.read(view)?))).flatten()?;
+        let cx = view.record.context(view.node);
+        let mut admission = Admission::default();
+        if !admission.try_admit(offer, &cx) {
+            return Ok(Offered::NotAdmitted(Box::new(bound(body, values))));
+        }
+        let begun = admission.enter(|| body.clone()(cx, values.clone()));
+        let again = bound(body, values);
+        Ok(Offered::Begun(match begun {
+            Ok(work) if size_of::<Fut>() <= MAX_INLINE_FUTURE_SIZE => {
+                erase_future(FirstAttempt::new(work, admission, again))
+            }
+            Ok(work) => erase_future(Box::pin(FirstAttempt::new(work, admission, again))),
+            Err(panic) => wrap_future(std::future::ready(Err(
+                admission.failed(Failure::CutOff(panic), Box::new(again))
+            ))),
+        }))
+    }
+}
+
+/// Gives a function that begins an attempt with these values.
+fn bound<V: Data, T: Data, Fut>(
+    body: impl FnOnce(Context, V) -> Fut + Data,
+    values: V,
+) -> impl Fn(Context) -> AnyValue + Send + Sync + 'static
+where
+    Fut: Future<Output = Result<T, StepError>> + Send + 'static,
+{
+    move |cx| erase_work(body.clone()(cx, values.clone()))
+}
+
+#[inline(always)]
+fn erase_work<T: Data, Fut>(future: Fut) -> AnyValue
+where
+    Fut: Future<Output = Result<T, StepError>> + Send + 'static,
+{
+    if size_of::<Fut>() <= MAX_INLINE_FUTURE_SIZE {
+        erase_future(future)
+    } else {
+        erase_future(Box::pin(future))
     }
 }
 

@@ -40,6 +40,7 @@ impl FlowMeters {
         Self { flow: flow.to_owned(), outer_label: None, steps, runs: OnceLock::new() }
     }
 
+    #[inline]
     pub fn step(&self, spec: SpecId, own_label: &str) -> &StepMeters {
         self.steps[spec].get_or_init(|| {
             let label = self
@@ -137,11 +138,13 @@ impl StepMeters {
         Arc::clone(tasks.entry(name.to_owned()).or_insert_with(new))
     }
 
+    #[inline]
     fn count(&self, cell: &OnceLock<Counter>, name: &'static str, key: &'static str, value: &'static str) {
         let new = || metrics::counter!(name, "flow" => self.flow.clone(), "step" => self.step.clone(), key => value);
         cell.get_or_init(new).increment(1);
     }
 
+    #[inline]
     fn time(&self, cell: &OnceLock<Histogram>, name: &'static str, time: Duration) {
         let new = || metrics::histogram!(name, "flow" => self.flow.clone(), "step" => self.step.clone());
         cell.get_or_init(new).record(time);

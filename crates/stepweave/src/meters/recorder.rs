@@ -24,10 +24,14 @@ impl<T> PerRecorder<T> {
     /// The handles for the current recorder, or `None` while no recorder is installed.
     #[inline]
     pub fn get(&self, make: impl Fn() -> T) -> Option<&T> {
-        Some(self.for_recorder(metrics::with_recorder(address_if_real)?, &make))
+        let recorder = metrics::with_recorder(address_if_real)?;
+        match self.0.get() {
+            Some(first) if first.recorder == recorder => Some(&first.handles),
+            _ => Some(self.for_recorder(recorder, &make)),
+        }
     }
 
-    #[inline(never)]
+    #[cold]
     fn for_recorder(&self, recorder: usize, make: &dyn Fn() -> T) -> &T {
         let link = self.0.get_or_init(|| {
             describe();

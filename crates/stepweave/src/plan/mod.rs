@@ -27,7 +27,7 @@ pub use self::rounds::{EndedRound, Next};
 pub(crate) use self::view::{Source, View, typed};
 pub use self::wait::Until;
 pub(crate) use self::wait::{BegunWait, SignalNames, Wait};
-pub(crate) use self::work::{BoundWork, StepCache, Work};
+pub(crate) use self::work::{Offered, StepCache, Work};
 use crate::access::Access;
 use crate::context::{FlowInfo, StepInfo};
 use crate::error::BuildError;
@@ -71,6 +71,8 @@ pub(crate) struct PlannedStep {
     pub policy: Policy,
     /// The work can be called directly, without [`Policy::run`].
     pub has_no_policy: bool,
+    /// The step's [first attempt](crate::policy::FirstAttempt) can be made without [`Policy::run`].
+    pub has_direct_attempt: bool,
     /// The step has no policy and no condition, and is a direct child of the root.
     pub fast_path: bool,
     /// The step's own time limit, counted from when it starts.
@@ -102,6 +104,7 @@ impl Plan {
         let root = StepDef::new(String::new(), Body::Flow { input: None, flow_def: Arc::clone(&flow_def) });
         let root = PlannedStep {
             has_no_policy: true,
+            has_direct_attempt: false,
             fast_path: false,
             time_limit: Moment::START.after(root.time_limit()),
             time_allowed: root.time_limit(),
@@ -257,7 +260,7 @@ impl Plan {
         }
     }
 
-    fn push(&mut self, step: PlannedStep) -> SpecId {
+    fn push(&mut self, mut step: PlannedStep) -> SpecId {
         let def = &step.def;
         let effect = match (&def.undo, def.commit) {
             (Some(_), _) => Effect::Undoable,
@@ -277,6 +280,10 @@ impl Plan {
             effect,
             fallback_commits: effect == Effect::Commit && def.fallback_writes(),
         });
+        // A write that is left to end can be withdrawn, which takes its record of attempts.
+        step.has_direct_attempt = step.policy.allows_direct_attempt()
+            && step.def.cache.is_none()
+            && matches!(effect, Effect::None | Effect::Return);
         self.steps.push(step);
         self.steps.len() - 1
     }

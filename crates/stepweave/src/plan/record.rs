@@ -164,7 +164,7 @@ impl<'a> Record<'a> {
         path + name
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn context(self, id: NodeId) -> Context {
         let spec = self.nodes[id].spec();
         let has_own_path = self.plan.steps[spec].has_numbered_path || self.run.embedding.is_some();

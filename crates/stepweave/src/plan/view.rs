@@ -41,7 +41,7 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     /// The view from a step of the flow that it was added to.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn around(record: Record<'a>, node: NodeId) -> Self {
         let mut flow = record.nodes[node].parent();
         let mut handlers = ROOT;

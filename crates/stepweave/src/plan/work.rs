@@ -1,18 +1,18 @@
 //! Users' async functions, with their types erased.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 use super::View;
 use crate::context::Context;
 use crate::error::StepError;
-use crate::policy::Progress;
+use crate::policy::{BoundWork, Offer, Progress};
 use crate::value::AnyValue;
 
-type StepFuture<'a> = Pin<Box<dyn Future<Output = Result<AnyValue, StepError>> + Send + 'a>>;
-
-/// Work with its input values already read, which can be called once for each attempt.
-pub(crate) type BoundWork = Box<dyn Fn(Context) -> StepFuture<'static> + Send + Sync>;
+/// What became of work that was offered a [first attempt](crate::policy::FirstAttempt).
+pub(crate) enum Offered {
+    Begun(AnyValue),
+    NotAdmitted(BoundWork),
+}
 
 /// A step's body, fallback or undo.
 pub(crate) trait Work: Send + Sync {
@@ -21,6 +21,9 @@ pub(crate) trait Work: Send + Sync {
 
     /// Reads the work's inputs, for a policy that may make several attempts.
     fn bind(&self, view: &View<'_>) -> Result<BoundWork, StepError>;
+
+    /// Reads the work's inputs, and begins its first attempt if that is admitted at once.
+    fn offer(&self, view: &View<'_>, offer: &Offer<'_>) -> Result<Offered, StepError>;
 }
 
 /// A step's cache, with the way to its key.

@@ -9,12 +9,12 @@ use futures_util::FutureExt;
 use tracing::{Instrument, Span};
 
 use super::breaker::{BreakerPermit, CallOutcome};
-use super::stop_reason::expired_limit;
-use super::{AttemptRecord, Breaker, Operation, Policy, Progress};
+use super::timing::CallTiming;
+use super::{AttemptRecord, Breaker, FailedAttempt, Operation, Policy, Progress};
 use crate::context::{Context, Interrupt, ThreadStart};
 use crate::error::{ErrorKind, StepError};
 use crate::memory::Account;
-use crate::moment::Moment;
+use crate::moment::{Moment, shorter_limit};
 use crate::pool::Permit;
 use crate::status::Outcome;
 use crate::telemetry::spans;
@@ -24,7 +24,7 @@ pub(super) struct Attempt<'a> {
     pub cx: Context,
     pub progress: &'a Arc<Progress>,
     /// Taken when the attempt ends, so `drop` finds it here only if the attempt was stopped midway.
-    breaker_permit: Option<BreakerPermit<'a>>,
+    breaker_permit: Option<BreakerPermit>,
     requested: Moment,
     /// When async work began, which is after any wait for a pool.
     began: Option<Moment>,
@@ -52,12 +52,28 @@ impl<'a> Attempt<'a> {
     pub async fn run<T: Send + 'static>(mut self, work: &impl Operation<T>) -> Result<T, StepError> {
         let span = self.span.clone();
         let result = self.admit_and_call(work).instrument(span).await;
+        self.end(result.as_ref().err());
+        result
+    }
+
+    /// Records and judges a first attempt that began at `began` outside the policy's future. Returns its error.
+    pub fn take_over(mut self, attempt: FailedAttempt, began: Moment) -> StepError {
+        let (error, breaker_permit) = attempt.into_parts(self.policy);
+        self.breaker_permit = breaker_permit;
+        self.requested = began;
+        self.began = Some(began);
+        self.progress.attempt_began();
+        self.end(Some(&error));
+        error
+    }
+
+    fn end(&mut self, error: Option<&StepError>) {
         let breaker_permit = self.breaker_permit.take();
-        let error = result.as_ref().err();
         if self.has_begun() {
             self.progress.attempt_ended(error);
             if let Some(mut breaker_permit) = breaker_permit {
-                let is_inconclusive = error.is_some() && self.was_starved_of_time();
+                let is_inconclusive =
+                    error.is_some() && self.timing().is_some_and(|timing| timing.was_starved_of_time());
                 breaker_permit.outcome =
                     if is_inconclusive { CallOutcome::Ignored } else { CallOutcome::of(error) };
             }
@@ -65,7 +81,6 @@ impl<'a> Attempt<'a> {
             self.progress.attempt_refused(error);
         }
         self.ending = Some(error.cloned().map_or(Ok(()), Err));
-        result
     }
 
     async fn admit_and_call<T: Send + 'static>(&mut self, work: &impl Operation<T>) -> Result<T, StepError> {
@@ -109,35 +124,9 @@ impl<'a> Attempt<'a> {
         AssertUnwindSafe(limited).catch_unwind().await.unwrap_or_else(|panic| Err(StepError::panicked(panic)))
     }
 
-    /// Whether the attempt ran out of time after being given under three quarters of what its limits allow, because
-    /// earlier steps, a queue or the caller had taken the rest. Such a failure says nothing about the backend's health.
-    ///
-    /// Work that passes `Context::remaining` to its client fails a little before the limit, so using nine tenths of the
-    /// time counts as running out.
-    fn was_starved_of_time(&self) -> bool {
-        let Some(began) = self.began_at() else {
-            return false;
-        };
-        if self.has_waited_for_memory(began) {
-            return true;
-        }
-        let given = self.cx.limit.since(began);
-        let limits = [self.timeout(), self.policy.time_allowed, self.cx.time_allowed()];
-        let allowed = limits.into_iter().flatten().min().unwrap_or(self.cx.limit.since(Moment::START));
-        given < allowed / 4 * 3 && self.cx.run.now().since(began) >= given / 10 * 9
-    }
-
-    /// Whether the run has waited for memory since the attempt began. That takes the attempt's time, and a backend may
-    /// close a connection that is not being read.
-    fn has_waited_for_memory(&self, began: Moment) -> bool {
-        let since = Account::of(&self.cx).zip(began.instant(self.cx.run.origin));
-        since.is_some_and(|(account, began)| account.has_waited_since(began))
-    }
-
-    /// Whether a task's `timeout` is dropping the attempt, and the attempt had at least three quarters of that time.
-    fn hit_reader_timeout(&self, now: Moment) -> bool {
-        let (Some(began), Some(limit)) = (self.began_at(), expired_limit()) else { return false };
-        now.since(began) >= limit / 4 * 3
+    fn timing(&self) -> Option<CallTiming<'_>> {
+        let own_limit = shorter_limit(self.timeout(), self.policy.time_allowed);
+        Some(CallTiming { cx: &self.cx, began: self.began_at()?, own_limit })
     }
 
     fn began_at(&self) -> Option<Moment> {
@@ -164,10 +153,9 @@ impl Drop for Attempt<'_> {
         let ended = self.cx.run.now();
         let timed_out = self.ending.is_none() && self.cx.limit <= ended;
         if let Some(mut breaker_permit) = self.breaker_permit.take()
-            && self.has_begun()
-            && ((timed_out && !self.was_starved_of_time()) || self.hit_reader_timeout(ended))
+            && let Some(timing) = self.timing()
         {
-            breaker_permit.outcome = CallOutcome::Failure;
+            breaker_permit.outcome = timing.outcome_if_stopped(ended);
         }
         let (outcome, error) = match self.ending.take() {
             Some(Ok(())) => (Outcome::Succeeded, None),

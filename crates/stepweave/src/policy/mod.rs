@@ -7,11 +7,13 @@ mod attempt;
 mod blocking;
 mod breaker;
 mod budget;
+mod first_attempt;
 mod hedge;
 mod progress;
 mod retry;
 mod stop_reason;
 mod stored;
+mod timing;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +23,7 @@ use futures_util::future::BoxFuture;
 use self::attempt::Attempt;
 pub use self::breaker::{Breaker, BreakerBuilder, BreakerState};
 pub use self::budget::RetryBudget;
+pub(crate) use self::first_attempt::{Admission, BoundWork, FailedAttempt, Failure, FirstAttempt, Offer};
 pub(crate) use self::progress::{ATTEMPTS_LOGGED, AttemptRecord, AttemptSummary, Progress};
 pub use self::retry::Retry;
 pub(crate) use self::stop_reason::StopReason;
@@ -29,6 +32,7 @@ pub(crate) use self::stored::{DEFAULT_UNDO_TIMEOUT, LongPause, STORED_UNDO_TIMEO
 use crate::access::{Access, Classifier};
 use crate::context::{Context, left_writes_of_a_run};
 use crate::error::{ErrorKind, StepError};
+use crate::moment::Moment;
 use crate::pool::{Pool, ThreadPool};
 use crate::telemetry::logs;
 
@@ -116,11 +120,26 @@ impl Policy {
                 result.map_err(|error| progress.mark_if_outcome_unknown(error))
             }),
             None => Box::pin(async move {
-                self.retrying(cx, &progress, &work)
+                self.retrying(cx, &progress, &work, None)
                     .await
                     .map_err(|error| progress.mark_if_outcome_unknown(error))
             }),
         }
+    }
+
+    /// Like [`run`](Self::run), for work whose first attempt began at `began` and has failed.
+    pub fn run_after<'a, T: Send + 'static>(
+        &'a self,
+        (failed, began): (FailedAttempt, Moment),
+        cx: Context,
+        progress: Arc<Progress>,
+        work: impl Operation<T> + 'a,
+    ) -> BoxFuture<'a, Result<T, StepError>> {
+        let error = Attempt::new(self, cx.clone(), &progress).take_over(failed, began);
+        Box::pin(async move {
+            let result = self.retrying(cx, &progress, &work, Some(error)).await;
+            result.map_err(|error| progress.mark_if_outcome_unknown(error))
+        })
     }
 
     async fn retrying<T: Send + 'static>(
@@ -128,13 +147,18 @@ impl Policy {
         mut cx: Context,
         progress: &Arc<Progress>,
         work: &impl Operation<T>,
+        mut first_error: Option<StepError>,
     ) -> Result<T, StepError> {
         if let Some(stored) = progress.stored() {
             cx.attempt += stored.earlier_attempts;
             cx.follows_unknown_outcome |= stored.follows_unknown_outcome;
         }
         loop {
-            let error = match Attempt::new(self, cx.clone(), progress).run(work).await {
+            let result = match first_error.take() {
+                Some(error) => Err(error),
+                None => Attempt::new(self, cx.clone(), progress).run(work).await,
+            };
+            let error = match result {
                 Ok(value) => return Ok(value),
                 Err(error) if progress.would_be_hidden_by(&error) => {
                     let explained =

@@ -26,6 +26,7 @@ impl PoolMeter {
 
     /// Records the change between two states. Gauges are moved and not set, so that a pool and its replacement of the
     /// same name add up.
+    #[inline]
     pub fn record(&self, before: PoolStats, after: PoolStats) {
         let handles = self.handles.get(|| {
             let labels = [("pool", self.name.clone())];

@@ -8,7 +8,7 @@ use super::large::FIRST_SHRUNK_NODE;
 use crate::context::Role;
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::plan::{Body, Record, StepDef, View};
-use crate::policy::Progress;
+use crate::policy::{FailedAttempt, Progress};
 use crate::schedule::{Command, Effect, Ending, NodeId, ROOT};
 use crate::value::AnyValue;
 
@@ -40,7 +40,7 @@ impl<'p> Driver<'p> {
         };
         match job {
             Ok(job) => self.launch(job, cx),
-            Err(error) => self.job_ended_slow(node, role, Err(error)),
+            Err(error) => self.job_ended_slow(node, role, Err(error), cx),
         }
     }
 
@@ -113,14 +113,14 @@ impl<'p> Driver<'p> {
         match self.jobs.launch(job, cx) {
             Poll::Ready(JobResult { node, role, result }) => {
                 self.clock = None;
-                self.job_ended_slow(node, role, result);
+                self.job_ended_slow(node, role, result, cx);
             }
             Poll::Pending => self.next_limit = self.next_limit.min(limit),
         }
     }
 
     #[inline(always)]
-    pub fn job_ended(&mut self, ended: JobResult) {
+    pub fn job_ended(&mut self, ended: JobResult, cx: &mut task::Context<'_>) {
         self.clock = None;
         match ended {
             JobResult { node, role: Role::Work, result: Ok(value) }
@@ -128,12 +128,18 @@ impl<'p> Driver<'p> {
             {
                 self.succeed(node, Some(value))
             }
-            JobResult { node, role, result } => self.job_ended_slow(node, role, result),
+            JobResult { node, role, result } => self.job_ended_slow(node, role, result, cx),
         }
     }
 
     #[inline(never)]
-    fn job_ended_slow(&mut self, id: NodeId, role: Role, result: Result<AnyValue, StepError>) {
+    fn job_ended_slow(
+        &mut self,
+        id: NodeId,
+        role: Role,
+        result: Result<AnyValue, StepError>,
+        cx: &mut task::Context<'_>,
+    ) {
         if role == Role::Work && matches!(self.def(id).body, Body::Wait(_)) {
             self.restart_deadlines(id);
             if result.is_ok() {
@@ -144,6 +150,9 @@ impl<'p> Driver<'p> {
             (Role::Work, Ok(_)) if self.def(id).as_loop().is_some() => self.open_next_round(id),
             (Role::Work, Ok(value)) if self.embedded_run_degraded(id) => self.succeed_degraded(id, value),
             (Role::Work, Ok(value)) => self.succeed(id, Some(value)),
+            (Role::Work, Err(error)) if let Some(failed) = FailedAttempt::take_from(&error) => {
+                self.follow_failed_attempt(id, failed, cx);
+            }
             (Role::Work, Err(error)) => {
                 let (error, outcome_unknown) = self.summarize_failure(id, error);
                 self.fail(id, error, outcome_unknown);

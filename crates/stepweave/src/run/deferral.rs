@@ -83,7 +83,7 @@ impl Driver<'_> {
     #[inline(never)]
     pub(super) fn any_job_ended(&mut self, ended: JobResult, cx: &mut task::Context<'_>) {
         let Some(Resumption { action, computed }) = Resumption::of(&ended) else {
-            return self.job_ended(ended);
+            return self.job_ended(ended, cx);
         };
         let id = ended.node;
         self.clock = None;

@@ -16,6 +16,7 @@ use crate::moment::Moment;
 use crate::plan::{NodeData, Plan, Record};
 use crate::schedule::{Command, Node, ROOT, Schedule};
 use crate::status::Status;
+use crate::waker_id::WakerId;
 
 /// A run yields after this many commands and job results, so that steps which never wait cannot starve other tasks.
 pub(crate) const ITERATIONS_PER_POLL: u32 = 256;
@@ -34,9 +35,8 @@ pub(crate) struct Driver<'p> {
     pub clock: Option<Moment>,
     /// When the timer is set to fire. It is moved earlier at once, but later only when it has fired.
     timer_due: Moment,
-    /// The addresses of the waker that the timer holds, so that the timer is polled again only for a new waker. The
-    /// timer's own clone keeps these addresses from being reused.
-    timer_waker: Option<[usize; 2]>,
+    /// The waker that the timer holds, so that the timer is polled again only for a new one.
+    timer_waker: Option<WakerId>,
     /// No job's time runs out before this.
     pub next_limit: Moment,
     /// The time by which the caller wants the run to end.
@@ -69,7 +69,7 @@ pub(crate) struct FinalState {
 }
 
 impl<'p> Driver<'p> {
-    #[inline]
+    #[inline(always)]
     pub fn new(
         run: &'p Arc<RunInfo>,
         input: &'p (dyn Any + Send + Sync),
@@ -117,7 +117,7 @@ impl<'p> Driver<'p> {
             if self.timer_due != Moment::NEVER
                 && timer.as_ref().as_pin_ref().is_some_and(|timer| timer.is_elapsed())
             {
-                self.expire_jobs();
+                self.expire_jobs(cx);
             }
             match self.advance(cx) {
                 Some(status) => return Poll::Ready(status),
@@ -145,10 +145,11 @@ impl<'p> Driver<'p> {
                 Some(Command::Finish(status)) => return Some(status),
                 Some(Command::Start(id)) => self.start(id, cx),
                 Some(Command::Close(ROOT)) => self.close(ROOT),
+                Some(Command::Announce(id)) if self.is_only_counted(id) => self.count_success(id),
                 Some(command) => self.execute_command(command, cx),
                 // This arm is separate so that the usual case passes its values in registers.
                 None if self.jobs.are_few() => match self.jobs.poll_few(cx) {
-                    Poll::Ready(ended) => self.job_ended(ended),
+                    Poll::Ready(ended) => self.job_ended(ended, cx),
                     Poll::Pending => return None,
                 },
                 None => match self.jobs.poll_next(cx) {
@@ -182,14 +183,14 @@ impl<'p> Driver<'p> {
 
     /// Times out every job whose limit has passed.
     #[cold]
-    fn expire_jobs(&mut self) {
+    fn expire_jobs(&mut self, cx: &mut task::Context<'_>) {
         self.clock = None;
         let now = self.now().max(std::mem::replace(&mut self.timer_due, Moment::NEVER));
         while let Some((limit, node)) = self.jobs.earliest()
             && limit <= now
         {
             if let Some(ended) = self.time_out(node) {
-                self.job_ended(ended);
+                self.job_ended(ended, cx);
             }
         }
         self.next_limit = self.jobs.earliest().map_or(Moment::NEVER, |(limit, _)| limit);
@@ -204,7 +205,7 @@ impl<'p> Driver<'p> {
             self.timer_waker = None;
             timer.set(Some(tokio::time::sleep_until(instant)));
         }
-        let waker = Some([cx.waker().data().addr(), std::ptr::from_ref(cx.waker().vtable()).addr()]);
+        let waker = Some(WakerId::of(cx.waker()));
         match timer.as_pin_mut() {
             Some(timer) if self.timer_due != Moment::NEVER && self.timer_waker != waker => {
                 self.timer_waker = waker;

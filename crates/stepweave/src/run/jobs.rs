@@ -162,7 +162,7 @@ impl Jobs {
         if let Poll::Ready(result) = job.poll(cx) {
             return Poll::Ready(job.end(result));
         }
-        free.get_or_insert(job);
+        *free = Some(job);
         self.occupied |= 1 << index;
         Poll::Pending
     }

@@ -85,11 +85,13 @@ pub(crate) fn execute<I: Data, O: Data>(
                 driver.enable_telemetry();
             }
             let mut timer = pin!(None);
-            let status = poll_fn(|cx| {
+            // The closure owns what it can, as a reference would add to the size of every run.
+            let polled = &mut driver;
+            let status = poll_fn(move |cx| {
                 if cancel.take_if(|signal| has_fired(signal, cx)).is_some() {
-                    driver.cancel();
+                    polled.cancel();
                 }
-                driver.poll(cx, timer.as_mut())
+                polled.poll(cx, timer.as_mut())
             })
             .await;
             driver.take_final_state(status)

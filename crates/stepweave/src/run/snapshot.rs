@@ -107,7 +107,7 @@ impl Observer<'_, '_> {
             is_unstarted: false,
             may_take_effect: summary.as_ref().is_some_and(|summary| summary.outcome_unknown()),
             is_abortable: false,
-            // Work with no policy keeps no log, and its report makes up its one attempt.
+            // Work that was called directly keeps no log, and its report makes up its one attempt.
             is_last_attempt_open: !is_undo && summary.is_none() && node.data.began,
         };
         (self.correct)(id, &mut activity);

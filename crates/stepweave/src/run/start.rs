@@ -12,8 +12,8 @@ use super::jobs::{DeferredAction, Job};
 use crate::context::{Context, Role, begin_attempt};
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::moment::Moment;
-use crate::plan::{Body, Plan, PlannedStep, View, Work};
-use crate::policy::Progress;
+use crate::plan::{Body, NodeData, Offered, Plan, PlannedStep, View, Work};
+use crate::policy::{BoundWork, FailedAttempt, Offer, Progress};
 use crate::schedule::{Ending, NodeId, ROOT};
 use crate::status::Status;
 use crate::value::{AnyValue, erase, into_future, wrap_future};
@@ -59,9 +59,8 @@ impl<'p> Driver<'p> {
     fn try_start(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Result<(), StepError> {
         if !self.condition_holds(id)? {
             self.end(id, Ending::Skipped);
-        } else if matches!(self.def(id).body, Body::Work(_)) {
-            let job = self.work_job_unless_expired(id)?;
-            self.launch(job, cx);
+        } else if let Body::Work(work) = &self.def(id).body {
+            self.start_work(id, &**work, cx)?;
         } else if matches!(self.def(id).body, Body::Wait(_)) {
             let job = self.wait_job(id)?;
             self.launch(job, cx);
@@ -129,6 +128,78 @@ impl<'p> Driver<'p> {
         }
     }
 
+    /// Begins a step's work, without [`Policy::run`](crate::policy::Policy::run) if it can.
+    #[inline(always)]
+    fn start_work(
+        &mut self,
+        id: NodeId,
+        work: &dyn Work,
+        cx: &mut task::Context<'_>,
+    ) -> Result<(), StepError> {
+        let node = &self.schedule.nodes()[id];
+        let step = &self.plan.steps[node.spec()];
+        let (now, limit) = (node.data.started, node.data.limit);
+        // With no record, an attempt is taken to begin with its step, which it does not if its input was deferred.
+        let is_direct =
+            step.has_direct_attempt && !self.tracks_attempts && self.clock == Some(now) && now < limit;
+        if !is_direct {
+            return self.start_under_policy(id, cx);
+        }
+        let view = View::around(self.record(), id);
+        let work = if step.has_no_policy {
+            work.call(&view, view.record.context(id))?
+        } else {
+            match work.offer(&view, &Offer { policy: &step.policy, now, waker: cx.waker() })? {
+                Offered::Begun(work) => work,
+                Offered::NotAdmitted(work) => self.with_record(id, work, None),
+            }
+        };
+        self.record_thread(id);
+        self.launch(Job::new(id, Role::Work, limit, work), cx);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn start_under_policy(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Result<(), StepError> {
+        let job = self.work_job_unless_expired(id)?;
+        self.launch(job, cx);
+        Ok(())
+    }
+
+    /// Has a step's policy carry on from a direct first attempt that failed.
+    #[cold]
+    pub(super) fn follow_failed_attempt(
+        &mut self,
+        id: NodeId,
+        (failed, work): (FailedAttempt, BoundWork),
+        cx: &mut task::Context<'_>,
+    ) {
+        let NodeData { started, limit, .. } = self.schedule.nodes()[id].data;
+        let work = self.with_record(id, work, Some(Box::new((failed, started))));
+        self.launch(Job::new(id, Role::Work, limit, work), cx);
+    }
+
+    /// Puts work that was offered a direct attempt under its policy after all.
+    #[inline(never)]
+    fn with_record(
+        &mut self,
+        id: NodeId,
+        work: BoundWork,
+        first: Option<Box<(FailedAttempt, Moment)>>,
+    ) -> AnyValue {
+        let progress = self.new_progress(id);
+        self.bound_under_policy(id, work, self.record().context(id), progress, first)
+    }
+
+    /// Gives a step its record of attempts.
+    fn new_progress(&mut self, id: NodeId) -> Arc<Progress> {
+        let data = self.schedule.data_mut(id);
+        let limit = data.limit;
+        let detail = data.detail_mut();
+        let progress = Progress::of_step(detail.follows_unknown_outcome, Some(limit));
+        Arc::clone(detail.progress.insert(Arc::new(progress)))
+    }
+
     #[inline(always)]
     fn work_job(&mut self, id: NodeId, step: &PlannedStep, work: &dyn Work) -> Result<Job, StepError> {
         let mut context = self.record().context(id);
@@ -139,8 +210,7 @@ impl<'p> Driver<'p> {
             let detail = self.schedule.data_mut(id).detail_mut();
             context.follows_unknown_outcome = detail.follows_unknown_outcome;
             context.limit = detail.limit_once_sent.unwrap_or(limit);
-            let progress = Progress::of_step(detail.follows_unknown_outcome, Some(limit));
-            let progress = Arc::clone(detail.progress.insert(Arc::new(progress)));
+            let progress = self.new_progress(id);
             match &step.def.cache {
                 None => self.under_policy(id, work, context, progress)?,
                 Some(cache) => self.under_cache(id, &**cache, work, context, progress)?,
@@ -169,7 +239,19 @@ impl<'p> Driver<'p> {
         context: Context,
         progress: Arc<Progress>,
     ) -> Result<AnyValue, StepError> {
-        let attempt = self.read(id, |view| work.bind(view))?;
+        let work = self.read(id, |view| work.bind(view))?;
+        Ok(self.bound_under_policy(id, work, context, progress, None))
+    }
+
+    /// `first` is an attempt that has failed already, and when it began.
+    fn bound_under_policy(
+        &self,
+        id: NodeId,
+        work: BoundWork,
+        context: Context,
+        progress: Arc<Progress>,
+        first: Option<Box<(FailedAttempt, Moment)>>,
+    ) -> AnyValue {
         let flow = Arc::clone(&self.run.flow);
         let is_journalled = self.is_journalled;
         let work = wrap_future(async move {
@@ -179,12 +261,16 @@ impl<'p> Driver<'p> {
             let marked = move |cx| {
                 let access = policy.access;
                 let classifier = step.policy.classifier.clone();
-                begin_attempt(cx, encloses, &attempt)
+                begin_attempt(cx, encloses, |cx| into_future(work(cx)))
                     .map_err(move |error| access.mark_error(classifier.as_ref(), error))
             };
-            policy.run(context, progress, marked).await
+            let attempts = match first {
+                Some(first) => policy.run_after(*first, context, progress, marked),
+                None => policy.run(context, progress, marked),
+            };
+            attempts.await
         });
-        Ok(self.in_span(id, work))
+        self.in_span(id, work)
     }
 
     /// Makes work run in its step's span.

@@ -1,5 +1,7 @@
 //! Logs, traces and counts the steps and undos of a run.
 
+use std::time::Duration;
+
 use tracing::Span;
 
 use super::driver::Driver;
@@ -39,6 +41,26 @@ impl Driver<'_> {
         }
     }
 
+    /// Whether all that there is to announce is that the node's one attempt succeeded, and that no log is kept of that.
+    #[inline(always)]
+    pub fn is_only_counted(&self, id: NodeId) -> bool {
+        let node = &self.schedule.nodes()[id];
+        node.outcome == Outcome::Succeeded
+            && node.data.began
+            && node.data.detail.is_none()
+            && !telemetry::is_subscribed()
+    }
+
+    /// The fast path of [`announce`](Self::announce), for a node that [is only counted](Self::is_only_counted).
+    #[inline(never)]
+    pub fn count_success(&self, id: NodeId) {
+        let node = &self.schedule.nodes()[id];
+        if let Some(meters) = self.run.step_meters(node.spec()) {
+            let queued = self.plan.steps[node.spec()].policy.has_pool().then_some(Duration::ZERO);
+            meters.ended(Outcome::Succeeded, node.data.ended.since(node.data.started), queued);
+        }
+    }
+
     /// Logs and counts a node that has ended, and closes its span.
     pub fn announce(&mut self, id: NodeId) {
         self.announce_as(id, self.schedule.nodes()[id].outcome);
@@ -57,7 +79,8 @@ impl Driver<'_> {
         let has_items = matches!(record.shape(id), Shape::FanOut { .. })
             && (!node.children().is_empty() || outcome == Outcome::Succeeded);
         if !has_items && let Some(meters) = self.run.step_meters(node.spec()) {
-            let has_pool = self.plan.steps[node.spec()].policy.has_pool() && summary.is_some();
+            let has_pool =
+                self.plan.steps[node.spec()].policy.has_pool() && (summary.is_some() || node.data.began);
             meters.ended(outcome, elapsed, has_pool.then_some(queued));
         }
         let is_absorbed = record.is_absorbed(id, outcome);
@@ -85,7 +108,7 @@ impl Driver<'_> {
             span: &span,
             started: times.start,
             elapsed: times.end.since(times.start),
-            queued: std::time::Duration::ZERO,
+            queued: Duration::ZERO,
             attempts: detail
                 .undo_progress
                 .as_ref()

@@ -48,13 +48,12 @@ impl<S: Default> Schedule<'_, S> {
         let spec = &self.specs[node.spec()];
         let parent = node.parent();
         // The fast path for most steps: this is `finish`, without the cases that cannot arise.
-        if ending == Ending::Succeeded
-            && node.phase == Phase::Running
-            && node.effect == Effect::None
-            && !self.announces_every_end
-        {
+        if ending == Ending::Succeeded && node.phase == Phase::Running && node.effect == Effect::None {
             node.phase = Phase::Ended;
             node.outcome = Outcome::Succeeded;
+            if self.announces_every_end {
+                self.queue.push(WorkItem::Announce, id);
+            }
             self.release_dependents(spec, parent);
             self.remove_active_child(parent);
         } else if ending == Ending::Succeeded && id == ROOT && !node.degraded {
@@ -139,7 +138,7 @@ impl<S: Default> Schedule<'_, S> {
         }
         let node = &mut self.nodes[id];
         node.phase = Phase::Running;
-        self.commits_running += usize::from(node.effect == Effect::Commit);
+        self.commits_running += u32::from(node.effect == Effect::Commit);
         Some(Command::Start(id))
     }
 

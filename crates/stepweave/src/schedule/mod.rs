@@ -84,13 +84,11 @@ pub(crate) struct Schedule<'g, S> {
     specs: &'g [Spec],
     nodes: Vec<Node<S>>,
     queue: WorkQueue,
-    /// Failed flows whose `on_failure` steps start once everything else has ended.
-    failed_flows: Vec<NodeId>,
     /// How many things must end before the run can: the root node, undos, and groups of `on_failure` steps.
-    outstanding: usize,
+    outstanding: u32,
     /// Set once anything has been halted or cancelled. Until then, a released step starts without further checks.
     is_interrupted: bool,
-    commits_running: usize,
+    commits_running: u32,
     /// How many commits' fallbacks have been asked for, and have not ended. Each is left to end.
     fallback_commits_running: u32,
     /// A commit has succeeded or has an unknown outcome, so the run is past its point of no return.
@@ -110,6 +108,8 @@ pub(crate) struct Schedule<'g, S> {
 struct RareState {
     /// Steps that became ready while a cancellation was pending.
     held: Vec<NodeId>,
+    /// Failed flows whose `on_failure` steps start once everything else has ended.
+    failed_flows: Vec<NodeId>,
     free: FreeBlocks,
     /// The loops that were under way when the run was cancelled past its point of no return.
     cancelled_loops: BTreeSet<NodeId>,
@@ -126,7 +126,6 @@ impl<'g, S: Default> Schedule<'g, S> {
             specs,
             nodes,
             queue,
-            failed_flows: Vec::new(),
             outstanding: 1,
             is_interrupted: false,
             commits_running: 0,
@@ -166,7 +165,11 @@ impl<'g, S: Default> Schedule<'g, S> {
     #[inline(always)]
     pub fn next(&mut self) -> Option<Command> {
         while let Some((item, id)) = self.queue.pop() {
-            let command = if item == WorkItem::Start { self.start(id) } else { self.process(item, id) };
+            let command = match item {
+                WorkItem::Start => self.start(id),
+                WorkItem::Announce => Some(Command::Announce(id)),
+                _ => self.process(item, id),
+            };
             if command.is_some() {
                 return command;
             }
@@ -213,7 +216,7 @@ impl<'g, S: Default> Schedule<'g, S> {
     pub fn running_commits(&self) -> impl Iterator<Item = NodeId> {
         let is_running_commit =
             |&id: &NodeId| self.nodes[id].phase == Phase::Running && self.spec(id).effect == Effect::Commit;
-        let count = if self.committed { 0 } else { self.commits_running };
+        let count = if self.committed { 0 } else { self.commits_running as usize };
         (0..self.nodes.len()).filter(is_running_commit).take(count)
     }
 
@@ -238,10 +241,10 @@ impl<'g, S: Default> Schedule<'g, S> {
         if status == Status::Stuck {
             self.record_failed_flow(ROOT);
         }
-        if self.failed_flows.is_empty() {
+        let Some(rare) = self.rare.as_mut().filter(|rare| !rare.failed_flows.is_empty()) else {
             return Some(Command::Finish(status));
-        }
-        for flow in std::mem::take(&mut self.failed_flows) {
+        };
+        for flow in std::mem::take(&mut rare.failed_flows) {
             if let Shape::Flow { handlers: Some(handlers), .. } = self.spec(flow).shape {
                 self.outstanding += 1;
                 self.queue.push(WorkItem::Start, self.nodes.len());
@@ -255,7 +258,7 @@ impl<'g, S: Default> Schedule<'g, S> {
     fn record_failed_flow(&mut self, id: NodeId) {
         let already_recorded = id == ROOT && std::mem::replace(&mut self.root_failure_recorded, true);
         if !already_recorded && matches!(self.spec(id).shape, Shape::Flow { handlers: Some(_), .. }) {
-            self.failed_flows.push(id);
+            self.rare.get_or_insert_default().failed_flows.push(id);
             self.pin(id);
         }
     }

@@ -22,9 +22,9 @@ const INLINE_CAPACITY: usize = 4;
 #[derive(Debug)]
 pub(super) struct WorkQueue {
     inline: [(WorkItem, Index32); INLINE_CAPACITY],
-    /// This and `popped` count from when the queue was last empty.
-    pushed: usize,
-    popped: usize,
+    /// These count the items of `inline` from when the queue was last empty. `overflow` has those that came later.
+    pushed: u8,
+    popped: u8,
     #[expect(clippy::box_collection, reason = "most runs never overflow, and a box keeps this field small")]
     overflow: Option<Box<VecDeque<(WorkItem, Index32)>>>,
 }
@@ -39,11 +39,18 @@ impl WorkQueue {
     #[inline(always)]
     pub fn push(&mut self, item: WorkItem, id: NodeId) {
         let item = (item, id as Index32);
-        match self.inline.get_mut(self.pushed) {
-            Some(entry) => *entry = item,
-            None => self.overflow.get_or_insert_default().push_back(item),
+        match self.inline.get_mut(usize::from(self.pushed)) {
+            Some(entry) => {
+                *entry = item;
+                self.pushed += 1;
+            }
+            None => self.push_overflow(item),
         }
-        self.pushed += 1;
+    }
+
+    #[inline(never)]
+    fn push_overflow(&mut self, item: (WorkItem, Index32)) {
+        self.overflow.get_or_insert_default().push_back(item);
     }
 
     #[inline(always)]
@@ -51,12 +58,17 @@ impl WorkQueue {
         if self.pushed == 0 {
             return None;
         }
-        let item = self.inline.get(self.popped).copied().or_else(|| self.overflow.as_mut()?.pop_front());
-        self.popped += 1;
-        if self.popped == self.pushed {
+        let (item, id) = match self.inline.get(usize::from(self.popped)) {
+            Some(&item) => {
+                self.popped += 1;
+                item
+            }
+            None => self.overflow.as_mut()?.pop_front()?,
+        };
+        if self.popped == self.pushed && self.overflow.as_ref().is_none_or(|overflow| overflow.is_empty()) {
             self.popped = 0;
             self.pushed = 0;
         }
-        item.map(|(item, id)| (item, id as NodeId))
+        Some((item, id as NodeId))
     }
 }

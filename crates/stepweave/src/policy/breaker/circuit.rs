@@ -55,6 +55,11 @@ impl Circuit {
         }
     }
 
+    /// The epoch under which a closed circuit admits every call.
+    pub fn epoch_if_closed(&self) -> Option<u64> {
+        matches!(self.phase, CircuitState::Closed(_)).then_some(self.epoch)
+    }
+
     /// Admits a call and returns the epoch to report it under, or refuses it and returns how long to wait.
     pub fn admit(&mut self, now: Instant) -> Result<u64, Duration> {
         match &mut self.phase {

@@ -87,14 +87,30 @@ impl Breaker {
         self.0.circuit.lock().state(Instant::now())
     }
 
-    pub(super) fn admit(&self) -> Result<BreakerPermit<'_>, StepError> {
+    /// Like [`admit`](Self::admit), but makes no probe and no refusal, and so needs no clock.
+    #[inline(always)]
+    pub(super) fn admit_if_closed(&self) -> Option<BreakerPermit> {
+        let circuit = self.0.circuit.lock();
+        let epoch = circuit.epoch_if_closed()?;
+        self.0.meter.ensure_registered(false);
+        Some(self.permit(epoch))
+    }
+
+    fn permit(&self, epoch: u64) -> BreakerPermit {
+        BreakerPermit { breaker: Arc::clone(&self.0), epoch, outcome: CallOutcome::Ignored }
+    }
+
+    pub(super) fn admit(&self) -> Result<BreakerPermit, StepError> {
+        if let Some(permit) = self.admit_if_closed() {
+            return Ok(permit);
+        }
         let mut circuit = self.0.circuit.lock();
         let now = Instant::now();
         self.0.meter.ensure_registered(circuit.state(now) != BreakerState::Closed);
         let admitted = circuit.admit(now);
         drop(circuit);
         match admitted {
-            Ok(epoch) => Ok(BreakerPermit { breaker: &self.0, epoch, outcome: CallOutcome::Ignored }),
+            Ok(epoch) => Ok(self.permit(epoch)),
             Err(wait) => {
                 let message = format!("breaker `{}` is open", self.name());
                 Err(StepError::of_kind(ErrorKind::BreakerOpen, message).with_retry_after(wait))
@@ -110,15 +126,15 @@ impl fmt::Debug for Breaker {
 }
 
 /// Permission for one call. It reports `outcome` when it is dropped, so a probe is accounted for however it ends.
-pub(super) struct BreakerPermit<'a> {
-    breaker: &'a BreakerInner,
+pub(super) struct BreakerPermit {
+    breaker: Arc<BreakerInner>,
     epoch: u64,
     pub outcome: CallOutcome,
 }
 
-impl Drop for BreakerPermit<'_> {
+impl Drop for BreakerPermit {
     fn drop(&mut self) {
-        let BreakerInner { name, circuit, meter } = self.breaker;
+        let BreakerInner { name, circuit, meter } = &*self.breaker;
         let mut circuit = circuit.lock();
         let Some(state) = circuit.report(self.epoch, self.outcome, Instant::now()) else { return };
         let open = state != BreakerState::Closed;

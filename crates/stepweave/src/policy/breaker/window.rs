@@ -24,12 +24,28 @@ struct Bucket {
 #[derive(Debug, Default)]
 pub(super) struct Window {
     buckets: VecDeque<Bucket>,
+    /// Until then no bucket is dropped and none is begun. Comparing instants is far cheaper than subtracting them.
+    steady_until: Option<Instant>,
     pub calls: u64,
     pub failures: u64,
 }
 
 impl Window {
     pub fn record(&mut self, window_size: WindowSize, failed: bool, now: Instant) {
+        if self.steady_until.is_none_or(|until| until <= now) {
+            self.slide(window_size, now);
+        }
+        let failures = u64::from(failed);
+        if let Some(newest) = self.buckets.back_mut() {
+            newest.calls += 1;
+            newest.failures += failures;
+        }
+        self.calls += 1;
+        self.failures += failures;
+    }
+
+    /// Drops the buckets that have left the window, and makes the newest one right for a call at `now`.
+    fn slide(&mut self, window_size: WindowSize, now: Instant) {
         let age = |bucket: &Bucket| now.saturating_duration_since(bucket.since);
         while let Some(old) = self.buckets.pop_front_if(|oldest| match window_size {
             WindowSize::Time(window) => age(oldest) >= window,
@@ -38,16 +54,14 @@ impl Window {
             self.calls -= old.calls;
             self.failures -= old.failures;
         }
-        let failures = u64::from(failed);
-        match (self.buckets.back_mut(), window_size) {
-            (Some(newest), WindowSize::Time(window)) if age(newest) < window / BUCKETS_PER_WINDOW => {
-                newest.calls += 1;
-                newest.failures += failures;
-            }
-            _ => self.buckets.push_back(Bucket { since: now, calls: 1, failures }),
+        let empty = Bucket { since: now, calls: 0, failures: 0 };
+        let WindowSize::Time(window) = window_size else { return self.buckets.push_back(empty) };
+        let width = window / BUCKETS_PER_WINDOW;
+        if self.buckets.back().is_none_or(|newest| age(newest) >= width) {
+            self.buckets.push_back(empty);
         }
-        self.calls += 1;
-        self.failures += failures;
+        let end = |bucket: Option<&Bucket>, length| bucket?.since.checked_add(length);
+        self.steady_until = end(self.buckets.front(), window).min(end(self.buckets.back(), width));
     }
 }
 

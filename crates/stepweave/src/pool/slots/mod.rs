@@ -2,29 +2,30 @@
 
 mod builder;
 mod state;
+mod stop;
 
 use std::fmt;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Poll, ready};
+use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
 use tokio::sync::Notify;
 
 pub use self::builder::{PoolBuilder, WhenFull};
 use self::state::{PoolState, WaitStatus, WaiterId};
+use self::stop::Watcher;
 use super::{PoolMeter, PoolStats, Rejection, expired_in_queue};
 use crate::context::Context;
-use crate::error::{ErrorKind, StepError};
+use crate::error::StepError;
 use crate::sync::Mutex;
 
 /// Limits how much async work runs at once, and how often it starts. Clones are the same pool.
 ///
 /// Each attempt takes a slot and gives it back however it ends; a pause between retries holds none. Work that
-/// is refused fails with the kind [`Rejected`](ErrorKind::Rejected). A pool has no threads or tasks of its own.
+/// is refused fails with the kind [`Rejected`](crate::ErrorKind::Rejected). A pool has no threads or tasks of its own.
 ///
 /// ```
 /// use stepweave::{Flow, Pool, Step};
@@ -49,7 +50,6 @@ struct PoolInner {
     state: Mutex<PoolState>,
     meter: PoolMeter,
     stopped: AtomicBool,
-    on_stop: Notify,
     on_termination: Notify,
 }
 
@@ -65,7 +65,6 @@ impl Pool {
             name,
             state: Mutex::new(state),
             stopped: AtomicBool::new(false),
-            on_stop: Notify::new(),
             on_termination: Notify::new(),
         }))
     }
@@ -88,13 +87,10 @@ impl Pool {
     /// Shuts down, cancels running work, and rejects queued work. Returns the names of the queued work, in order.
     #[doc(alias = "shutdownNow")]
     pub fn shutdown_now(&self) -> Vec<String> {
-        let queued = self.update(|state| {
-            state.closed = true;
-            state.clear()
-        });
-        self.0.stopped.store(true, Ordering::SeqCst);
-        self.0.on_stop.notify_waiters();
-        queued
+        self.update(|state| {
+            self.0.stopped.store(true, Ordering::SeqCst);
+            state.stop()
+        })
     }
 
     /// Whether the pool has been shut down and has no work left.
@@ -143,18 +139,14 @@ impl Pool {
         decision.map(|()| Permit::new(self)).map_err(rejected)
     }
 
-    /// Runs `work` until it ends or [`shutdown_now`](Self::shutdown_now) is called.
-    pub(crate) async fn unless_stopped<T>(
-        &self,
-        work: impl Future<Output = Result<T, StepError>> + Unpin,
-    ) -> Result<T, StepError> {
-        let stop = pin!(self.0.on_stop.notified());
-        if !self.0.stopped.load(Ordering::SeqCst)
-            && let Either::Right((result, _)) = select(stop, work).await
-        {
-            return result;
-        }
-        Err(StepError::of_kind(ErrorKind::Cancelled, format!("pool `{}` was shut down", self.name())))
+    /// Takes a slot only if one is free and nobody waits for it. `waker` is that of the work, for
+    /// [`Permit::check_not_stopped`].
+    #[inline(always)]
+    pub(crate) fn try_acquire(&self, waker: &Waker) -> Option<Permit> {
+        let id = self.update(|state| state.try_take_slot().then(|| state.watchers.insert(waker.clone())))?;
+        let mut permit = Permit::new(self);
+        permit.watcher = Some(Watcher::new(id, waker));
+        Some(permit)
     }
 
     /// Changes the state under its lock, records the metrics, and then wakes waiters outside the lock.
@@ -163,11 +155,11 @@ impl Pool {
         let before = state.stats();
         let result = update(&mut state);
         self.0.meter.record(before, state.stats());
-        let to_wake = std::mem::take(&mut state.to_wake);
+        let to_wake = (!state.to_wake.is_empty()).then(|| std::mem::take(&mut state.to_wake));
         let terminated = state.is_terminated();
         drop(state);
-        for waker in to_wake {
-            waker.wake();
+        if let Some(to_wake) = to_wake {
+            to_wake.into_iter().for_each(Waker::wake);
         }
         if terminated {
             self.0.on_termination.notify_waiters();
@@ -200,11 +192,18 @@ impl Drop for QueueGuard<'_> {
 pub(crate) struct Permit {
     pool: Pool,
     overran: AtomicBool,
+    watcher: Option<Watcher>,
 }
 
 impl Permit {
     fn new(pool: &Pool) -> Self {
-        Self { pool: pool.clone(), overran: AtomicBool::new(false) }
+        Self { pool: pool.clone(), overran: AtomicBool::new(false), watcher: None }
+    }
+
+    /// Fails if [`Pool::shutdown_now`] has been called. Otherwise `waker` is woken when it is.
+    #[inline]
+    pub fn check_not_stopped(&mut self, waker: &Waker) -> Result<(), StepError> {
+        self.pool.check_not_stopped(&mut self.watcher, waker)
     }
 
     /// Counts the work as overrunning: it was told to stop, and has not. Call this at most once.
@@ -216,6 +215,9 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.pool.update(|state| state.release(self.overran.load(Ordering::Relaxed)));
+        let _waker = self.pool.update(|state| {
+            state.release(self.overran.load(Ordering::Relaxed));
+            self.watcher.as_ref().map(|watcher| state.watchers.remove(watcher.id))
+        });
     }
 }

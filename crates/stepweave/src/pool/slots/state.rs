@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use std::task::Waker;
 use std::time::Duration;
 
+use slab::Slab;
 use smallvec::SmallVec;
 use tokio::time::Instant;
 
@@ -17,6 +18,7 @@ use super::WhenFull;
 use crate::pool::{PoolStats, Rate, Rejection};
 
 pub(super) type WaiterId = u64;
+pub(super) type WatcherId = usize;
 
 pub(super) enum WaitStatus {
     Decided(Result<(), Rejection>),
@@ -48,6 +50,8 @@ pub(super) struct PoolState {
     next_id: WaiterId,
     stats: PoolStats,
     pub closed: bool,
+    /// The wakers of running work, for when it is stopped.
+    pub watchers: Slab<Waker>,
     /// The caller wakes these after it has released the lock.
     pub to_wake: SmallVec<[Waker; 2]>,
 }
@@ -64,6 +68,7 @@ impl PoolState {
             next_id: 0,
             stats: PoolStats::default(),
             closed: false,
+            watchers: Slab::new(),
             to_wake: SmallVec::new(),
         }
     }
@@ -76,6 +81,11 @@ impl PoolState {
         self.closed && self.stats.active == 0 && self.queue.is_empty()
     }
 
+    /// Takes a slot if that needs no waiting. Otherwise nothing changes.
+    pub fn try_take_slot(&mut self) -> bool {
+        !self.closed && self.queue.is_empty() && self.take_slot().is_ok()
+    }
+
     /// Returns `None` if a slot is granted at once, or else the id under which the work `name` waits.
     pub fn request_slot(&mut self, name: &str) -> Result<Option<WaiterId>, Rejection> {
         if self.closed {
@@ -83,7 +93,7 @@ impl PoolState {
             return Err(Rejection::ShutDown);
         }
         self.grant_slots();
-        if self.queue.is_empty() && self.take_slot().is_ok() {
+        if self.try_take_slot() {
             return Ok(None);
         }
         if self.queue.len() >= self.capacity {
@@ -137,8 +147,10 @@ impl PoolState {
         self.grant_slots();
     }
 
-    /// Rejects every waiter, and returns their names.
-    pub fn clear(&mut self) -> Vec<String> {
+    /// Closes the pool, wakes running work and rejects every waiter. Returns the waiters' names.
+    pub fn stop(&mut self) -> Vec<String> {
+        self.closed = true;
+        self.to_wake.extend(self.watchers.iter().map(|(_, waker)| waker.clone()));
         std::iter::from_fn(|| self.decide_first(Err(Rejection::ShutDown))).collect()
     }
 
