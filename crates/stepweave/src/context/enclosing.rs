@@ -46,7 +46,7 @@ pub(crate) struct Chain {
 impl Chain {
     /// What a task inherits if one of this chain's stages starts it.
     fn inherited_by_new_task(&self) -> Inherited {
-        let trace = self.cx.get().or(self.inherited.trace.as_ref()).cloned();
+        let trace = self.cx.get().or(self.inherited.trace.as_deref()).cloned().map(Box::new);
         Inherited { parent: self.inherited.parent.clone(), trace }
     }
 }
@@ -56,7 +56,7 @@ impl Chain {
 pub(crate) struct Inherited {
     pub parent: Option<Arc<ParentAttempt>>,
     /// A context from which the task takes the trace id and the caller's values.
-    pub trace: Option<Context>,
+    pub trace: Option<Box<Context>>,
 }
 
 impl Inherited {

@@ -5,7 +5,6 @@
 //! 2. Until then, `readers` is the number of `Task` handles. The work holds a `ResultWriter`, which is not one.
 //! 3. Wakers are called and work is stopped outside the lock, since both can run other tasks' stages.
 
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
@@ -16,7 +15,7 @@ use super::inline::Inline;
 use super::scope::Scope;
 use super::timeout::TimeLimit;
 use super::timer::TimeoutTimer;
-use super::wakers::Wakers;
+use super::wakers::{WakerKey, Wakers};
 use crate::error::{ErrorKind, TaskError};
 use crate::policy::{Progress, StopReason};
 use crate::pool::JobHandle;
@@ -43,7 +42,7 @@ struct CellState<T> {
     detached: bool,
     wakers: Wakers,
     work: Option<WorkHandle>,
-    timer: Option<Pin<Box<TimeoutTimer<T>>>>,
+    timer: Option<TimeoutTimer<T>>,
 }
 
 impl<T> Default for CellState<T> {
@@ -145,19 +144,19 @@ impl<T> TaskCell<T> {
     }
 
     /// Stores a timer that has been started. Returns whether it has fired already, when there was no limit to take.
-    pub fn set_timer(&self, timer: Pin<Box<TimeoutTimer<T>>>) -> bool {
+    pub fn set_timer(&self, timer: TimeoutTimer<T>) -> bool {
         self.while_pending(|state| state.timer.insert(timer).has_fired()) == Some(true)
     }
 
     pub fn take_time_limit(&self) -> Option<TimeLimit<T>> {
-        self.while_pending(|state| state.timer.as_mut()?.as_mut().take_limit())?
+        self.while_pending(|state| state.timer.as_mut()?.limit.take())?
     }
 
     pub fn add_reader(&self) {
         self.while_pending(|state| state.readers += 1);
     }
 
-    pub fn remove_reader(&self, key: Option<usize>) {
+    pub fn remove_reader(&self, key: Option<WakerKey>) {
         // The waker is dropped outside the lock, as it may own a stage.
         let mut _waker = None;
         let is_unwanted = self.while_pending(|state| {
@@ -178,7 +177,7 @@ impl<T> TaskCell<T> {
     }
 
     /// Returns the result, or registers `waker`. `key` identifies the reader's waker, and is set by the first call.
-    pub fn poll(&self, key: &mut Option<usize>, waker: &Waker) -> Poll<&Result<T, Failure>> {
+    pub fn poll(&self, key: &mut Option<WakerKey>, waker: &Waker) -> Poll<&Result<T, Failure>> {
         let _replaced = self.while_pending(|state| state.wakers.set(key, waker));
         self.result().map_or(Poll::Pending, Poll::Ready)
     }

@@ -80,8 +80,7 @@ impl<T> fmt::Debug for Completer<T> {
 /// What a task's own work holds in place of a [`Completer`]. Dropping it unused cancels the task.
 pub(super) struct ResultWriter<T> {
     pub cell: Arc<TaskCell<T>>,
-    /// The message with which the task is cancelled if this is dropped unused.
-    pub message_if_dropped: &'static str,
+    pub place: Place,
 }
 
 impl<T> ResultWriter<T> {
@@ -89,31 +88,36 @@ impl<T> ResultWriter<T> {
         self.cell.finish(result);
     }
 
-    pub fn drive<F>(self, work: F, enclosing: Option<Enclosing>, place: Place) -> Drive<T, F> {
-        Drive { work: Some(work), enclosing, place, writer: self }
+    pub fn drive<F>(self, work: F, enclosing: Option<Enclosing>) -> Drive<T, F> {
+        Drive { work: Some(work), enclosing, writer: self }
     }
 }
 
 impl<T> Drop for ResultWriter<T> {
     fn drop(&mut self) {
-        self.cell.cancel(self.message_if_dropped);
+        self.cell.cancel(match self.place {
+            Place::Inline => "the stage was dropped",
+            Place::Runtime => "the runtime shut down",
+            Place::ThreadPool => "the job was dropped",
+        });
     }
 }
 
-/// Where a task's work is polled.
+/// Where a task's work runs.
 #[derive(Clone, Copy)]
 pub(super) enum Place {
-    OwnRuntime,
     /// On whichever thread wakes it, which may be outside the task's runtime.
-    AnyThread,
+    Inline,
+    Runtime,
+    ThreadPool,
 }
 
 impl Place {
     /// Runs `code` with the task's span and runtime as the current ones.
     #[inline(always)]
     fn enter<R>(self, ambient: &Ambient, code: impl FnOnce() -> R) -> R {
-        let _runtime = if matches!(self, Self::AnyThread) { ambient.enter_runtime() } else { None };
-        ambient.span.in_scope(code)
+        let _runtime = if matches!(self, Self::Inline) { ambient.enter_runtime() } else { None };
+        ambient.in_span(code)
     }
 }
 
@@ -123,7 +127,6 @@ pin_project! {
         #[pin]
         work: Option<F>,
         enclosing: Option<Enclosing>,
-        place: Place,
         writer: ResultWriter<T>,
     }
 
@@ -132,7 +135,7 @@ pin_project! {
             let mut this = this.project();
             if this.work.is_some() {
                 let cell = &this.writer.cell;
-                this.place.enter(&cell.scope.ambient, || cell.stop_reason().during(|| this.work.set(None)));
+                this.writer.place.enter(&cell.scope.ambient, || cell.stop_reason().during(|| this.work.set(None)));
             }
         }
     }
@@ -144,7 +147,7 @@ impl<T, F: Future<Output = Result<T, Failure>>> Future for Drive<T, F> {
     fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<()> {
         let mut this = self.project();
         let cell = &this.writer.cell;
-        this.place.enter(&cell.scope.ambient, || {
+        this.writer.place.enter(&cell.scope.ambient, || {
             let Some(work) = this.work.as_mut().as_pin_mut() else { return Poll::Ready(()) };
             let result = match catch_panic(|| enter(this.enclosing, || work.poll(cx))) {
                 Ok(Poll::Pending) => return Poll::Pending,

@@ -91,7 +91,7 @@ impl Unread {
 
     fn log(&self, what: &'static str) {
         let Some((error, scope)) = self.take() else { return };
-        let log = || scope.ambient.span.in_scope(|| logs::task_error_unread(scope.context(), &error, what));
+        let log = || scope.ambient.in_span(|| logs::task_error_unread(scope.context(), &error, what));
         // A subscriber may panic on a thread whose locals are being destroyed, where a task may be dropped.
         let _ = catch_panic(log);
     }

@@ -30,6 +30,7 @@ pub use self::completer::Completer;
 use self::failure::Failure;
 pub use self::join::Tasks;
 use self::scope::Scope;
+use self::wakers::WakerKey;
 use crate::error::{RunError, StepError, TaskError};
 use crate::run::Run;
 use crate::sync::thread;
@@ -73,7 +74,7 @@ use crate::value::Data;
 pub struct Task<T> {
     cell: Arc<TaskCell<T>>,
     /// The key of this reader's waker in the cell, once it has polled.
-    key: Option<usize>,
+    key: Option<WakerKey>,
 }
 
 impl Task<()> {

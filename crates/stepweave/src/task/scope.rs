@@ -41,6 +41,7 @@ impl Scope {
 
     /// The scope of a new stage. A task can be shared between requests, so the stage belongs to the span in which it is
     /// attached, if there is one.
+    #[inline]
     pub fn stage(&self) -> Self {
         self.with_ambient(Ambient::current().or(&self.ambient))
     }
@@ -90,6 +91,7 @@ impl Scope {
         }
     }
 
+    #[inline]
     fn with_ambient(&self, ambient: Ambient) -> Self {
         Self {
             ambient,

@@ -34,8 +34,8 @@ impl<T: Data> Task<T> {
         let scope = self.stage();
         let name = scope.name.clone();
         Task::inline(scope, async move {
-            let next = stage(self.into_result().await?);
-            next.into_result().await.map_err(|failure| failure.or_named(name.as_deref()))
+            let next = stage(self.into_result().await?).into_result();
+            next.await.map_err(|failure| failure.or_named(name.as_deref()))
         })
     }
 

@@ -20,9 +20,9 @@ use crate::pool::{BlockingJob, Caller, ThreadPool, expired_in_queue};
 use crate::value::Data;
 
 impl<T: Data> Task<T> {
-    fn pending(scope: Scope, message_if_dropped: &'static str) -> (Self, ResultWriter<T>) {
+    fn pending(scope: Scope, place: Place) -> (Self, ResultWriter<T>) {
         let cell = TaskCell::new(scope);
-        (Self { cell: Arc::clone(&cell), key: None }, ResultWriter { cell, message_if_dropped })
+        (Self { cell: Arc::clone(&cell), key: None }, ResultWriter { cell, place })
     }
 
     pub(super) fn ended(scope: Scope, result: Result<T, Failure>) -> Self {
@@ -45,8 +45,8 @@ impl<T: Data> Task<T> {
         F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
         let enclosing = scope.enclosing_a_closure();
-        let (task, writer) = Self::pending(scope, "the stage was dropped");
-        let work = Box::pin(writer.drive(work(&task.cell), enclosing, Place::AnyThread));
+        let (task, writer) = Self::pending(scope, Place::Inline);
+        let work = Box::pin(writer.drive(work(&task.cell), enclosing));
         task.cell.set_work(WorkHandle::Inline(Inline::start(work)));
         task
     }
@@ -57,9 +57,9 @@ impl<T: Data> Task<T> {
         work: impl Future<Output = Result<T, Failure>> + Send + 'static,
     ) -> Self {
         let enclosing = scope.enclosing_work();
-        let (task, writer) = Self::pending(scope, "the runtime shut down");
+        let (task, writer) = Self::pending(scope, Place::Runtime);
         if let Some(runtime) = &task.cell.scope.ambient.runtime {
-            let spawned = runtime.spawn(writer.drive(work, enclosing, Place::OwnRuntime));
+            let spawned = runtime.spawn(writer.drive(work, enclosing));
             task.cell.set_work(WorkHandle::Spawned(spawned.abort_handle(), progress));
         } else {
             let message =
@@ -78,7 +78,7 @@ impl<T: Data> Task<T> {
         body: impl FnOnce(Context) -> Result<T, StepError> + Send + 'static,
     ) -> Result<Self, StepError> {
         let mut enclosing = scope.enclosing_work();
-        let (task, writer) = Self::pending(scope, "the job was dropped");
+        let (task, writer) = Self::pending(scope, Place::ThreadPool);
         let interrupt = Arc::<Interrupt>::default();
         let pool = threads.name().to_owned();
         let own = Context { interrupt: Some(Arc::clone(&interrupt)), ..cx.clone() };

@@ -18,7 +18,7 @@ const DEGRADED: &str = "a task degraded: it timed out, and a value took its plac
 pub(super) struct TimeLimit<T> {
     time: Duration,
     /// The value that the task gives when the time is up. With `None`, the task fails.
-    value: Option<T>,
+    value: Option<Box<T>>,
 }
 
 impl<T> TimeLimit<T> {
@@ -26,7 +26,7 @@ impl<T> TimeLimit<T> {
     pub fn end(self, cell: &TaskCell<T>) {
         let stop_reason = self.stop_reason();
         let timeout = self.timeout(&cell.scope);
-        if !cell.abort_with(self.value.ok_or_else(|| timeout.clone()), stop_reason) {
+        if !cell.abort_with(self.value.map(|value| *value).ok_or_else(|| timeout.clone()), stop_reason) {
             // The task ended first, so this error must not be logged.
             timeout.read();
         } else if matches!(stop_reason, StopReason::Degraded(_)) {
@@ -57,7 +57,7 @@ impl<T: Data> Task<T> {
     /// stopped this way counts as degraded.
     #[doc(alias = "completeOnTimeout")]
     pub fn timeout_or(self, timeout: Duration, value: T) -> Self {
-        self.with_time_limit(TimeLimit { time: timeout, value: Some(value) })
+        self.with_time_limit(TimeLimit { time: timeout, value: Some(Box::new(value)) })
     }
 
     fn with_time_limit(self, limit: TimeLimit<T>) -> Self {
@@ -88,7 +88,7 @@ impl<T: Data> Task<T> {
             if limit.value.is_some() {
                 timeout.log(DEGRADED);
             }
-            limit.value.ok_or(timeout)
+            limit.value.map(|value| *value).ok_or(timeout)
         })
     }
 }

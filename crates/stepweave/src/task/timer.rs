@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{self, Wake, Waker};
 
-use pin_project_lite::pin_project;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
 
@@ -13,24 +12,22 @@ use super::cell::TaskCell;
 use super::timeout::TimeLimit;
 use crate::value::Data;
 
-pin_project! {
-    /// Dropping the timer cancels the timeout.
-    ///
-    /// Its waker is the task's cell. Tokio drops that waker under its own lock, but the timer is dropped only by code
-    /// that holds the cell too, so no user's value is dropped under that lock.
-    pub(super) struct TimeoutTimer<T> {
-        #[pin]
-        sleep: Sleep,
-        limit: Option<TimeLimit<T>>,
-    }
+/// Dropping the timer cancels the timeout.
+///
+/// Its waker is the task's cell. Tokio drops that waker under its own lock, but the timer is dropped only by code that
+/// holds the cell too, so no user's value is dropped under that lock.
+pub(super) struct TimeoutTimer<T> {
+    sleep: Pin<Box<Sleep>>,
+    /// Taken when the time is up.
+    pub limit: Option<TimeLimit<T>>,
 }
 
 impl<T: Data> TimeoutTimer<T> {
     /// Sets a timer that ends the task of `cell` at `deadline`, unless the task has a result by then.
     pub fn set(cell: &Arc<TaskCell<T>>, deadline: Instant, limit: TimeLimit<T>) {
         let waker = Waker::from(Arc::clone(cell));
-        let mut timer = Box::pin(Self { sleep: sleep_until(deadline), limit: Some(limit) });
-        let mut sleep = unconstrained(timer.as_mut().project().sleep);
+        let mut timer = Self { sleep: Box::pin(sleep_until(deadline)), limit: Some(limit) };
+        let mut sleep = unconstrained(timer.sleep.as_mut());
         let is_due = Pin::new(&mut sleep).poll(&mut task::Context::from_waker(&waker)).is_ready();
         if cell.set_timer(timer) || is_due {
             waker.wake();
@@ -41,10 +38,6 @@ impl<T: Data> TimeoutTimer<T> {
 impl<T> TimeoutTimer<T> {
     pub fn has_fired(&self) -> bool {
         self.sleep.is_elapsed()
-    }
-
-    pub fn take_limit(self: Pin<&mut Self>) -> Option<TimeLimit<T>> {
-        self.project().limit.take()
     }
 }
 

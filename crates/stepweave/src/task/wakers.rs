@@ -4,8 +4,12 @@ use std::task::Waker;
 
 use slab::Slab;
 
-/// The key of the waker in `first`.
-const FIRST: usize = usize::MAX;
+/// Says where a reader's waker is.
+#[derive(Clone, Copy)]
+pub(super) enum WakerKey {
+    First,
+    Other(u32),
+}
 
 #[derive(Default)]
 pub(super) struct Wakers {
@@ -17,10 +21,10 @@ impl Wakers {
     /// Stores a reader's waker, and sets `key` if the reader is new. Returns any waker that this replaces, for the
     /// caller to drop outside its lock.
     #[inline]
-    pub fn set(&mut self, key: &mut Option<usize>, waker: &Waker) -> Option<Waker> {
+    pub fn set(&mut self, key: &mut Option<WakerKey>, waker: &Waker) -> Option<Waker> {
         let known = match *key {
-            Some(FIRST) => self.first.as_mut()?,
-            Some(key) => &mut self.others.as_mut()?[key],
+            Some(WakerKey::First) => self.first.as_mut()?,
+            Some(WakerKey::Other(index)) => &mut self.others.as_mut()?[index as usize],
             None => {
                 *key = Some(self.add(waker.clone()));
                 return None;
@@ -30,16 +34,20 @@ impl Wakers {
     }
 
     #[inline]
-    fn add(&mut self, waker: Waker) -> usize {
+    fn add(&mut self, waker: Waker) -> WakerKey {
         if self.first.is_some() {
-            return self.others.get_or_insert_default().insert(waker);
+            let index = self.others.get_or_insert_default().insert(waker);
+            return WakerKey::Other(index.try_into().expect("no memory holds that many readers"));
         }
         self.first = Some(waker);
-        FIRST
+        WakerKey::First
     }
 
-    pub fn remove(&mut self, key: usize) -> Option<Waker> {
-        if key == FIRST { self.first.take() } else { Some(self.others.as_mut()?.remove(key)) }
+    pub fn remove(&mut self, key: WakerKey) -> Option<Waker> {
+        match key {
+            WakerKey::First => self.first.take(),
+            WakerKey::Other(index) => Some(self.others.as_mut()?.remove(index as usize)),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
