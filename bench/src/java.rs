@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
-use std::process::ChildStdout;
+use std::process::{ChildStdout, Command};
 
 use crate::programs::{Running, on, peer};
 
@@ -18,7 +18,22 @@ pub struct Java {
 
 impl Java {
     pub fn start(java: &Path, cores: usize, file: &str) -> Self {
-        let mut program = Running::start(on(if cores == 1 { "0" } else { "0,1" }, java).arg(peer(file)));
+        Self::of(on(if cores == 1 { "0" } else { "0,1" }, java).arg(peer(file)))
+    }
+
+    /// A peer in `peers/jdk25`, on two cores. A preview API is there only in the release that it was written for.
+    pub fn start_preview(file: &str) -> Self {
+        let is_25 = |java: &PathBuf| {
+            let printed = Command::new(java).arg("--version").output().map(|output| output.stdout);
+            let printed = String::from_utf8_lossy(&printed.unwrap_or_default()).into_owned();
+            printed.split([' ', '.']).nth(1) == Some("25")
+        };
+        let java = jdks().into_iter().find(is_25).expect("JDK 25 is installed");
+        Self::of(on("0,1", java).args(["--enable-preview", "--source", "25"]).arg(peer("jdk25").join(file)))
+    }
+
+    fn of(command: &mut Command) -> Self {
+        let mut program = Running::start(command);
         Self { answers: BufReader::new(program.0.stdout.take().expect("it is piped")), program }
     }
 
