@@ -48,8 +48,28 @@ unpack_nginx_with_lua() {
         libluajit2-5.1-2 libluajit2-5.1-common libpcre3
 }
 
+# Sets `jdk25` to the folder of that release's programs. One peer needs its preview API.
+install_jdk25() {
+    local javac folder="$tools/jdk25"
+    for javac in /usr/lib/jvm/*/bin/javac $(type -ap javac) "$folder/bin/javac"; do
+        if [[ -x $javac && $("$javac" --version) == "javac 25"* ]]; then
+            jdk25=$(dirname "$javac")
+            export PATH="$PATH:$jdk25"
+            return
+        fi
+    done
+    if ! command -v micromamba >/dev/null; then
+        echo "Install JDK 25, or micromamba to fetch it with." >&2
+        return 1
+    fi
+    micromamba create --yes --quiet --prefix "$folder" --channel conda-forge openjdk=25 >/dev/null
+    jdk25="$folder/bin"
+    export PATH="$PATH:$jdk25"
+}
+
 install_peers() {
     command -v javac >/dev/null || install_debian default-jdk-headless
+    install_jdk25
     command -v node >/dev/null || install_debian nodejs
     command -v wrk >/dev/null || install_debian wrk
     command -v openssl >/dev/null || install_debian openssl

@@ -8,6 +8,7 @@ mod hung_backend;
 mod java;
 mod measure;
 mod nginx;
+mod policies;
 mod programs;
 mod server;
 mod small_graphs;
@@ -28,9 +29,10 @@ use crate::measure::{Effort, Figure};
 type Group = fn(Effort) -> Vec<Figure>;
 
 /// Memory comes first, while nothing has been freed, and telemetry last, since it cannot be turned off again.
-const GROUPS: [(&str, Group); 10] = [
+const GROUPS: [(&str, Group); 11] = [
     ("memory", strain::memory),
     ("graphs", small_graphs::beside_handwritten),
+    ("policies", policies::compare),
     ("peers", small_graphs::beside_peers),
     ("tasks", tasks::compare),
     ("fan-out", fan_out::compare),
