@@ -40,6 +40,13 @@ def fill(store: Path, runs: int, now: int) -> None:
             WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {runs})
             INSERT INTO runs SELECT {", ".join(changed.get(name, name) for name in columns)}
             FROM numbers, (SELECT * FROM runs LIMIT 1)""")
+        db.executescript("""
+            DELETE FROM listing; DELETE FROM run_counts; DELETE FROM request_ids;
+            INSERT INTO listing SELECT status, flow, number, submitted_at FROM runs;
+            INSERT INTO run_counts
+                SELECT status, flow, number >> 14, definition, count(*), min(submitted_at), max(submitted_at)
+                FROM runs GROUP BY 1, 2, 3, 4;
+            INSERT INTO request_ids SELECT run >> 14, request_id, run, 0 FROM own_request_ids""")
         db.commit()
         db.execute("PRAGMA journal_mode = WAL")
 

@@ -22,9 +22,31 @@ const MAX_CACHED_FILES: usize = 1000;
 #[derive(Default)]
 pub(crate) struct FileSource {
     loader: Loader,
-    /// Loaded files, by the hash of their definitions.
-    cache: Mutex<HashMap<[u8; 32], StoredFile>>,
+    cache: Mutex<Cache>,
     pub signals: Arc<FileSignals>,
+}
+
+#[derive(Default)]
+struct Cache {
+    /// Loaded files, by the hash of their definitions.
+    files: HashMap<[u8; 32], StoredFile>,
+    /// What was last submitted under each flow's name, so that its text is hashed only once.
+    definitions: HashMap<String, Definition>,
+}
+
+impl Cache {
+    /// The definition of this very file. Another load of the same text may have other pools, and so must replace it.
+    fn definition_of(&self, file: &StoredFile) -> Option<Definition> {
+        let definition = self.definitions.get(file.0.name())?;
+        std::ptr::eq(self.files.get(&definition.hash)?.archive(), file.archive()).then(|| definition.clone())
+    }
+
+    fn add(&mut self, definition: &Definition, file: &StoredFile) {
+        if self.files.len() >= MAX_CACHED_FILES {
+            *self = Self::default();
+        }
+        self.files.insert(definition.hash, file.clone());
+    }
 }
 
 impl FileSource {
@@ -34,8 +56,13 @@ impl FileSource {
 
     /// Returns the definition to store for a file, and caches the file so that its run need not load it again.
     pub fn define(&self, file: &StoredFile) -> Definition {
+        if let Some(definition) = self.cache().definition_of(file) {
+            return definition;
+        }
         let definition = Definition::new(self.kind(), file.0.name(), file.archive());
-        self.add_to_cache(&definition, file);
+        let mut cache = self.cache();
+        cache.add(&definition, file);
+        cache.definitions.insert(definition.flow.clone(), definition.clone());
         definition
     }
 
@@ -48,15 +75,7 @@ impl FileSource {
         Arc::new(FileProgram { file, signals })
     }
 
-    fn add_to_cache(&self, definition: &Definition, file: &StoredFile) {
-        let mut cache = self.cache();
-        if cache.len() >= MAX_CACHED_FILES {
-            cache.clear();
-        }
-        cache.insert(definition.hash, file.clone());
-    }
-
-    fn cache(&self) -> MutexGuard<'_, HashMap<[u8; 32], StoredFile>> {
+    fn cache(&self) -> MutexGuard<'_, Cache> {
         self.cache.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -67,7 +86,7 @@ impl ProgramSource for FileSource {
     }
 
     fn find(&self, definition: &Definition) -> Result<Arc<dyn Program>, ResumeError> {
-        let cached = self.cache().get(&definition.hash).cloned();
+        let cached = self.cache().files.get(&definition.hash).cloned();
         // A file that was cached before a reload is loaded again, so that the run obeys the current pools and breakers.
         if let Some(file) = cached
             && file.is_current(&self.loader)
@@ -75,7 +94,7 @@ impl ProgramSource for FileSource {
             return Ok(self.program(file));
         }
         let file = StoredFile::restore(&self.loader, &definition.text).map_err(resume_error)?;
-        self.add_to_cache(definition, &file);
+        self.cache().add(definition, &file);
         Ok(self.program(file))
     }
 

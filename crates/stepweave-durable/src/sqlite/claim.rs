@@ -7,6 +7,7 @@ use rusqlite::params;
 use super::columns::{NEVER, RunNumber, read_run_id, to_micros};
 use super::queues::Queue;
 use super::transaction::{ClaimedRun, Transaction};
+use crate::status::RunStatus;
 
 /// How many parked runs of a flow one transaction wakes, so that no transaction takes long.
 const WAKE_BATCH: usize = 256;
@@ -14,10 +15,7 @@ const WAKE_BATCH: usize = 256;
 impl Transaction<'_> {
     pub fn claim_runs(&mut self) -> rusqlite::Result<()> {
         let now = to_micros(self.now);
-        let can_start = |queue: &Queue| {
-            queue.running < self.config.in_flight
-                && (queue.last_started_turn < queue.last_turn || queue.next_wake <= now)
-        };
+        let can_start = |queue: &Queue| queue.running < self.config.in_flight && queue.has_run_to_start(now);
         let flows = self.queues.by_flow.iter().filter(|(_, queue)| can_start(queue));
         let flows = Vec::from_iter(
             flows.map(|(flow, queue)| (flow.clone(), queue.last_interrupted_turn, queue.last_turn)),
@@ -52,9 +50,11 @@ impl Transaction<'_> {
             _ => up_to,
         };
         for (run, id, _) in runs {
+            self.index_status(run, RunStatus::Running)?;
             let sql =
                 "UPDATE runs SET status = 'running', started_at = coalesce(started_at, ?) WHERE number = ?";
             self.execute(sql, [to_micros(self.now), run])?;
+            self.forget_waiting_caller(run)?;
             self.effects.claimed.push(ClaimedRun { run, id, flow: flow.into() });
         }
         Ok(())
@@ -85,6 +85,7 @@ impl Transaction<'_> {
         for run in due {
             self.execute("DELETE FROM parked WHERE run = ?", [run])?;
             let turn = self.queues.start_parked(flow);
+            self.index_status(run, RunStatus::Running)?;
             let sql = "UPDATE runs SET status = 'running', turn = ? WHERE number = ? RETURNING id";
             let id = self.db.prepare_cached(sql)?.query_row([turn, run], |row| read_run_id(row, 0))?;
             self.effects.claimed.push(ClaimedRun { run, id, flow: flow.into() });

@@ -6,7 +6,6 @@
 use std::time::{Duration, Instant};
 
 use super::columns::{RunNumber, is_resumable_sql, to_micros};
-use super::indexing::unindexed_up_to;
 use super::transaction::Transaction;
 
 const DEFAULT_RETENTION: Duration = Duration::from_secs(7 * 24 * 60 * 60);
@@ -59,7 +58,7 @@ impl Sweeper {
 
 impl Transaction<'_> {
     /// Deletes one batch of the runs whose retention is over, oldest first.
-    pub fn delete_expired(&self, sweeper: &Sweeper) -> rusqlite::Result<Swept> {
+    pub fn delete_expired(&mut self, sweeper: &Sweeper) -> rusqlite::Result<Swept> {
         let began = Instant::now();
         let cutoff = self.now.checked_sub(sweeper.retention).map_or(0, to_micros);
         let extra = sweeper.submitted.unwrap_or(0);
@@ -75,11 +74,13 @@ impl Transaction<'_> {
             {
                 return Ok(Swept { began, has_more: true });
             }
+            self.unindex(*run)?;
             self.execute("DELETE FROM runs WHERE number = ?", [run])?;
             self.execute("DELETE FROM signals WHERE run = ?", [run])?;
         }
         // Until all runs are indexed, `run_counts` does not know every definition that is in use.
-        if !expired.is_empty() && unindexed_up_to(self.db)? == 0 {
+        if !expired.is_empty() && self.unindexed_up_to == 0 {
+            self.save_counts()?;
             let in_use = format!("SELECT definition FROM run_counts WHERE {}", is_resumable_sql());
             self.execute(&format!("DELETE FROM definitions WHERE hash NOT IN ({in_use})"), [])?;
         }

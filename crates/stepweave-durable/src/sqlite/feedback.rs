@@ -12,6 +12,7 @@ use stepweave::unstable::memory::Reservation;
 
 use super::look::Showing;
 use super::onlookers::Onlookers;
+use super::outbox::Outbox;
 
 #[derive(Default)]
 pub(super) struct Feedback {
@@ -44,11 +45,13 @@ impl Feedback {
     }
 
     /// The signals of the same commit must be delivered first.
-    pub fn set_saved(&self, counts: Counts) {
+    pub fn set_saved(&self, counts: Counts, outbox: &mut Outbox) {
         self.unsaved().retain(|&(entries, _)| entries > counts.entries);
         self.saved_entries.store(counts.entries, Ordering::Release);
         self.saved_signal_changes.store(counts.signal_changes, Ordering::Release);
-        self.waker.wake();
+        if let Some(run) = self.waker.take() {
+            outbox.wake(run);
+        }
     }
 
     pub fn cancel(&self) {

@@ -7,11 +7,11 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rusqlite::Connection;
-use tokio::sync::oneshot;
 
 use super::columns::RunNumber;
 use super::damage::unreadable;
 use super::readers::Readers;
+use super::reply::Reply;
 use super::request::{Change, Request};
 use super::transaction::Transaction;
 use crate::error::{StoreError, StoreErrorKind, errors};
@@ -51,7 +51,7 @@ pub(super) async fn index_old_runs(readers: Readers, requests: mpsc::Sender<Requ
 /// Returns whether more runs are left.
 async fn index_batch(readers: &Readers, requests: &mpsc::Sender<Request>) -> Result<bool, StoreError> {
     let above = readers.read(|db| read_next_batch(db).map_err(unreadable)).await?;
-    let (reply, replied) = oneshot::channel();
+    let (reply, replied) = Reply::channel();
     let _ = requests.send(Request::Change(Change::IndexRuns { above }, reply));
     replied.await.unwrap_or_else(|_| Err(errors::shut_down()))?;
     Ok(above > 0)
@@ -67,9 +67,10 @@ fn read_next_batch(db: &Connection) -> rusqlite::Result<RunNumber> {
 }
 
 impl Transaction<'_> {
-    /// Does for the unindexed runs with a number over `above` what the trigger `index_new_run` does for a new one.
+    /// Does for the unindexed runs with a number over `above` what [`index_new_run`](Self::index_new_run) does for a new one.
     pub fn index_runs(&mut self, above: RunNumber) -> rusqlite::Result<()> {
-        let range = [above, unindexed_up_to(self.db)?];
+        self.save_counts()?;
+        let range = [above, self.unindexed_up_to];
         for sql in [
             "INSERT INTO listing SELECT status, flow, number, submitted_at FROM runs WHERE number > ? AND number <= ?",
             "INSERT INTO run_counts
@@ -83,6 +84,7 @@ impl Transaction<'_> {
         ] {
             self.execute(sql, range)?;
         }
+        self.unindexed_up_to = self.unindexed_up_to.min(above);
         self.queues.count_stuck(self.db)
     }
 }

@@ -1,6 +1,6 @@
 //! Reads a run that is about to be executed, as the budget for memory allows.
 //!
-//! A small run is read at once, on the writer's thread. Any other waits on its own task until it has reserved all that its
+//! A small run is read at once, on the writer's thread, unless it has only just been submitted. Any other waits on its own task until it has reserved all that its
 //! replay needs, and holds nothing meanwhile. Its journal is then read a few parts at a time, so that the whole text is never
 //! in memory beside the entries.
 
@@ -11,6 +11,7 @@ use stepweave::unstable::memory::{Account, MemoryError, Reservation, Wait};
 use super::columns::RunNumber;
 use super::damage::is_damage;
 use super::readers::Readers;
+use crate::backend::NewRun;
 use crate::error::StoreErrorKind;
 use crate::program::{Definition, ResumeError};
 
@@ -31,6 +32,15 @@ pub(super) struct RunRow {
     /// Set if the run is small, and there was memory for it.
     texts: Option<Texts>,
     reservation: Reservation,
+}
+
+/// A copy of the row of a small run that begins as it is submitted.
+pub(super) struct NewRow {
+    definition: Definition,
+    submitted_at: i64,
+    trace: String,
+    input: String,
+    private: Option<String>,
 }
 
 /// How many bytes a run has in the file.
@@ -75,7 +85,44 @@ impl Size {
     }
 }
 
+impl NewRow {
+    pub fn if_small(run: &NewRun, trace: String, submitted_at: i64) -> Option<Self> {
+        let NewRun { definition, input, private, .. } = run;
+        (request_bytes(input, private.as_deref()) <= SMALL_RUN_BYTES).then(|| Self {
+            definition: definition.clone(),
+            submitted_at,
+            trace,
+            input: input.clone(),
+            private: private.clone(),
+        })
+    }
+}
+
+fn request_bytes(input: &str, private: Option<&str>) -> usize {
+    input.len() + private.map_or(0, str::len)
+}
+
 impl RunRow {
+    pub fn new(run: RunNumber, row: NewRow, account: &Account) -> Self {
+        let NewRow { definition, submitted_at, trace, input, private } = row;
+        let size = Size { request: request_bytes(&input, private.as_deref()), ..Size::default() };
+        let mut reservation = account.reservation();
+        let texts =
+            reservation.try_grow(size.wanted(&[])).then(|| Texts { input, private, parts: Vec::new() });
+        Self {
+            run,
+            definition,
+            cancel_wanted: false,
+            submitted_at,
+            started_at: submitted_at,
+            trace,
+            last_part: 0,
+            size,
+            texts,
+            reservation,
+        }
+    }
+
     pub fn read(db: &Connection, run: RunNumber, account: &Account) -> Result<Self, ResumeError> {
         Self::try_read(db, run, account).map_err(|error| unreadable_row(&error))
     }

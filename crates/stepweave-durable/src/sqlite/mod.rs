@@ -24,16 +24,20 @@ mod lateness;
 mod load;
 mod lock;
 mod look;
+mod lookup;
 mod notes;
 mod onlookers;
+mod outbox;
 mod parking;
 mod queues;
 mod readers;
 mod reads;
-mod repeats;
+mod reply;
 mod request;
 mod runner;
+mod submission;
 mod suspects;
+mod task;
 mod transaction;
 mod uptime;
 mod waiters;
@@ -57,7 +61,8 @@ use self::damage::unreadable;
 pub(crate) use self::find::instructions;
 use self::gate::WriteGate;
 use self::readers::{CloseOnDrop, Readers};
-use self::request::{Applied, Change, Reply, Request, RunChange, Until};
+use self::reply::Reply;
+use self::request::{Applied, Change, Request, RunChange, Until};
 use self::runner::Runner;
 use self::uptime::OutageLog;
 pub use self::writer::CommitHook;
@@ -135,7 +140,7 @@ impl SqliteBackend {
 
     /// Sends a request to the writer, and waits for its reply.
     async fn request<T>(&self, with_reply: impl FnOnce(Reply<T>) -> Request) -> Result<T, StoreError> {
-        let (reply, replied) = oneshot::channel();
+        let (reply, replied) = Reply::channel();
         // If the writer has exited, the reply's sender is dropped with the request.
         let _ = self.requests.send(with_reply(reply));
         replied.await.unwrap_or_else(|_| Err(errors::shut_down()))
@@ -328,7 +333,7 @@ impl Backend for SqliteBackend {
 
 impl Drop for SqliteBackend {
     fn drop(&mut self) {
-        let (reply, _) = oneshot::channel();
+        let (reply, _) = Reply::channel();
         let _ = self.requests.send(Request::Close(reply));
     }
 }

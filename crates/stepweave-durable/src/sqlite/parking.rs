@@ -11,6 +11,7 @@ use rusqlite::params;
 
 use super::columns::{NEVER, RunNumber, to_json, to_micros};
 use super::transaction::{ClaimedRun, Transaction};
+use crate::status::RunStatus;
 use crate::stored::MAX_LISTED_SIGNALS;
 
 impl Transaction<'_> {
@@ -22,6 +23,7 @@ impl Transaction<'_> {
         signals: &[String],
     ) -> rusqlite::Result<()> {
         let ClaimedRun { run, id, flow } = claimed;
+        self.index_status(*run, RunStatus::Waiting)?;
         let sql = "UPDATE runs SET status = 'waiting', turn = NULL WHERE number = ? RETURNING started_at, cancel_wanted";
         let (started_at, cancel_wanted): (i64, bool) =
             self.db.prepare_cached(sql)?.query_row([run], |row| row.try_into())?;

@@ -45,6 +45,13 @@ pub(super) struct Queue {
     pub last_turn: i64,
 }
 
+impl Queue {
+    /// Whether a run may be queued or due.
+    pub fn has_run_to_start(&self, now: i64) -> bool {
+        self.last_started_turn < self.last_turn || self.next_wake <= now
+    }
+}
+
 impl Queues {
     /// Reads counts and the ends of indexes. Of the runs themselves it reads only those that were running.
     pub fn read(db: &Connection, recover: bool) -> rusqlite::Result<Self> {
@@ -155,6 +162,21 @@ impl Queues {
         self.next_turn(flow)
     }
 
+    /// Counts a new run as running and returns its turn, if a slot is free and no queued or due run wants it.
+    pub fn start_if_next(&mut self, flow: &str, in_flight: usize, now: i64) -> Option<i64> {
+        let turn = self.last_turn + 1;
+        let queue = self.queue_mut(flow);
+        if queue.running >= in_flight || queue.has_run_to_start(now) {
+            return None;
+        }
+        queue.unfinished += 1;
+        queue.running += 1;
+        queue.last_turn = turn;
+        queue.last_started_turn = turn;
+        self.last_turn = turn;
+        Some(turn)
+    }
+
     pub fn next_turn(&mut self, flow: &str) -> i64 {
         self.last_turn += 1;
         self.queue_mut(flow).last_turn = self.last_turn;
@@ -189,4 +211,20 @@ impl Queues {
 
 fn by_flow(db: &Connection, sql: &str) -> rusqlite::Result<Vec<(String, i64)>> {
     db.prepare_cached(sql)?.query_map([], |row| row.try_into())?.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sqlite::file::empty_store;
+
+    #[test]
+    fn a_new_run_starts_at_once_only_in_a_free_slot_that_no_other_run_wants() {
+        let mut queues = Queues::read(&empty_store().unwrap(), true).unwrap();
+        assert_eq!([(); 3].map(|()| queues.start_if_next("full", 2, 100)), [Some(1), Some(2), None]);
+        queues.enqueue("queued");
+        assert_eq!(queues.start_if_next("queued", 2, 100), None);
+        queues.queue_mut("due").next_wake = 100;
+        assert_eq!([100, 99].map(|now| queues.start_if_next("due", 2, now)), [None, Some(4)]);
+    }
 }

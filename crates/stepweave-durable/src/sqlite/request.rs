@@ -6,25 +6,17 @@ use std::time::Duration;
 
 use stepweave::RunId;
 use stepweave::unstable::journal::{Position, SignalChange};
-use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
 use super::columns::RunNumber;
 use super::feedback::{Counts, Feedback};
 use super::look::Showing;
+use super::reply::Reply;
 use super::transaction::ClaimedRun;
 use super::uptime::Epoch;
 use crate::backend::{Fetched, NewAction, NewRun, RunRecord};
-use crate::error::StoreError;
 use crate::outcome::RunOutcome;
 use crate::signal::{NewSignal, Verdict};
-
-/// The caller may have stopped waiting, so a failure to send a reply is always ignored.
-pub(super) type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
-
-pub(super) fn respond<T>(reply: Reply<T>, result: Result<T, StoreError>) {
-    let _ = reply.send(result);
-}
 
 pub(super) enum Request {
     Change(Change, Reply<Applied>),

@@ -14,9 +14,11 @@ use super::columns::from_micros;
 use super::feedback::Feedback;
 use super::gate::WriteGate;
 use super::journal_writer::JournalWriter;
-use super::load::{Loaded, RunRow, unreadable_json};
+use super::load::{Loaded, NewRow, RunRow, unreadable_json};
+use super::outbox::Outbox;
 use super::readers::Readers;
 use super::request::{Progress, Request};
+use super::task::Task;
 use super::transaction::ClaimedRun;
 use super::uptime::OutageLog;
 use crate::clock::Clock;
@@ -40,15 +42,14 @@ pub(super) struct Runner {
 }
 
 pub(super) struct RunHandle {
-    task: JoinHandle<()>,
+    task: Task,
     pub feedback: Arc<Feedback>,
 }
 
 impl RunHandle {
     /// Stops the run where it is, as a crash would, with nothing undone.
-    pub fn abort(self) -> JoinHandle<()> {
-        self.task.abort();
-        self.task
+    pub fn abort(self) -> Option<JoinHandle<()>> {
+        self.task.abort()
     }
 }
 
@@ -59,17 +60,22 @@ impl Runner {
         let _ = self.requests.send(Request::Progress(Progress::End { run, id, flow, outcome }));
     }
 
-    /// Reads the run's row on the writer's thread, and spawns its task. The task's last message says that the run has
-    /// ended, is parked or is suspended.
+    /// Reads the run's row on the writer's thread, unless that is `new`, and spawns its task. The task's last message says
+    /// that the run has ended, is parked or is suspended.
     pub fn start(
         &self,
         db: &Connection,
         ClaimedRun { run, id, flow }: ClaimedRun,
+        new: Option<NewRow>,
         is_watched: bool,
+        outbox: &mut Outbox,
     ) -> RunHandle {
         let feedback = Arc::<Feedback>::default();
         let mut journal = JournalWriter::new(self, run, Arc::clone(&feedback), is_watched);
-        let row = RunRow::read(db, run, journal.account());
+        let row = match new {
+            Some(new) => Ok(RunRow::new(run, new, journal.account())),
+            None => RunRow::read(db, run, journal.account()),
+        };
         if row.as_ref().is_ok_and(|row| row.cancel_wanted) {
             // This comes before the task is spawned, so that the run begins no further step.
             feedback.cancel();
@@ -78,7 +84,7 @@ impl Runner {
         let programs = Arc::clone(&self.programs);
         let clock = self.clock.clone();
         let owner = Owner::named(&flow);
-        let task = self.runtime.spawn(movable(owner, async move {
+        let task = outbox.spawn(movable(owner, async move {
             let trace = row.as_ref().map(|row| row.trace.clone()).unwrap_or_default();
             let execution = async { execute(row?, id, &readers, &programs, &clock, &mut journal).await };
             let result = AssertUnwindSafe(execution).catch_unwind().await;

@@ -1,30 +1,28 @@
-//! The statements of one transaction, which submit, end, cancel, retry and discard runs. `actions`, `claim`, `parking`, `inbox` and
-//! `expiry` have the others.
+//! The statements of one transaction, which end, cancel, retry and discard runs. `submission`, `actions`, `claim`, `parking`,
+//! `inbox` and `expiry` have the others.
 //!
 //! A transaction may fail to commit, so nothing here touches the writer's own state. It collects [`Effects`] instead.
 
 use std::collections::HashMap;
 use std::time::SystemTime;
 
-use rusqlite::{Connection, OptionalExtension, Params, Row, params};
+use rusqlite::{Connection, OptionalExtension, Params, params};
 use stepweave::RunId;
 use stepweave::unstable::journal::{Entry, Signal};
 
-use super::columns::{RunNumber, from_micros, read_run_id, read_status, to_json, to_micros};
+use super::columns::{RunNumber, from_micros, read_status, to_json, to_micros};
 use super::feedback::Feedback;
+use super::load::NewRow;
+use super::lookup::CountChanges;
 use super::queues::Queues;
 use super::request::{Applied, Batch, Change, Progress, RunChange};
 use super::runner::RunHandle;
 use super::suspects::Suspects;
 use super::uptime::OutageLog;
-use crate::backend::{NewRun, StoreConfig};
+use crate::backend::StoreConfig;
 use crate::error::{StoreError, errors};
-use crate::key::{Key, KeyName, KeyedRun, salted};
 use crate::outcome::RunOutcome;
 use crate::status::RunStatus;
-
-/// How many callers' runs with the same key are compared, so that a key which all callers choose stays cheap.
-const MAX_CALLERS_COMPARED: i64 = 100;
 
 pub(super) struct Transaction<'a> {
     pub db: &'a Connection,
@@ -37,6 +35,9 @@ pub(super) struct Transaction<'a> {
     pub suspects: &'a Suspects,
     pub running: &'a HashMap<RunNumber, RunHandle>,
     pub queues: Queues,
+    /// As in `index_progress`.
+    pub unindexed_up_to: RunNumber,
+    pub count_changes: CountChanges,
     pub effects: Effects,
 }
 
@@ -45,6 +46,8 @@ pub(super) struct Transaction<'a> {
 pub(super) struct Effects {
     /// Runs to start.
     pub claimed: Vec<ClaimedRun>,
+    /// The rows of those among them that this transaction added.
+    pub new_rows: HashMap<RunNumber, NewRow>,
     /// Runs that have ended or parked, whose waiters may be given a reply.
     pub stopped: Vec<RunId>,
     /// Signals to hand to runs, if they are running.
@@ -115,6 +118,7 @@ impl Transaction<'_> {
     }
 
     /// A commit that was reported as failed may have reached the disk, so saving a batch twice must change nothing.
+    /// Replacing a part is safe only because nothing but a run's own task writes its journal while it is running.
     fn save_batch(
         &mut self,
         run: RunNumber,
@@ -122,8 +126,9 @@ impl Transaction<'_> {
         batch: &Batch,
         feedback: &Feedback,
     ) -> rusqlite::Result<()> {
-        // Replacing a part is safe only because nothing but a run's own task writes its journal while it is running.
-        const ADD_PART: &str = "INSERT OR REPLACE INTO journal VALUES (?, ?, ?)";
+        // Unlike `OR REPLACE`, this is a single change, for which SQLite copies no pages.
+        const ADD_PART: &str =
+            "INSERT INTO journal VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET entries = excluded.entries";
         let Batch { replacement, entries, signal_changes, forgotten_signals, handled_cancels, expiry } =
             batch;
         if let Some(parts) = replacement {
@@ -156,9 +161,10 @@ impl Transaction<'_> {
         Ok(())
     }
 
-    pub fn apply_change(&mut self, change: &Change) -> ChangeResult {
+    /// Without `may_start`, a run that is submitted is only queued.
+    pub fn apply_change(&mut self, change: &Change, may_start: bool) -> ChangeResult {
         match change {
-            Change::Submit { run, caller_waits } => self.submit(run, *caller_waits),
+            Change::Submit { run, caller_waits } => self.submit(run, *caller_waits, may_start),
             Change::Run(id, change) => self.change_run(*id, change),
             Change::KeepAll => {
                 self.execute("DELETE FROM waiting_callers", [])?;
@@ -185,9 +191,7 @@ impl Transaction<'_> {
             RunChange::Withdraw if has_not_begun => {
                 self.end_in_queue(id, &state, &RunOutcome::withdrawn())?
             }
-            RunChange::Keep if has_not_begun => {
-                self.execute("DELETE FROM waiting_callers WHERE run = ?", [state.run])?;
-            }
+            RunChange::Keep if has_not_begun => self.forget_waiting_caller(state.run)?,
             RunChange::Withdraw | RunChange::Keep => {}
         }
         Ok(Ok(Applied::Done))
@@ -202,84 +206,6 @@ impl Transaction<'_> {
         Ok(Ok(if changed == 0 { Applied::Stale } else { Applied::Done }))
     }
 
-    fn submit(&mut self, run: &NewRun, caller_waits: bool) -> ChangeResult {
-        let NewRun { id, definition, key, input, private, trace, .. } = run;
-        let flow = &definition.flow;
-        if let Some(key) = key {
-            match key.find_run(&self.runs_with_key(flow, key)?) {
-                Ok(None) => {}
-                Ok(Some(earlier)) => {
-                    self.note_repeat(earlier, trace)?;
-                    return Ok(Ok(Applied::Submitted(earlier)));
-                }
-                Err(error) => return Ok(Err(error)),
-            }
-        }
-        let StoreConfig { in_flight, backlog, .. } = self.config;
-        if self.queues.unfinished(flow) >= in_flight.saturating_add(backlog) {
-            return Ok(Err(errors::full(flow, in_flight, backlog)));
-        }
-        let turn = self.queues.enqueue(flow);
-        let hashes = key.as_ref().map(|key| key.hashes(self.salt));
-        self.execute(
-            "INSERT OR IGNORE INTO definitions VALUES (?, ?, ?)",
-            params![definition.hash, definition.kind, &*definition.text],
-        )?;
-        self.execute(
-            "INSERT INTO runs (id, flow, definition, status, turn, key, caller_hash, input_hash, filled_input_hash,
-                 submitted_at, trace, private, input)
-             VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            params![
-                id.to_string(),
-                flow,
-                definition.hash,
-                turn,
-                key.as_ref().map(|key| &key.name.text),
-                key.as_ref().map(|key| salted(self.salt, &key.name.caller)),
-                hashes.as_ref().map(|hashes| &hashes[0]),
-                hashes.as_ref().map(|hashes| &hashes[1]),
-                to_micros(self.now),
-                to_json(trace),
-                private,
-                input
-            ],
-        )?;
-        if caller_waits {
-            self.execute("INSERT INTO waiting_callers VALUES (?)", [self.db.last_insert_rowid()])?;
-        }
-        Ok(Ok(Applied::Submitted(*id)))
-    }
-
-    fn runs_with_key(&self, flow: &str, key: &Key) -> rusqlite::Result<Vec<KeyedRun>> {
-        const SELECT: &str =
-            "SELECT id, input_hash, filled_input_hash, status FROM runs WHERE flow = ? AND key = ?";
-        let read = |row: &Row<'_>, name: Option<&KeyName>| {
-            let (id, hashes) = (read_run_id(row, 0)?, [row.get(1)?, row.get(2)?]);
-            Ok(KeyedRun {
-                id,
-                status: read_status(row, 3)?,
-                name: name.cloned(),
-                salt: self.salt.to_vec(),
-                hashes,
-            })
-        };
-        let mut runs = Vec::new();
-        let mut by_name = self.db.prepare_cached(&format!("{SELECT} AND caller_hash = ?"))?;
-        for name in key.names() {
-            let values = params![flow, name.text, salted(self.salt, &name.caller)];
-            if let Some(run) = by_name.query_row(values, |row| read(row, Some(name))).optional()? {
-                runs.push(run);
-            }
-        }
-        let mut by_text = self.db.prepare_cached(&format!("{SELECT} LIMIT {MAX_CALLERS_COMPARED}"))?;
-        for text in key.texts_for_any_caller() {
-            for run in by_text.query_map([flow, text], |row| read(row, None))? {
-                runs.push(run?);
-            }
-        }
-        Ok(runs)
-    }
-
     pub fn end_in_queue(
         &mut self,
         id: RunId,
@@ -288,6 +214,7 @@ impl Transaction<'_> {
     ) -> rusqlite::Result<()> {
         self.queues.queue_mut(&state.flow).unfinished -= 1;
         self.effects.cancelled_in_queue.push((id, state.flow.clone()));
+        self.forget_waiting_caller(state.run)?;
         self.end(state.run, id, outcome)
     }
 
@@ -317,6 +244,7 @@ impl Transaction<'_> {
         let turn = self.queues.enqueue(&state.flow);
         self.queues.leave_stuck(&state.flow);
         self.reopen_inbox(state.run)?;
+        self.index_status(state.run, RunStatus::Queued)?;
         // An old cancellation must not end the retry's waits. A run with no report was never executed, so it keeps its own.
         let sql = "UPDATE runs SET status = 'queued', turn = ?, ended_at = NULL, error = NULL, response = NULL, report = NULL,
                        cancel_wanted = cancel_wanted AND report IS NULL
@@ -328,6 +256,7 @@ impl Transaction<'_> {
         self.queues.leave_stuck(&state.flow);
         self.execute("DELETE FROM journal WHERE run = ?", [state.run])?;
         self.erase_signals(state.run)?;
+        self.index_status(state.run, RunStatus::Discarded)?;
         let sql = "UPDATE runs SET status = 'discarded', ended_at = ?, private = NULL, input = NULL WHERE number = ?";
         self.execute(sql, [to_micros(self.now), state.run])
     }
@@ -355,6 +284,10 @@ impl Transaction<'_> {
         let RunOutcome { status, output, error, attachment, report, frees_key } = outcome;
         let error = error.as_ref().map(to_json);
         let is_stuck = *status == RunStatus::Stuck;
+        self.index_status(run, *status)?;
+        if *frees_key {
+            self.index_freed_key(run)?;
+        }
         self.execute(
             "UPDATE runs SET status = ?1, turn = NULL, ended_at = ?2, error = ?3, response = ?4, output = ?5, report = ?6,
                  key = iif(?7, NULL, key), freed_key = iif(?7, key, NULL),

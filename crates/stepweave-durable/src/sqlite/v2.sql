@@ -10,10 +10,6 @@ ALTER TABLE runs ADD COLUMN actions TEXT;
 -- The runs that have not begun, and whose callers wait for their answers with neither an id nor a key.
 CREATE TABLE waiting_callers (run INTEGER PRIMARY KEY) STRICT;
 
-CREATE TRIGGER forget_waiting_caller AFTER UPDATE OF status ON runs WHEN old.status = 'queued' BEGIN
-    DELETE FROM waiting_callers WHERE run = old.number;
-END;
-
 -- One row for each run whose status is 'waiting'. Such a run has no turn.
 CREATE TABLE parked (
     run INTEGER PRIMARY KEY,

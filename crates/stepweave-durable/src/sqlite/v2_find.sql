@@ -1,5 +1,5 @@
 -- The tables by which runs are found and counted. They stand in for indexes on `runs`, because SQLite builds an index in
--- one transaction, which would read every run of a version 1 store before it could open. Triggers keep them right.
+-- one transaction, which would read every run of a version 1 store before it could open. `lookup.rs` keeps them right.
 --
 -- A block is 16,384 consecutive run numbers: `number >> 14`.
 
@@ -53,52 +53,3 @@ CREATE TABLE freed_keys (
     run INTEGER NOT NULL,
     PRIMARY KEY (key, flow, caller_hash, run)
 ) STRICT, WITHOUT ROWID;
-
-CREATE TRIGGER index_new_run AFTER INSERT ON runs
-WHEN new.number > (SELECT unindexed_up_to FROM index_progress) BEGIN
-    INSERT INTO listing VALUES (new.status, new.flow, new.number, new.submitted_at);
-    INSERT INTO run_counts
-        VALUES (new.status, new.flow, new.number >> 14, new.definition, 1, new.submitted_at, new.submitted_at)
-        ON CONFLICT DO UPDATE
-        SET runs = runs + 1, earliest = min(earliest, new.submitted_at), latest = max(latest, new.submitted_at);
-    INSERT OR IGNORE INTO request_ids SELECT run >> 14, request_id, run, 0 FROM own_request_ids WHERE run = new.number;
-END;
-
-CREATE TRIGGER index_changed_run AFTER UPDATE OF status, flow, definition, submitted_at ON runs
-WHEN new.number > (SELECT unindexed_up_to FROM index_progress) BEGIN
-    DELETE FROM listing WHERE status = old.status AND flow = old.flow AND run = old.number;
-    UPDATE run_counts SET runs = runs - 1
-        WHERE status = old.status AND flow = old.flow AND block = old.number >> 14 AND definition = old.definition;
-    INSERT INTO listing VALUES (new.status, new.flow, new.number, new.submitted_at);
-    INSERT INTO run_counts
-        VALUES (new.status, new.flow, new.number >> 14, new.definition, 1, new.submitted_at, new.submitted_at)
-        ON CONFLICT DO UPDATE
-        SET runs = runs + 1, earliest = min(earliest, new.submitted_at), latest = max(latest, new.submitted_at);
-END;
-
-CREATE TRIGGER unindex_deleted_run BEFORE DELETE ON runs
-WHEN old.number > (SELECT unindexed_up_to FROM index_progress) BEGIN
-    DELETE FROM listing WHERE status = old.status AND flow = old.flow AND run = old.number;
-    UPDATE run_counts SET runs = runs - 1
-        WHERE status = old.status AND flow = old.flow AND block = old.number >> 14 AND definition = old.definition;
-    DELETE FROM request_ids WHERE block = old.number >> 14 AND run = old.number
-        AND request_id = (SELECT request_id FROM own_request_ids WHERE run = old.number);
-END;
-
-CREATE TRIGGER delete_empty_count AFTER UPDATE OF runs ON run_counts WHEN new.runs = 0 BEGIN
-    DELETE FROM run_counts
-        WHERE status = new.status AND flow = new.flow AND block = new.block AND definition = new.definition;
-END;
-
--- Version 1 had neither freed keys nor repeats, so these two triggers apply to all runs.
-CREATE TRIGGER index_freed_key AFTER UPDATE OF freed_key ON runs WHEN new.freed_key IS NOT old.freed_key BEGIN
-    DELETE FROM freed_keys
-        WHERE key = old.freed_key AND flow = old.flow AND caller_hash = old.caller_hash AND run = old.number;
-    INSERT OR IGNORE INTO freed_keys VALUES (new.freed_key, new.flow, new.caller_hash, new.number);
-END;
-
-CREATE TRIGGER unindex_deleted_key AFTER DELETE ON runs WHEN old.caller_hash IS NOT NULL BEGIN
-    DELETE FROM freed_keys
-        WHERE key = old.freed_key AND flow = old.flow AND caller_hash = old.caller_hash AND run = old.number;
-    DELETE FROM request_ids WHERE run = old.number AND is_repeat;
-END;

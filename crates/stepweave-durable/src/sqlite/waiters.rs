@@ -6,7 +6,9 @@ use std::time::SystemTime;
 
 use stepweave::RunId;
 
-use super::request::{Reply, Until, respond};
+use super::outbox::Outbox;
+use super::reply::Reply;
+use super::request::Until;
 use crate::backend::{Fetched, RunRecord};
 use crate::error::StoreError;
 
@@ -22,9 +24,14 @@ impl Waiters {
     /// Replies at once if the run has got far enough already.
     pub fn add(&mut self, run: RunRecord, until: Until, reply: Reply<Fetched<RunRecord>>, now: SystemTime) {
         if has_reached(&run, until, now) {
-            return respond(reply, Ok(Fetched::Run(run)));
+            return reply.send(Ok(Fetched::Run(run)));
         }
-        let waiters = self.0.entry(run.summary.id).or_default();
+        self.add_to_active(run.summary.id, until, reply);
+    }
+
+    /// The run must have neither ended nor parked.
+    pub fn add_to_active(&mut self, id: RunId, until: Until, reply: Reply<Fetched<RunRecord>>) {
+        let waiters = self.0.entry(id).or_default();
         // Callers that gave up are removed before the list grows, so that polling a long run does not leak.
         if waiters.len() == waiters.capacity() {
             waiters.retain(|waiter| !waiter.reply.is_closed());
@@ -38,6 +45,7 @@ impl Waiters {
         &mut self,
         id: RunId,
         now: SystemTime,
+        outbox: &mut Outbox,
         read: impl FnOnce() -> Result<Fetched<RunRecord>, StoreError>,
     ) {
         let Entry::Occupied(mut waiters) = self.0.entry(id) else { return };
@@ -46,8 +54,9 @@ impl Waiters {
             Ok(Fetched::Run(run)) => has_reached(run, waiter.until, now),
             Ok(Fetched::Large(_)) | Err(_) => true,
         };
-        for waiter in waiters.get_mut().extract_if(.., is_done) {
-            respond(waiter.reply, run.clone());
+        let done = Vec::from_iter(waiters.get_mut().extract_if(.., is_done));
+        for (run, waiter) in std::iter::repeat_n(run, done.len()).zip(done) {
+            outbox.reply(waiter.reply, run);
         }
         if waiters.get().is_empty() {
             waiters.remove();
@@ -57,7 +66,7 @@ impl Waiters {
     /// Tells every waiter that its run cannot get any further.
     pub fn fail_all(&mut self, error: &StoreError) {
         for waiter in self.0.drain().flat_map(|(_, waiters)| waiters) {
-            respond(waiter.reply, Err(error.clone()));
+            waiter.reply.send(Err(error.clone()));
         }
     }
 

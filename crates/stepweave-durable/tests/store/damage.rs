@@ -39,7 +39,12 @@ async fn opening_reads_no_run_that_is_ended_stuck_or_queued_and_a_read_that_meet
         let place = Place::new();
         let rows = fill(&place, version, 3000, 1).await;
         let queue = "UPDATE runs SET status = 'queued', turn = number, ended_at = NULL WHERE number > 1000 AND number % 3 = 0";
-        Connection::open(place.path()).unwrap().execute_batch(queue).unwrap();
+        let db = Connection::open(place.path()).unwrap();
+        db.execute_batch(queue).unwrap();
+        if version > 1 {
+            index_all(&db);
+        }
+        drop(db);
         overwrite_leaves(&place, trees);
         assert_refused(Store::check(place.path()).await, Damaged, "store.db is damaged");
 

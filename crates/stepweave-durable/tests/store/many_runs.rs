@@ -69,9 +69,22 @@ pub async fn fill(place: &Place, version: u32, runs: u64, spacing: u64) -> Vec<R
         insert.execute(params![number, id.to_string(), flow, status.as_str(), key, micros, trace]).unwrap();
     }
     drop(insert);
+    if version > 1 {
+        index_all(&db);
+    }
     db.commit().unwrap();
     rows.reverse();
     rows
+}
+
+/// Fills the tables by which runs are found, after `runs` has been changed with SQL.
+pub fn index_all(db: &Connection) {
+    let sql = "DELETE FROM listing; DELETE FROM run_counts; DELETE FROM request_ids;
+        INSERT INTO listing SELECT status, flow, number, submitted_at FROM runs;
+        INSERT INTO run_counts SELECT status, flow, number >> 14, definition, count(*), min(submitted_at), max(submitted_at)
+            FROM runs GROUP BY 1, 2, 3, 4;
+        INSERT INTO request_ids SELECT run >> 14, request_id, run, 0 FROM own_request_ids";
+    db.execute_batch(sql).unwrap();
 }
 
 /// The runs are decades old.

@@ -3,8 +3,9 @@
 
 use rusqlite::ToSql;
 
-use super::search::{BLOCK_BITS, Numbers, Search, contains, highest_first};
+use super::search::{Numbers, Search, contains, highest_first};
 use crate::sqlite::columns::RunNumber;
+use crate::sqlite::lookup::BLOCK_BITS;
 
 impl Search<'_> {
     /// Up to `wanted` runs. With `among`, only runs that it has are taken.

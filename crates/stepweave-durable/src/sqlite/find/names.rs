@@ -2,9 +2,10 @@
 
 use rusqlite::ToSql;
 
-use super::search::{BLOCK_BITS, Numbers, Search, contains, highest_first};
+use super::search::{Numbers, Search, contains, highest_first};
 use crate::query::ListRequest;
 use crate::sqlite::columns::{NEVER, RunNumber, to_micros};
+use crate::sqlite::lookup::BLOCK_BITS;
 
 impl Search<'_> {
     pub fn naming_conditions(&self) -> usize {

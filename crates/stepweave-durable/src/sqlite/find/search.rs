@@ -13,10 +13,9 @@ use rusqlite::{Connection, Row, StatementStatus, ToSql};
 use crate::query::ListRequest;
 use crate::sqlite::columns::{RunNumber, to_micros};
 use crate::sqlite::indexing::unindexed_up_to;
+use crate::sqlite::lookup::BLOCK_BITS;
 use crate::status::RunStatus;
 
-/// As in `v2_find.sql`.
-pub(super) const BLOCK_BITS: u32 = 14;
 /// Up to this many named runs are each looked up to test the other conditions. More are compared with the listing.
 const MAX_LOOKUPS: usize = 4096;
 /// How many numbers of unindexed runs one read scans.

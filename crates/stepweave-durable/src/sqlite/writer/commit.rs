@@ -10,9 +10,12 @@ use crate::error::{StoreError, StoreErrorKind};
 use crate::outcome::RunOutcome;
 use crate::sqlite::damage::{damaged, is_corrupt, is_damage};
 use crate::sqlite::expiry::Swept;
+use crate::sqlite::indexing::unindexed_up_to;
+use crate::sqlite::lookup::CountChanges;
+use crate::sqlite::outbox::Outbox;
 use crate::sqlite::queues::Queues;
 use crate::sqlite::reads;
-use crate::sqlite::request::{Applied, Progress, respond};
+use crate::sqlite::request::{Applied, Change, Progress};
 use crate::sqlite::transaction::{ClaimedRun, Effects, Transaction};
 
 const COMMIT_RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -72,18 +75,27 @@ impl Writer {
             suspects: &self.suspects,
             running: &self.running,
             queues: self.queues.clone(),
+            unindexed_up_to: unindexed_up_to(&db)?,
+            count_changes: CountChanges::default(),
             effects: Effects::default(),
         };
         let swept = self.sweeper.is_due().then(|| transaction.delete_expired(&self.sweeper)).transpose()?;
         for progress in &self.pending_progress {
             transaction.record_progress(progress)?;
         }
-        let changes = self.pending_changes.iter();
-        let results =
-            changes.map(|pending| transaction.apply_change(&pending.change)).collect::<Result<_, _>>()?;
-        if self.may_start_runs() {
+        let may_start = self.may_start_runs();
+        // A change to a run may withdraw one that was submitted before it, or give another a better claim to its slot.
+        let last_to_run =
+            self.pending_changes.iter().rposition(|pending| matches!(pending.change, Change::Run(..)));
+        let mut results = Vec::with_capacity(self.pending_changes.len());
+        for (index, pending) in self.pending_changes.iter().enumerate() {
+            let is_settled = last_to_run.is_none_or(|last| last < index);
+            results.push(transaction.apply_change(&pending.change, may_start && is_settled)?);
+        }
+        if may_start {
             transaction.claim_runs()?;
         }
+        transaction.save_counts()?;
         if self.failure.is_some() {
             // A transaction that needs no new space would succeed on a disk that is still full, so this makes it need some.
             db.execute_batch(
@@ -130,25 +142,27 @@ impl Writer {
                 handle.feedback.cancel();
             }
         }
+        let mut outbox = Outbox::new(&self.runner.runtime);
         for progress in self.pending_progress.drain(..) {
             match progress {
-                Progress::Batch { counts, feedback, .. } => feedback.set_saved(counts),
-                Progress::End { run, .. }
-                | Progress::Suspended { claimed: ClaimedRun { run, .. }, .. }
-                | Progress::Parked { claimed: ClaimedRun { run, .. }, .. } => {
+                Progress::Batch { counts, feedback, .. } => feedback.set_saved(counts, &mut outbox),
+                Progress::End { run, id, .. }
+                | Progress::Suspended { claimed: ClaimedRun { run, id, .. }, .. }
+                | Progress::Parked { claimed: ClaimedRun { run, id, .. }, .. } => {
                     self.running.remove(&run);
+                    self.running_ids.remove(&id);
                 }
             }
         }
         for (pending, result) in self.pending_changes.drain(..).zip(results) {
             if let Some(reply) = pending.reply {
-                respond(reply, result);
+                outbox.reply(reply, result);
             }
         }
         for id in effects.stopped {
-            self.waiters.notify(id, self.clock.now(), || reads::get_unless_large(&self.db, id));
+            self.waiters.notify(id, self.clock.now(), &mut outbox, || reads::get_unless_large(&self.db, id));
         }
-        self.start_runs(effects.claimed);
+        self.start_runs(effects.claimed, effects.new_rows, &mut outbox);
     }
 
     fn after_failed_commit(&mut self, cause: &rusqlite::Error) {
@@ -179,7 +193,7 @@ impl Writer {
         }
         self.pending_changes.retain_mut(|pending| {
             let Some(reply) = pending.reply.take() else { return true };
-            respond(reply, Err(error.clone()));
+            reply.send(Err(error.clone()));
             false
         });
         // Once the log is checkpointed into the file, the log's space can be used again.

@@ -4,7 +4,7 @@ mod commit;
 mod opening;
 mod timing;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::mpsc::Receiver;
 use std::time::Instant;
@@ -18,10 +18,13 @@ use super::columns::{RunNumber, from_micros};
 use super::database::Database;
 use super::expiry::Sweeper;
 use super::lateness::Lateness;
+use super::load::NewRow;
 use super::look::Showing;
+use super::outbox::Outbox;
 use super::queues::Queues;
 use super::reads;
-use super::request::{Applied, Change, Progress, Reply, Request, RunChange, Until, respond};
+use super::reply::Reply;
+use super::request::{Applied, Change, Progress, Request, RunChange, Until};
 use super::runner::{RunHandle, Runner};
 use super::suspects::Suspects;
 use super::transaction::ClaimedRun;
@@ -49,6 +52,8 @@ pub(super) struct Writer {
     pending_progress: Vec<Progress>,
     pending_changes: Vec<PendingChange>,
     running: HashMap<RunNumber, RunHandle>,
+    /// The ids of the same runs.
+    running_ids: HashSet<RunId>,
     waiters: Waiters,
     lateness: Lateness,
     /// Whether any run was submitted for a caller who waits for its answer.
@@ -98,16 +103,16 @@ impl Writer {
                     Request::Withdraw(id) => {
                         self.pending_changes.push(PendingChange::of_writer(id, RunChange::Withdraw))
                     }
-                    Request::MakeFile(reply) => respond(reply, self.make_file()),
-                    Request::Path(reply) => respond(reply, Ok(self.db.file().map(PathBuf::from))),
+                    Request::MakeFile(reply) => reply.send(self.make_file()),
+                    Request::Path(reply) => reply.send(Ok(self.db.file().map(PathBuf::from))),
                     Request::Wait(id, until, reply) => self.wait(id, until, reply),
-                    Request::Show(run, reply) => respond(reply, Ok(self.ask_to_show(run))),
-                    Request::Health(reply) => respond(reply, self.health()),
+                    Request::Show(run, reply) => reply.send(Ok(self.ask_to_show(run))),
+                    Request::Health(reply) => reply.send(self.health()),
                     Request::Drain(reply) => {
                         self.begin_draining();
                         self.drain_waiters.push(reply);
                     }
-                    Request::Close(reply) => return respond(reply, Ok(self.close())),
+                    Request::Close(reply) => return reply.send(Ok(self.close())),
                 }
             }
             if self.is_commit_due() {
@@ -120,7 +125,7 @@ impl Writer {
             // A suspended run keeps the store from draining, so that it can be cancelled until the grace is over.
             if self.running.is_empty() && self.queues.suspended.is_empty() {
                 for reply in self.drain_waiters.drain(..) {
-                    respond(reply, Ok(()));
+                    reply.send(Ok(()));
                 }
             }
         }
@@ -131,16 +136,26 @@ impl Writer {
         let next_timer = self.queues.next_wake(usize::MAX).map(from_micros);
         self.uptime.heartbeat(&self.db, !self.running.is_empty(), next_timer);
         self.suspects.heartbeat(&self.db);
-        self.start_runs(Vec::new());
+        self.start_runs(Vec::new(), HashMap::new(), &mut Outbox::new(&self.runner.runtime));
     }
 
-    fn start_runs(&mut self, claimed: Vec<ClaimedRun>) {
+    fn start_runs(
+        &mut self,
+        claimed: Vec<ClaimedRun>,
+        mut new_rows: HashMap<RunNumber, NewRow>,
+        outbox: &mut Outbox,
+    ) {
         for claimed in self.suspects.admit(&self.db, claimed) {
             let run = claimed.run;
             if let Some(outcome) = self.suspects.take_verdict(&self.db, run) {
                 self.runner.set_aside(claimed, outcome);
             } else {
-                self.running.insert(run, self.runner.start(&self.db, claimed, self.suspects.is_watched(run)));
+                self.running_ids.insert(claimed.id);
+                let is_watched = self.suspects.is_watched(run);
+                self.running.insert(
+                    run,
+                    self.runner.start(&self.db, claimed, new_rows.remove(&run), is_watched, outbox),
+                );
             }
         }
     }
@@ -185,8 +200,8 @@ impl Writer {
             change => matches!(change, Change::Submit { .. }),
         };
         match self.health() {
-            Err(error) if is_new_work || self.failure.is_some() => respond(reply, Err(error)),
-            _ if let Err(error) = self.make_file_for(&change) => respond(reply, Err(error)),
+            Err(error) if is_new_work || self.failure.is_some() => reply.send(Err(error)),
+            _ if let Err(error) = self.make_file_for(&change) => reply.send(Err(error)),
             _ => {
                 if matches!(change, Change::Submit { .. }) {
                     self.sweeper.note_submission();
@@ -198,12 +213,15 @@ impl Writer {
     }
 
     fn wait(&mut self, id: RunId, until: Until, reply: Reply<Fetched<RunRecord>>) {
+        if self.failure.is_none() && self.running_ids.contains(&id) {
+            return self.waiters.add_to_active(id, until, reply);
+        }
         let run = match (reads::get_unless_large(&self.db, id), self.corruption()) {
             (Ok(Fetched::Run(run)), Some(error)) if !run.summary.status.has_ended() => {
-                return respond(reply, Err(error.clone()));
+                return reply.send(Err(error.clone()));
             }
             (Ok(Fetched::Run(run)), _) => run,
-            (large_or_failed, _) => return respond(reply, large_or_failed),
+            (large_or_failed, _) => return reply.send(large_or_failed),
         };
         if !self.config.recover && !run.summary.status.has_ended() {
             self.pending_changes.push(PendingChange::of_writer(id, RunChange::Resume));
@@ -214,7 +232,7 @@ impl Writer {
     /// Aborts the running runs, commits what is pending, and closes the file. Returns the aborted tasks.
     fn close(mut self) -> Vec<JoinHandle<()>> {
         self.db.readers.close();
-        let aborted = self.running.drain().map(|(_, handle)| handle.abort()).collect();
+        let aborted = self.running.drain().filter_map(|(_, handle)| handle.abort()).collect();
         self.begin_draining();
         // No pending cancellation may restart a suspended run. The next process will see it.
         self.queues.suspended.clear();

@@ -1,6 +1,6 @@
 //! Reads what the writer must know of a file, when the store opens or when its file is first needed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::{PendingChange, Writer};
 use crate::backend::StoreConfig;
@@ -81,6 +81,7 @@ impl Writer {
             pending_progress: Vec::new(),
             pending_changes: withdrawals,
             running: HashMap::new(),
+            running_ids: HashSet::new(),
             waiters: Waiters::default(),
             lateness: Lateness::new(),
             has_had_waiting_callers: false,
