@@ -2,13 +2,6 @@
 # Starts Debian's PostgreSQL and MariaDB, and conda-forge's MySQL, on loopback, with TLS, for the ignored tests of `sql`
 # steps. Needs programs.sh.
 
-# Unpacks the packages, and those that they need, unless they are installed already.
-unpack_missing() {
-    local missing
-    mapfile -t missing < <(apt-get install --simulate --no-upgrade --no-install-recommends "${@:2}" | awk '/^Inst/ {print $2}')
-    ((${#missing[@]} == 0)) || unpack "$1" "${missing[@]}"
-}
-
 # Makes a certificate authority, and a certificate for `localhost` and none for 127.0.0.1.
 make_certificates() {
     local new_key=(-x509 -days 2 -noenc -newkey ec -pkeyopt ec_paramgen_curve:prime256v1)

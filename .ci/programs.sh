@@ -23,6 +23,13 @@ unpack() {
     done
 }
 
+# Unpacks the packages, and those that they need, unless they are installed already.
+unpack_missing() {
+    local missing
+    mapfile -t missing < <(apt-get install --simulate --no-upgrade --no-install-recommends "${@:2}" | awk '/^Inst/ {print $2}')
+    ((${#missing[@]} == 0)) || unpack "$1" "${missing[@]}"
+}
+
 unpack_prometheus() {
     local folder="$tools/prometheus" packages=(prometheus)
     if [[ ! -x $folder/usr/bin/promtool ]]; then
@@ -65,6 +72,29 @@ install_jdk25() {
     micromamba create --yes --quiet --prefix "$folder" --channel conda-forge openjdk=25 >/dev/null
     jdk25="$folder/bin"
     export PATH="$PATH:$jdk25"
+}
+
+# The peer is copied beside its packages, since Node.js looks for them there.
+install_dbos() {
+    command -v npm >/dev/null || install_debian nodejs npm
+    mkdir -p "$tools/dbos"
+    cp bench/peers/dbos/* "$tools/dbos"
+    npm ci --silent --prefix "$tools/dbos" --no-audit --ignore-scripts
+    export PEER_ON_DBOS="$tools/dbos/order.mjs"
+}
+
+# PostgreSQL does not run as root, and another user may not be able to reach the repository.
+unpack_postgres() {
+    local folder package
+    folder=$(mktemp -d)
+    temporary+=("$folder")
+    "${as_root[@]}" apt-get update -qq
+    package=$(apt-cache depends postgresql | grep -o -m 1 'postgresql-[0-9][0-9]*')
+    unpack_missing "$folder" "$package"
+    chmod a+rx "$folder"
+    local bin="usr/lib/postgresql/${package#postgresql-}/bin"
+    POSTGRES_LIBRARIES="$folder/usr/lib/$(uname -m)-linux-gnu"
+    export POSTGRES_PATH="$folder/$bin:/$bin:/usr/bin:/bin" POSTGRES_LIBRARIES
 }
 
 install_peers() {
