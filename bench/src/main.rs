@@ -13,6 +13,7 @@ mod programs;
 mod server;
 mod small_graphs;
 mod soak;
+mod stored;
 mod strain;
 mod tasks;
 mod waiting;
@@ -39,6 +40,7 @@ const GROUPS: [(&str, Group); 11] = [
     ("lateness", strain::lateness),
     ("hung", hung_backend::compare),
     ("durable", durable::compare),
+    ("stored", stored::compare),
     ("http", http::compare),
     ("telemetry", small_graphs::observed),
 ];
