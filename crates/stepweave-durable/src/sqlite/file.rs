@@ -10,6 +10,7 @@ use rusqlite::{Connection, ErrorCode, MAIN_DB, OpenFlags, TransactionBehavior};
 
 use super::damage::is_damage;
 use super::lock::{Owner, create_if_missing};
+use super::wal;
 use crate::error::{StoreError, StoreErrorKind};
 
 /// Marks a SQLite file as a store. In ASCII it is `StWv`.
@@ -114,9 +115,8 @@ fn try_open(path: &Path, migrations: &[&str]) -> Result<Inspected, OpenError> {
     restrict_to_owner(&owner.path)?;
     db.set_db_config(NO_CHECKPOINT_ON_CLOSE, false)?;
     configure(&db)?;
-    db.execute_batch(
-        "PRAGMA journal_mode = WAL; PRAGMA secure_delete = ON; PRAGMA journal_size_limit = 8388608",
-    )?;
+    wal::configure(&db)?;
+    db.execute_batch("PRAGMA secure_delete = ON")?;
     // A transaction that began as a read would fail at a busy lock, and not wait.
     db.set_transaction_behavior(TransactionBehavior::Immediate);
     let migration = db.transaction()?;

@@ -3,13 +3,22 @@
 //! Each would otherwise wake the runtime's thread. Where that shares a core with the writer, it would take the core, serve
 //! one task and go back to sleep, several times for each run.
 
+use std::sync::LazyLock;
 use std::task::Waker;
+use std::thread;
 
 use tokio::runtime::Handle;
 
 use super::reply::Reply;
 use super::task::Task;
 use crate::error::StoreError;
+
+/// After this many deliveries on a single core, the writer lets their tasks run before it goes on. What they save then shares
+/// the next commit. Otherwise the runs fall into two groups that take turns, with twice as many syncs.
+const MANY_DELIVERIES: usize = 8;
+
+static HAS_ONE_CORE: LazyLock<bool> =
+    LazyLock::new(|| thread::available_parallelism().is_ok_and(|cores| cores.get() == 1));
 
 /// What it holds is delivered in order, when it is dropped.
 pub(super) struct Outbox {
@@ -46,12 +55,15 @@ impl Outbox {
 impl Drop for Outbox {
     fn drop(&mut self) {
         let deliveries = std::mem::take(&mut self.deliveries);
-        let is_batch = deliveries.len() > 1;
+        let count = deliveries.len();
         let deliver = move || deliveries.into_iter().for_each(|delivery| delivery());
-        if is_batch {
+        if count > 1 {
             self.runtime.spawn(async { deliver() });
         } else {
             deliver();
+        }
+        if count >= MANY_DELIVERIES && *HAS_ONE_CORE {
+            thread::yield_now();
         }
     }
 }

@@ -18,8 +18,17 @@ const MAX_BYTES: u64 = 32 << 20;
 /// How long new reads wait for a slow one, and how long they then go on before the next try.
 const MAX_PAUSE: Duration = Duration::from_millis(250);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
-/// SQLite's default.
-const CHECKPOINT_PAGES: u32 = 1000;
+/// Four times SQLite's default. Most commits change the same pages again, and a checkpoint writes each only once.
+const CHECKPOINT_PAGES: u32 = 4000;
+/// A log that is reset keeps this much of its file, which is a little more than those pages take.
+const KEPT_BYTES: u32 = 20 << 20;
+
+/// Sets up the writer's connection.
+pub(super) fn configure(db: &Connection) -> rusqlite::Result<()> {
+    db.execute_batch(&format!(
+        "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = {CHECKPOINT_PAGES}; PRAGMA journal_size_limit = {KEPT_BYTES}"
+    ))
+}
 
 pub(super) struct Wal {
     path: PathBuf,
