@@ -30,7 +30,7 @@ use crate::measure::{Effort, Figure};
 type Group = fn(Effort) -> Vec<Figure>;
 
 /// Memory comes first, while nothing has been freed, and telemetry last, since it cannot be turned off again.
-const GROUPS: [(&str, Group); 11] = [
+const GROUPS: [(&str, Group); 12] = [
     ("memory", strain::memory),
     ("graphs", small_graphs::beside_handwritten),
     ("policies", policies::compare),
