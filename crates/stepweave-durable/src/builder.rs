@@ -107,8 +107,10 @@ impl StoreBuilder {
     /// Lets the steps of flows that are registered after this return a `T`, a `Vec<T>` or an `Option<T>`, which
     /// is kept as JSON.
     ///
-    /// A run goes on with each value as it is read back, so that it sees the same with or without a restart: a
-    /// `#[serde(skip)]` field has its default. A value that cannot be read back, such as a NaN, fails its step.
+    /// Each value is read back at once, and one that the JSON would alter, such as a NaN, fails its step.
+    ///
+    /// A `#[serde(skip)]` field escapes that check. On SQLite, later steps get the field as the step returned it until
+    /// the process stops. After a restart, and on Temporal, they get its default.
     ///
     /// Numbers, `bool`, `()`, `String`, `serde_json::Value` and a flow's own input and output need no such call.
     pub fn value<T: Serialize + DeserializeOwned + 'static>(mut self) -> Self {
