@@ -79,12 +79,12 @@ impl Scheduler {
         Ok(Some(stored.value))
     }
 
-    /// A stuck run has ended, so it holds up no later tick.
+    /// A stuck run has ended, so it holds up no later tick. A degraded run is no success: it left some work undone,
+    /// which the next run must cover.
     async fn record_ended_runs(&self, state: &mut ScheduleState) -> Result<(), StoreError> {
         for id in state.open_runs() {
             match self.server.store.get(id).await.map(|run| run.status) {
-                Ok(RunStatus::Succeeded | RunStatus::Degraded) => state.record_end(id, true),
-                Ok(status) if status.has_ended() => state.record_end(id, false),
+                Ok(status) if status.has_ended() => state.record_end(id, status == RunStatus::Succeeded),
                 Ok(_) => {}
                 Err(error) if matches!(error.kind(), StoreErrorKind::NotFound | StoreErrorKind::Damaged) => {
                     state.record_end(id, false);

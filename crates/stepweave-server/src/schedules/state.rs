@@ -234,7 +234,7 @@ impl ScheduleState {
         self.last_run.map(|run| (to_time(run.tick), run.id))
     }
 
-    /// The latest tick whose run succeeded or degraded.
+    /// The latest tick whose run succeeded with no degraded step.
     pub fn last_success(&self) -> Option<SystemTime> {
         self.last_success.map(to_time)
     }

@@ -20,7 +20,7 @@ pub struct ScheduleStatus {
     pub last_tick: Option<(SystemTime, TickOutcome)>,
     /// The latest tick that got a run.
     pub last_run: Option<TickRun>,
-    /// The latest tick whose run succeeded or degraded.
+    /// The latest tick whose run succeeded with no degraded step.
     pub last_success: Option<SystemTime>,
     /// How many ticks wait for an earlier run to end.
     pub queued: usize,

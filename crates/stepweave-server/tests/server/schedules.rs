@@ -123,6 +123,28 @@ output: ${run.last_success_at}";
 }
 
 #[tokio::test]
+async fn the_run_after_a_degraded_one_covers_its_time_again() {
+    let flow = "
+route: POST /sync
+schedule: {every: 10m, overlap: queue}
+steps: {read: {call: work, with: read, read_only: true, optional: true}}
+output: ${run.last_success_at}";
+    let (site, clock) = (Site::with(&[("sync.yaml", flow)]), Clock::default());
+    let served = clock.start_at(5, &site).await;
+    for (minute, status, since) in [
+        (10, "succeeded", Value::Null),
+        (20, "degraded", json!(time("00:10"))),
+        (30, "succeeded", json!(time("00:10"))),
+        (40, "succeeded", json!(time("00:30"))),
+    ] {
+        site.backend.fail("read", status == "degraded");
+        clock.set(minute);
+        let run = run_of(&served, &format!("00:{minute}")).await;
+        assert_eq!((&run["status"], &run["output"]), (&json!(status), &since), "at minute {minute}");
+    }
+}
+
+#[tokio::test]
 async fn a_reload_starts_edits_and_stops_a_schedule() {
     let witness = ("witness.yaml", "{schedule: {every: 10m}, steps: {a: {call: work, with: witness}}}");
     let (site, clock) = (Site::with(&[witness]), Clock::default());
