@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
+use stepweave::unstable::journal::progress_in_report;
 use stepweave::unstable::progress::Outlook;
 use stepweave::{Doubt, RunId, RunProgress, StepProgress, StepState};
 
@@ -89,6 +90,13 @@ pub(super) fn retry(view: &View) -> Result<Plan, StoreError> {
     if let (Some(progress), Some(outlook)) = (&view.progress, &view.outlook) {
         let is_unsafe = |doubt: &&Doubt| doubt.is_resent_by_retry && !doubt.is_repeatable;
         unsafe_resends.extend(progress.in_doubt.iter().filter(is_unsafe).cloned());
+        // The doubts that are safe to resend may have crowded the others out. A report marks only those others.
+        if unsafe_resends.is_empty()
+            && progress.in_doubt_omitted > 0
+            && let Some(report) = view.run.report()
+        {
+            unsafe_resends = progress_in_report(report).0.in_doubt;
+        }
         if !unsafe_resends.is_empty() {
             let names = name_doubts(&unsafe_resends, 0);
             effects.push(format!("Sends {names} again, although that may have been applied already."));
