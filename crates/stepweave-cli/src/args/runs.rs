@@ -119,9 +119,9 @@ pub struct TargetArgs {
 
 #[derive(Args)]
 pub struct RetryArgs {
-    /// With filters, leave out the runs that would send a write again which may have been applied
+    /// With filters, include the runs that would send a write again which may have been applied
     #[arg(long, conflicts_with = "id")]
-    pub skip_in_doubt: bool,
+    pub resend: bool,
     #[command(flatten)]
     pub target: TargetArgs,
 }
@@ -160,7 +160,7 @@ pub struct ResolveArgs {
 
 #[derive(Args)]
 pub struct ActionArgs {
-    /// Do not ask, not even before sending a write again which may have been applied
+    /// Do not ask. A retry by ID then sends a write again even if it may have been applied
     #[arg(long, short)]
     pub yes: bool,
     /// Say what would be done, and change nothing

@@ -55,28 +55,23 @@ struct Refusal {
     id: RunId,
     reason: String,
     is_final: bool,
+    /// The run was left out only because it would resend a write that may have been applied.
+    needs_resend: bool,
 }
 
 pub async fn act(
     api: &Api,
     target: &TargetArgs,
     action: &Action,
-    skip_in_doubt: bool,
+    resend: bool,
 ) -> Result<Exit, CommandError> {
     let kind = action.kind();
-    let request = api.request(Method::POST, &format!("/{kind}/preview")).timeout(TIMEOUT);
-    let (mut selection, _) =
-        api.fetch::<Batch<Selected>>(request.query(&target.filter).query(&[("all", target.all)])).await?;
-    if skip_in_doubt {
-        let skipped = selection.runs.extract_if(.., |run| !run.preview.unsafe_resends.is_empty());
-        let reason = "has a write that may have been applied";
-        selection.refused.extend(skipped.map(|run| Refusal {
-            id: run.id,
-            reason: reason.into(),
-            is_final: true,
-        }));
-        selection.count = selection.runs.len();
+    let mut request = api.request(Method::POST, &format!("/{kind}/preview")).timeout(TIMEOUT);
+    request = request.query(&target.filter).query(&[("all", target.all)]);
+    if resend {
+        request = request.query(&[("resend", true)]);
     }
+    let (selection, _) = api.fetch::<Batch<Selected>>(request).await?;
     stderr::info(describe(kind, &selection));
     if selection.runs.is_empty() || target.options.dry_run {
         if !selection.runs.is_empty() {
@@ -116,7 +111,10 @@ pub async fn act(
 }
 
 fn describe(kind: ActionKind, selection: &Batch<Selected>) -> String {
-    let left_out = describe_refusals(&selection.refused, "left out");
+    let mut left_out = describe_refusals(&selection.refused, "left out");
+    if selection.refused.iter().any(|refusal| refusal.needs_resend) {
+        left_out += "Look for such a write at its backend, and use `stepweave runs resolve`. --resend sends it again.\n";
+    }
     if selection.runs.is_empty() {
         return format!("There is no run to {kind}.\n{left_out}");
     }
@@ -126,8 +124,7 @@ fn describe(kind: ActionKind, selection: &Batch<Selected>) -> String {
     let in_doubt = selection.runs.iter().filter(|run| !run.preview.unsafe_resends.is_empty()).count();
     if in_doubt > 0 {
         text += &format!(
-            "Take care: {} would send a write again that may have been applied, and so may apply it twice.\n\
-             --skip-in-doubt leaves those out, for `stepweave runs resolve`.\n",
+            "Take care: {} would send a write again that may have been applied, and so may apply it twice.\n",
             counted(in_doubt, "run")
         );
     }
@@ -181,6 +178,7 @@ async fn take_action(api: &Api, kind: ActionKind, runs: &[Selected]) -> Batch<Do
                     id: run.id,
                     reason: reason.into(),
                     is_final: false,
+                    needs_resend: false,
                 }));
                 break;
             }

@@ -27,8 +27,8 @@ pub async fn runs(RunsArgs { command, server }: RunsArgs) -> Result<Exit, Comman
         RunsCommand::Show { id } => show::show(api, &id).await,
         RunsCommand::Cancel(target) => act_on(api, &target, &Action::Cancel, false).await,
         RunsCommand::Discard(target) => act_on(api, &target, &Action::Discard, false).await,
-        RunsCommand::Retry(RetryArgs { target, skip_in_doubt }) => {
-            act_on(api, &target, &Action::Retry, skip_in_doubt).await
+        RunsCommand::Retry(RetryArgs { target, resend }) => {
+            act_on(api, &target, &Action::Retry, resend).await
         }
         RunsCommand::Signal(SignalArgs { id, name, value, options }) => {
             let json = read_json("the value", &value, SIGNAL_SIZE)?;
@@ -44,16 +44,11 @@ pub async fn runs(RunsArgs { command, server }: RunsArgs) -> Result<Exit, Comman
     }
 }
 
-async fn act_on(
-    api: &Api,
-    target: &TargetArgs,
-    action: &Action,
-    skip_in_doubt: bool,
-) -> Result<Exit, CommandError> {
+async fn act_on(api: &Api, target: &TargetArgs, action: &Action, resend: bool) -> Result<Exit, CommandError> {
     match &target.id {
         Some(id) => act::act(api, id, action, &target.options).await,
         None if target.all || target.filter != FilterArgs::default() => {
-            bulk::act(api, target, action, skip_in_doubt).await
+            bulk::act(api, target, action, resend).await
         }
         None => Err(CommandError::refused(format!(
             "say which runs to {}: give an ID, a filter such as --flow or --status, or --all",

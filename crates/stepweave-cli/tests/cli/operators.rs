@@ -169,7 +169,7 @@ async fn an_action_by_filter_shows_its_count_and_needs_a_filter_and_a_yes() {
     check(&shop.runs("discard --yes --key=").await, 2, &["--key"]);
     check(&shop.runs(&format!("discard --yes {in_doubt} --status stuck")).await, 2, &["cannot be used with"]);
     check(
-        &shop.runs("retry --status stuck").await,
+        &shop.runs("retry --status stuck --resend").await,
         3,
         &["4 runs to retry", "1 run would send a write again", "--yes"],
     );
@@ -180,8 +180,9 @@ async fn an_action_by_filter_shows_its_count_and_needs_a_filter_and_a_yes() {
     shop.ship.failure.store(403, Ordering::SeqCst);
     check(&shop.runs("retry --key a --yes --wait 1m").await, 5, &["1 run was retried", ": stuck"]);
     shop.ship.failure.store(0, Ordering::SeqCst);
-    let retried = shop.answering("y\n", "retry --flow payment --skip-in-doubt --wait 1m").await;
-    check(&retried, 4, &["3 runs were retried", "and 2 more: succeeded", &in_doubt]);
+    let retried = shop.answering("y\n", "retry --flow payment --wait 1m").await;
+    check(&retried, 4, &["3 runs were retried", "and 2 more: succeeded", &in_doubt, "--resend"]);
+    check(&shop.runs(&format!("retry --id {in_doubt} --yes")).await, 2, &["1 run left out"]);
     assert_eq!(shop.pay.calls.load(Ordering::SeqCst), 4);
     check(&shop.runs("retry --status succeeded --yes").await, 2, &["3 runs left out"]);
     let discarded = shop.runs("discard --status stuck --yes --json").await;

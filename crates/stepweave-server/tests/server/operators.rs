@@ -165,7 +165,7 @@ async fn a_preview_that_is_sent_back_acts_on_just_its_runs() {
     let served = site.start().await;
     let (kept, discarded) =
         (stuck_payment(&site, &served, "a").await, stuck_payment(&site, &served, "b").await);
-    let preview = post(&served, "/retry/preview?flow=payment", "").await;
+    let preview = post(&served, "/retry/preview?flow=payment&resend=true", "").await;
     assert_eq!((&preview.json["count"], site.backend.begun("pay")), (&json!(2), 2));
     let later = stuck_payment(&site, &served, "c").await;
     assert_eq!(post(&served, "/discard?key=b", "").await.json["count"], 1);
@@ -177,6 +177,64 @@ async fn a_preview_that_is_sent_back_acts_on_just_its_runs() {
     );
     assert_eq!(served.ended(&kept).await["status"], "succeeded");
     assert_eq!(each(&served.admin("GET /api/runs?status=stuck").ask().await.json["runs"], "run_id"), [later]);
+}
+
+#[tokio::test]
+async fn a_retry_by_filter_resends_a_write_in_doubt_only_when_asked_to() {
+    let site = Site::with(&[PAYMENT]);
+    let served = site.start().await;
+    let id = stuck_payment(&site, &served, "a").await;
+    for path in ["/retry?flow=payment", "/retry?all=true&resend=false", "/retry/preview?key=a"] {
+        let answer = post(&served, path, "").await;
+        let refused = &answer.json["refused"][0];
+        assert_eq!(
+            [&answer.json["count"], &refused["id"], &refused["needs_resend"]],
+            [&json!(0), &json!(id), &json!(true)],
+            "{path}"
+        );
+        assert_eq!(post(&served, "/retry", &answer.text).await.json["count"], 0, "{path}");
+    }
+    let preview = post(&served, "/retry/preview?key=a&resend=true", "").await;
+    post(&served, "/retry?resend=false", &preview.text).await.is_problem(
+        400,
+        "invalid",
+        "`resend` goes with",
+    );
+    post(&served, "/discard?key=a&resend=true", "").await.is_problem(400, "invalid", "no parameter `resend`");
+    assert_eq!(site.backend.begun("pay"), 1);
+
+    assert_eq!(post(&served, "/retry?flow=payment&resend=true", "").await.json["count"], 1);
+    assert_eq!(served.ended(&id).await["status"], "succeeded");
+    assert_eq!(site.backend.begun("pay"), 2);
+}
+
+#[tokio::test]
+async fn an_unsafe_resend_is_found_behind_more_safe_ones_than_a_progress_lists() {
+    let flow = "
+steps:
+  pay: {call: work, with: pay, commit: true}
+  notes: {after: [pay], for_each: '${range(101)}', concurrency: 101, call: work, with: note, read_only: false, retry: 2}
+  ship: {after: [pay], for_each: [1], call: work, with: ship, read_only: false}
+output: {}";
+    let site = Site::with(&[("payment.yaml", flow)]);
+    let served = site.start().await;
+    for job in ["ship", "note"] {
+        site.backend.hold(job, true);
+        site.backend.fail(job, true);
+    }
+    let fail_together = async {
+        site.backend.until_running("note", 101).await;
+        site.backend.until_running("ship", 1).await;
+        site.backend.hold("ship", false);
+        site.backend.hold("note", false);
+    };
+    let (id, ()) = tokio::join!(start(&served, "payment", "a"), fail_together);
+    let progress = get(&served, &format!("/{id}")).await.json["progress"].take();
+    assert!(!each(&progress["in_doubt"], "step").contains(&json!("ship/0")), "{progress}");
+
+    let preview = post(&served, &format!("/{id}/retry/preview"), "").await.json;
+    assert_eq!(each(&preview["unsafe_resends"], "step"), ["ship/0"]);
+    assert_eq!(post(&served, "/retry?all=true", "").await.json["count"], 0);
 }
 
 #[tokio::test]
