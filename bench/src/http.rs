@@ -1,6 +1,8 @@
 //! `stepweave serve` on user-home, beside the same by hand in Rust, in Node and in nginx with Lua. Each server has one
 //! core to itself, and the backend and wrk share the other.
 
+use std::io::{Write, read_to_string};
+use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
@@ -10,7 +12,7 @@ use crate::measure::{Effort, Figure};
 use crate::nginx::{Backend, reply, start_lua_rival};
 use crate::programs::{built, cpu_of, example, memory, on, peer};
 use crate::server::{Server, fetch};
-use crate::wrk::{Load, load};
+use crate::wrk::{CONNECTIONS, Load, load};
 
 const SERVER_CORE: &str = "1";
 const LOAD_CORE: &str = "0";
@@ -18,7 +20,7 @@ const PAGE: &str = "/users/1001/home";
 
 /// One server's page, and the process that serves it.
 struct Side {
-    url: String,
+    origin: String,
     process: u32,
 }
 
@@ -28,17 +30,35 @@ struct Round {
 }
 
 impl Side {
-    fn checked(url: &str, process: u32) -> Self {
-        let url = format!("{url}{PAGE}");
+    fn checked(origin: &str, process: u32) -> Self {
+        let url = format!("{origin}{PAGE}");
         let page: Value = serde_json::from_str(&fetch(&url)).expect("the page is JSON");
         assert_eq!(page, json!({"profile": reply(), "balance": 1250, "coupons": 3}), "{url}");
-        Self { url, process }
+        Self { origin: origin.into(), process }
     }
 
     fn round(&self, time: Duration) -> Round {
+        self.fill_pool();
         let cpu_before = cpu_of(self.process);
-        let load = load(LOAD_CORE, &self.url, None, time);
+        let load = load(LOAD_CORE, &format!("{}{PAGE}", self.origin), None, time);
         Round { load, share_of_core: (cpu_of(self.process) - cpu_before) / time.as_secs_f64() }
+    }
+
+    /// Sends ever larger bursts. wrk ends a round by dropping its requests, which closes the server's connections to its
+    /// backend, and a round is too short to include opening them all.
+    fn fill_pool(&self) {
+        let host = self.origin.trim_start_matches("http://");
+        let request = format!("GET {PAGE} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n");
+        for size in (4..=CONNECTIONS).step_by(4).chain([CONNECTIONS; 4]) {
+            let mut burst =
+                Vec::from_iter((0..size).map(|_| TcpStream::connect(host).expect("the server listens")));
+            burst
+                .iter_mut()
+                .for_each(|stream| stream.write_all(request.as_bytes()).expect("the server reads"));
+            for stream in burst {
+                assert!(read_to_string(stream).is_ok_and(|answer| answer.starts_with("HTTP/1.1 200")));
+            }
+        }
     }
 }
 

@@ -43,7 +43,7 @@ impl Backend {
         let server = format!(
             "server {{
                  listen {plain} backlog=4096; listen {tls} ssl backlog=4096; listen {http2} ssl http2;
-                 ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.3;
+                 ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.3; ssl_ecdh_curve X25519;
                  http2_max_concurrent_streams 1000;
                  location / {{ return 200 '{}'; }}
              }}",

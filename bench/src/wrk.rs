@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use crate::programs::on;
 
+pub const CONNECTIONS: usize = 64;
+
 pub struct Load {
     /// Requests a second.
     pub rate: f64,
@@ -12,10 +14,10 @@ pub struct Load {
     pub p99: f64,
 }
 
-/// Keeps 64 connections busy. `script` is wrk's own Lua, for a request that is no `GET`. Any failed request panics.
+/// Keeps its connections busy. `script` is wrk's own Lua, for a request that is no `GET`. Any failed request panics.
 pub fn load(cores: &str, url: &str, script: Option<&Path>, time: Duration) -> Load {
     let mut wrk = on(cores, "wrk");
-    wrk.args(["--threads", "1", "--connections", "64", "--timeout", "30", "--latency"]);
+    wrk.args(["--threads", "1", "--connections", &CONNECTIONS.to_string(), "--timeout", "30", "--latency"]);
     wrk.args(["--duration", &time.as_secs().to_string()]);
     if let Some(script) = script {
         wrk.arg("--script").arg(script);
