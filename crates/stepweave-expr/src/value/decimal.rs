@@ -6,9 +6,6 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use serde::ser::{Error, Serialize, Serializer};
-use serde_json::value::RawValue;
-
 use super::Value;
 use super::digits::Digits;
 
@@ -26,7 +23,7 @@ pub enum Decimal {
 
 #[derive(Debug)]
 pub struct Verbatim {
-    text: Box<RawValue>,
+    text: Box<str>,
     /// The parsed number, or `None` if its exponent is too long to work with.
     digits: Option<Digits>,
 }
@@ -48,9 +45,9 @@ pub(crate) fn power_of_ten(exponent: u32) -> Option<i128> {
 
 impl Value {
     /// Reads a JSON number so that it is written back with the same text.
-    pub(super) fn from_raw_number(raw: &RawValue) -> Self {
-        parse_small(raw.get()).unwrap_or_else(|| {
-            let verbatim = Verbatim { text: raw.to_owned(), digits: Digits::parse(raw.get()) };
+    pub(super) fn from_raw_number(json: &str) -> Self {
+        parse_small(json).unwrap_or_else(|| {
+            let verbatim = Verbatim { text: json.into(), digits: Digits::parse(json) };
             Self::Decimal(Decimal::Verbatim(Arc::new(verbatim)))
         })
     }
@@ -173,31 +170,21 @@ impl Decimal {
     pub(super) fn to_text(&self) -> Cow<'_, str> {
         match self {
             Self::Small { units, scale } => with_point(units.to_string(), *scale as usize).into(),
-            Self::Verbatim(verbatim) => verbatim.text.get().into(),
+            Self::Verbatim(verbatim) => (*verbatim.text).into(),
         }
     }
 
     pub(super) fn json_size(&self) -> usize {
         match self {
             Self::Small { scale, .. } => 4 + *scale as usize,
-            Self::Verbatim(verbatim) => verbatim.text.get().len(),
+            Self::Verbatim(verbatim) => verbatim.text.len(),
         }
     }
 
     /// Whether two verbatim numbers are spelt alike. This makes a number equal to itself even if its exponent is too
     /// long to compare by value.
     pub(super) fn has_same_text(&self, other: &Self) -> bool {
-        matches!((self, other), (Self::Verbatim(left), Self::Verbatim(right)) if left.text.get() == right.text.get())
-    }
-}
-
-impl Serialize for Decimal {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if let Self::Verbatim(verbatim) = self {
-            return verbatim.text.serialize(serializer);
-        }
-        // Raw text is the only way to give `serde_json` a number that is neither an integer nor a float.
-        serde_json::from_str::<&RawValue>(&self.to_text()).map_err(S::Error::custom)?.serialize(serializer)
+        matches!((self, other), (Self::Verbatim(left), Self::Verbatim(right)) if left.text == right.text)
     }
 }
 

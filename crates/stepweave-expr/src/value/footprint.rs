@@ -6,7 +6,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::read::{Contents, end_of_string};
+use super::read::Contents;
+use super::scan::end_of_string;
 use super::{Decimal, Fields, Lazy, Value};
 use crate::interrupt::checkpoint;
 use crate::memory::{Hold, SMALL};
@@ -132,7 +133,7 @@ impl Measure {
     fn lazy<T: Contents>(&mut self, lazy: &Lazy<T>, built: impl FnOnce(&mut Self, &T) -> usize) -> usize {
         match (&lazy.raw, lazy.parsed.get()) {
             (Some(_), _) if lazy.hold.is_some() => 0,
-            (Some(raw), _) => CONTAINER + raw.get().len(),
+            (Some(raw), _) => CONTAINER + raw.len(),
             // Its hold does not count the parts that it shared when it was built.
             (None, Some(_)) if lazy.hold.is_some() && self.references.is_some() => 0,
             (None, Some(parsed)) => {

@@ -6,6 +6,7 @@ mod digits;
 mod footprint;
 mod free;
 mod read;
+mod scan;
 mod write;
 
 use std::cmp::Ordering;
@@ -14,7 +15,6 @@ use std::sync::atomic::AtomicU8;
 use std::sync::{Arc, OnceLock};
 
 use indexmap::IndexMap;
-use serde_json::value::RawValue;
 
 pub use self::decimal::Decimal;
 pub(crate) use self::decimal::{MAX_SMALL_SCALE, power_of_ten};
@@ -69,16 +69,16 @@ pub struct Lazy<T: read::Contents> {
 
 #[derive(Debug)]
 enum Raw {
-    Own(Box<RawValue>),
+    Own(Box<str>),
     /// The text of [unparsed copies](Value::unparsed_copy).
-    Shared(Arc<Box<RawValue>>),
+    Shared(Arc<Box<str>>),
 }
 
 impl Deref for Raw {
-    type Target = RawValue;
+    type Target = str;
 
     #[inline]
-    fn deref(&self) -> &RawValue {
+    fn deref(&self) -> &str {
         match self {
             Self::Own(text) => text,
             Self::Shared(text) => text,
@@ -131,7 +131,7 @@ impl<T: read::Contents> Lazy<T> {
 
     fn from_raw(raw: Raw, depth: usize) -> Arc<Self> {
         Arc::new(Self {
-            extent: Extent { json_size: raw.get().len(), depth: depth as u32, has_bytes: false },
+            extent: Extent { json_size: raw.len(), depth: depth as u32, has_bytes: false },
             raw: Some(raw),
             parsed: OnceLock::new(),
             searches: AtomicU8::new(0),
@@ -143,7 +143,7 @@ impl<T: read::Contents> Lazy<T> {
         let text = match self.raw.as_ref()? {
             Raw::Shared(text) => Arc::clone(text),
             Raw::Own(text) => {
-                checkpoint_bytes(text.get().len());
+                checkpoint_bytes(text.len());
                 Arc::new(text.clone())
             }
         };
@@ -209,7 +209,7 @@ impl Value {
             Self::Object(object) => &object.raw,
             _ => return None,
         };
-        raw.as_deref().map(RawValue::get)
+        raw.as_deref()
     }
 
     /// The field `name`, if the value is an object that has it.
