@@ -3,7 +3,8 @@
 //! The `regex` crate reads nearly the same syntax, but its `\d`, `\w`, `\s` and `\b` cover all of Unicode, and it
 //! gives a meaning to some text that RE2 takes literally. So a pattern is rewritten before it is compiled.
 
-use std::sync::Arc;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use regex::{Regex, RegexBuilder};
 
@@ -25,6 +26,8 @@ const SHORT_TEXT: usize = 512;
 
 /// The cache is small because patterns may come from data, and each can be large.
 const MAX_CACHED: usize = 8;
+/// How many small patterns the process keeps.
+const MAX_SHARED: usize = 32;
 
 /// The patterns that one evaluation has compiled.
 #[derive(Default)]
@@ -33,7 +36,7 @@ pub(super) struct PatternCache(Vec<Pattern>);
 struct Pattern {
     source: Arc<str>,
     /// `None` if the pattern is not small.
-    regex: Option<Regex>,
+    regex: Option<Arc<Regex>>,
     automaton: Option<Box<Automaton>>,
 }
 
@@ -57,15 +60,33 @@ impl PatternCache {
     }
 }
 
+/// Gives `None` if the pattern is not small. Compiling takes far longer than matching, so evaluations share the result.
+fn small_regex(source: &Arc<str>) -> Result<Option<Arc<Regex>>, EvalError> {
+    static SHARED: Mutex<VecDeque<(Arc<str>, Arc<Regex>)>> = Mutex::new(VecDeque::new());
+
+    let shared = || SHARED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((_, regex)) = shared().iter().find(|(known, _)| known == source) {
+        return Ok(Some(Arc::clone(regex)));
+    }
+    checkpoint(SMALL_COMPILE_TIME + 8 * source.len());
+    let built =
+        RegexBuilder::new(&from_re2(source)).size_limit(SMALL_PROGRAM).dfa_size_limit(SMALL_PROGRAM).build();
+    let regex = match built {
+        Ok(regex) => Arc::new(regex),
+        Err(regex::Error::CompiledTooBig(_)) => return Ok(None),
+        Err(error) => return Err(not_a_pattern(source, &error)),
+    };
+    if source.len() <= SHORT_TEXT {
+        let mut shared = shared();
+        shared.truncate(MAX_SHARED - 1);
+        shared.push_front((Arc::clone(source), Arc::clone(&regex)));
+    }
+    Ok(Some(regex))
+}
+
 impl Pattern {
     fn new(source: &Arc<str>) -> Result<Self, EvalError> {
-        checkpoint(SMALL_COMPILE_TIME + 8 * source.len());
-        let regex = match RegexBuilder::new(&from_re2(source)).size_limit(SMALL_PROGRAM).build() {
-            Ok(regex) => Some(regex),
-            Err(regex::Error::CompiledTooBig(_)) => None,
-            Err(error) => return Err(not_a_pattern(source, &error)),
-        };
-        Ok(Self { source: Arc::clone(source), regex, automaton: None })
+        Ok(Self { source: Arc::clone(source), regex: small_regex(source)?, automaton: None })
     }
 
     fn is_match(&mut self, text: &str) -> Result<bool, EvalError> {
