@@ -97,6 +97,34 @@ async fn https_works_only_with_a_trusted_certificate() {
 }
 
 #[tokio::test]
+async fn calls_share_the_handshakes_that_are_under_way() {
+    const AT_ONCE: u128 = 8;
+    let (own, (listener, address)) = (Identity::new(), listen().await);
+    let acceptor = own.acceptor("http/1.1");
+    let (accepted, stalled) = unbounded_channel();
+    // Only the first handshake ever ends.
+    tokio::spawn(async move {
+        let mut first = acceptor.accept(listener.accept().await.unwrap().0).await.unwrap();
+        tokio::spawn(async move { while accepted.send(listener.accept().await.unwrap()).is_ok() {} });
+        while !read_head(&mut first).await.is_empty() {
+            answer(&mut first, "1").await;
+        }
+    });
+    let flow = format!(
+        "steps: {{all: {{for_each: {:?}, concurrency: {AT_ONCE}, flow: _item.yaml}}}}",
+        Vec::from_iter(0..300)
+    );
+    let workdir = own.workdir(&flow, &format!("https://{address}"));
+    let item = "sequential: true\nsteps: {call: {get: '${env.URL}'}, rest: {wait: 1ms}}";
+    std::fs::write(workdir.path("_item.yaml"), item).unwrap();
+    let began = std::time::Instant::now();
+    assert_eq!(run(&workdir).await.code, 0);
+    // Calls count on a handshake for a quarter of a second, and then begin another.
+    let most = AT_ONCE * (2 + began.elapsed().as_millis() / 250);
+    assert!(stalled.len() as u128 <= most, "{} handshakes, and at most {most}", stalled.len());
+}
+
+#[tokio::test]
 async fn only_https_needs_certificates() {
     let url = serve(axum::Router::new().fallback(async || "plain")).await;
     let workdir = Workdir::with(&[("flow.yaml", GET), ("none.pem", "")])

@@ -14,7 +14,7 @@ use http::uri::Scheme;
 use stepweave::unstable::memory::Account;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::connection::{
     ConnectError, Connection, Grant, Http1Sender, Http2Sender, KEEP_ALIVE, Sender, Target,
@@ -50,6 +50,9 @@ const SHARED_CONNECT_WAIT: Duration = Duration::from_secs(1);
 /// How long a connection that no request waits for may take to become ready.
 const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How long requests count on such a connection. One that takes longer may have lost a packet.
+const SPARE_WAIT: Duration = Duration::from_millis(250);
+
 /// Which idle connections a request may take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Reuse {
@@ -71,6 +74,7 @@ struct PoolState {
     /// The idle HTTP/1 connections, with the one that has idled longest first.
     http1: VecDeque<Idle<Http1Sender>>,
     http2: Option<Idle<Http2Sender>>,
+    spares: VecDeque<Spare>,
     /// With TLS, HTTP/2 is expected until a connection has turned out to be HTTP/1.
     expects_http2: bool,
     max_idle: Duration,
@@ -82,6 +86,12 @@ struct PoolState {
 struct Idle<T> {
     sender: T,
     last_used: Instant,
+}
+
+/// A connection that is still being opened, though its request has been given another.
+struct Spare {
+    task: JoinHandle<()>,
+    since: Instant,
 }
 
 /// Counts the idle connections that were closed to be replaced.
@@ -96,6 +106,7 @@ impl Pool {
         let state = PoolState {
             http1: VecDeque::new(),
             http2: None,
+            spares: VecDeque::new(),
             expects_http2: dialer.target.scheme == Scheme::HTTPS || dialer.target.is_grpc,
             max_idle: MAX_IDLE,
             max_idle_connections: MAX_IDLE_CONNECTIONS.min(Descriptor::for_sockets() / 2),
@@ -117,6 +128,10 @@ impl Pool {
         &self.dialer.target
     }
 
+    pub fn take_idle(&self, reuse: Reuse) -> Option<Connection> {
+        self.state().take(reuse)
+    }
+
     /// Takes an idle connection that `reuse` allows, or opens one. An undo may take more than its origin's share.
     pub async fn acquire(
         self: &Arc<Self>,
@@ -125,6 +140,11 @@ impl Pool {
         deadline: Option<Instant>,
         is_undo: bool,
     ) -> Result<Connection, ConnectError> {
+        if reuse != Reuse::Never
+            && let Some(connection) = self.wait_for_spare(reuse).await
+        {
+            return Ok(connection);
+        }
         {
             let mut state = self.state();
             if let Some(connection) = state.take(reuse) {
@@ -154,12 +174,32 @@ impl Pool {
             Either::Right((connection, _)) => connection,
         };
         let pool = Arc::clone(self);
-        tokio::spawn(async move {
+        let task = tokio::spawn(async move {
             if let Ok(Ok(spare)) = timeout(BACKGROUND_TIMEOUT, connecting).await {
                 pool.keep(spare);
             }
         });
+        self.state().spares.push_back(Spare { task, since: Instant::now() });
         Ok(connection)
+    }
+
+    /// Waits for a connection that is being opened for nobody, if there is one, or for any that is released first.
+    ///
+    /// Otherwise every request of a burst would begin a handshake, and each would slow the others down.
+    async fn wait_for_spare(&self, reuse: Reuse) -> Option<Connection> {
+        let mut spare = {
+            let mut state = self.state();
+            if let Some(connection) = state.take(reuse) {
+                return Some(connection);
+            }
+            state.spares.retain(|spare| !spare.task.is_finished() && spare.since.elapsed() < SPARE_WAIT);
+            state.spares.pop_front()?
+        };
+        let released = pin!(self.next_released(reuse));
+        let waited = timeout_at(spare.since + SPARE_WAIT, select(released, &mut spare.task)).await;
+        let Ok(Either::Left((connection, _))) = waited else { return None };
+        self.state().spares.push_front(spare);
+        Some(connection)
     }
 
     /// Gives a descriptor, or a connection that another request releases first.
