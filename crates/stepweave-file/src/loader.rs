@@ -186,7 +186,7 @@ impl Loader {
 }
 
 /// Calls `observer` with the report of each run that ends, of any flow that the loader loads or restores afterwards.
-pub fn observed(loader: Loader, observer: impl Fn(&Report) + Send + Sync + 'static) -> Loader {
+pub fn observed(loader: Loader, observer: impl Fn(&Arc<Report>) + Send + Sync + 'static) -> Loader {
     Loader { observer: Some(Arc::new(observer)), ..loader }
 }
 

@@ -3,7 +3,7 @@
 //! Part of the limit is reserved, in an equal share for each flow. A flow that has used its share borrows from the
 //! rest, but never all of it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// The reserved part is the limit divided by this.
@@ -14,13 +14,13 @@ const MAX_BORROWED_PER_FREE: usize = 4;
 #[derive(Clone)]
 pub struct Admission {
     limit: usize,
-    by_flow: Arc<Mutex<HashMap<String, usize>>>,
+    by_flow: Arc<Mutex<BTreeMap<Arc<str>, usize>>>,
 }
 
 /// Counts as one request in flight until it is dropped.
 pub struct Permit {
     admission: Admission,
-    flow: String,
+    flow: Arc<str>,
     /// How many requests of the flow were in flight when this one came.
     pub others_of_flow: usize,
 }
@@ -47,12 +47,13 @@ impl Admission {
         }
         let free = (self.limit - share * shares).saturating_sub(borrowed);
         let flow_limit = free.saturating_mul(MAX_BORROWED_PER_FREE).saturating_add(share);
-        let own = counts.get(flow).copied().unwrap_or(0);
+        let known = counts.get_key_value(flow).map(|(name, &count)| (Arc::clone(name), count));
+        let (flow, own) = known.unwrap_or_else(|| (flow.into(), 0));
         if total >= self.limit || (flow_count > 1 && own >= flow_limit) {
             return None;
         }
-        counts.insert(flow.to_owned(), own + 1);
-        Some(Permit { admission: self.clone(), flow: flow.to_owned(), others_of_flow: own })
+        counts.insert(Arc::clone(&flow), own + 1);
+        Some(Permit { admission: self.clone(), flow, others_of_flow: own })
     }
 
     pub fn in_flight(&self) -> usize {
@@ -63,7 +64,7 @@ impl Admission {
         self.counts().get(flow).copied().unwrap_or(0)
     }
 
-    fn counts(&self) -> MutexGuard<'_, HashMap<String, usize>> {
+    fn counts(&self) -> MutexGuard<'_, BTreeMap<Arc<str>, usize>> {
         self.by_flow.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! The server drives hyper's connection itself, to tell a request whose head is slow from an idle connection.
 
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::pin::{Pin, pin};
@@ -10,6 +11,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::Request;
+use axum::response::{IntoResponse, Response};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::TokioIo;
@@ -29,6 +34,14 @@ const MAX_HEAD_SIZE: usize = 64 * 1024;
 /// lose its response.
 const LINGER: Duration = Duration::from_secs(1);
 const AT_REST_AFTER: Duration = Duration::from_secs(1);
+
+/// Answers the requests of one address.
+pub type Handler = Arc<dyn Fn(Request) -> BoxFuture<'static, Response> + Send + Sync>;
+
+pub fn handler_of(router: Router) -> Handler {
+    let service = TowerToHyperService::new(router);
+    Arc::new(move |request| service.call(request).map(IntoResponse::into_response).boxed())
+}
 
 /// What a connection is waiting for, which decides the time limit that applies.
 #[derive(Clone, Copy)]
@@ -117,20 +130,16 @@ impl Control {
 }
 
 /// Serves requests until the client closes, a time limit passes, or `control` closes the connection.
-pub async fn serve<S>(stream: S, router: Router, read_timeout: Duration, control: Control)
+pub async fn serve<S>(stream: S, handler: Handler, read_timeout: Duration, control: Control)
 where
     S: AsyncRead + AsyncWrite + Unpin,
 {
     let Control { phase, closing } = &control;
-    let router = TowerToHyperService::new(router);
-    let service = service_fn(|request| {
+    let service = service_fn(|request: hyper::Request<_>| {
         *phase.lock() = Phase::Handling;
-        let response = router.call(request);
-        let phase = phase.clone();
-        Box::pin(async move {
-            let response = response.await;
+        handler(request.map(axum::body::Body::new)).map(|response| {
             *phase.lock() = Phase::Idle { since: Instant::now(), limit: IDLE_TIMEOUT };
-            response
+            Ok::<_, Infallible>(response)
         })
     });
     let io = TokioIo::new(ObservedStream { stream, phase: phase.clone() });
@@ -231,7 +240,7 @@ mod tests {
         let router = Router::new().fallback(async || sleep(Duration::from_secs(60)).await);
         tokio::spawn(serve(
             server,
-            router,
+            handler_of(router),
             READ_TIMEOUT,
             Control::new(READ_TIMEOUT, &CancellationToken::new()),
         ));
@@ -262,7 +271,7 @@ mod tests {
             let router = Router::new().fallback(async || "x".repeat(100_000) + "end");
             tokio::spawn(serve(
                 server,
-                router,
+                handler_of(router),
                 READ_TIMEOUT,
                 Control::new(READ_TIMEOUT, &CancellationToken::new()),
             ));

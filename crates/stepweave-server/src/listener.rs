@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
 use tokio_util::task::TaskTracker;
 
-use crate::connection::{Control, serve};
+use crate::connection::{Control, Handler, handler_of, serve};
 use crate::open_connections::OpenConnections;
 use crate::problem::{Problem, count_refusal};
 
@@ -41,7 +41,7 @@ pub enum Audience {
     Operators,
 }
 
-/// Serves a router on one address. Dropping the listener aborts its connections.
+/// Serves requests on one address. Dropping the listener aborts its connections.
 pub struct Listener {
     closing: CancellationToken,
     tasks: TaskTracker,
@@ -51,7 +51,7 @@ pub struct Listener {
 impl Listener {
     pub fn spawn(
         socket: TcpListener,
-        router: Router,
+        handler: Handler,
         audience: Audience,
         max_connections: usize,
         read_timeout: Duration,
@@ -66,7 +66,7 @@ impl Listener {
         let accept_loop = AcceptLoop {
             connections,
             socket,
-            router,
+            handler,
             audience,
             descriptors: Arc::new(Semaphore::new(Descriptor::for_sockets() / 4 * 3)),
             refusing: Arc::new(Semaphore::new(MAX_REFUSING.min(Descriptor::limit() / 16).max(1))),
@@ -92,7 +92,7 @@ impl Listener {
 struct AcceptLoop {
     connections: Arc<OpenConnections>,
     socket: TcpListener,
-    router: Router,
+    handler: Handler,
     audience: Audience,
     /// One permit for each descriptor that callers may take.
     descriptors: Arc<Semaphore>,
@@ -117,14 +117,14 @@ impl AcceptLoop {
                     spare = spare.or_else(|| File::open("/dev/null").ok());
                     is_short &= spare.is_none();
                     if self.audience == Audience::Operators {
-                        self.serve(stream, self.router.clone(), self.read_timeout, permit);
+                        self.serve(stream, self.handler.clone(), self.read_timeout, permit);
                     } else if !is_short && let Some(descriptor) = self.descriptor().await {
-                        self.serve(stream, self.router.clone(), self.read_timeout, (permit, descriptor));
+                        self.serve(stream, self.handler.clone(), self.read_timeout, (permit, descriptor));
                     } else {
                         let refusing = Arc::clone(&self.refusing).acquire_owned().await;
                         self.serve(
                             stream,
-                            Router::new().fallback(async || out_of_descriptors()),
+                            handler_of(Router::new().fallback(async || out_of_descriptors())),
                             REFUSAL_TIMEOUT,
                             refusing,
                         );
@@ -181,14 +181,14 @@ impl AcceptLoop {
     }
 
     /// Serves a connection on a task of its own, which keeps `held` until the connection is closed.
-    fn serve(&self, stream: TcpStream, router: Router, read_timeout: Duration, held: impl Send + 'static) {
+    fn serve(&self, stream: TcpStream, handler: Handler, read_timeout: Duration, held: impl Send + 'static) {
         let _ = stream.set_nodelay(true);
         // Without this limit, megabytes would have to drain before a slow reader was seen to be reading.
         #[cfg(target_os = "linux")]
         let _ = socket2::SockRef::from(&stream).set_tcp_notsent_lowat(128 * 1024);
         let control = Control::new(read_timeout, &self.closing);
         let listed = self.connections.add(control.clone());
-        let connection = serve(stream, router, read_timeout, control);
+        let connection = serve(stream, handler, read_timeout, control);
         self.tasks.spawn(self.abort.child_token().run_until_cancelled_owned(async {
             connection.await;
             drop((listed, held));

@@ -21,8 +21,28 @@ impl RunId {
         let mut hasher = SipHasher24::new_with_key(&self.0.to_le_bytes());
         hasher.write(&[role]);
         hasher.write(path.as_bytes());
-        format!("{:032x}", hasher.finish128().as_u128())
+        ascii(&hexadecimal::<32>(hasher.finish128().as_u128())).to_owned()
     }
+}
+
+impl TraceId {
+    pub(crate) fn digits(self) -> [u8; 32] {
+        hexadecimal(self.0)
+    }
+}
+
+/// The last `N` digits of a number. Every call writes ids, and `{:032x}` takes several times as long.
+pub(crate) fn hexadecimal<const N: usize>(number: u128) -> [u8; N] {
+    let bytes = number.to_be_bytes();
+    let mut digits = [0; N];
+    for (pair, byte) in digits.as_chunks_mut().0.iter_mut().zip(&bytes[16 - N / 2..]) {
+        *pair = [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+    }
+    digits
+}
+
+pub(crate) fn ascii(text: &[u8]) -> &str {
+    str::from_utf8(text).expect("digits are ASCII")
 }
 
 macro_rules! hexadecimal_id {
@@ -41,7 +61,7 @@ macro_rules! hexadecimal_id {
 
         impl fmt::Display for $id {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{:032x}", self.0)
+                f.write_str(ascii(&hexadecimal::<32>(self.0)))
             }
         }
 

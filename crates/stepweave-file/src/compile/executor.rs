@@ -44,6 +44,7 @@ pub(super) struct ActionExecutor {
     callee: Callee,
     /// Set if a flow around this step must count the action among its [`SentWrites`].
     write_kind: Option<WriteKind>,
+    keeps_headers: bool,
 }
 
 /// What an action was linked to when its file was loaded.
@@ -72,7 +73,8 @@ impl Compiler<'_> {
             Role::Work => WriteKind::of(&step.file, step.index),
             Role::Undo => None,
         };
-        Some(Arc::new(ActionExecutor { step: step.clone(), role, callee, write_kind }))
+        let keeps_headers = self.are_headers_read(step);
+        Some(Arc::new(ActionExecutor { step: step.clone(), role, callee, write_kind, keeps_headers }))
     }
 
     pub(super) fn nested_flow(&self, action: &Action) -> Option<CompiledFlow> {
@@ -134,10 +136,12 @@ impl ActionExecutor {
         } else {
             self.attempt(&cx, &scope).await
         };
+        // A value is kept until its run ends, and headers take more memory than all the rest of a small reply.
         if let Ok(reply) = &mut result
-            && self.step.for_each.is_some()
+            && !self.keeps_headers
+            && let Some(head) = reply.head.as_mut().and_then(Arc::get_mut)
         {
-            self.drop_unread_headers(reply);
+            head.headers = HeaderMap::new();
         }
         let size = match &result {
             Ok(reply) => reply.value.json_size(),
@@ -151,17 +155,6 @@ impl ActionExecutor {
             }
         }
         result
-    }
-
-    /// An item is kept until its run ends, and its headers take more memory than all the rest of a small reply. No
-    /// expression can read them, apart from the item's own `repeat`.
-    fn drop_unread_headers(&self, reply: &mut Json) {
-        if self.step.repeat.is_none()
-            && self.step.cache.is_none()
-            && let Some(head) = reply.head.as_mut().and_then(Arc::get_mut)
-        {
-            head.headers = HeaderMap::new();
-        }
     }
 
     async fn attempt(&self, cx: &Context, scope: &Scope) -> Result<Json, StepError> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use stepweave::unstable::compiler::{
-    for_each_with, items_of, run_context, with_journalled_input, with_return,
+    for_each_with, items_of, on_end_sharing, run_context, with_journalled_input, with_return,
 };
 use stepweave::unstable::heavy::{defer, move_for_fan_out};
 use stepweave::{
@@ -81,7 +81,7 @@ impl Compiler<'_> {
             builder = builder.expires(expires.value);
         }
         if is_outermost && let Some(observer) = self.options.observer.cloned() {
-            builder = builder.on_end(move |report| observer(report));
+            builder = on_end_sharing(builder, move |report| observer(report));
         }
         self.ok_or_report(file, Span::default(), builder.build(output))
     }

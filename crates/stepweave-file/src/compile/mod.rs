@@ -21,6 +21,7 @@ use std::env::VarError;
 use std::sync::{Arc, OnceLock};
 
 use stepweave::{Context, MemoryBudget, Report};
+use stepweave_expr::Name;
 
 pub(crate) use self::executor::Function;
 pub(crate) use self::shared::SharedResources;
@@ -36,7 +37,7 @@ use crate::scope::FileConfig;
 use crate::syntax::{Action, Auth, Definition, RetrySettings, StepDefinition};
 
 /// Is called with the report of each run that ends.
-pub(crate) type Observer = Arc<dyn Fn(&Report) + Send + Sync>;
+pub(crate) type Observer = Arc<dyn Fn(&Arc<Report>) + Send + Sync>;
 
 /// What the files are given from outside.
 pub(crate) struct CompileOptions<'a> {
@@ -62,6 +63,8 @@ struct Compiler<'a> {
     logins: HashMap<*const Auth, Arc<Login>>,
     /// The files that are run to log in.
     login_files: HashSet<*const Definition>,
+    /// The file and the index of each step whose `info` some expression reads.
+    info_uses: HashSet<(*const Definition, usize)>,
 }
 
 /// Compiles the last of `files`, in which each file comes after those that it runs.
@@ -80,6 +83,7 @@ pub(crate) fn compile(
         compiled: HashMap::new(),
         logins: HashMap::new(),
         login_files: auth::login_files(files),
+        info_uses: files.iter().flat_map(info_uses).collect(),
     };
     let mut last = None;
     for (index, file) in files.iter().enumerate() {
@@ -104,7 +108,20 @@ pub(crate) fn compile(
     Ok(FlowFile { flow, loaded: Arc::new(loaded) })
 }
 
+fn info_uses(file: &Arc<Definition>) -> impl Iterator<Item = (*const Definition, usize)> {
+    file.uses().filter_map(|found| match found.name {
+        Name::Info(index) => Some((Arc::as_ptr(file), *index)),
+        _ => None,
+    })
+}
+
 impl Compiler<'_> {
+    /// Whether anything reads the headers of the step's reply. Only its own `repeat` can read those of an item.
+    fn are_headers_read(&self, step: &StepRef) -> bool {
+        let is_info_read = self.info_uses.contains(&(Arc::as_ptr(&step.file), step.index));
+        step.repeat.is_some() || step.cache.is_some() || (is_info_read && step.for_each.is_none())
+    }
+
     fn token_checker(&mut self, file: &Definition) -> Option<TokenChecker> {
         let jwt = file.jwt.as_ref().filter(|_| self.options.mocks.is_none())?;
         let checker = TokenChecker::new(jwt, &self.config, &mut self.shared.clients).map_err(|error| {

@@ -7,6 +7,8 @@ use http::header::CONTENT_TYPE;
 
 use super::parameters::{parameter, parameters, split_unquoted};
 
+const JSON: &str = "application/json";
+
 /// The subtypes of `application` and `binary` that are not text, without any leading `x-`.
 const BINARY_SUBTYPES: &str = "octet-stream pdf zip zip-compressed gzip tar bzip2 xz zstd 7z-compressed rar-compressed \
     vnd.rar java-archive wasm protobuf vnd.google.protobuf msgpack vnd.msgpack cbor bson avro parquet msword ogg \
@@ -33,8 +35,15 @@ impl<'a> MediaType<'a> {
     }
 
     pub fn of(headers: &'a HeaderMap) -> Option<Self> {
-        // A parameter may hold a file's name in any encoding.
-        Self::parse(headers.get(CONTENT_TYPE)?.as_bytes().utf8_chunks().next()?.valid())
+        match headers.get(CONTENT_TYPE)?.as_bytes() {
+            // Most replies have one of these.
+            b"application/json" => Some(Self { essence: JSON.into(), parameters: "" }),
+            b"application/json; charset=utf-8" => {
+                Some(Self { essence: JSON.into(), parameters: " charset=utf-8" })
+            }
+            // A parameter may hold a file's name in any encoding.
+            other => Self::parse(other.utf8_chunks().next()?.valid()),
+        }
     }
 
     pub fn charset(&self) -> Option<&'a str> {

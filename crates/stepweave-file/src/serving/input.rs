@@ -45,7 +45,7 @@ impl ServedFile {
         if let Some((name, _)) = path.iter().find(|(_, text)| matches!(&**text, b"." | b"..")) {
             return Err(bad_parameter(name, "cannot be `.` or `..` in the path"));
         }
-        let pairs = query.split('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        let pairs = query.split_terminator('&').map(|pair| pair.split_once('=').unwrap_or((pair, "")));
         let query: Vec<_> = pairs.map(|(name, value)| (form_decode(name), value)).collect();
         let declared = &self.flow.loaded.definition().inputs;
         let body = if self.reads_body { Body::Value(Value::Null) } else { Body::of_input(&headers.0, body)? };

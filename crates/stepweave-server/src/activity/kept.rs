@@ -1,4 +1,4 @@
-//! The copy of a report that stays in memory, and its size.
+//! A report that stays in memory, and its size.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -18,9 +18,9 @@ pub struct Kept {
 
 impl Kept {
     /// A report of over `max_bytes` keeps only its outermost steps, and only the start of each error.
-    pub fn new(report: &Report, max_bytes: usize) -> Self {
+    pub fn new(report: &Arc<Report>, max_bytes: usize) -> Self {
         match report_bytes(report) {
-            bytes if bytes <= max_bytes => Self { report: Arc::new(report.clone()), bytes },
+            bytes if bytes <= max_bytes => Self { report: Arc::clone(report), bytes },
             _ => Self::sharing(Arc::new(outline(report))),
         }
     }

@@ -61,7 +61,7 @@ impl Activity {
         }
     }
 
-    pub fn record(&self, report: &Report) {
+    pub fn record(&self, report: &Arc<Report>) {
         let kept = Kept::new(report, self.max_recent_bytes / LARGEST_REPORTS);
         let now = Instant::now();
         self.with_flow(&report.flow, |flow| {

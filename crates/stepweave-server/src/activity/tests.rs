@@ -5,10 +5,10 @@ use stepweave::{Flow, Step};
 use super::*;
 
 /// The report of a run that has this many items.
-async fn fan_out(name: &str, items: usize) -> Report {
+async fn fan_out(name: &str, items: usize) -> Arc<Report> {
     let (mut flow, list) = Flow::builder::<Vec<u8>>(name.to_owned());
     flow.for_each(list, |item| Step::new("each", item, async |_, _| Ok(())));
-    flow.build(()).unwrap().run(vec![0; items]).await.report().clone()
+    flow.build(()).unwrap().run(vec![0; items]).await.report().clone().into()
 }
 
 fn bytes_of(reports: Vec<Arc<Report>>) -> usize {

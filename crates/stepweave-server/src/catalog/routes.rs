@@ -6,11 +6,11 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::fmt;
 use std::path::PathBuf;
 
 use percent_encoding::{
-    AsciiSet, NON_ALPHANUMERIC, percent_decode, percent_decode_str, percent_encode, utf8_percent_encode,
+    AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_decode, percent_decode_str, percent_encode,
+    utf8_percent_encode,
 };
 use stepweave_file::unstable::serving::ServedFile;
 
@@ -72,7 +72,7 @@ pub enum RouteError {
 }
 
 /// Escapes text so that it can be one segment of a path, or one word in a header.
-pub fn percent_encoded(text: &str) -> impl fmt::Display {
+pub fn percent_encoded(text: &str) -> PercentEncode<'_> {
     utf8_percent_encode(text, ESCAPED)
 }
 
@@ -150,7 +150,7 @@ impl Routes {
             match segment {
                 Segment::Parameter(name) => parameters.push((&**name, percent_decode_str(given).into())),
                 // A proxy that does not decode paths would not take `/%61dmin` for `/admin`, so neither may a route.
-                Segment::Literal(own) if needless_escapes(own) != needless_escapes(given) => {
+                Segment::Literal(own) if own != given && needless_escapes(own) != needless_escapes(given) => {
                     return Err(NoRoute::NoSuchPath);
                 }
                 Segment::Literal(_) => {}
@@ -222,6 +222,9 @@ fn push_literal(path: &mut String, segment: &str) {
     path.push('/');
     if !segment.is_empty() {
         path.push(NOT_EMPTY);
+        if segment.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            return path.push_str(segment);
+        }
         let decoded: Cow<'_, [u8]> = percent_decode_str(segment).into();
         path.extend(percent_encode(&decoded, ESCAPED));
     }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use axum::http::header::{CONNECTION, CONTENT_ENCODING};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use stepweave::unstable::memory::{Account, Wait};
 use stepweave::unstable::trace::{is_request_id, new_trace_id};
@@ -19,13 +20,15 @@ use crate::state::Limits;
 /// A longer time limit is cut to this, since clocks cannot count much further.
 const LONGEST_READ: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+const PREFER: HeaderName = HeaderName::from_static("prefer");
 pub const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// Returns the request's id. If it has none, or one that a run would not accept, a new id is put in its headers.
 pub fn ensure_request_id(headers: &mut HeaderMap) -> HeaderValue {
     let given = headers.get(REQUEST_ID).filter(|id| id.to_str().is_ok_and(is_request_id)).cloned();
     let id =
-        given.unwrap_or_else(|| new_trace_id().to_string().parse().expect("digits can stand in a header"));
+        given.unwrap_or_else(|| new_trace_id().to_string().try_into().expect("digits can stand in a header"));
     headers.insert(REQUEST_ID, id.clone());
     id
 }
@@ -46,7 +49,7 @@ impl Delivery {
 fn idempotency_key(headers: &HeaderMap) -> Result<Option<String>, Problem> {
     let invalid = |reason| Problem::bad_request(format!("`Idempotency-Key` {reason}"));
     let mut found = None;
-    for value in headers.get_all("idempotency-key") {
+    for value in headers.get_all(IDEMPOTENCY_KEY) {
         let text = value.to_str().map_err(|_| invalid("must be printable ASCII"))?;
         let key = match text.strip_prefix('"') {
             Some(rest) => {
@@ -88,23 +91,26 @@ pub fn check_parameters(parameters: &Parameters<'_>) -> Result<(), Problem> {
 }
 
 fn prefers_async(headers: &HeaderMap) -> bool {
-    let lines = headers.get_all("prefer").into_iter().filter_map(|line| line.to_str().ok());
+    let lines = headers.get_all(PREFER).into_iter().filter_map(|line| line.to_str().ok());
     lines
         .flat_map(|line| line.split([',', ';']))
         .any(|preference| preference.trim().eq_ignore_ascii_case("respond-async"))
 }
 
-/// Nothing is read until the future is polled. It gives `None` for a request that has no body.
+/// Gives `None` for a request that has no body. Nothing is read until the future is polled.
 pub fn read_body<'a>(
     headers: &HeaderMap,
     body: Body,
     limits: Limits,
     account: &'a Account,
-) -> impl Future<Output = Result<Option<HeldBytes>, Problem>> + use<'a> {
+) -> Option<BoxFuture<'a, Result<HeldBytes, Problem>>> {
+    if body.is_end_stream() {
+        return None;
+    }
     let is_compressed = headers
         .get(CONTENT_ENCODING)
         .is_some_and(|coding| !coding.as_bytes().eq_ignore_ascii_case(b"identity"));
-    read_whole(body, is_compressed, limits, account)
+    Some(Box::pin(read_whole(body, is_compressed, limits, account)))
 }
 
 async fn read_whole(
@@ -112,7 +118,7 @@ async fn read_whole(
     is_compressed: bool,
     limits: Limits,
     account: &Account,
-) -> Result<Option<HeldBytes>, Problem> {
+) -> Result<HeldBytes, Problem> {
     let too_large = || {
         count_refusal("too_large");
         let limit = bytesize::ByteSize(limits.body_size as u64).display().iec();
@@ -122,9 +128,7 @@ async fn read_whole(
         )
         .header(CONNECTION, "close")
     };
-    if body.is_end_stream() {
-        return Ok(None);
-    } else if body.size_hint().lower() > limits.body_size as u64 {
+    if body.size_hint().lower() > limits.body_size as u64 {
         return Err(too_large());
     } else if is_compressed {
         return Err(Problem::invalid(StatusCode::UNSUPPORTED_MEDIA_TYPE, "the body must not be compressed"));
@@ -145,7 +149,7 @@ async fn read_whole(
             }
             buffer.push(chunk).await.map_err(refused)?;
         }
-        buffer.finish().await.map(Some).map_err(refused)
+        buffer.finish().await.map_err(refused)
     };
     timeout_at(deadline, reading).await.unwrap_or_else(|_| Err(Problem::too_slow(limits.read_timeout)))
 }

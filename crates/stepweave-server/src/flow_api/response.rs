@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use axum::http::header::{
     CACHE_CONTROL, CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, RETRY_AFTER, TRANSFER_ENCODING,
@@ -24,6 +23,9 @@ use crate::problem::Problem;
 
 /// The most bytes of a header that lists steps. Proxies refuse a response whose head is over a few kilobytes.
 const MAX_LIST_SIZE: usize = 1000;
+const USUAL_LIST_SIZE: usize = 128;
+const SERVER_TIMING: HeaderName = HeaderName::from_static("server-timing");
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
 /// Every response about a stored run has this header, since a success's body is the flow's own.
 const RUN_ID: HeaderName = HeaderName::from_static("stepweave-run-id");
 
@@ -109,8 +111,8 @@ impl<'a> FinishedRun<'a> {
         let has_key = self.stored.is_some_and(|run| run.key.is_some());
         let is_final = self.result.as_ref().is_err_and(|problem| !problem.is_passed_on())
             && (has_key || StoredFile(file.flow.clone()).may_have_written(not_undone));
-        let timings = self.report.and_then(|report| header_list(timings(report)));
-        let degraded = header_list(self.degraded().iter().map(|path| encode_step_path(path)));
+        let timings = self.report.and_then(timings);
+        let degraded = header_list(self.degraded(), |list, path| list.push_str(&encode_step_path(&path)));
         let mut response = self.result.map(|output| success(&output, self.reply)).into_response();
         if is_final {
             response.headers_mut().remove(RETRY_AFTER);
@@ -120,7 +122,7 @@ impl<'a> FinishedRun<'a> {
             response.headers_mut().extend(if is_open { id_and_location(run.id) } else { id_header(run.id) });
         }
         if let Some(timings) = timings {
-            response.headers_mut().insert("server-timing", timings);
+            response.headers_mut().insert(SERVER_TIMING, timings);
         }
         if let Some(degraded) = degraded {
             response.headers_mut().insert("stepweave-degraded", degraded);
@@ -135,9 +137,10 @@ fn encode_step_path(path: &str) -> String {
 
 fn success(output: &Json, reply: Option<CallerResponse>) -> Response {
     let body = OutputBody::new(output, reply.as_ref()).into_bytes();
-    let (status, mut headers) = match reply {
-        Some(reply) => (reply.status, reply.headers),
-        None => (200, HeaderMap::new()),
+    let Some(CallerResponse { status, mut headers, .. }) = reply else {
+        let mut response = Response::new(body.into());
+        response.headers_mut().insert(CONTENT_TYPE, JSON);
+        return response;
     };
     for framing in [CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING] {
         headers.remove(framing);
@@ -146,29 +149,42 @@ fn success(output: &Json, reply: Option<CallerResponse>) -> Response {
     if matches!(status, StatusCode::NO_CONTENT | StatusCode::RESET_CONTENT | StatusCode::NOT_MODIFIED) {
         return (status, headers).into_response();
     }
-    headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
+    headers.entry(CONTENT_TYPE).or_insert(JSON);
     (status, headers, body).into_response()
 }
 
-/// The entries of `Server-Timing`: the whole run, and then its outermost steps, the slowest first.
-fn timings(report: &Report) -> impl Iterator<Item = String> {
-    let timing =
-        |name, elapsed: Duration| format!("{};dur={:.1}", percent_encoded(name), elapsed.as_secs_f64() * 1e3);
-    let mut steps = Vec::from_iter(report.steps.iter().filter(|step| !step.name.contains('/')));
-    steps.retain(|step| !matches!(step.outcome, Outcome::Skipped | Outcome::NotStarted));
-    steps.sort_by_key(|step| Reverse(step.elapsed));
-    std::iter::once(timing("total", report.elapsed))
-        .chain(steps.into_iter().map(move |step| timing(&step.name, step.elapsed)))
+/// `Server-Timing`: the whole run, and then its outermost steps, the slowest first.
+fn timings(report: &Report) -> Option<HeaderValue> {
+    let has_run = |step: &&StepReport| !matches!(step.outcome, Outcome::Skipped | Outcome::NotStarted);
+    let outermost = report.steps.iter().filter(has_run).filter(|step| !step.name.contains('/'));
+    let mut steps = Vec::from_iter(outermost.map(|step| (&*step.name, step.elapsed)));
+    steps.sort_by_key(|&(_, elapsed)| Reverse(elapsed));
+    header_list([("total", report.elapsed)].into_iter().chain(steps), |list, (name, elapsed)| {
+        // Every response has this header, and formatting floats would be a twentieth of a page's work.
+        let tenths_of_millis = (elapsed.as_micros() as u64 + 50) / 100;
+        list.extend(percent_encoded(name));
+        list.push_str(";dur=");
+        list.push_str(itoa::Buffer::new().format(tenths_of_millis / 10));
+        list.extend(['.', char::from(b'0' + (tenths_of_millis % 10) as u8)]);
+    })
 }
 
 /// Joins as many of the items as fit in a header, or returns `None` if there are none.
-fn header_list(items: impl Iterator<Item = String>) -> Option<HeaderValue> {
-    let mut length = 0;
-    let fitting = items.take_while(|item| {
-        length += item.len() + 2;
-        length <= MAX_LIST_SIZE
-    });
-    Vec::from_iter(fitting).join(", ").parse().ok().filter(|list: &HeaderValue| !list.is_empty())
+fn header_list<T>(items: impl IntoIterator<Item = T>, push: impl Fn(&mut String, T)) -> Option<HeaderValue> {
+    let mut list = String::new();
+    for item in items {
+        let fitting = list.len();
+        list.reserve(USUAL_LIST_SIZE.saturating_sub(fitting));
+        if fitting > 0 {
+            list.push_str(", ");
+        }
+        push(&mut list, item);
+        if list.len() > MAX_LIST_SIZE {
+            list.truncate(fitting);
+            break;
+        }
+    }
+    if list.is_empty() { None } else { HeaderValue::from_str(&list).ok() }
 }
 
 fn id_header(id: RunId) -> HeaderMap {

@@ -61,7 +61,7 @@ impl Server {
         Self {
             flow_api: Listener::spawn(
                 flow_api,
-                flow_api::router(&state),
+                flow_api::handler(&state),
                 Audience::Callers,
                 connections,
                 limits.read_timeout,

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::{FLUSH_TIMEOUT, MIN_CONNECTIONS};
+use crate::connection::handler_of;
 use crate::listener::{Audience, Listener};
 
 /// Most stores open within this time, so a readiness check waits for that long before it fails.
@@ -29,7 +30,13 @@ impl Opening {
         let (router, receiver) = watch::channel(None);
         let front = Router::new().fallback(move |request| forward(receiver.clone(), request));
         Self {
-            listener: Listener::spawn(socket, front, Audience::Operators, MIN_CONNECTIONS, read_timeout),
+            listener: Listener::spawn(
+                socket,
+                handler_of(front),
+                Audience::Operators,
+                MIN_CONNECTIONS,
+                read_timeout,
+            ),
             router,
         }
     }

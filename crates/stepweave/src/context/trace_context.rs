@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use tracing::Span;
 
 use super::{Context, RunInfo};
-use crate::ids::TraceId;
+use crate::ids::{TraceId, ascii, hexadecimal};
 
 const LONGEST_REQUEST_ID: usize = 200;
 const SAMPLED: u8 = 1;
@@ -41,7 +41,12 @@ impl TraceParent {
 
 impl fmt::Display for TraceParent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "00-{}-{:016x}-{:02x}", self.trace_id, self.span_id, self.flags)
+        let mut header = [b'-'; 55];
+        header[..2].copy_from_slice(b"00");
+        header[3..35].copy_from_slice(&self.trace_id.digits());
+        header[36..52].copy_from_slice(&hexadecimal::<16>(self.span_id.into()));
+        header[53..].copy_from_slice(&hexadecimal::<2>(self.flags.into()));
+        f.write_str(ascii(&header))
     }
 }
 
@@ -49,14 +54,13 @@ pub(crate) struct RequestId(pub String);
 
 /// Whether [`RunOptions::request_id`](crate::RunOptions::request_id) would accept this text.
 pub fn is_request_id(text: &str) -> bool {
-    RequestId::parse(text).is_some()
+    let text = text.trim();
+    (1..=LONGEST_REQUEST_ID).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b' '..=b'~'))
 }
 
 impl RequestId {
     pub fn parse(text: &str) -> Option<Self> {
-        let text = text.trim();
-        let is_printable = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
-        (is_printable && (1..=LONGEST_REQUEST_ID).contains(&text.len())).then(|| Self(text.to_owned()))
+        is_request_id(text).then(|| Self(text.trim().to_owned()))
     }
 }
 

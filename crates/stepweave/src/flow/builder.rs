@@ -250,7 +250,7 @@ impl<I: Data> FlowBuilder<I> {
     /// The hook runs before the caller has the result, so keep it quick. A panic in the hook is logged and changes
     /// nothing. The hook is not called where the flow is nested in another.
     pub fn on_end(mut self, hook: impl Fn(&Report) + Send + Sync + 'static) -> Self {
-        self.hooks.push(Box::new(hook));
+        self.hooks.push(Box::new(move |report| hook(report)));
         self
     }
 
@@ -383,4 +383,13 @@ impl<I> fmt::Debug for FlowBuilder<I> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("FlowBuilder").field("name", &self.name).finish_non_exhaustive()
     }
+}
+
+/// Like [`FlowBuilder::on_end`], for a hook that keeps reports, and would otherwise have to copy them.
+pub fn on_end_sharing<I>(
+    mut builder: FlowBuilder<I>,
+    hook: impl Fn(&Arc<Report>) + Send + Sync + 'static,
+) -> FlowBuilder<I> {
+    builder.hooks.push(Box::new(hook));
+    builder
 }

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use self::branches::with_return;
-pub use self::builder::{FlowBuilder, for_each_with};
+pub use self::builder::{FlowBuilder, for_each_with, on_end_sharing};
 pub use self::cache::with_cache;
 pub use self::handle::{Always, Handle, Maybe, Presence, Settled, items_of};
 pub use self::needs::{Derived, Needs, run_context};

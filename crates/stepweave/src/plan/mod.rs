@@ -41,7 +41,7 @@ use crate::value::ValueType;
 const MAX_STEPS: usize = 200_000;
 const MAX_DEPTH: usize = 100;
 
-pub(crate) type Hook = Box<dyn Fn(&Report) + Send + Sync>;
+pub(crate) type Hook = Box<dyn Fn(&Arc<Report>) + Send + Sync>;
 
 pub(crate) struct Plan {
     pub specs: Vec<Spec>,

@@ -28,7 +28,7 @@ pub(crate) struct FinishedRun {
     run: Arc<RunInfo>,
     final_state: FinalState,
     error: Option<RunError>,
-    report: OnceLock<Box<Report>>,
+    report: OnceLock<Arc<Report>>,
 }
 
 impl FinishedRun {
@@ -100,10 +100,10 @@ impl FinishedRun {
         Record { run: &self.run, plan: Plan::of(&self.run.flow), nodes: &self.final_state.nodes, input: &() }
     }
 
-    fn report(&self) -> &Report {
+    fn report(&self) -> &Arc<Report> {
         let FinalState { status, ended, .. } = self.final_state;
         self.report.get_or_init(|| {
-            Box::new(Report::assemble(
+            Arc::new(Report::assemble(
                 self.record(),
                 status,
                 self.error.as_ref(),

@@ -7,6 +7,7 @@
 //! - To cache: [`with_cache`], [`copying_with`] and [`with_refusals`].
 //! - To run a flow whose errors may hold secrets: [`SecretErrors`].
 //! - To wait: [`wait_step`], and [`starting_at`] for tests of it.
+//! - To keep reports: [`on_end_sharing`].
 //! - To check a run's options before it begins: [`value_of`].
 //! - To run a flow as the work of one step: [`embedded_in`], and then [`writes_of`] to learn whether
 //!   the flow wrote.
@@ -15,7 +16,7 @@
 pub use crate::cache::{copying_with, with_refusals};
 pub use crate::error::{retryable, with_marks_of};
 pub use crate::flow::{
-    for_each_with, items_of, keep_all_as, loop_deciding, run_context, wait_step, with_cache,
+    for_each_with, items_of, keep_all_as, loop_deciding, on_end_sharing, run_context, wait_step, with_cache,
     with_journalled_input, with_pure_fallback, with_return,
 };
 pub use crate::plan::{EndedRound, Next, Until};

@@ -7,7 +7,6 @@ use std::pin::{Pin, pin};
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use http::header::{CONTENT_ENCODING, CONTENT_LENGTH};
-use http::response::Parts;
 use stepweave::unstable::memory::{Account, MemoryError, Reservation, Wait};
 use stepweave_expr::{Value, format_size};
 
@@ -113,13 +112,12 @@ impl<'a> Intake<'a> {
 /// `spare` is memory that has been reserved for it already. `window` is how much the connection takes in by itself while
 /// the body is not being read.
 pub(super) async fn receive<E: Error + 'static>(
-    parts: Parts,
+    head: Head,
     chunks: impl Stream<Item = Result<Bytes, E>>,
-    intake: Intake<'_>,
+    intake: &Intake<'_>,
     spare: &mut Option<Reservation>,
     window: usize,
 ) -> HttpReply {
-    let head = Head::new(parts.status.as_u16(), parts.headers);
     let declared = declared_length(&head);
     let whole = async {
         if declared.is_some_and(|length| length > intake.limit) {
@@ -143,7 +141,7 @@ pub(super) async fn receive<E: Error + 'static>(
             _ => spare.take(),
         };
         let buffer = Buffer::new(reserved.unwrap_or_else(|| intake.account.reservation()), intake.wait);
-        Box::pin(collect(buffer, start, chunks, declared, window, intake)).await.map(ReplyBody::Held)
+        Box::pin(collect(buffer, start, chunks, declared, window, *intake)).await.map(ReplyBody::Held)
     };
     HttpReply { body: whole.await, head }
 }

@@ -120,8 +120,9 @@ pub(crate) fn add_call_headers(
 ) -> Result<(), EvalError> {
     let Attempt { cx, scope, .. } = attempt;
     let incoming = scope.request_headers().map(|headers| &headers.0);
-    append_header(headers, &TRACEPARENT, &cx.traceparent())?;
-    append_header(headers, &REQUEST_ID, &cx.request_id())?;
+    for (name, text) in [(TRACEPARENT, cx.traceparent()), (REQUEST_ID, cx.request_id())] {
+        headers.append(name, HeaderValue::try_from(text).expect("ids are printable ASCII"));
+    }
     // A `tracestate` means something only within the trace that it came with.
     if let Some(incoming) = incoming
         && let Some(traceparent) = incoming.get(TRACEPARENT)

@@ -13,6 +13,7 @@ const IN_CREDENTIALS: &AsciiSet = &PERCENT_ENCODED.remove(b':');
 const AFTER_AUTHORITY: [char; 4] = ['/', '\\', '?', '#'];
 
 pub(super) const MAX_LENGTH: usize = 60_000;
+const USUAL_DATA_LENGTH: usize = 64;
 
 /// Whether a part is filled in for each run. A plain `env` variable is filled in at load.
 fn is_data(part: &Part) -> bool {
@@ -121,6 +122,8 @@ pub(super) struct UrlTemplate {
     chunks: Vec<Chunk>,
     /// The URL up to its first data, which has the origin.
     pub start: Url,
+    /// How many bytes of the first chunk come before the path.
+    origin_length: usize,
 }
 
 /// Fixed text, and the data that follows it.
@@ -162,12 +165,12 @@ impl UrlTemplate {
                 error
             },
         )?;
-        Ok(Self { chunks, start })
+        Ok(Self { origin_length: origin_length(&chunks[0].text), chunks, start })
     }
 
     /// `parts` are those that the template was made from, and `query` is encoded already.
     pub fn render(&self, parts: &[Part], query: &str, scope: &dyn Lookup) -> Result<Url, EvalError> {
-        let mut text = String::new();
+        let mut text = String::with_capacity(self.chunks[0].text.len() + USUAL_DATA_LENGTH);
         let mut data_offsets = Vec::new();
         for chunk in &self.chunks {
             text += &chunk.text;
@@ -198,18 +201,43 @@ impl UrlTemplate {
                 "the URL is longer than {MAX_LENGTH} bytes; send the data in a body"
             )));
         }
-        let path = &text[..text.find(['?', '#']).unwrap_or(text.len())];
+        let path = &text[..text.bytes().position(|byte| matches!(byte, b'?' | b'#')).unwrap_or(text.len())];
         for (offset, expression) in data_offsets.into_iter().filter(|&(offset, _)| offset <= path.len()) {
             check_segment(path, offset, expression)?;
         }
-        let mut url =
-            Url::parse(&text).map_err(|error| EvalError::new(format!("the URL is not valid: {error}")))?;
+        let mut url = self.with_origin(&text[self.origin_length..]);
         if !query.is_empty() {
             let whole = url.query().filter(|own| !own.is_empty()).map(|own| format!("{own}&{query}"));
             url.set_query(Some(whole.as_deref().unwrap_or(query)));
         }
         Ok(url)
     }
+
+    /// The URL whose path, query and fragment are `rest`. Parsing the host again would take longer than all of that.
+    fn with_origin(&self, rest: &str) -> Url {
+        // A parser of whole URLs trims these too.
+        let rest = rest.trim_end_matches(|last| last <= ' ');
+        let (rest, fragment) = split_at_mark(rest, b'#');
+        let (path, query) = split_at_mark(rest, b'?');
+        let mut url = self.start.clone();
+        url.set_fragment(None);
+        url.set_query(None);
+        url.set_path(path);
+        url.set_query(query);
+        url.set_fragment(fragment);
+        url
+    }
+}
+
+fn split_at_mark(text: &str, mark: u8) -> (&str, Option<&str>) {
+    text.bytes().position(|byte| byte == mark).map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])))
+}
+
+/// The length of the scheme and the authority of a URL that [`origin`] has accepted.
+fn origin_length(url: &str) -> usize {
+    let after_scheme = url.split_once("://").map_or("", |(_, rest)| rest);
+    let authority = after_scheme.trim_start_matches(['/', '\\', '\t', '\r', '\n']);
+    url.len() - authority.len() + authority.find(AFTER_AUTHORITY).unwrap_or(authority.len())
 }
 
 /// The error for `part`, which is `value` or one of its items.
@@ -229,6 +257,9 @@ fn unfit_for_url(data: &Expression, value: &Value, part: &Value) -> EvalError {
 
 /// Refuses data at `offset` that leaves its path segment empty, `.` or `..`, which would name another resource.
 fn check_segment(path: &str, offset: usize, data: &Expression) -> Result<(), EvalError> {
+    if path.as_bytes().get(offset).is_some_and(|first| !b"./\\%2eE".contains(first)) {
+        return Ok(());
+    }
     let start = path[..offset].rfind(['/', '\\']).map_or(0, |slash| slash + 1);
     let segment = path[start..].split(['/', '\\']).next().unwrap_or_default();
     let found = match segment.to_lowercase().replace("%2e", ".").as_str() {
@@ -291,13 +322,24 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(500) })]
+        #![proptest_config(ProptestConfig { failure_persistence: None, ..ProptestConfig::with_cases(2000) })]
 
         #[test]
         fn any_password_stays_the_password(password in r"[/\\%2?#@:a1\[ é]{1,8}") {
             let url = with_password(&password);
             prop_assert_eq!((url.host_str(), url.port(), url.path()), (Some("127.0.0.1"), Some(81), "/a"));
             prop_assert_eq!(percent_decode_str(url.password().unwrap()).decode_utf8_lossy(), password);
+        }
+
+        #[test]
+        fn a_url_is_what_parsing_its_whole_text_gives(
+            origin in r" ?https?://[/\\]?(ann:p%40@)?(Shop\.test|127\.0\.0\.1|\[::1\])(:80|:81)?",
+            rest in r"([/\\?#]([/\\?#@:.a é'\t\n]|%2e){0,8})?",
+        ) {
+            let text = origin + &rest;
+            let parts = [Part::Text(text.as_str().into())];
+            let template = UrlTemplate::new(&parts, Span::default(), |_| String::new()).unwrap();
+            prop_assert_eq!(template.render(&parts, "", &Item(Value::Null)).unwrap(), Url::parse(&text).unwrap());
         }
 
         #[test]

@@ -17,7 +17,7 @@ use http::header::{
 use http::uri::{Authority, InvalidUri, PathAndQuery, Scheme};
 use http::{HeaderName, HeaderValue, Method, Uri};
 use http_body_util::{BodyExt, Full};
-use hyper::client::conn::http1;
+use hyper::client::conn::{TrySendError, http1};
 use hyper::rt::{Read, Write};
 use hyper_util::client::proxy::matcher::Intercept;
 use hyper_util::rt::TokioIo;
@@ -25,6 +25,7 @@ use stepweave::unstable::memory::{Account, Reservation};
 
 use crate::connector::TransportError;
 use crate::descriptors::{self, Descriptor, Share};
+use crate::json::Head;
 use crate::protocols::http::compression::ACCEPTED_ENCODINGS;
 use crate::protocols::http::reply::{HttpReply, Intake, receive, root_cause};
 use crate::protocols::http::request::HttpRequest;
@@ -227,23 +228,26 @@ impl Connection {
         &mut self,
         message: &Message<'_>,
         target: &Target,
-        intake: Intake<'_>,
+        intake: &Intake<'_>,
         spare: &mut Option<Reservation>,
     ) -> Result<HttpReply, SendError> {
         match &mut self.sender {
-            Sender::Http1(sender) => exchange_http1(sender, message, target, intake, spare).await,
+            Sender::Http1(sender) => {
+                let sending = sender.try_send_request(http1_request(message, target));
+                let (head, body) = split(sending.await.map_err(classify_http1)?);
+                Ok(receive(head, body.into_data_stream(), intake, spare, 0).await)
+            }
             Sender::Http2(sender) => Box::pin(sender.exchange(message, target, intake, spare)).await,
         }
     }
 }
 
-async fn exchange_http1(
-    sender: &mut Http1Sender,
-    message: &Message<'_>,
-    target: &Target,
-    intake: Intake<'_>,
-    spare: &mut Option<Reservation>,
-) -> Result<HttpReply, SendError> {
+fn split<B>(reply: http::Response<B>) -> (Head, B) {
+    let (parts, body) = reply.into_parts();
+    (Head::new(parts.status.as_u16(), parts.headers), body)
+}
+
+fn http1_request(message: &Message<'_>, target: &Target) -> http::Request<Full<Bytes>> {
     let proxy = target.forwarding_proxy.as_ref();
     let uri = if proxy.is_some() { target.absolute(&message.path) } else { message.path.clone().into() };
     let mut request = message.to_request(uri, Full::new(message.body.clone()));
@@ -251,20 +255,20 @@ async fn exchange_http1(
     if let Some(credentials) = proxy.and_then(Intercept::basic_auth) {
         request.headers_mut().entry(PROXY_AUTHORIZATION).or_insert_with(|| credentials.clone());
     }
-    let reply = sender.try_send_request(request).await.map_err(|failure| {
-        let error = failure.error();
-        let cause = root_cause(error);
-        // Hyper hands back a request of which it has written nothing.
-        if failure.message().is_some() {
-            SendError::NotProcessed(cause)
-        } else if error.is_incomplete_message() || error.source().is_some_and(<dyn Error>::is::<io::Error>) {
-            SendError::Closed(cause)
-        } else {
-            SendError::Failed(cause)
-        }
-    })?;
-    let (head, body) = reply.into_parts();
-    Ok(receive(head, body.into_data_stream(), intake, spare, 0).await)
+    request
+}
+
+fn classify_http1(failure: TrySendError<http::Request<Full<Bytes>>>) -> SendError {
+    let error = failure.error();
+    let cause = root_cause(error);
+    // Hyper hands back a request of which it has written nothing.
+    if failure.message().is_some() {
+        SendError::NotProcessed(cause)
+    } else if error.is_incomplete_message() || error.source().is_some_and(<dyn Error>::is::<io::Error>) {
+        SendError::Closed(cause)
+    } else {
+        SendError::Failed(cause)
+    }
 }
 
 impl Http2Sender {
@@ -287,7 +291,7 @@ impl Http2Sender {
         &mut self,
         message: &Message<'_>,
         target: &Target,
-        intake: Intake<'_>,
+        intake: &Intake<'_>,
         spare: &mut Option<Reservation>,
     ) -> Result<HttpReply, SendError> {
         let mut request = message.to_request(target.absolute(&message.path), ());
@@ -309,7 +313,7 @@ impl Http2Sender {
             // This fails only if the stream has ended already, and then the reply says why.
             let _ = upload.send_data(message.body.clone(), true);
         }
-        let (head, mut body) = reply.await.map_err(classify_http2)?.into_parts();
+        let (head, mut body) = split(reply.await.map_err(classify_http2)?);
         let chunks = stream::poll_fn(|cx| {
             let chunk = ready!(body.poll_data(cx));
             if let Some(Ok(chunk)) = &chunk {

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use http::header::CONTENT_ENCODING;
 use http::{HeaderMap, Method};
 use stepweave::unstable::memory::{Reservation, Wait};
 use tokio::time::{Instant, sleep, timeout_at};
@@ -96,7 +97,7 @@ impl Transport<HttpCall> for Client {
             let _unsent = delivery.intake.account.unsent(attempt.cx);
             spare = Some(Box::pin(delivery.reserve_for_reply(expected)).await?);
         }
-        let mut reply = self.fetch(request, delivery, &mut spare).await?;
+        let mut reply = self.fetch(request, &delivery, &mut spare).await?;
         if learns_size && let Some(taken) = reply.memory_to_read(delivery.intake.limit) {
             // One small reply among large ones, such as an error's, must not leave the next write with nothing.
             let next =
@@ -155,23 +156,31 @@ impl Client {
         limit: usize,
     ) -> Result<HttpReply, TransportError> {
         let delivery = Delivery { intake: Intake::outside_runs(limit), deadline: None, is_undo: false };
-        self.fetch(request, delivery, &mut None).await
+        self.fetch(request, &delivery, &mut None).await
     }
 
     async fn fetch(
         &self,
         request: &HttpRequest,
-        delivery: Delivery<'_>,
+        delivery: &Delivery<'_>,
         spare: &mut Option<Reservation>,
     ) -> Result<HttpReply, TransportError> {
         let message = Message::new(request)
             .map_err(|error| TransportError::Unreachable(format!("the URL is not valid: {error}")))?;
         let reply = self.deliver(&message, delivery, spare).await?;
-        Ok(decompress(reply, delivery.intake, spare.take()).await)
+        if !reply.head.headers.contains_key(CONTENT_ENCODING) {
+            *spare = None;
+            return Ok(reply);
+        }
+        Ok(Box::pin(decompress(reply, delivery.intake, spare.take())).await)
     }
 
-    async fn connection(&self, reuse: Reuse, delivery: Delivery<'_>) -> Result<Connection, TransportError> {
-        let Delivery { intake, deadline, is_undo } = delivery;
+    async fn wait_for_connection(
+        &self,
+        reuse: Reuse,
+        delivery: &Delivery<'_>,
+    ) -> Result<Connection, TransportError> {
+        let Delivery { intake, deadline, is_undo } = *delivery;
         let acquiring = async {
             let mut has_closed_idle = false;
             loop {
@@ -196,7 +205,7 @@ impl Client {
     async fn deliver(
         &self,
         message: &Message<'_>,
-        delivery: Delivery<'_>,
+        delivery: &Delivery<'_>,
         spare: &mut Option<Reservation>,
     ) -> Result<HttpReply, TransportError> {
         let Intake { is_read, account, .. } = delivery.intake;
@@ -204,9 +213,13 @@ impl Client {
         let mut sends = 0;
         let waited_before = account.waited();
         loop {
-            let mut connection = self.connection(reuse, delivery).await?;
+            let mut connection = match self.pool.take_idle(reuse) {
+                Some(idle) => idle,
+                // A call's future is moved once or twice, so what it seldom needs is boxed.
+                None => Box::pin(self.wait_for_connection(reuse, delivery)).await?,
+            };
             sends += 1;
-            match connection.exchange(message, self.pool.target(), delivery.intake, spare).await {
+            match connection.exchange(message, self.pool.target(), &delivery.intake, spare).await {
                 Ok(HttpReply { body: Err(TransportError::Lost(_)), .. })
                     if is_read && reuse != Reuse::Never && account.waited() > waited_before =>
                 {
