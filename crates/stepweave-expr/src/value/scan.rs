@@ -259,5 +259,8 @@ mod tests {
     fn depth_is_measured_and_limited() {
         let depth = |json| validate(json, 3).map(|scanned| scanned.depth);
         assert_eq!(["1", "[]", r#"[{"[":[]},[]]"#, "[[[{}]]]"].map(depth), [Some(0), Some(1), Some(3), None]);
+        // Stored values may nest this deep, and the stack must hold it even in a debug build.
+        assert!(validate(&("[".repeat(512) + &"]".repeat(512)), 512).is_some());
+        assert!(validate(&"[".repeat(1_000_000), 512).is_none());
     }
 }

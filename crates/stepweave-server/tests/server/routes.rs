@@ -70,6 +70,7 @@ async fn words_win_over_parameters_and_other_methods_are_told() {
     assert_eq!(served.request("GET /users/ann").ask().await.json["who"], "ann");
     let head = served.request("HEAD /users/ann").ask().await;
     assert_eq!((head.status, &*head.text), (200, ""));
+    assert_eq!(head.header("content-length"), r#"{"who":"ann"}"#.len().to_string());
 
     let wrong = served.request("DELETE /users/me").ask().await;
     wrong.is_problem(405, "invalid", "GET");

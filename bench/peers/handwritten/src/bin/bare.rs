@@ -1,4 +1,4 @@
-//! `examples/user-home.yaml` on hyper alone, with no framework and no tree of JSON. It sends the headers that
+//! `examples/user-home.yaml` on hyper and its usual client, with no framework and no tree of JSON. It sends the headers that
 //! `stepweave serve` sends, and has that server's allocator and scheduler.
 
 use std::convert::Infallible;

@@ -14,7 +14,7 @@ use http::uri::Scheme;
 use stepweave::unstable::memory::Account;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::connection::{
     ConnectError, Connection, Grant, Http1Sender, Http2Sender, KEEP_ALIVE, Sender, Target,
@@ -51,7 +51,7 @@ const SHARED_CONNECT_WAIT: Duration = Duration::from_secs(1);
 const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// How long requests count on such a connection. One that takes longer may have lost a packet.
-const SPARE_WAIT: Duration = Duration::from_millis(250);
+const PENDING_WAIT: Duration = Duration::from_millis(250);
 
 /// Which idle connections a request may take.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,7 +74,7 @@ struct PoolState {
     /// The idle HTTP/1 connections, with the one that has idled longest first.
     http1: VecDeque<Idle<Http1Sender>>,
     http2: Option<Idle<Http2Sender>>,
-    spares: VecDeque<Spare>,
+    pending: VecDeque<PendingConnection>,
     /// With TLS, HTTP/2 is expected until a connection has turned out to be HTTP/1.
     expects_http2: bool,
     max_idle: Duration,
@@ -89,9 +89,20 @@ struct Idle<T> {
 }
 
 /// A connection that is still being opened, though its request has been given another.
-struct Spare {
+struct PendingConnection {
     task: JoinHandle<()>,
     since: Instant,
+}
+
+impl PendingConnection {
+    /// For how much longer it is worth waiting for.
+    fn time_left(&self) -> Duration {
+        if self.task.is_finished() {
+            Duration::ZERO
+        } else {
+            PENDING_WAIT.saturating_sub(self.since.elapsed())
+        }
+    }
 }
 
 /// Counts the idle connections that were closed to be replaced.
@@ -106,7 +117,7 @@ impl Pool {
         let state = PoolState {
             http1: VecDeque::new(),
             http2: None,
-            spares: VecDeque::new(),
+            pending: VecDeque::new(),
             expects_http2: dialer.target.scheme == Scheme::HTTPS || dialer.target.is_grpc,
             max_idle: MAX_IDLE,
             max_idle_connections: MAX_IDLE_CONNECTIONS.min(Descriptor::for_sockets() / 2),
@@ -141,7 +152,7 @@ impl Pool {
         is_undo: bool,
     ) -> Result<Connection, ConnectError> {
         if reuse != Reuse::Never
-            && let Some(connection) = self.wait_for_spare(reuse).await
+            && let Some(connection) = self.wait_for_pending(reuse, deadline).await
         {
             return Ok(connection);
         }
@@ -175,31 +186,38 @@ impl Pool {
         };
         let pool = Arc::clone(self);
         let task = tokio::spawn(async move {
-            if let Ok(Ok(spare)) = timeout(BACKGROUND_TIMEOUT, connecting).await {
-                pool.keep(spare);
+            let Ok(Ok(mut opened)) = timeout(BACKGROUND_TIMEOUT, connecting).await else { return };
+            // Whoever waits for this task must find the connection in the pool when it ends.
+            if let Sender::Http1(sender) = &mut opened.sender {
+                let _ = timeout(RECENT, sender.ready()).await;
             }
+            pool.keep(opened);
         });
-        self.state().spares.push_back(Spare { task, since: Instant::now() });
+        self.state().pending.push_back(PendingConnection { task, since: Instant::now() });
         Ok(connection)
     }
 
     /// Waits for a connection that is being opened for nobody, if there is one, or for any that is released first.
     ///
     /// Otherwise every request of a burst would begin a handshake, and each would slow the others down.
-    async fn wait_for_spare(&self, reuse: Reuse) -> Option<Connection> {
-        let mut spare = {
+    async fn wait_for_pending(&self, reuse: Reuse, deadline: Option<Instant>) -> Option<Connection> {
+        let mut pending = {
             let mut state = self.state();
             if let Some(connection) = state.take(reuse) {
                 return Some(connection);
             }
-            state.spares.retain(|spare| !spare.task.is_finished() && spare.since.elapsed() < SPARE_WAIT);
-            state.spares.pop_front()?
+            state.pending.retain(|pending| !pending.time_left().is_zero());
+            state.pending.pop_front()?
         };
+        let patience = pending.time_left().min(quarter_of_time_left(deadline));
         let released = pin!(self.next_released(reuse));
-        let waited = timeout_at(spare.since + SPARE_WAIT, select(released, &mut spare.task)).await;
-        let Ok(Either::Left((connection, _))) = waited else { return None };
-        self.state().spares.push_front(spare);
-        Some(connection)
+        let connection = match timeout(patience, select(released, &mut pending.task)).await {
+            Ok(Either::Left((connection, _))) => Some(connection),
+            Ok(Either::Right(_)) => return None,
+            Err(_) => None,
+        };
+        self.state().pending.push_front(pending);
+        connection
     }
 
     /// Gives a descriptor, or a connection that another request releases first.
@@ -209,9 +227,8 @@ impl Pool {
         deadline: Option<Instant>,
         is_undo: bool,
     ) -> Either<Option<(Descriptor, Share)>, Connection> {
-        let left =
-            deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()));
-        let acquiring = pin!(self.share.acquire((left / 4).min(MAX_DESCRIPTOR_WAIT), is_undo));
+        let acquiring =
+            pin!(self.share.acquire(quarter_of_time_left(deadline).min(MAX_DESCRIPTOR_WAIT), is_undo));
         if reuse == Reuse::Never {
             return Either::Left(acquiring.await);
         }
@@ -382,6 +399,10 @@ impl Replacements {
     fn recent(&self, now: Instant) -> Duration {
         if self.current(now) < MAX_REPLACED { RECENT } else { RECENT_WHEN_SHORT_OF_PORTS }
     }
+}
+
+fn quarter_of_time_left(deadline: Option<Instant>) -> Duration {
+    deadline.map_or(Duration::MAX, |deadline| deadline.saturating_duration_since(Instant::now()) / 4)
 }
 
 /// Reads `Keep-Alive: timeout=5, max=100`.
