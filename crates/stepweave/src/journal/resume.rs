@@ -76,13 +76,15 @@ pub async fn run_journalled<I: Data, O: Data>(
         Mode::Remote(_) => Topology::Distributed,
         Mode::Inspect(inspector) => inspector.topology(),
     };
-    let (entries, retries) = apply_retries::<O>(&run, &input, codec, topology, entries)?;
+    let AfterRetries { entries, retries, may_omit_sent_undos } =
+        apply_retries::<O>(&run, &input, codec, topology, entries)?;
     let mut output = None::<O>;
     let exit = match mode {
         Mode::Local(journal) => {
             let driver = Driver::new(&run, &input, &mut output);
             let mut executor = Executor::new::<O>(driver, codec, Topology::Local, retries);
-            let exit = local::run(&mut executor, entries, journal, compaction, cancel).await?;
+            let exit =
+                local::run(&mut executor, entries, may_omit_sent_undos, journal, compaction, cancel).await?;
             exit.map(|status| executor.driver.take_final_state(status))
         }
         Mode::Remote(ExecutorInbox { requests, check_size }) => {
@@ -104,7 +106,16 @@ pub async fn run_journalled<I: Data, O: Data>(
     Ok(exit.map(|final_state| Run::new(FinishedRun::conclude(run, final_state), output)))
 }
 
-/// Gives the entries that still count after every `Retried` among them, and the time of each retry.
+struct AfterRetries {
+    /// The entries that still count.
+    entries: Vec<Entry>,
+    /// The time of each retry.
+    retries: Vec<Moment>,
+    /// Version 1, which wrote no entry before an undo, may have sent the undos that are due after `entries`.
+    may_omit_sent_undos: bool,
+}
+
+/// Applies every `Retried` among the entries.
 ///
 /// What a retry removes depends on how the run was stuck, so the entries before each are replayed first.
 fn apply_retries<O: Data>(
@@ -113,15 +124,19 @@ fn apply_retries<O: Data>(
     codec: &dyn Codec,
     topology: Topology,
     entries: Vec<Entry>,
-) -> Result<(Vec<Entry>, Vec<Moment>), ReplayError> {
+) -> Result<AfterRetries, ReplayError> {
     let mut current = Vec::with_capacity(entries.len());
     let mut retries = Vec::new();
+    let mut may_omit_sent_undos = false;
     for entry in entries {
         if matches!(entry.event, Event::Retried) {
             let mut output = None::<O>;
             let driver = Driver::new(run, input, &mut output);
             let mut stuck = Executor::new::<O>(driver, codec, topology, retries.clone());
             let nodes = stuck.replay(current.clone())?;
+            // Version 1 cannot have sent an undo that a later version's retry brings due. But a run that is stuck
+            // because its flow did not load may have had one due already.
+            may_omit_sent_undos = entry.version == 1 || (may_omit_sent_undos && stuck.machine.has_undo_due());
             let resends = !entry.without_resending;
             let own_entries = current.iter().filter(|entry| !matches!(entry.event, Event::Resolved(_)));
             let ended = own_entries.map(Entry::at).max();
@@ -134,8 +149,9 @@ fn apply_retries<O: Data>(
             }
             retries.push(entry.at());
         } else {
+            may_omit_sent_undos = entry.version == 1;
             current.push(entry);
         }
     }
-    Ok((current, retries))
+    Ok(AfterRetries { entries: current, retries, may_omit_sent_undos })
 }

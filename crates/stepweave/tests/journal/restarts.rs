@@ -88,6 +88,35 @@ async fn an_undo_that_version_1_may_have_sent_is_treated_as_cut_off() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_retry_sends_an_undo_that_version_1_saw_refused_but_not_one_that_it_may_have_sent() {
+    let refused = r#"{"at_us":3,"step":"lock","event":{"undo_failed":{"error":{"kind":"failed","message":"422"}}},
+        "attempts":[{"number":1,"outcome":"failed","started_ms":0.002,"queued_ms":0.0,"ran_ms":0.001}]}"#;
+    let retried = serde_json::to_string(&Entry::retried(ms(0))).unwrap();
+    let retried_by_version_1 = r#"{"at_us":4,"event":"retried"}"#;
+    for (ending, expected) in [
+        (vec![refused, &*retried], (Status::Cancelled, true)),
+        (vec![refused, retried_by_version_1], (Status::Stuck, false)),
+        (vec![&*retried], (Status::Stuck, false)),
+    ] {
+        let (was_sent, (mut flow, _)) = (Arc::new(AtomicBool::new(false)), Flow::builder::<u64>("order"));
+        let noted = Arc::clone(&was_sent);
+        let undo = async move |_, (), _| {
+            noted.store(true, Ordering::SeqCst);
+            Ok(())
+        };
+        let lock = flow.add(Step::new("lock", (), async |_, ()| Ok(1)).undo_retry(1).undo(undo));
+        let stored = stored(flow.build(lock).unwrap());
+        let journal = [
+            r#"{"at_us":0,"step":"lock","event":"began"}"#,
+            r#"{"at_us":1,"event":{"cancelled":{"commits_were_idle":true}}}"#,
+            r#"{"at_us":2,"step":"lock","event":{"succeeded":{"value":"1"}}}"#,
+        ];
+        stored.disk.lock().unwrap().extend(journal.into_iter().chain(ending).map(String::from));
+        assert_eq!((stored.go_on().await.status(), was_sent.load(Ordering::SeqCst)), expected);
+    }
+}
+
 /// A commit whose outcome is always unknown, and an alert that writes. Each counts its calls.
 fn doubtful_payment() -> (Stored, Arc<Mutex<[u32; 2]>>) {
     let (calls, (mut flow, _)) = (Arc::new(Mutex::new([0, 0])), Flow::builder::<u64>("order"));

@@ -32,14 +32,14 @@ const MOST_UNSAVED_BETWEEN_ROUNDS: usize = 64;
 pub(super) async fn run(
     executor: &mut Executor<'_>,
     entries: Vec<Entry>,
+    may_omit_sent_undos: bool,
     journal: &mut dyn Journal,
     compaction: Option<Compaction>,
     cancel: Option<CancelSignal>,
 ) -> Result<Exit<Status>, ReplayError> {
-    let ends_in_version_1 = entries.last().is_some_and(|last| last.version == 1);
     let has_run_before = !entries.is_empty();
     executor.replay(entries)?;
-    if ends_in_version_1 {
+    if may_omit_sent_undos {
         executor.machine.assume_undos_were_sent();
     }
     executor.start_telemetry();

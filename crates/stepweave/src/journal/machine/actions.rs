@@ -187,6 +187,10 @@ impl Machine<'_> {
         Some(id)
     }
 
+    pub fn has_undo_due(&self) -> bool {
+        self.actions.values().any(|action| action.kind == ActionKind::Undo)
+    }
+
     /// Called at the end of a journal of version 1, which sent an undo as soon as it was due and wrote no entry for it.
     pub fn assume_undos_were_sent(&mut self) {
         for action in self.actions.values_mut() {
