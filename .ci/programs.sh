@@ -130,6 +130,7 @@ install_programs() {
     export PATH="$tools/python/bin:$PATH"
     command -v javac >/dev/null || install_debian default-jdk-headless
     command -v chromedriver >/dev/null || install_debian chromium chromium-driver fonts-dejavu-core
+    command -v luacheck >/dev/null || install_debian lua-check
     command -v npm >/dev/null || install_debian nodejs npm
     npm install --silent --prefix "$tools/node" --no-save --no-audit eslint@9.39.1 @eslint/js@9.39.1 typescript@5.9.3 \
         @types/node@20 oauth2-mock-server@8.2.3
