@@ -108,9 +108,9 @@ pub trait Backend: Send + Sync {
     /// Reads a run with all that is needed to say where it is. It changes nothing, and wakes no run.
     ///
     /// Of a journal that is larger than `max_journal_bytes`, it gives only as much of the end as fits.
-    fn look(&self, id: RunId, _max_journal_bytes: usize) -> StoreFuture<'_, Look> {
+    fn look(&self, id: RunId, _max_journal_bytes: usize) -> StoreFuture<'_, RunSnapshot> {
         Box::pin(async move {
-            Ok(Look { record: self.get(id).await?, is_cancel_wanted: false, position: 0, state: None })
+            Ok(RunSnapshot { record: self.get(id).await?, is_cancel_wanted: false, position: 0, state: None })
         })
     }
 
@@ -270,7 +270,7 @@ pub struct RunRecord {
 }
 
 /// A run, with what a backend has of its progress. The parts are of one moment, as nearly as the backend can tell.
-pub struct Look {
+pub struct RunSnapshot {
     /// What [`Backend::get`] gives.
     pub record: RunRecord,
     /// The run has been asked to cancel, and its journal may not say so yet.
@@ -349,7 +349,7 @@ impl RunChange {
     }
 }
 
-/// Says that a run is still as it was at a [`Look`].
+/// Says that a run is still as it was at a [`RunSnapshot`].
 ///
 /// It holds if no action has been taken since. For a cancellation, the run must also not have ended or got stuck, and must not
 /// have come to be past its point of no return with no wait, pause or loop to end.

@@ -47,14 +47,14 @@ pub(crate) enum Stopped {
 
 /// How long work may take that could not be done in place.
 #[derive(Clone, Copy)]
-pub(crate) struct Patience {
+pub(crate) struct WorkLimits {
     /// A step's timeout stops the work by dropping its future. A write gives up at this time instead, so that it can say
     /// whether it was applied.
     pub give_up_at: Option<Instant>,
     pub wait: Wait,
 }
 
-impl Patience {
+impl WorkLimits {
     pub fn within(cx: &Context) -> Self {
         Self { give_up_at: None, wait: Wait::within(cx) }
     }
@@ -120,7 +120,7 @@ impl Scope {
     pub async fn finish<T: Send + 'static>(
         &self,
         unfinished: Unfinished,
-        patience: Patience,
+        patience: WorkLimits,
         mut work: impl FnMut(&Self) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let result =
@@ -131,7 +131,7 @@ impl Scope {
     fn finish_any(
         &self,
         Unfinished { interrupted, mut refused }: Unfinished,
-        patience: Patience,
+        patience: WorkLimits,
         work: AnyWork,
     ) -> BoxFuture<'_, Result<AnyResult, Stopped>> {
         let account = self.account();
@@ -177,7 +177,7 @@ impl Scope {
     pub async fn compute<A: Data, T: Send + 'static>(
         &self,
         with: &A,
-        patience: impl FnOnce() -> Patience,
+        patience: impl FnOnce() -> WorkLimits,
         work: impl Fn(&Self, &A) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let unfinished = match self.in_place(|| work(self, with)) {
@@ -249,7 +249,7 @@ fn defer_work<A: Data, T: Data>(
         let (scope, with, work) = (scope.clone(), with.clone(), Arc::clone(&work));
         async move {
             let _working = scope.account().working();
-            let patience = Patience::within(&scope.snapshot.cx);
+            let patience = WorkLimits::within(&scope.snapshot.cx);
             let finished = scope.finish(unfinished, patience, move |scope| work(scope, &with)).await;
             finished.unwrap_or_else(|stopped| Err(stopped.before_sending(&scope)))
         }

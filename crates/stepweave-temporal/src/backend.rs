@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use stepweave::RunId;
-use stepweave_durable::unstable::actions::{Look, NewAction, RunChange};
+use stepweave_durable::unstable::actions::{NewAction, RunChange, RunSnapshot};
 use stepweave_durable::unstable::backend::errors::{cancelled_stuck, invalid, not_found, shut_down};
 use stepweave_durable::unstable::backend::{
     Backend, BackendSetup, Definition, KeyName, ListRequest, NewRun, NewSignal, Record, RunRecord,
@@ -143,7 +143,7 @@ impl Backend for TemporalBackend {
         Box::pin(async move { self.client()?.swap_record(&name, version, text).await })
     }
 
-    fn look(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, Look> {
+    fn look(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, RunSnapshot> {
         Box::pin(
             async move { self.client()?.look(self.find(id).await?, max_journal_bytes, self.keyring()).await },
         )

@@ -6,7 +6,7 @@ use stepweave::RunId;
 use stepweave::unstable::memory::{Account, MemoryError, Reservation, Wait};
 use tokio::time::Instant;
 
-use crate::backend::{Look, RunState};
+use crate::backend::{RunSnapshot, RunState};
 use crate::error::{StoreError, StoreErrorKind, errors};
 use crate::status::RunStatus;
 use crate::store::Store;
@@ -30,7 +30,11 @@ pub(super) enum Purpose {
 
 impl Store {
     /// The reservation must be kept for as long as the journal is, or anything that is replayed from it.
-    pub(super) async fn look(&self, id: RunId, purpose: Purpose) -> Result<(Look, Reservation), StoreError> {
+    pub(super) async fn look(
+        &self,
+        id: RunId,
+        purpose: Purpose,
+    ) -> Result<(RunSnapshot, Reservation), StoreError> {
         let account = Account::new(&self.memory);
         let mut look = self.backend.look(id, SMALL_JOURNAL_BYTES).await?;
         let Some(RunState::Saved(saved)) = &mut look.state else { return Ok((look, account.reservation())) };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use sha2::{Digest, Sha256};
 use stepweave::unstable::journal::progress_in_report;
-use stepweave::unstable::progress::Outlook;
+use stepweave::unstable::progress::AffectedSteps;
 use stepweave::{Doubt, RunId, RunProgress, StepProgress, StepState};
 
 use super::view::View;
@@ -200,8 +200,8 @@ fn is_aborting(view: &View) -> bool {
     view.is_cancel_wanted || view.progress.as_ref().is_some_and(has_loop_to_end)
 }
 
-fn effects_of_rollback(outlook: &Outlook) -> (&'static str, Vec<String>) {
-    let Outlook { commits_in_flight, writes_in_flight, undos_owed, .. } = outlook;
+fn effects_of_rollback(outlook: &AffectedSteps) -> (&'static str, Vec<String>) {
+    let AffectedSteps { commits_in_flight, writes_in_flight, undos_owed, .. } = outlook;
     let mut effects = Vec::new();
     if !commits_in_flight.is_empty() {
         effects.push(format!(

@@ -7,13 +7,13 @@ use std::time::Duration;
 use stepweave::unstable::journal::{
     Inspector, Mode, QueuedFor, SavedRun, progress_in_entries, progress_in_report,
 };
-use stepweave::unstable::progress::{Outlook, Snapshot};
+use stepweave::unstable::progress::{AffectedSteps, Snapshot};
 use stepweave::{RunId, RunProgress, Status};
 use tokio::runtime::Handle;
 
 use super::look::Purpose;
 use crate::action::actions_taken;
-use crate::backend::{Guard, Look, RunState, SavedState};
+use crate::backend::{Guard, RunSnapshot, RunState, SavedState};
 use crate::clock::Clock;
 use crate::error::{StoreError, errors};
 use crate::program::{Invocation, Program, Programs, ResumeError};
@@ -30,7 +30,7 @@ pub(super) struct View {
     /// Set if the run was set aside for killing its process: whether it can be cancelled all the same.
     pub may_cancel_set_aside: Option<Result<(), StoreError>>,
     pub progress: Option<RunProgress>,
-    pub outlook: Option<Outlook>,
+    pub outlook: Option<AffectedSteps>,
     /// See [`Inspection::incomplete`](crate::Inspection::incomplete).
     pub incomplete: Option<String>,
 }
@@ -65,7 +65,8 @@ impl Store {
         then: impl FnOnce(&Reader, View, Option<RunState>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let permit = Arc::clone(&self.looks).acquire_owned().await;
-        let (Look { record, is_cancel_wanted, position, state }, memory) = self.look(id, purpose).await?;
+        let (RunSnapshot { record, is_cancel_wanted, position, state }, memory) =
+            self.look(id, purpose).await?;
         let reader = Reader { programs: Arc::clone(&self.programs), clock: self.clock.clone() };
         let work = tokio::task::spawn_blocking(move || {
             let _held = (permit, memory);
@@ -171,7 +172,7 @@ impl View {
             let waits_for_writes = self.outlook.as_ref().filter(|_| !progress.is_past_commit);
             progress
                 .cancellation
-                .get_or_insert_with(|| waits_for_writes.map(Outlook::cancellation).unwrap_or_default());
+                .get_or_insert_with(|| waits_for_writes.map(AffectedSteps::cancellation).unwrap_or_default());
         }
     }
 }

@@ -86,7 +86,7 @@ impl Transaction<'_> {
             return Ok(false);
         }
         Ok(match self.running.get(&state.run) {
-            Some(handle) => handle.feedback.onlookers.is_still_at(guard.position),
+            Some(handle) => handle.feedback.snapshot_requests.is_still_at(guard.position),
             None => guard.position == last_part(self.db, state.run)?,
         })
     }

@@ -10,13 +10,13 @@ use futures_util::task::AtomicWaker;
 use stepweave::unstable::journal::Signal;
 use stepweave::unstable::memory::Reservation;
 
-use super::look::Showing;
-use super::onlookers::Onlookers;
+use super::look::SnapshotSource;
 use super::outbox::Outbox;
+use super::snapshot_requests::SnapshotRequests;
 
 #[derive(Default)]
 pub(super) struct Feedback {
-    pub onlookers: Onlookers,
+    pub snapshot_requests: SnapshotRequests,
     saved_entries: AtomicUsize,
     saved_signal_changes: AtomicUsize,
     has_failed_to_save: AtomicBool,
@@ -59,10 +59,10 @@ impl Feedback {
         self.waker.wake();
     }
 
-    pub fn ask_to_show(&self) -> Showing {
-        let (snapshot, position) = self.onlookers.add();
+    pub fn ask_to_show(&self) -> SnapshotSource {
+        let (snapshot, position) = self.snapshot_requests.add();
         self.waker.wake();
-        Showing::Asked { snapshot, position }
+        SnapshotSource::Asked { snapshot, position }
     }
 
     pub fn cancels(&self) -> usize {

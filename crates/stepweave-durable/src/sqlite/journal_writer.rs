@@ -237,16 +237,16 @@ impl Journal for JournalWriter {
     }
 
     fn is_asked_to_show(&mut self) -> bool {
-        self.feedback.onlookers.has_any()
+        self.feedback.snapshot_requests.has_any()
     }
 
     fn show(&mut self, snapshot: Snapshot) {
-        self.feedback.onlookers.show(&snapshot);
+        self.feedback.snapshot_requests.show(&snapshot);
     }
 
     fn set_heeds_cancel(&mut self, is_heeded: bool) {
         if !is_heeded {
-            self.feedback.onlookers.move_on();
+            self.feedback.snapshot_requests.invalidate();
         }
     }
 

@@ -14,7 +14,7 @@ use super::columns::RunNumber;
 use super::damage::unreadable;
 use super::reads;
 use super::request::Request;
-use crate::backend::{Look, RunState, SavedState};
+use crate::backend::{RunSnapshot, RunState, SavedState};
 use crate::error::{StoreError, errors};
 use crate::program::Definition;
 use crate::status::{RESUMABLE_STATUSES, RunStatus};
@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const TAIL_BYTES: usize = 2 << 20;
 
 /// What the writer knows of a run that is to be shown.
-pub(super) enum Showing {
+pub(super) enum SnapshotSource {
     /// The run's task has been asked. It drops the sender if it stops first.
     Asked {
         snapshot: oneshot::Receiver<Snapshot>,
@@ -49,26 +49,30 @@ struct SavedText {
 }
 
 impl SqliteBackend {
-    pub(super) async fn look_at(&self, id: RunId, max_journal_bytes: usize) -> Result<Look, StoreError> {
+    pub(super) async fn look_at(
+        &self,
+        id: RunId,
+        max_journal_bytes: usize,
+    ) -> Result<RunSnapshot, StoreError> {
         let (run, look) = self.read(move |db, _| read_look(db, id)).await?;
         let (mut position_of_task, mut is_suspected) = (None, false);
         match look.record.summary.status {
             RunStatus::Queued | RunStatus::Running => {
                 match self.request(|reply| Request::Show(run, reply)).await? {
-                    Showing::Asked { snapshot, position } => match timeout(PATIENCE, snapshot).await {
+                    SnapshotSource::Asked { snapshot, position } => match timeout(PATIENCE, snapshot).await {
                         Ok(Ok(snapshot)) => {
                             // The run may have left its queue since it was read.
                             let (_, look) = self.read(move |db, _| read_look(db, id)).await?;
                             if look.record.summary.status == RunStatus::Running {
                                 let state = Some(RunState::Live(Box::new(snapshot)));
-                                return Ok(Look { position, state, ..look });
+                                return Ok(RunSnapshot { position, state, ..look });
                             }
                         }
                         Ok(Err(_)) => {}
                         Err(_) => position_of_task = Some(position),
                     },
-                    Showing::Suspected => is_suspected = true,
-                    Showing::NoTask => {}
+                    SnapshotSource::Suspected => is_suspected = true,
+                    SnapshotSource::NoTask => {}
                 }
             }
             RunStatus::Waiting | RunStatus::Stuck => {}
@@ -100,19 +104,19 @@ impl SqliteBackend {
     }
 }
 
-/// The [position](Look::position) of a run that has no task. One that has gets it from its [`Onlookers`](super::onlookers::Onlookers).
+/// The [position](RunSnapshot::position) of a run that has no task. One that has gets it from its [`SnapshotRequests`](super::snapshot_requests::SnapshotRequests).
 pub(super) fn last_part(db: &Connection, run: RunNumber) -> rusqlite::Result<u64> {
     let sql = "SELECT coalesce(max(part), 0) FROM journal WHERE run = ?";
     db.prepare_cached(sql)?.query_row([run], |row| row.get(0).map(i64::cast_unsigned))
 }
 
-fn read_look(db: &Connection, id: RunId) -> Result<(RunNumber, Look), StoreError> {
+fn read_look(db: &Connection, id: RunId) -> Result<(RunNumber, RunSnapshot), StoreError> {
     let record = reads::get(db, id)?;
     let read = || {
         let sql = "SELECT number, cancel_wanted FROM runs WHERE id = ?";
         let (run, is_cancel_wanted) =
             db.prepare_cached(sql)?.query_row([id.to_string()], |row| row.try_into())?;
-        Ok((run, Look { record, is_cancel_wanted, position: last_part(db, run)?, state: None }))
+        Ok((run, RunSnapshot { record, is_cancel_wanted, position: last_part(db, run)?, state: None }))
     };
     read().map_err(unreadable)
 }

@@ -26,7 +26,6 @@ mod lock;
 mod look;
 mod lookup;
 mod notes;
-mod onlookers;
 mod outbox;
 mod parking;
 mod queues;
@@ -35,6 +34,7 @@ mod reads;
 mod reply;
 mod request;
 mod runner;
+mod snapshot_requests;
 mod submission;
 mod suspects;
 mod task;
@@ -68,7 +68,7 @@ use self::uptime::OutageLog;
 pub use self::writer::CommitHook;
 use self::writer::Writer;
 use crate::backend::{
-    Backend, BackendSetup, Fetched, Look, NewAction, NewRun, Record, RunRecord, StoreFuture,
+    Backend, BackendSetup, Fetched, NewAction, NewRun, Record, RunRecord, RunSnapshot, StoreFuture,
 };
 use crate::error::{StoreError, StoreErrorKind, errors};
 use crate::key::KeyName;
@@ -266,7 +266,7 @@ impl Backend for SqliteBackend {
         swap.map_ok(|applied| !matches!(applied, Applied::Stale)).boxed()
     }
 
-    fn look(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, Look> {
+    fn look(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, RunSnapshot> {
         self.look_at(id, max_journal_bytes).boxed()
     }
 

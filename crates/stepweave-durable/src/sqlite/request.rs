@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 
 use super::columns::RunNumber;
 use super::feedback::{Counts, Feedback};
-use super::look::Showing;
+use super::look::SnapshotSource;
 use super::reply::Reply;
 use super::transaction::ClaimedRun;
 use super::uptime::Epoch;
@@ -33,7 +33,7 @@ pub(super) enum Request {
     /// Asks for the file's canonical path, if there is a file.
     Path(Reply<Option<PathBuf>>),
     /// Asks a run's task, if it has one, to describe the run.
-    Show(RunNumber, Reply<Showing>),
+    Show(RunNumber, Reply<SnapshotSource>),
     Health(Reply<()>),
     /// Stops accepting and starting runs. The reply comes when none is running.
     Drain(Reply<()>),

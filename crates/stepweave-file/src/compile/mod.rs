@@ -30,7 +30,7 @@ use crate::auth::Login;
 use crate::connector::{Mocks, Role, shortly_before};
 use crate::file::{CompiledFlow, FlowFile, Loaded};
 use crate::limits::Limits;
-use crate::offload::Patience;
+use crate::offload::WorkLimits;
 use crate::problem::Problem;
 use crate::request::{RequestUses, TokenChecker};
 use crate::scope::FileConfig;
@@ -162,9 +162,9 @@ impl StepRef {
     }
 
     /// When the heavy work of an attempt gives up by itself, which only that of a write does.
-    fn patience(&self, role: Role, cx: &Context) -> Patience {
+    fn patience(&self, role: Role, cx: &Context) -> WorkLimits {
         let give_up_at = cx.deadline().filter(|_| role == Role::Undo || self.writes()).map(shortly_before);
-        Patience { give_up_at, ..Patience::within(cx) }
+        WorkLimits { give_up_at, ..WorkLimits::within(cx) }
     }
 
     fn action_and_retry(&self, role: Role) -> (&Action, Option<&RetrySettings>) {

@@ -10,7 +10,7 @@ use stepweave_expr::Value;
 use super::StepRef;
 use super::repeat::add_to_size;
 use crate::json::Json;
-use crate::offload::Patience;
+use crate::offload::WorkLimits;
 use crate::scope::Scope;
 use crate::syntax::{Effect, Repeat};
 
@@ -56,7 +56,7 @@ async fn rounds(
         });
         let deciding = scope.compute(
             step,
-            || Patience::within(&cx),
+            || WorkLimits::within(&cx),
             |scope, step| {
                 let condition = step.repeat.as_ref().map(|repeat| &repeat.condition);
                 condition

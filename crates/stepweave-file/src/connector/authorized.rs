@@ -13,7 +13,7 @@ use crate::auth::{Credentials, Login, LoginError};
 use crate::digest::Digester;
 use crate::failure::Failure;
 use crate::json::Json;
-use crate::offload::Patience;
+use crate::offload::WorkLimits;
 use crate::scope::Scope;
 
 pub(crate) struct AuthorizedCall {
@@ -84,7 +84,7 @@ impl AuthorizedCall {
                 reply.head.iter_mut().for_each(|head| credentials.mask_head(head));
                 let masking = scope.compute(
                     &reply.value,
-                    || Patience::within(cx).owed(),
+                    || WorkLimits::within(cx).owed(),
                     |scope, value| {
                         Json::kept(match scope.credentials() {
                             Some(credentials) => credentials.mask_value(value.clone()),

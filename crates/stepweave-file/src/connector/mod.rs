@@ -49,7 +49,7 @@ pub(crate) use self::stages::interpret_reply;
 use crate::digest::Digester;
 use crate::headers::is_tracing;
 use crate::json::{Head, Json};
-use crate::offload::Patience;
+use crate::offload::WorkLimits;
 use crate::reader::{KeySpec, Reader};
 use crate::scope::{FileConfig, Scope};
 
@@ -292,13 +292,13 @@ impl Attempt<'_> {
     }
 
     /// How long work before the send may take. Only that of a write gives up by itself.
-    pub fn patience(&self) -> Patience {
+    pub fn patience(&self) -> WorkLimits {
         let give_up_at = self.cx.deadline().filter(|_| self.is_write()).map(shortly_before);
-        Patience { give_up_at, ..Patience::within(self.cx) }
+        WorkLimits { give_up_at, ..WorkLimits::within(self.cx) }
     }
 
     /// The same for work on the reply, whose memory a write is owed.
-    pub fn patience_with_reply(&self) -> Patience {
+    pub fn patience_with_reply(&self) -> WorkLimits {
         if self.is_write() { self.patience().owed() } else { self.patience() }
     }
 

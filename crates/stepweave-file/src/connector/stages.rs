@@ -12,14 +12,14 @@ use stepweave_expr::{Hold, Value};
 use super::{Attempt, CallDefinition, CallError, Connector, ErrorClass, TransportError};
 use crate::json::Json;
 use crate::memory::hold_work;
-use crate::offload::{Patience, Stopped, Unfinished};
+use crate::offload::{Stopped, Unfinished, WorkLimits};
 
 impl Attempt<'_> {
     /// Like [`Scope::finish`](crate::scope::Scope::finish), for work that needs the attempt.
     pub async fn finish<T: Send + 'static>(
         &self,
         unfinished: Unfinished,
-        patience: Patience,
+        patience: WorkLimits,
         mut work: impl FnMut(&Attempt<'_>) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let (cx, effect, role) = (self.cx.clone(), self.effect, self.role);

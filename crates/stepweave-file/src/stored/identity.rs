@@ -3,20 +3,18 @@
 use std::collections::BTreeSet;
 
 use http::HeaderName;
-use http::header::AUTHORIZATION;
 use serde::Serialize;
 use stepweave_expr::{Template, Value};
 
 use super::key_scope::KeyScope;
-use super::saved_value::encode_headers;
 use super::{StoredFile, Submission, is_named};
 use crate::headers::{
     RequestHeaders, headers_in, is_about_delivery, is_about_signature, is_proof_of_identity,
-    is_set_for_each_attempt, is_trace_context,
+    is_set_for_each_attempt,
 };
 use crate::syntax::{InputError, without_nulls};
 
-const IDEMPOTENCY_KEY: &str = "idempotency-key";
+pub(super) const IDEMPOTENCY_KEY: &str = "idempotency-key";
 
 /// What a store compares when a key is used again. The store keeps hashes of these texts, so they are stored formats.
 pub struct Identity {
@@ -138,60 +136,6 @@ impl StoredFile {
     }
 }
 
-/// These must give what version 1 hashed, so their results may never change.
-impl StoredFile {
-    /// `scope` has the input with its numbers as they were written.
-    fn v1_keys(&self, key: &str, submission: &Submission<'_>, scope: &KeyScope<'_>) -> Vec<String> {
-        let mut keys = match submission.key {
-            Some(submitted) => v1_spellings(submitted, submission.headers),
-            None => Vec::new(),
-        };
-        let mut add = |text: &str| {
-            if !keys.iter().any(|known| known == text) {
-                keys.push(text.to_owned());
-            }
-        };
-        // A client of version 1 may have computed the file's key itself, and sent it in the header.
-        if let Some(template) = &self.0.loaded.definition().key
-            && let Ok(as_written) = template.render(scope)
-        {
-            add(&as_written.to_text());
-        }
-        add(key);
-        keys
-    }
-
-    fn v1_caller(&self, headers: &RequestHeaders) -> Vec<Vec<u8>> {
-        let identifies =
-            |name: &HeaderName| (name == AUTHORIZATION || self.forwards(name)) && !is_trace_context(name);
-        let mut found: Vec<_> = headers.0.iter().filter(|(name, _)| identifies(name)).collect();
-        found.sort_by_key(|(name, _)| name.as_str());
-        found.into_iter().flat_map(|(name, value)| [name.as_str().into(), value.as_bytes().into()]).collect()
-    }
-
-    fn v1_input(&self, given: &impl Serialize, filled: &Value, headers: &RequestHeaders) -> InputJson {
-        const DELIVERY: [&str; 5] = ["connection", "content-length", "date", "prefer", "transfer-encoding"];
-        let read = self.headers_read();
-        let may_read_any = read.contains(&None);
-        let mut pairs = encode_headers(&headers.0, |name| {
-            (is_named(read, name) || (may_read_any && !DELIVERY.contains(&name.as_str())))
-                && !is_trace_context(name)
-        });
-        pairs.sort();
-        InputJson { given: to_json(&(given, &pairs)), filled: to_json(&(filled, &pairs)) }
-    }
-}
-
-/// The spellings of a submitted key. Version 1 stored an `Idempotency-Key` as it was sent, with any quotes.
-fn v1_spellings(key: &str, headers: &RequestHeaders) -> Vec<String> {
-    let quoted = format!("\"{}\"", key.replace('\\', r"\\").replace('"', "\\\""));
-    match headers.0.get(IDEMPOTENCY_KEY) {
-        Some(sent) if *sent == quoted => vec![quoted, key.into()],
-        Some(sent) if sent == key => vec![key.into(), quoted],
-        _ => vec![key.into()],
-    }
-}
-
 /// The wanted headers as JSON. The order of one header's values matters, but the order of the headers does not.
 fn headers_json(headers: &RequestHeaders, is_wanted: impl Fn(&HeaderName) -> bool) -> String {
     let wanted = headers.0.iter().filter(|(name, _)| is_wanted(name));
@@ -200,6 +144,6 @@ fn headers_json(headers: &RequestHeaders, is_wanted: impl Fn(&HeaderName) -> boo
     to_json(&pairs)
 }
 
-fn to_json(value: &impl Serialize) -> String {
+pub(super) fn to_json(value: &impl Serialize) -> String {
     serde_json::to_string(value).expect("the input has been serialized once already")
 }

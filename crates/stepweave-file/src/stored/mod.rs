@@ -7,6 +7,7 @@ mod codec;
 mod effects;
 mod error;
 mod identity;
+mod identity_v1;
 mod key_scope;
 mod request;
 mod resolution;

@@ -1,10 +1,10 @@
 //! The dashboard shows what the flows have been doing lately. This module records that, in bounded memory.
 
 mod durations;
-mod kept;
 mod queues;
 mod recent;
 mod shown;
+mod sized_report;
 mod stats;
 mod window;
 
@@ -16,11 +16,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use stepweave::{Report, RunId};
 use tokio::time::Instant;
 
-use self::kept::Kept;
 use self::queues::QueueHistory;
 pub use self::queues::{MAX_SAMPLES, Queue, SAMPLE_INTERVAL, Trend, backlog};
 use self::recent::RecentRuns;
 use self::shown::ShownRuns;
+use self::sized_report::SizedReport;
 pub use self::stats::{FlowStats, StepStats};
 use self::window::Window;
 
@@ -62,7 +62,7 @@ impl Activity {
     }
 
     pub fn record(&self, report: &Arc<Report>) {
-        let kept = Kept::new(report, self.max_recent_bytes / LARGEST_REPORTS);
+        let kept = SizedReport::new(report, self.max_recent_bytes / LARGEST_REPORTS);
         let now = Instant::now();
         self.with_flow(&report.flow, |flow| {
             flow.window.add(report, now);

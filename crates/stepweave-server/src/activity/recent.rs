@@ -8,7 +8,7 @@ use std::time::Duration;
 use stepweave::{Report, RunId, Status};
 use tokio::time::Instant;
 
-use super::kept::Kept;
+use super::sized_report::SizedReport;
 
 const MAX_REPORTS_PER_BUFFER: usize = 20;
 /// The slowest run of each period of this length is kept.
@@ -28,12 +28,12 @@ pub struct RecentRuns {
 /// A bounded list of reports, oldest first.
 #[derive(Default)]
 struct Buffer {
-    reports: VecDeque<Kept>,
+    reports: VecDeque<SizedReport>,
     bytes: usize,
 }
 
 impl RecentRuns {
-    pub fn add(&mut self, kept: Kept, now: Instant) {
+    pub fn add(&mut self, kept: SizedReport, now: Instant) {
         let report = &kept.report;
         if report.tries.is_empty() {
             self.add_if_slowest(&kept, now);
@@ -49,7 +49,7 @@ impl RecentRuns {
         }
     }
 
-    fn add_if_slowest(&mut self, kept: &Kept, now: Instant) {
+    fn add_if_slowest(&mut self, kept: &SizedReport, now: Instant) {
         if self.period_start.is_none_or(|start| now - start >= PERIOD) {
             self.period_start = Some(now);
         } else if let Some(slowest) = self.slowest.reports.back() {
@@ -101,7 +101,7 @@ impl RecentRuns {
 }
 
 impl Buffer {
-    fn push(&mut self, kept: Kept) {
+    fn push(&mut self, kept: SizedReport) {
         if self.reports.len() == MAX_REPORTS_PER_BUFFER {
             self.remove(0);
         }

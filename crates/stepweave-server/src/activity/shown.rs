@@ -8,7 +8,7 @@ use std::time::Duration;
 use stepweave::{Report, RunId, Status};
 use tokio::time::Instant;
 
-use super::kept::Kept;
+use super::sized_report::SizedReport;
 
 const KEPT_FOR: Duration = Duration::from_secs(600);
 
@@ -17,7 +17,7 @@ pub struct ShownRuns {
     /// Beyond this, the reports that were shown longest ago go first.
     max_bytes: usize,
     /// Each report with when it was last shown, under a number that rises with that time.
-    in_order: BTreeMap<u64, (Instant, Kept)>,
+    in_order: BTreeMap<u64, (Instant, SizedReport)>,
     numbers: HashMap<RunId, u64>,
     next_number: u64,
     bytes: usize,
@@ -31,7 +31,7 @@ impl ShownRuns {
     pub fn keep(&mut self, reports: &[Arc<Report>]) {
         // A stuck run is in the store, and this copy of its report would outlast a retry.
         for report in reports.iter().filter(|report| report.status != Status::Stuck) {
-            let kept = self.remove(report.run_id).unwrap_or_else(|| Kept::sharing(Arc::clone(report)));
+            let kept = self.remove(report.run_id).unwrap_or_else(|| SizedReport::sharing(Arc::clone(report)));
             self.bytes += kept.bytes;
             self.numbers.insert(report.run_id, self.next_number);
             self.in_order.insert(self.next_number, (Instant::now(), kept));
@@ -52,7 +52,7 @@ impl ShownRuns {
         }
     }
 
-    fn remove(&mut self, id: RunId) -> Option<Kept> {
+    fn remove(&mut self, id: RunId) -> Option<SizedReport> {
         let (_, kept) = self.in_order.remove(&self.numbers.remove(&id)?)?;
         self.bytes -= kept.bytes;
         Some(kept)

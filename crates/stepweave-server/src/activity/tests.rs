@@ -12,7 +12,7 @@ async fn fan_out(name: &str, items: usize) -> Arc<Report> {
 }
 
 fn bytes_of(reports: Vec<Arc<Report>>) -> usize {
-    reports.into_iter().map(|report| Kept::sharing(report).bytes).sum()
+    reports.into_iter().map(|report| SizedReport::sharing(report).bytes).sum()
 }
 
 #[tokio::test]

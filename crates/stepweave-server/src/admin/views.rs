@@ -1,17 +1,16 @@
 //! The JSON in which the admin API shows stored runs.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use stepweave::{Report, RunProgress};
 use stepweave_durable::{ActionKind, ActionRecord, Inspection, RunSummary};
 
-/// The last second of the year 9999, past which RFC 3339 has no times.
-const LAST_TIME: Duration = Duration::from_secs(253_402_300_799);
+use crate::operations::writable_time;
 
 pub fn timestamp(time: SystemTime) -> String {
-    humantime::format_rfc3339_millis(time.clamp(UNIX_EPOCH, UNIX_EPOCH + LAST_TIME)).to_string()
+    humantime::format_rfc3339_millis(writable_time(time)).to_string()
 }
 
 pub fn summary(run: &RunSummary) -> Value {

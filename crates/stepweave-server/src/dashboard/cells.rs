@@ -1,6 +1,6 @@
 //! Formats numbers, times and names for the dashboard.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use maud::{Markup, html};
 use stepweave::RunId;
@@ -11,12 +11,11 @@ use stepweave_durable::{RunStatus, Waiting};
 
 use super::params::address;
 use crate::catalog::percent_encoded;
+use crate::operations::writable_time;
 
 pub const WINDOW_LABEL: &str = "the last 5 minutes";
 const MAX_SIGNALS: usize = 5;
 const MAX_REASON_COLUMNS: usize = 300;
-/// The last second of the year 9999. A later time cannot be written in RFC 3339.
-const LAST_SECOND: Duration = Duration::from_secs(253_402_300_799);
 
 /// Shows a user's text, in its own direction of writing.
 pub fn text(text: &str) -> Markup {
@@ -131,7 +130,7 @@ pub fn share(part: usize, whole: usize, color: &str) -> Markup {
 }
 
 fn rfc3339(time: SystemTime) -> String {
-    humantime::format_rfc3339_seconds(time.clamp(UNIX_EPOCH, UNIX_EPOCH + LAST_SECOND)).to_string()
+    humantime::format_rfc3339_seconds(writable_time(time)).to_string()
 }
 
 pub fn time_of_day(time: SystemTime) -> String {
@@ -163,6 +162,8 @@ mod tests {
     fn any_time_can_be_shown() {
         let in_three_days = SystemTime::now() + Duration::from_secs(3 * 86_400 - 5);
         assert!(relative(in_three_days).into_string().contains(">in 3 days<"));
-        assert!(moment(UNIX_EPOCH + LAST_SECOND * 2).into_string().contains("9999-12-31"));
+        assert!(
+            moment(SystemTime::now() + Duration::from_secs(1 << 40)).into_string().contains("9999-12-31")
+        );
     }
 }

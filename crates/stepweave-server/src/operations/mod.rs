@@ -10,7 +10,7 @@ use stepweave::{Report, RunId, Status};
 use stepweave_durable::{Acted, Action, ActionKind, Page, Query, RunStatus, Store, StoreError};
 
 pub use self::filter::{FilterError, RunFilter};
-pub use self::time::{InvalidTime, parse_time};
+pub use self::time::{InvalidTime, parse_time, writable_time};
 use crate::state::ServerState;
 
 /// The page of runs that follows the cursor `after`, and how many runs match on all pages.

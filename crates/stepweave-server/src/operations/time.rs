@@ -1,8 +1,13 @@
-//! Reads the times by which operators filter runs.
+//! The times that operators read and write.
 
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use chrono::DateTime;
+
+/// The nearest time that RFC 3339 can write, whose last is in the year 9999.
+pub fn writable_time(time: SystemTime) -> SystemTime {
+    time.clamp(UNIX_EPOCH, UNIX_EPOCH + Duration::from_secs(253_402_300_799))
+}
 
 /// A text that is neither a time, a date nor an age.
 #[derive(Debug, thiserror::Error)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use stepweave::unstable::journal::Entry;
 use stepweave_durable::StoreError;
-use stepweave_durable::unstable::actions::{Look, RunState, SavedState};
+use stepweave_durable::unstable::actions::{RunSnapshot, RunState, SavedState};
 use stepweave_durable::unstable::backend::{Definition, RESUMABLE_STATUSES};
 use tokio::time::Instant;
 
@@ -19,7 +19,7 @@ impl TemporalClient {
         mut run: RunExecution,
         max_journal_bytes: usize,
         keyring: &Keyring,
-    ) -> Result<Look, StoreError> {
+    ) -> Result<RunSnapshot, StoreError> {
         let give_up_at = Instant::now() + CONTINUATION_TIMEOUT;
         let (is_cancel_wanted, state) = loop {
             if !RESUMABLE_STATUSES.contains(&run.memo.status) {
@@ -38,7 +38,7 @@ impl TemporalClient {
                 None => run = self.find_again(run.memo.id, give_up_at).await?,
             }
         };
-        Ok(Look { record: self.read(run, keyring).await?, is_cancel_wanted, position: 0, state })
+        Ok(RunSnapshot { record: self.read(run, keyring).await?, is_cancel_wanted, position: 0, state })
     }
 
     /// Gives the first page with the entries of all, or `None` if the run has ended or been retried since it was found.

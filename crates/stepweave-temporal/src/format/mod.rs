@@ -1,23 +1,23 @@
 //! What is written to Temporal. All of it is a stored format: add to it, but change nothing that is here.
 
 mod attributes;
+mod ids;
 mod operator;
+mod payload;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use stepweave::RunId;
 use stepweave::unstable::journal::{Assignment, Entry, Graph, Outage, clip};
 use stepweave_durable::unstable::backend::{RunOutcome, SignalRefusal, TraceContext};
 use stepweave_durable::{RunFailure, RunStatus};
-use temporalio_common::protos::temporal::api::common::v1::{Payload, Payloads};
 
 pub use self::attributes::*;
+pub use self::ids::*;
 pub use self::operator::*;
+pub use self::payload::*;
 use crate::seal::is_sealed;
 
 /// The workflow's type. A release whose runs an earlier one cannot carry on gives them another type.
@@ -350,77 +350,6 @@ impl RunMemo {
     pub fn is_parked(&self) -> bool {
         self.waiting.as_ref().is_some_and(|waiting| !waiting.is_due)
     }
-}
-
-/// The first half of a run's id names its workflow. For a run with a key, that half follows from the key.
-pub fn workflow_id(task_queue: &str, run: RunId) -> String {
-    format!("{task_queue}/{}", &run.to_string()[..16])
-}
-
-pub fn record_id(task_queue: &str, name: &str) -> String {
-    format!("{task_queue}/record/{}", tag(name))
-}
-
-/// The task queue in which a flow's runs wait until a process has a free slot for them.
-pub fn turn_queue(task_queue: &str, flow: &str) -> String {
-    format!("{task_queue}/{}", tag(flow))
-}
-
-/// The task queue of [suspects](Suspect). No flow's [tag] has a parenthesis.
-pub fn suspect_queue(task_queue: &str) -> String {
-    format!("{task_queue}/(suspects)")
-}
-
-/// A flow's name, in a form that is short and can stand in a query.
-pub fn tag(flow: &str) -> String {
-    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-    let tag = utf8_percent_encode(flow, ESCAPED).to_string();
-    if (1..=100).contains(&tag.len()) { tag } else { format!("~{}", hex(&Sha256::digest(flow))) }
-}
-
-pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// Checks a text against [`LARGEST_VALUE`], with the quoting that a payload adds.
-pub fn check_size(text: &str) -> Result<(), TooLarge> {
-    if text.len() <= LARGEST_VALUE && size_of(&text) <= LARGEST_VALUE { Ok(()) } else { Err(TooLarge) }
-}
-
-/// How many bytes a value takes in a payload.
-pub fn size_of(value: &impl Serialize) -> usize {
-    payload(value).data.len()
-}
-
-pub fn payload(value: &impl Serialize) -> Payload {
-    Payload {
-        metadata: HashMap::from([("encoding".into(), b"json/plain".into())]),
-        data: serde_json::to_vec(value).expect("these formats are plain data"),
-        ..Payload::default()
-    }
-}
-
-/// A payload that is not JSON, and so needs no quoting.
-pub fn binary_payload(data: Vec<u8>) -> Payload {
-    Payload {
-        metadata: HashMap::from([("encoding".into(), b"binary/plain".into())]),
-        data,
-        ..Payload::default()
-    }
-}
-
-pub fn payloads(value: &impl Serialize) -> Option<Payloads> {
-    Some(Payloads { payloads: vec![payload(value)] })
-}
-
-pub fn read<T: DeserializeOwned>(payload: Option<&Payload>) -> Result<T, PayloadError> {
-    // The SDK writes `None` as a payload with no data.
-    let data = payload.map(|payload| &*payload.data).filter(|data| !data.is_empty());
-    serde_json::from_slice(data.unwrap_or(b"null")).map_err(PayloadError)
-}
-
-pub fn read_first<T: DeserializeOwned>(payloads: Option<&Payloads>) -> Result<T, PayloadError> {
-    read(payloads.and_then(|all| all.payloads.first()))
 }
 
 pub fn micros(time: SystemTime) -> u64 {

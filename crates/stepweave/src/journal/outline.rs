@@ -9,15 +9,15 @@ use std::time::{Duration, SystemTime};
 use super::entry::{Entry, Event, SavedError};
 use crate::context::Role;
 use crate::report::{
-    Cancellation, Doubt, ErrorReport, ItemCounts, MAX_SHOWN, Outlook, Report, RunProgress, StepProgress,
-    time_of_day,
+    AffectedSteps, Cancellation, Doubt, ErrorReport, ItemCounts, MAX_SHOWN, Report, RunProgress,
+    StepProgress, wall_time,
 };
 use crate::status::{Outcome, StepPart, StepState, UndoStatus};
 
 /// The steps that have begun and have not ended, by the last entry of each. `is_running` says that some task or process
 /// is carrying the run on.
 pub fn progress_in_entries(entries: &[Entry], started_at: SystemTime, is_running: bool) -> RunProgress {
-    let time = |micros| time_of_day(started_at, Duration::from_micros(micros));
+    let time = |micros| wall_time(started_at, Duration::from_micros(micros));
     let begun = if is_running { StepState::Running } else { StepState::Queued };
     let mut progress = RunProgress::default();
     // Each step is kept with the index of its first entry, for their order.
@@ -123,9 +123,9 @@ pub fn progress_in_entries(entries: &[Entry], started_at: SystemTime, is_running
 }
 
 /// Where a stuck run is, by its report. That marks only the doubts that are unsafe to send again.
-pub fn progress_in_report(report: &Report) -> (RunProgress, Outlook) {
+pub fn progress_in_report(report: &Report) -> (RunProgress, AffectedSteps) {
     let mut progress = RunProgress::default();
-    let mut outlook = Outlook { is_ending: true, ..Outlook::default() };
+    let mut outlook = AffectedSteps { is_ending: true, ..AffectedSteps::default() };
     let steps = || report.steps.iter().filter(|step| !step.on_failure);
     progress.is_rolling_back = steps().any(|step| step.undo == Some(UndoStatus::Failed));
     progress.is_past_commit = !progress.is_rolling_back;

@@ -11,8 +11,8 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 
 pub use self::progress::{Cancellation, Doubt, ItemCounts, RunProgress, StepProgress};
-pub(crate) use self::progress::{MAX_SHOWN, time_of_day};
-pub use self::snapshot::{Outlook, Snapshot, StepNames};
+pub(crate) use self::progress::{MAX_SHOWN, wall_time};
+pub use self::snapshot::{AffectedSteps, Snapshot, StepNames};
 pub use self::tries::TryReport;
 use crate::error::{ErrorKind, StepError};
 use crate::ids::{RunId, TraceId};

@@ -118,7 +118,7 @@ impl RunProgress {
 }
 
 /// The time that comes `after` a run's start, in whole microseconds, or `None` if RFC 3339 cannot write it.
-pub(crate) fn time_of_day(started_at: SystemTime, after: Duration) -> Option<SystemTime> {
+pub(crate) fn wall_time(started_at: SystemTime, after: Duration) -> Option<SystemTime> {
     let since_epoch = started_at.duration_since(SystemTime::UNIX_EPOCH).ok()?.checked_add(after)?;
     let since_epoch = Duration::new(since_epoch.as_secs(), since_epoch.subsec_micros() * 1000);
     SystemTime::UNIX_EPOCH.checked_add(since_epoch).filter(|_| since_epoch < LATEST_TIME)

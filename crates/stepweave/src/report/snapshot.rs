@@ -12,12 +12,12 @@ pub struct Snapshot {
     /// The steps that the run is at.
     pub progress: RunProgress,
     /// What an operator's actions would bear on.
-    pub outlook: Outlook,
+    pub outlook: AffectedSteps,
 }
 
 /// The steps that a cancellation, a retry or a discard of a run would bear on.
 #[derive(Debug, Clone, Default)]
-pub struct Outlook {
+pub struct AffectedSteps {
     /// The run has failed, was cancelled or has returned, so it starts nothing but undos and `on_failure` steps.
     pub is_ending: bool,
     /// The steps that have taken effect, or may have, and whose undos are not done and have not failed.

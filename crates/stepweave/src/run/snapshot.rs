@@ -12,8 +12,8 @@ use crate::moment::Moment;
 use crate::plan::OperatorNotes;
 use crate::policy::Progress;
 use crate::report::{
-    Cancellation, ErrorReport, ItemCounts, MAX_SHOWN, Outlook, RunProgress, Snapshot, StepNames,
-    StepProgress, time_of_day,
+    AffectedSteps, Cancellation, ErrorReport, ItemCounts, MAX_SHOWN, RunProgress, Snapshot, StepNames,
+    StepProgress, wall_time,
 };
 use crate::schedule::{Effect, NodeId, ROOT, Shape};
 use crate::status::{Outcome, Status, StepPart, StepState, UndoStatus};
@@ -70,7 +70,7 @@ impl Driver<'_> {
     }
 }
 
-impl Outlook {
+impl AffectedSteps {
     /// What a cancellation of the run has to wait for.
     pub fn cancellation(&self) -> Cancellation {
         let writes = self.commits_in_flight.first.iter().chain(&self.writes_in_flight.first);
@@ -189,7 +189,7 @@ impl Observer<'_, '_> {
         let error = error.as_ref().filter(|_| is_stuck || part == StepPart::Fallback);
         let last_error = error.or_else(|| log.iter().rev().find_map(|attempt| attempt.error.as_ref()));
         let mut progress = StepProgress {
-            since: since.and_then(|since| self.time_of_day(since)),
+            since: since.and_then(|since| self.wall_time(since)),
             attempt: log.last().map_or(0, |last| last.number),
             last_error: last_error.cloned().map(ErrorReport::into_brief),
             ..StepProgress::new(step.name.clone(), part, StepState::Failed)
@@ -199,7 +199,7 @@ impl Observer<'_, '_> {
         }
         let activity = self.activity(id);
         let due = activity.due.filter(|&due| due != Moment::NEVER);
-        let due = due.and_then(|due| self.time_of_day(due.since(Moment::START)));
+        let due = due.and_then(|due| self.wall_time(due.since(Moment::START)));
         progress.state = activity.state;
         match activity.state {
             StepState::Retrying => progress.next_retry = due,
@@ -235,10 +235,10 @@ impl Observer<'_, '_> {
         Some(counts)
     }
 
-    fn outlook(&self, is_stuck: bool) -> Outlook {
+    fn outlook(&self, is_stuck: bool) -> AffectedSteps {
         let schedule = &self.driver.schedule;
         let record = self.driver.record();
-        let mut outlook = Outlook { is_ending: schedule.is_ending(), ..Outlook::default() };
+        let mut outlook = AffectedSteps { is_ending: schedule.is_ending(), ..AffectedSteps::default() };
         let mut sleepers = StepNames::default();
         let mut is_too_late = schedule.is_committed();
         for (id, node) in record.nodes.iter().enumerate().skip(1) {
@@ -290,7 +290,7 @@ impl Observer<'_, '_> {
     }
 
     /// Gives `None` for a time that RFC 3339 cannot write.
-    fn time_of_day(&self, since_start: Duration) -> Option<SystemTime> {
-        time_of_day(self.driver.run.started_at(), since_start)
+    fn wall_time(&self, since_start: Duration) -> Option<SystemTime> {
+        wall_time(self.driver.run.started_at(), since_start)
     }
 }

@@ -19,7 +19,7 @@ use super::database::Database;
 use super::expiry::Sweeper;
 use super::lateness::Lateness;
 use super::load::NewRow;
-use super::look::Showing;
+use super::look::SnapshotSource;
 use super::outbox::Outbox;
 use super::queues::Queues;
 use super::reads;
@@ -185,11 +185,11 @@ impl Writer {
         }
     }
 
-    fn ask_to_show(&self, run: RunNumber) -> Showing {
+    fn ask_to_show(&self, run: RunNumber) -> SnapshotSource {
         match self.running.get(&run) {
             Some(handle) => handle.feedback.ask_to_show(),
-            None if self.suspects.is_watched(run) => Showing::Suspected,
-            None => Showing::NoTask,
+            None if self.suspects.is_watched(run) => SnapshotSource::Suspected,
+            None => SnapshotSource::NoTask,
         }
     }
 

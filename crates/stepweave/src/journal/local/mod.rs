@@ -1,9 +1,9 @@
 //! Drives a whole run in one task, and writes its entries ahead of the work that they record.
 
 mod compaction;
+mod replayed;
 mod showing;
 mod store;
-mod taking_up;
 mod waking;
 
 use std::collections::{HashSet, VecDeque};
@@ -19,6 +19,7 @@ use super::entry::{Entry, Event};
 use super::error::ReplayError;
 use super::executor::{Executor, Exit, LiveEvent};
 use super::machine::{ActionKind, ActionState, JournalCommand, MachineState, Sent, Stage};
+use crate::access::Access;
 use crate::heavy::{is_yield_due, yield_run};
 use crate::moment::Moment;
 use crate::run::{CancelSignal, DeferredAction, ITERATIONS_PER_POLL, has_fired};
@@ -316,5 +317,15 @@ impl LocalLoop<'_, '_> {
             }
         }
         self.executor.driver.commits_are_idle(&running)
+    }
+
+    /// Turns a success into a failure if its value would make the journal too large ever to be replayed.
+    fn unless_too_large(&mut self, event: LiveEvent) -> LiveEvent {
+        let Event::Succeeded { value, .. } = &event.event else { return event };
+        let Err(refusal) = self.journal.check_room(value) else { return event };
+        // The work has taken effect, so a write must be undone like one with an unknown outcome.
+        let may_have_written = self.executor.driver.def(event.node).access() != Access::Read;
+        let (error, _) = self.executor.driver.summarize_failure(event.node, refusal.into_step_error());
+        self.executor.failure(event.node, error, may_have_written)
     }
 }

@@ -29,7 +29,7 @@ use super::query::{QueryResult, SqlReply, SqlRequest};
 use super::rows::RowSet;
 use super::statement::Statement;
 use crate::connector::{Attempt, Transport, TransportError};
-use crate::offload::{Patience, Stopped};
+use crate::offload::{Stopped, WorkLimits};
 
 /// A write gives up a fiftieth of its time before its deadline, within these bounds.
 const MIN_MARGIN: Duration = Duration::from_millis(5);
@@ -188,7 +188,7 @@ async fn judge(request: &SqlRequest, result: &QueryResult, attempt: &Attempt<'_>
     };
     let (request, result) = (request.clone(), result.clone());
     let work = move |attempt: &Attempt<'_>| request.query.judge(&result, attempt).map(drop);
-    Box::pin(attempt.finish(unfinished, Patience::within(attempt.cx), work)).await.map_err(|stopped| {
+    Box::pin(attempt.finish(unfinished, WorkLimits::within(attempt.cx), work)).await.map_err(|stopped| {
         match stopped {
             Stopped::OutOfTime => SqlError::TimedOut,
             Stopped::OutOfMemory(error) => error.into(),

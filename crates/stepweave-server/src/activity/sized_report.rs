@@ -10,13 +10,13 @@ use stepweave::{AttemptReport, ErrorReport, Report, StepReport};
 const MAX_CLIPPED_CHARS: usize = 500;
 
 #[derive(Clone)]
-pub struct Kept {
+pub struct SizedReport {
     pub report: Arc<Report>,
     /// About how much memory the report takes.
     pub bytes: usize,
 }
 
-impl Kept {
+impl SizedReport {
     /// A report of over `max_bytes` keeps only its outermost steps, and only the start of each error.
     pub fn new(report: &Arc<Report>, max_bytes: usize) -> Self {
         match report_bytes(report) {
