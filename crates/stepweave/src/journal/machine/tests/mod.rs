@@ -1,5 +1,10 @@
 //! The machine alone, with the test as its caller.
 
+mod grace;
+mod retry;
+mod rounds;
+mod sleep;
+
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -17,11 +22,17 @@ const WRITE: NodeId = 2;
 
 /// A flow whose two steps run side by side: `read`, and `write`, which has an undo.
 fn graph() -> Graph {
+    graph_with_write(json!({"effect": "undoable"}))
+}
+
+fn graph_with_write(mut write: Value) -> Graph {
+    write["label"] = "write".into();
+    write["shape"] = "leaf".into();
     let root = json!({"flow": {"steps": {"start": 1, "end": 3}, "handlers": null}});
     let vertices = json!([
         {"label": "", "shape": root, "effect": "none"},
         {"label": "read", "shape": "leaf", "effect": "none"},
-        {"label": "write", "shape": "leaf", "effect": "undoable"},
+        write,
     ]);
     serde_json::from_value(vertices).unwrap()
 }
@@ -66,9 +77,13 @@ struct Harness<'g> {
 impl<'g> Harness<'g> {
     /// Both steps have been asked for.
     fn new(graph: &'g Graph, topology: Topology) -> Self {
-        let mut run = Self { machine: Machine::new(graph, topology), schedule: Schedule::new(&graph.specs) };
+        let mut run = Self::unstarted(graph, topology);
         assert_eq!(run.commands(), [NewAction(READ), NewAction(WRITE)]);
         run
+    }
+
+    fn unstarted(graph: &'g Graph, topology: Topology) -> Self {
+        Self { machine: Machine::new(graph, topology), schedule: Schedule::new(&graph.specs) }
     }
 
     /// Leaves out the commands that need no answer.
@@ -88,6 +103,19 @@ impl<'g> Harness<'g> {
     fn step(&mut self, step: &str, name: &str) -> Vec<JournalCommand> {
         self.apply(step, name).unwrap();
         self.commands()
+    }
+
+    /// Applies an entry as a replay does, and gives its node.
+    fn replay(&mut self, entry: &Entry) -> NodeId {
+        let id = self.machine.check(&self.schedule, entry).unwrap_or_else(|_| panic!("{entry:?} is illegal"));
+        self.machine.apply(&mut self.schedule, id, entry, Origin::Elsewhere).unwrap();
+        self.commands();
+        id
+    }
+
+    /// Like [`step`](Self::step), for an event in its stored form.
+    fn step_with(&mut self, step: &str, event: Value) {
+        self.replay(&Entry::new(Moment::START, step.to_owned(), serde_json::from_value(event).unwrap()));
     }
 }
 
@@ -170,6 +198,53 @@ fn a_failed_fallback_fails_its_step_unless_that_is_optional() {
             is_optional,
         };
         assert_eq!(table::transition(node, &event("fallback_failed")), Some(Transition::End(ending)));
+    }
+}
+
+#[test]
+fn a_fallback_that_is_resolved_as_not_applied_does_not_fail_an_optional_step() {
+    let error = json!({"kind": "failed", "message": "no"});
+    let resolved = serde_json::from_value(json!({"resolved": {"part": "fallback", "error": error}})).unwrap();
+    let node = NodeState {
+        action: Some(Fallback),
+        stage: Stage::New,
+        is_leaf: true,
+        next_round: None,
+        is_optional: true,
+    };
+    assert_eq!(table::transition(node, &resolved), Some(Transition::End(Ending::Succeeded)));
+}
+
+#[test]
+fn a_fallback_that_commits_is_the_point_of_no_return_if_it_may_have_been_applied() {
+    let graph = graph_with_write(json!({"effect": "none", "fallback": true, "fallback_commits": true}));
+    let error = json!({"kind": "failed", "message": "no"});
+    for (end, is_committed) in [
+        (json!({"degraded": {"value": "1"}}), true),
+        (json!({"fallback_failed": {"error": error, "outcome_unknown": true}}), true),
+        (json!({"fallback_failed": {"error": error}}), false),
+        (json!({"resolved": {"part": "fallback", "value": "1"}}), true),
+        (json!({"resolved": {"part": "fallback", "error": error}}), false),
+    ] {
+        let mut run = Harness::new(&graph, Topology::Distributed);
+        run.step("write", "failed");
+        run.step_with("write", end.clone());
+        assert_eq!(run.schedule.is_committed(), is_committed, "{end}");
+    }
+}
+
+#[test]
+fn only_work_can_succeed_in_part() {
+    let in_part = serde_json::from_value(json!({"succeeded": {"value": "1", "in_part": true}})).unwrap();
+    for (is_leaf, expected) in [(true, Some(Transition::End(Ending::SucceededDegraded))), (false, None)] {
+        let node = NodeState {
+            action: Some(Start),
+            stage: Stage::New,
+            is_leaf,
+            next_round: None,
+            is_optional: false,
+        };
+        assert_eq!(table::transition(node, &in_part), expected);
     }
 }
 
@@ -276,6 +351,31 @@ fn an_undo_from_before_a_retry_is_not_asked_for_again() {
 }
 
 #[test]
+fn a_journal_of_version_1_may_have_sent_its_undos_but_not_its_work() {
+    let graph = graph();
+    let mut run = Harness::new(&graph, Topology::Distributed);
+    run.step("write", "succeeded");
+    run.machine.assume_undos_were_sent();
+    assert_eq!(run.machine.action(READ).unwrap().sent, Sent::No);
+    run.step("read", "failed");
+    run.machine.assume_undos_were_sent();
+    assert_eq!(run.machine.action(WRITE).unwrap().sent, Sent::Maybe);
+}
+
+#[test]
+fn a_run_remembers_its_cancellation_and_is_stuck_only_once_its_undo_has_failed() {
+    let graph = graph();
+    let mut run = Harness::new(&graph, Topology::Distributed);
+    run.step("write", "succeeded");
+    assert!(!run.machine.was_cancelled());
+    run.step("", "cancelled");
+    run.step("read", "withdrawn");
+    assert!(!run.machine.is_stuck());
+    run.step("write", "undo_failed");
+    assert!(run.machine.was_cancelled() && run.machine.is_stuck());
+}
+
+#[test]
 fn due_times_come_one_at_a_time_and_only_once_they_have_passed() {
     let graph = graph();
     let mut run = Harness::new(&graph, Topology::Local);
@@ -311,6 +411,18 @@ fn a_run_is_deferred_once_it_has_no_other_action() {
     assert_eq!(run.step("", "cancelled"), [Withdraw(WRITE)]);
     run.step("write", "withdrawn");
     assert_eq!(run.machine.state(), MachineState::Ended(Status::Cancelled));
+}
+
+#[test]
+fn a_deferred_action_no_longer_counts_once_it_is_queued_again_or_answered() {
+    let graph = graph();
+    let mut run = Harness::new(&graph, Topology::Local);
+    run.machine.set_state(READ, ActionState::Deferred);
+    run.machine.set_state(WRITE, ActionState::Deferred);
+    run.machine.set_state(READ, ActionState::Queued);
+    assert_eq!(run.machine.state(), MachineState::Active);
+    run.step("write", "succeeded");
+    assert_eq!(run.machine.state(), MachineState::Active);
 }
 
 #[test]
