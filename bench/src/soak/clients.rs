@@ -1,4 +1,4 @@
-//! Callers of the server: most ask for pages and orders, some leave early or send rubbish, and one watches it.
+//! Callers of the server: most ask for pages, orders and approvals, one leaves early or sends rubbish, and one watches it.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -11,12 +11,15 @@ use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
+use super::approvals;
+
 const CALLERS: usize = 64;
+const APPROVERS: usize = 64;
 /// An order can take its deadline of 5 s, and then 30 s for each of two undos and for its alert.
 const PATIENCE: Duration = Duration::from_secs(100);
 
-/// How many there were of each status, for pages and for orders.
-type Answers = BTreeMap<(&'static str, u16), u64>;
+/// How many there were of each kind, such as `page 200` or `approval timed out`.
+type Answers = BTreeMap<String, u64>;
 
 pub struct Load {
     clients: JoinSet<()>,
@@ -28,6 +31,9 @@ impl Load {
         let mut load = Self { clients: JoinSet::new(), answers: Arc::default() };
         for _ in 0..CALLERS {
             load.clients.spawn(call(url.to_owned(), Arc::clone(&load.answers)));
+        }
+        for _ in 0..APPROVERS {
+            load.clients.spawn(approve(url.to_owned(), Arc::clone(&load.answers)));
         }
         load.clients.spawn(misbehave(url.trim_start_matches("http://").trim_end_matches('/').to_owned()));
         load.clients.spawn(look_on(admin.to_owned()));
@@ -61,8 +67,19 @@ async fn call(url: String, answers: Arc<Mutex<Answers>>) {
         let is_json = serde_json::from_str::<serde_json::Value>(&body).is_ok();
         assert!(is_json && [200, 202, 502, 503, 504].contains(&status), "{status}: {body}");
         let flow = if choice <= 2 { "order" } else { "page" };
-        *answers.lock().expect("no caller has panicked").entry((flow, status)).or_default() += 1;
+        count(&answers, format!("{flow} {status}"));
     }
+}
+
+async fn approve(url: String, answers: Arc<Mutex<Answers>>) {
+    let client = client();
+    loop {
+        count(&answers, format!("approval {}", approvals::follow_one(&client, &url).await));
+    }
+}
+
+fn count(answers: &Mutex<Answers>, kind: String) {
+    *answers.lock().expect("no caller has panicked").entry(kind).or_default() += 1;
 }
 
 async fn misbehave(address: String) {

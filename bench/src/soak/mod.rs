@@ -1,7 +1,9 @@
 //! Keeps the server under load, with bad backends, bad clients and reloads, and sees that nothing grows.
 
+mod approvals;
 mod backend;
 mod clients;
+mod metrics;
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
@@ -11,10 +13,22 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use self::clients::Load;
+use self::metrics::Metrics;
 use crate::measure::runtime;
 use crate::programs::{Running, built, example, memory};
 
-const PAGE: &str = include_str!("page.yaml");
+const PAGE: &str = include_str!("flows/page.yaml");
+const FILES: [(&str, &str); 6] = [
+    ("page.yaml", PAGE),
+    ("approval.yaml", include_str!("flows/approval.yaml")),
+    ("decision.yaml", include_str!("flows/decision.yaml")),
+    ("sync.yaml", include_str!("flows/sync.yaml")),
+    ("_sync-page.yaml", include_str!("flows/_sync-page.yaml")),
+    ("_services.yaml", include_str!("flows/_services.yaml")),
+];
+/// Each of these must come up in every period after the first.
+const ANSWERS: [&str; 5] =
+    ["page 200", "order 200", "approval approved", "approval returned early", "approval timed out"];
 /// The first is the warm-up, and the second is what the last is compared with.
 const PERIODS: u32 = 5;
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
@@ -32,7 +46,9 @@ struct Held {
 pub fn soak(time: Duration) {
     let (folder, runtime) = (tempfile::tempdir().expect("there is a temporary folder"), runtime(1));
     write(folder.path(), "order.yaml", &example("order.yaml"));
-    write(folder.path(), "page.yaml", PAGE);
+    for (name, text) in FILES {
+        write(folder.path(), name, text);
+    }
     let mut serve = Command::new(built("stepweave"));
     serve.current_dir(&folder).env("SHOP_URL", runtime.block_on(backend::serve())).stderr(Stdio::piped());
     serve.args(["serve", ".", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);
@@ -47,22 +63,27 @@ pub fn soak(time: Duration) {
     let process = server.0.id().to_string();
     let periods = runtime.block_on(async {
         let (load, mut periods) = (Load::start(&url, &admin), Vec::new());
+        let read_metrics = async || Metrics(clients::fetch(&format!("{admin}/metrics")).await);
+        let mut metrics = Metrics::default();
         println!("Seconds    MiB  Descriptors  Threads  Answers");
         for period in 1..=PERIODS {
             let held = watch(&process, folder.path(), time / PERIODS).await;
             let (Held { mib, descriptors, threads }, answers) = (&held, load.take_answers());
             let seconds = (time * period / PERIODS).as_secs();
             println!("{seconds:7} {mib:6.1} {descriptors:12} {threads:8}  {answers:?}");
-            for flow in ["page", "order"] {
-                assert!(answers.contains_key(&(flow, 200)), "no {flow} succeeds");
+            let earlier = std::mem::replace(&mut metrics, read_metrics().await);
+            if period > 1 {
+                for answer in ANSWERS {
+                    assert!(answers.contains_key(answer), "there is no `{answer}`");
+                }
+                metrics.assert_progress_since(&earlier);
             }
             periods.push(held);
         }
         load.stop().await;
         sleep(SETTLING).await;
-        let metrics = clients::fetch(&format!("{admin}/metrics")).await;
-        let gauges = metrics.lines().filter(|line| line.starts_with("stepweave_pool_active"));
-        assert_eq!(Vec::from_iter(gauges), [r#"stepweave_pool_active{pool="shop"} 0"#], "a slot is held");
+        read_metrics().await.assert_no_slot_is_held();
+        metrics.print_counters();
         periods
     });
     assert!(Command::new("kill").arg(&process).status().is_ok_and(|status| status.success()));
@@ -73,6 +94,7 @@ pub fn soak(time: Duration) {
     println!("{reloads} reloads, and {} that were refused.", news.len() - reloads);
     // Three changes in five are good.
     assert!(reloads as u64 >= time.as_secs() / 5, "it does not reload");
+    assert!(news.len() > reloads, "no broken file is refused");
     let (early, last) = (&periods[1], &periods[periods.len() - 1]);
     assert!(last.mib <= early.mib * ALLOWED_GROWTH, "memory grows");
     assert!(last.descriptors <= early.descriptors * ALLOWED_GROWTH, "descriptors grow");
@@ -86,7 +108,7 @@ async fn watch(process: &str, folder: &Path, time: Duration) -> Held {
     for sample in 0..time.div_duration_f64(SAMPLE_EVERY).ceil() as usize {
         if sample % 4 == 0 {
             let page = PAGE.replace("limit: 200", &format!("limit: {}", rand::random_range(100..200)));
-            write(folder, "page.yaml", [&page, &page, &page, "", "steps: ["][sample / 4 % 5]);
+            write(folder, "page.yaml", [&page, "", &page, "steps: [", &page][sample / 4 % 5]);
         }
         sleep(SAMPLE_EVERY).await;
         let descriptors = std::fs::read_dir(format!("/proc/{process}/fd")).expect("it is running").count();
@@ -100,6 +122,9 @@ async fn watch(process: &str, folder: &Path, time: Duration) -> Held {
     Held { mib, descriptors, threads }
 }
 
+/// Renames the file into place, since the server lets one that is written in place rest for up to 3 s.
 fn write(folder: &Path, name: &str, text: &str) {
-    std::fs::write(folder.join(name), text).expect("the folder can be written");
+    let draft = folder.join("draft");
+    std::fs::write(&draft, text).expect("the folder can be written");
+    std::fs::rename(draft, folder.join(name)).expect("the folder can be written");
 }

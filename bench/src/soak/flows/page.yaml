@@ -1,6 +1,7 @@
 route: GET /pages/{id}
 deadline: 400ms
 input: {id: integer}
+services: _services.yaml
 pools:
   shop: {limit: 200, queue: 100}
 breakers:
@@ -22,7 +23,14 @@ steps:
     timeout: 80ms
     pool: shop
     optional: true
+  offer:
+    service: backend
+    get: /offers/${input.id % 16}
+    timeout: 200ms
+    cache: {ttl: 100ms, stale: 2s}
+    optional: true
 output:
   profile: ${steps.profile}
   coupons: ${steps.coupons}
   prices: ${steps.prices}
+  offer: ${steps.offer}
