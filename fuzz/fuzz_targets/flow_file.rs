@@ -1,21 +1,30 @@
-//! A flow file, a line of `===`, and its tests. They are checked, drawn, and run with every call mocked.
+//! A flow file, its tests and the files that it uses. They are checked, drawn, and run with every call mocked.
+//!
+//! The input begins with the flow. Each other file follows a line of `=== NAME`, and the tests are `flow.test.yaml`.
 
 #![no_main]
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use stepweave_file::unstable::tooling::{Suite, render, review};
 use stepweave_fuzz::{block_on, limits};
 
-thread_local!(static FOLDER: tempfile::TempDir = tempfile::tempdir().unwrap());
+/// Leaves out a file whose name could lead out of the folder, or is too long for it.
+fn write_files(folder: &Path, text: &str) {
+    let mut parts = text.split("\n=== ");
+    std::fs::write(folder.join("flow.yaml"), parts.next().unwrap_or_default()).unwrap();
+    for (name, text) in parts.filter_map(|part| part.split_once('\n')) {
+        let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte));
+        if is_plain && (1..100).contains(&name.len()) && !name.starts_with('.') {
+            std::fs::write(folder.join(name), text).unwrap();
+        }
+    }
+}
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
-    let (flow, tests) = text.split_once("\n===\n").unwrap_or((text, ""));
-    let [flow, tests] = [("flow.yaml", flow), ("flow.test.yaml", tests)].map(|(name, text)| -> PathBuf {
-        let path = FOLDER.with(|folder| folder.path().join(name));
-        std::fs::write(&path, text).unwrap();
-        path
-    });
+    let folder = tempfile::tempdir().unwrap();
+    write_files(folder.path(), text);
+    let [flow, tests] = ["flow.yaml", "flow.test.yaml"].map(|name| folder.path().join(name));
     let review = review(&[flow], &limits());
     assert_eq!(render(&review.problems, false).is_empty(), review.problems.is_empty());
     let Some(outline) = review.outlines.first() else {
