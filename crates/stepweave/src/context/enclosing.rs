@@ -14,8 +14,10 @@ use std::task::{self, Poll};
 
 use pin_project_lite::pin_project;
 
-use super::Context;
 use super::keys::{ParentAttempt, has_parent};
+use super::{Context, Role, RunInfo};
+use crate::moment::Moment;
+use crate::schedule::{Index32, SpecId};
 use crate::sync::thread_local;
 
 thread_local! {
@@ -27,6 +29,8 @@ thread_local! {
 pub(crate) enum Enclosing {
     /// An attempt of a step or a named task. The box makes this small, as it is swapped in and out at each poll.
     Attempt(Box<Context>),
+    /// The first attempt of a step whose path the plan knows, which is the usual case and needs no box.
+    FirstAttempt { run: Arc<RunInfo>, spec: Index32 },
     /// Work that such an attempt has started.
     Child(Arc<ParentAttempt>),
     /// A stage's closure.
@@ -64,7 +68,11 @@ impl Inherited {
     pub fn current() -> Self {
         let read = |current: &RefCell<Option<Enclosing>>| match &*current.borrow() {
             None => Self::default(),
-            Some(Enclosing::Attempt(cx)) => Self { parent: Some(ParentAttempt::of(cx)), trace: None },
+            Some(Enclosing::Attempt(cx)) => Self::within(cx),
+            // A parent's time limit is not inherited.
+            Some(Enclosing::FirstAttempt { run, spec }) => {
+                Self::within(&Context::new(run, *spec as SpecId, Moment::NEVER))
+            }
             Some(Enclosing::Child(parent)) => Self { parent: Some(Arc::clone(parent)), trace: None },
             Some(Enclosing::Stage(chain)) => chain.inherited_by_new_task(),
         };
@@ -149,17 +157,31 @@ pub(crate) fn begin_attempt<F>(cx: Context, encloses: bool, begin: impl FnOnce(C
 }
 
 /// The part of [`begin_attempt`] that comes before the work. Gives what the work must be [entered](enter) with.
+#[inline]
 pub(crate) fn prepare_attempt(cx: &Context, encloses: bool) -> Option<Enclosing> {
     if cx.attempt == 1 && !has_parent(cx) {
         if let Some(claims) = cx.run.existing_claims() {
             claims.forget_attempts(cx.step());
         }
         // This attempt is about to replace the one that polls its run in the thread-local. An inner run must find both.
-        if encloses && let Some(outer) = Inherited::current().parent {
+        if encloses
+            && is_enclosed()
+            && let Some(outer) = Inherited::current().parent
+        {
             cx.run.claims().set_outer(outer);
         }
     }
-    encloses.then(|| Enclosing::Attempt(Box::new(cx.clone())))
+    encloses.then(|| match cx {
+        Context { path: None, attempt: 1, role: Role::Work, .. } => {
+            Enclosing::FirstAttempt { run: Arc::clone(&cx.run), spec: cx.spec as Index32 }
+        }
+        _ => Enclosing::Attempt(Box::new(cx.clone())),
+    })
+}
+
+#[inline]
+fn is_enclosed() -> bool {
+    CURRENT.try_with(|current| current.borrow().is_some()).unwrap_or(false)
 }
 
 /// Like [`begin_attempt`] with `encloses`, for work that may fail to begin.

@@ -52,9 +52,9 @@ where
                 erase_future(FirstAttempt::new(work, admission, again))
             }
             Ok(work) => erase_future(Box::pin(FirstAttempt::new(work, admission, again))),
-            Err(panic) => wrap_future(std::future::ready(Err(
-                admission.failed(Failure::CutOff(panic), Box::new(again))
-            ))),
+            Err(panic) => {
+                wrap_future(std::future::ready(Err(Failure::CutOff(panic).into_handover(Box::new(again)))))
+            }
         }))
     }
 }

@@ -12,7 +12,7 @@ use super::{BegunWait, LoopState, OperatorNotes, Plan, StepDef};
 use crate::context::{Context, RunInfo, StepPath};
 use crate::error::{ErrorKind, RunError, StepError};
 use crate::moment::Moment;
-use crate::policy::{AttemptSummary, Progress};
+use crate::policy::{AttemptSummary, Epoch, Progress};
 use crate::report::AttemptReport;
 use crate::schedule::{Node, NodeId, ROOT, Shape, ancestors, position};
 use crate::status::{CacheUse, Outcome, Status};
@@ -28,6 +28,8 @@ pub(crate) struct NodeData {
     pub detail: Option<Box<NodeDetail>>,
     /// The node's work has been called.
     pub began: bool,
+    /// Set while a direct first attempt runs that the step's breaker has admitted.
+    pub breaker_epoch: Option<Epoch>,
     pub value: Option<AnyValue>,
 }
 

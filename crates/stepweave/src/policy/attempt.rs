@@ -56,10 +56,11 @@ impl<'a> Attempt<'a> {
         result
     }
 
-    /// Records and judges a first attempt that began at `began` outside the policy's future. Returns its error.
-    pub fn take_over(mut self, attempt: FailedAttempt, began: Moment) -> StepError {
-        let (error, breaker_permit) = attempt.into_parts(self.policy);
-        self.breaker_permit = breaker_permit;
+    /// Records and judges a first attempt that was made outside the policy's future. Returns its error.
+    pub fn take_over(mut self, FailedAttempt { failure, began, breaker_epoch }: FailedAttempt) -> StepError {
+        let error = failure.into_error(self.policy);
+        self.breaker_permit =
+            self.policy.breaker.as_ref().zip(breaker_epoch).map(|(breaker, epoch)| breaker.permit(epoch));
         self.requested = began;
         self.began = Some(began);
         self.progress.attempt_began();

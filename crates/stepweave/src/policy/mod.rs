@@ -22,6 +22,7 @@ use futures_util::future::BoxFuture;
 
 use self::attempt::Attempt;
 pub use self::breaker::{Breaker, BreakerBuilder, BreakerState};
+pub(crate) use self::breaker::{CallOutcome, Epoch};
 pub use self::budget::RetryBudget;
 pub(crate) use self::first_attempt::{Admission, BoundWork, FailedAttempt, Failure, FirstAttempt, Offer};
 pub(crate) use self::progress::{ATTEMPTS_LOGGED, AttemptRecord, AttemptSummary, Progress};
@@ -29,10 +30,10 @@ pub use self::retry::Retry;
 pub(crate) use self::stop_reason::StopReason;
 pub use self::stored::LONGEST_PAUSE_IN_TASK;
 pub(crate) use self::stored::{DEFAULT_UNDO_TIMEOUT, LongPause, STORED_UNDO_TIMEOUT, StoredRetry};
+pub(crate) use self::timing::CallTiming;
 use crate::access::{Access, Classifier};
 use crate::context::{Context, left_writes_of_a_run};
 use crate::error::{ErrorKind, StepError};
-use crate::moment::Moment;
 use crate::pool::{Pool, ThreadPool};
 use crate::telemetry::logs;
 
@@ -127,15 +128,15 @@ impl Policy {
         }
     }
 
-    /// Like [`run`](Self::run), for work whose first attempt began at `began` and has failed.
+    /// Like [`run`](Self::run), for work whose first attempt has failed.
     pub fn run_after<'a, T: Send + 'static>(
         &'a self,
-        (failed, began): (FailedAttempt, Moment),
+        failed: FailedAttempt,
         cx: Context,
         progress: Arc<Progress>,
         work: impl Operation<T> + 'a,
     ) -> BoxFuture<'a, Result<T, StepError>> {
-        let error = Attempt::new(self, cx.clone(), &progress).take_over(failed, began);
+        let error = Attempt::new(self, cx.clone(), &progress).take_over(failed);
         Box::pin(async move {
             let result = self.retrying(cx, &progress, &work, Some(error)).await;
             result.map_err(|error| progress.mark_if_outcome_unknown(error))

@@ -9,7 +9,7 @@ use crate::memory::Account;
 use crate::moment::{Moment, shorter_limit};
 
 /// The times of a call that has begun.
-pub(super) struct CallTiming<'a> {
+pub(crate) struct CallTiming<'a> {
     pub cx: &'a Context,
     pub began: Moment,
     /// The shorter of the attempt's timeout and a task's own. A step's limits are found through its context.

@@ -8,7 +8,7 @@ use super::large::FIRST_SHRUNK_NODE;
 use crate::context::Role;
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::plan::{Body, Record, StepDef, View};
-use crate::policy::{FailedAttempt, Progress};
+use crate::policy::{Failure, Progress};
 use crate::schedule::{Command, Effect, Ending, NodeId, ROOT};
 use crate::value::AnyValue;
 
@@ -75,8 +75,15 @@ impl<'p> Driver<'p> {
     }
 
     pub fn cancel_step(&mut self, id: NodeId) {
-        self.jobs.stop(id);
+        self.stop_job(id);
         self.end(id, Ending::Cancelled);
+    }
+
+    /// Drops the node's job, if it has one, and returns its role.
+    fn stop_job(&mut self, id: NodeId) -> Option<Role> {
+        let role = self.jobs.stop(id)?;
+        self.report_stop_to_breaker(id);
+        Some(role)
     }
 
     #[inline(always)]
@@ -126,7 +133,8 @@ impl<'p> Driver<'p> {
             JobResult { node, role: Role::Work, result: Ok(value) }
                 if self.run.embedded_runs().is_none() && !self.plan.has_waits_or_loops =>
             {
-                self.succeed(node, Some(value))
+                self.report_success_to_breaker(node);
+                self.succeed(node, Some(value));
             }
             JobResult { node, role, result } => self.job_ended_slow(node, role, result, cx),
         }
@@ -146,11 +154,14 @@ impl<'p> Driver<'p> {
                 self.note_signal_taken(id);
             }
         }
+        if role == Role::Work && result.is_ok() {
+            self.report_success_to_breaker(id);
+        }
         match (role, result) {
             (Role::Work, Ok(_)) if self.def(id).as_loop().is_some() => self.open_next_round(id),
             (Role::Work, Ok(value)) if self.embedded_run_degraded(id) => self.succeed_degraded(id, value),
             (Role::Work, Ok(value)) => self.succeed(id, Some(value)),
-            (Role::Work, Err(error)) if let Some(failed) = FailedAttempt::take_from(&error) => {
+            (Role::Work, Err(error)) if let Some(failed) = Failure::take_from(&error) => {
                 self.follow_failed_attempt(id, failed, cx);
             }
             (Role::Work, Err(error)) => {
@@ -193,7 +204,7 @@ impl<'p> Driver<'p> {
         {
             return None;
         }
-        let role = self.jobs.stop(id)?;
+        let role = self.stop_job(id)?;
         if role == Role::Work
             && let Some(result) = self.result_of_stopped_wait(id)
         {

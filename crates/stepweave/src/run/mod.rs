@@ -1,5 +1,6 @@
 //! Runs a flow in memory. The [`Driver`] carries out the schedule's commands; journalled runs use its methods too.
 
+mod breakers;
 mod brief;
 mod cache;
 mod commands;

@@ -12,8 +12,8 @@ use super::jobs::{DeferredAction, Job};
 use crate::context::{Context, Role, begin_attempt};
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::moment::Moment;
-use crate::plan::{Body, NodeData, Offered, Plan, PlannedStep, View, Work};
-use crate::policy::{BoundWork, FailedAttempt, Offer, Progress};
+use crate::plan::{Body, Offered, Plan, PlannedStep, View, Work};
+use crate::policy::{BoundWork, Breaker, FailedAttempt, Failure, Offer, Progress};
 use crate::schedule::{Ending, NodeId, ROOT};
 use crate::status::Status;
 use crate::value::{AnyValue, erase, into_future, wrap_future};
@@ -72,6 +72,7 @@ impl<'p> Driver<'p> {
         Ok(())
     }
 
+    #[inline(always)]
     pub fn condition_holds(&self, id: NodeId) -> Result<bool, StepError> {
         self.def(id).condition.as_ref().map_or(Ok(true), |condition| self.read(id, condition))
     }
@@ -142,15 +143,19 @@ impl<'p> Driver<'p> {
         // With no record, an attempt is taken to begin with its step, which it does not if its input was deferred.
         let is_direct =
             step.has_direct_attempt && !self.tracks_attempts && self.clock == Some(now) && now < limit;
-        if !is_direct {
+        let admitted = step.policy.breaker.as_ref().map(Breaker::admit_if_closed);
+        if !is_direct || admitted == Some(None) {
             return self.start_under_policy(id, cx);
         }
         let view = View::around(self.record(), id);
         let work = if step.has_no_policy {
             work.call(&view, view.record.context(id))?
         } else {
-            match work.offer(&view, &Offer { policy: &step.policy, now, waker: cx.waker() })? {
-                Offered::Begun(work) => work,
+            match work.offer(&view, &Offer { policy: &step.policy, waker: cx.waker() })? {
+                Offered::Begun(work) => {
+                    self.schedule.data_mut(id).breaker_epoch = admitted.flatten();
+                    work
+                }
                 Offered::NotAdmitted(work) => self.with_record(id, work, None),
             }
         };
@@ -171,22 +176,19 @@ impl<'p> Driver<'p> {
     pub(super) fn follow_failed_attempt(
         &mut self,
         id: NodeId,
-        (failed, work): (FailedAttempt, BoundWork),
+        (failure, work): (Failure, BoundWork),
         cx: &mut task::Context<'_>,
     ) {
-        let NodeData { started, limit, .. } = self.schedule.nodes()[id].data;
-        let work = self.with_record(id, work, Some(Box::new((failed, started))));
+        let data = self.schedule.data_mut(id);
+        let limit = data.limit;
+        let failed = FailedAttempt { failure, began: data.started, breaker_epoch: data.breaker_epoch.take() };
+        let work = self.with_record(id, work, Some(Box::new(failed)));
         self.launch(Job::new(id, Role::Work, limit, work), cx);
     }
 
     /// Puts work that was offered a direct attempt under its policy after all.
     #[inline(never)]
-    fn with_record(
-        &mut self,
-        id: NodeId,
-        work: BoundWork,
-        first: Option<Box<(FailedAttempt, Moment)>>,
-    ) -> AnyValue {
+    fn with_record(&mut self, id: NodeId, work: BoundWork, first: Option<Box<FailedAttempt>>) -> AnyValue {
         let progress = self.new_progress(id);
         self.bound_under_policy(id, work, self.record().context(id), progress, first)
     }
@@ -243,14 +245,14 @@ impl<'p> Driver<'p> {
         Ok(self.bound_under_policy(id, work, context, progress, None))
     }
 
-    /// `first` is an attempt that has failed already, and when it began.
+    /// `first` is an attempt that has failed already.
     fn bound_under_policy(
         &self,
         id: NodeId,
         work: BoundWork,
         context: Context,
         progress: Arc<Progress>,
-        first: Option<Box<(FailedAttempt, Moment)>>,
+        first: Option<Box<FailedAttempt>>,
     ) -> AnyValue {
         let flow = Arc::clone(&self.run.flow);
         let is_journalled = self.is_journalled;

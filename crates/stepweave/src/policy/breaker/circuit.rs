@@ -1,5 +1,6 @@
 //! The state machine of a breaker. It has no clock of its own: each call is given the time.
 
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -27,6 +28,9 @@ pub(crate) enum CallOutcome {
     Ignored,
 }
 
+/// Counts a circuit's changes of state, so that a call admitted in one state is ignored in a later one.
+pub(crate) type Epoch = NonZeroU32;
+
 #[derive(Debug)]
 enum CircuitState {
     Closed(Window),
@@ -38,13 +42,12 @@ enum CircuitState {
 pub(super) struct Circuit {
     config: BreakerConfig,
     phase: CircuitState,
-    /// Counts changes of state, so that a call admitted in one state is ignored in a later one.
-    epoch: u64,
+    epoch: Epoch,
 }
 
 impl Circuit {
     pub fn new(config: BreakerConfig) -> Self {
-        Self { config, phase: CircuitState::Closed(Window::default()), epoch: 0 }
+        Self { config, phase: CircuitState::Closed(Window::default()), epoch: Epoch::MIN }
     }
 
     pub fn state(&self, now: Instant) -> BreakerState {
@@ -56,12 +59,12 @@ impl Circuit {
     }
 
     /// The epoch under which a closed circuit admits every call.
-    pub fn epoch_if_closed(&self) -> Option<u64> {
+    pub fn epoch_if_closed(&self) -> Option<Epoch> {
         matches!(self.phase, CircuitState::Closed(_)).then_some(self.epoch)
     }
 
     /// Admits a call and returns the epoch to report it under, or refuses it and returns how long to wait.
-    pub fn admit(&mut self, now: Instant) -> Result<u64, Duration> {
+    pub fn admit(&mut self, now: Instant) -> Result<Epoch, Duration> {
         match &mut self.phase {
             CircuitState::Closed(_) => {}
             &mut CircuitState::Open { since } => match self.open_left(since, now) {
@@ -74,10 +77,11 @@ impl Circuit {
         Ok(self.epoch)
     }
 
-    /// Records a call's outcome. Returns the new state if that changed it.
-    pub fn report(&mut self, epoch: u64, outcome: CallOutcome, now: Instant) -> Option<BreakerState> {
+    /// Records a call's outcome. Returns whether that changed the state.
+    #[inline]
+    pub fn report(&mut self, epoch: Epoch, outcome: CallOutcome, now: Instant) -> bool {
         if epoch != self.epoch {
-            return None;
+            return false;
         }
         let BreakerConfig { failure_rate, min_calls, window_size, probes, .. } = self.config;
         match (&mut self.phase, outcome) {
@@ -101,7 +105,7 @@ impl Circuit {
                 }
             }
         }
-        (epoch != self.epoch).then(|| self.state(now))
+        epoch != self.epoch
     }
 
     fn open_left(&self, since: Instant, now: Instant) -> Duration {
@@ -110,6 +114,6 @@ impl Circuit {
 
     fn enter(&mut self, phase: CircuitState) {
         self.phase = phase;
-        self.epoch += 1;
+        self.epoch = self.epoch.checked_add(1).unwrap_or(Epoch::MIN);
     }
 }

@@ -7,12 +7,13 @@ mod window;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use tokio::time::Instant;
 
 pub use self::builder::BreakerBuilder;
-pub(super) use self::circuit::CallOutcome;
 use self::circuit::{BreakerConfig, Circuit};
+pub(crate) use self::circuit::{CallOutcome, Epoch};
 use self::meter::BreakerMeter;
 use crate::error::{ErrorKind, StepError};
 use crate::sync::Mutex;
@@ -50,6 +51,8 @@ pub struct Breaker(Arc<BreakerInner>);
 struct BreakerInner {
     name: String,
     circuit: Mutex<Circuit>,
+    /// The circuit's epoch while it is closed, or else zero. It is written under the lock, and read without it.
+    closed_epoch: AtomicU32,
     meter: BreakerMeter,
 }
 
@@ -74,7 +77,9 @@ impl Breaker {
 
     fn new(name: String, config: BreakerConfig) -> Self {
         let meter = BreakerMeter::new(&name);
-        Self(Arc::new(BreakerInner { name, circuit: Mutex::new(Circuit::new(config)), meter }))
+        let circuit = Circuit::new(config);
+        let closed_epoch = AtomicU32::new(circuit.epoch_if_closed().map_or(0, Epoch::get));
+        Self(Arc::new(BreakerInner { name, circuit: Mutex::new(circuit), closed_epoch, meter }))
     }
 
     /// The breaker's name.
@@ -87,22 +92,35 @@ impl Breaker {
         self.0.circuit.lock().state(Instant::now())
     }
 
-    /// Like [`admit`](Self::admit), but makes no probe and no refusal, and so needs no clock.
-    #[inline(always)]
-    pub(super) fn admit_if_closed(&self) -> Option<BreakerPermit> {
-        let circuit = self.0.circuit.lock();
-        let epoch = circuit.epoch_if_closed()?;
-        self.0.meter.ensure_registered(false);
-        Some(self.permit(epoch))
+    /// Admits a call if the breaker is closed. Such a call is no probe, so it need never be [reported](Self::report).
+    #[inline]
+    pub(crate) fn admit_if_closed(&self) -> Option<Epoch> {
+        Epoch::new(self.0.closed_epoch.load(Ordering::Relaxed))
     }
 
-    fn permit(&self, epoch: u64) -> BreakerPermit {
-        BreakerPermit { breaker: Arc::clone(&self.0), epoch, outcome: CallOutcome::Ignored }
+    pub(super) fn permit(&self, epoch: Epoch) -> BreakerPermit {
+        BreakerPermit { breaker: self.clone(), epoch, outcome: CallOutcome::Ignored }
+    }
+
+    /// Counts a call that was admitted in `epoch` and ended at `now`.
+    pub(crate) fn report(&self, epoch: Epoch, outcome: CallOutcome, now: Instant) {
+        let BreakerInner { name, circuit, closed_epoch, meter } = &*self.0;
+        let mut circuit = circuit.lock();
+        let has_changed = circuit.report(epoch, outcome, now);
+        let closed = circuit.epoch_if_closed();
+        if !has_changed {
+            meter.ensure_registered(closed.is_none());
+            return;
+        }
+        closed_epoch.store(closed.map_or(0, Epoch::get), Ordering::Relaxed);
+        meter.set_open(closed.is_none());
+        drop(circuit);
+        logs::breaker_changed(name, closed.is_none());
     }
 
     pub(super) fn admit(&self) -> Result<BreakerPermit, StepError> {
-        if let Some(permit) = self.admit_if_closed() {
-            return Ok(permit);
+        if let Some(epoch) = self.admit_if_closed() {
+            return Ok(self.permit(epoch));
         }
         let mut circuit = self.0.circuit.lock();
         let now = Instant::now();
@@ -127,20 +145,14 @@ impl fmt::Debug for Breaker {
 
 /// Permission for one call. It reports `outcome` when it is dropped, so a probe is accounted for however it ends.
 pub(super) struct BreakerPermit {
-    breaker: Arc<BreakerInner>,
-    epoch: u64,
+    breaker: Breaker,
+    epoch: Epoch,
     pub outcome: CallOutcome,
 }
 
 impl Drop for BreakerPermit {
     fn drop(&mut self) {
-        let BreakerInner { name, circuit, meter } = &*self.breaker;
-        let mut circuit = circuit.lock();
-        let Some(state) = circuit.report(self.epoch, self.outcome, Instant::now()) else { return };
-        let open = state != BreakerState::Closed;
-        meter.set_open(open);
-        drop(circuit);
-        logs::breaker_changed(name, open);
+        self.breaker.report(self.epoch, self.outcome, Instant::now());
     }
 }
 

@@ -144,7 +144,9 @@ impl PoolState {
         self.stats.overrunning -= usize::from(overran);
         self.stats.active -= 1;
         self.stats.completed += 1;
-        self.grant_slots();
+        if !self.queue.is_empty() {
+            self.grant_slots();
+        }
     }
 
     /// Closes the pool, wakes running work and rejects every waiter. Returns the waiters' names.
