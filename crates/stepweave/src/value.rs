@@ -50,12 +50,18 @@ pub(crate) fn erase<T: Data>(value: T) -> AnyValue {
     Box::pin(ValueState::<std::future::Pending<_>, T>::Ready { value })
 }
 
-/// Erases the type of a future and of the value that it gives.
+/// Erases the type of the future that `make` gives, and of that future's value.
+///
+/// The box comes first so that the future is built in it. Moving a value that has just been written stalls the processor.
 #[inline(always)]
-pub(crate) fn erase_future<T: Data>(
-    future: impl Future<Output = Result<T, StepError>> + Send + 'static,
-) -> AnyValue {
-    Box::pin(ValueState::Pending { future: SyncFuture::new(future) })
+pub(crate) fn erase_future<T: Data, Fut>(make: impl FnOnce() -> Fut) -> AnyValue
+where
+    Fut: Future<Output = Result<T, StepError>> + Send + 'static,
+{
+    let place = Box::new_uninit();
+    let state: Box<ValueState<Fut, T>> =
+        Box::write(place, ValueState::Pending { future: SyncFuture::new(make()) });
+    Box::into_pin(state)
 }
 
 /// Like [`erase_future`], for a future whose output is already erased, such as one that applies a policy.

@@ -95,3 +95,39 @@ async fn a_shutdown_stops_every_step_of_a_wide_run_that_has_moved_to_another_tas
     assert_eq!(run.into_result().unwrap(), [None; 20]);
     assert_eq!((backend.open(), pool.is_terminated()), (0, true));
 }
+
+/// Gives a flow whose breaker opens at its second call in a second, if either failed.
+fn guarded_by_a_window() -> (Breaker, Flow<Reply, usize>) {
+    let breaker = Breaker::builder("bank").min_calls(2).failure_rate(0.5).window(ms(1000)).build().unwrap();
+    let flow = flow_of(|reply| {
+        let backend = Backend::new();
+        let call =
+            async move |_, reply| if matches!(reply, Succeed(0)) { Ok(0) } else { backend.call(reply).await };
+        Step::new("call", reply, call).timeout(ms(5000)).breaker(&breaker)
+    });
+    (breaker, flow)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_counts_a_first_attempt_once_and_when_it_ends() {
+    for first in [Succeed(0), Succeed(2000), Fail(2000), Hang] {
+        let (breaker, flow) = guarded_by_a_window();
+        drop(flow.run(first).await);
+        assert_eq!(breaker.state(), BreakerState::Closed, "{first:?}");
+        drop(flow.run(Fail(10)).await);
+        assert_eq!(breaker.state(), BreakerState::Open, "{first:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_counts_the_first_attempt_of_a_dropped_run_only_if_its_time_had_run_out() {
+    for (waited, state) in [(4999, BreakerState::Closed), (5000, BreakerState::Open)] {
+        let (breaker, flow) = guarded_by_a_window();
+        let mut run = Box::pin(flow.run(Hang));
+        poll_once(&mut run).await;
+        tokio::time::sleep(ms(waited)).await;
+        drop(run);
+        drop(flow.run(Fail(10)).await);
+        assert_eq!(breaker.state(), state, "after {waited} ms");
+    }
+}

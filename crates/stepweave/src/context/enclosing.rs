@@ -157,18 +157,14 @@ pub(crate) fn begin_attempt<F>(cx: Context, encloses: bool, begin: impl FnOnce(C
 }
 
 /// The part of [`begin_attempt`] that comes before the work. Gives what the work must be [entered](enter) with.
-#[inline]
+#[inline(always)]
 pub(crate) fn prepare_attempt(cx: &Context, encloses: bool) -> Option<Enclosing> {
     if cx.attempt == 1 && !has_parent(cx) {
         if let Some(claims) = cx.run.existing_claims() {
             claims.forget_attempts(cx.step());
         }
-        // This attempt is about to replace the one that polls its run in the thread-local. An inner run must find both.
-        if encloses
-            && is_enclosed()
-            && let Some(outer) = Inherited::current().parent
-        {
-            cx.run.claims().set_outer(outer);
+        if encloses && is_enclosed() {
+            note_outer_attempt(cx);
         }
     }
     encloses.then(|| match cx {
@@ -177,6 +173,13 @@ pub(crate) fn prepare_attempt(cx: &Context, encloses: bool) -> Option<Enclosing>
         }
         _ => Enclosing::Attempt(Box::new(cx.clone())),
     })
+}
+
+/// The attempt of `cx` is about to replace the one that polls its run in the thread-local. An inner run must find both.
+fn note_outer_attempt(cx: &Context) {
+    if let Some(outer) = Inherited::current().parent {
+        cx.run.claims().set_outer(outer);
+    }
 }
 
 #[inline]

@@ -68,7 +68,7 @@ impl<V: Data, K: Data + Eq + Hash, T: Data> StepCache for KeyedCache<V, K, T> {
             let value = erased.value().and_then(|value| value.downcast_ref::<T>());
             value.expect("a step's value has the step's type").clone()
         });
-        Ok(erase_future(Box::pin(self.cache.clone().fetch(key, cx, progress, work))))
+        Ok(erase_future(|| Box::pin(self.cache.clone().fetch(key, cx, progress, work))))
     }
 
     fn keeps_stale(&self) -> bool {

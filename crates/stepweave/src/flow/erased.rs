@@ -28,7 +28,7 @@ where
 {
     fn call(&self, view: &View<'_>, cx: Context) -> Result<AnyValue, StepError> {
         let values = catch_panic(|| self.needs.read(view)).flatten()?;
-        let begun = catch_panic(|| erase_work(self.body.clone()(cx, values)));
+        let begun = catch_panic(|| erase_work(|| self.body.clone()(cx, values)));
         // A closure that panics has begun, and may have had effects, so its panic is the result of the attempt.
         Ok(begun.unwrap_or_else(|panic| wrap_future(std::future::ready(Err(panic)))))
     }
@@ -40,18 +40,19 @@ where
     fn offer(&self, view: &View<'_>, offer: &Offer<'_>) -> Result<Offered, StepError> {
         let (body, values) =
             catch_panic(|| Ok::<_, StepError>((self.body.clone(), self.needs.read(view)?))).flatten()?;
-        let cx = view.record.context(view.node);
         let mut admission = Admission::default();
-        if !admission.try_admit(offer, &cx) {
+        if !admission.try_admit(offer) {
             return Ok(Offered::NotAdmitted(Box::new(bound(body, values))));
         }
+        let cx = view.record.context(view.node);
+        admission.enclose(offer.policy, &cx);
         let begun = admission.enter(|| body.clone()(cx, values.clone()));
         let again = bound(body, values);
         Ok(Offered::Begun(match begun {
             Ok(work) if size_of::<Fut>() <= MAX_INLINE_FUTURE_SIZE => {
-                erase_future(FirstAttempt::new(work, admission, again))
+                erase_future(|| FirstAttempt::new(work, admission, again))
             }
-            Ok(work) => erase_future(Box::pin(FirstAttempt::new(work, admission, again))),
+            Ok(work) => erase_future(|| Box::pin(FirstAttempt::new(work, admission, again))),
             Err(panic) => {
                 wrap_future(std::future::ready(Err(Failure::CutOff(panic).into_handover(Box::new(again)))))
             }
@@ -67,18 +68,18 @@ fn bound<V: Data, T: Data, Fut>(
 where
     Fut: Future<Output = Result<T, StepError>> + Send + 'static,
 {
-    move |cx| erase_work(body.clone()(cx, values.clone()))
+    move |cx| erase_work(|| body.clone()(cx, values.clone()))
 }
 
 #[inline(always)]
-fn erase_work<T: Data, Fut>(future: Fut) -> AnyValue
+fn erase_work<T: Data, Fut>(make: impl FnOnce() -> Fut) -> AnyValue
 where
     Fut: Future<Output = Result<T, StepError>> + Send + 'static,
 {
     if size_of::<Fut>() <= MAX_INLINE_FUTURE_SIZE {
-        erase_future(future)
+        erase_future(make)
     } else {
-        erase_future(Box::pin(future))
+        erase_future(|| Box::pin(make()))
     }
 }
 

@@ -49,13 +49,17 @@ impl Admission {
     /// Takes a slot, if the pool has one free. Otherwise nothing is counted, and it is for [`Policy::run`] to queue or refuse.
     ///
     /// This fills in `self`, since moving a value that has just been written stalls the processor.
-    pub fn try_admit(&mut self, &Offer { policy, waker }: &Offer<'_>, cx: &Context) -> bool {
-        if let Some(pool) = &policy.pool {
-            let Some(slot) = pool.try_acquire(waker) else { return false };
-            self.slot = Some(slot);
-        }
-        self.enclosing = prepare_attempt(cx, policy.may_call_twice() || policy.marks_errors());
+    pub fn try_admit(&mut self, &Offer { policy, waker }: &Offer<'_>) -> bool {
+        let Some(pool) = &policy.pool else { return true };
+        let Some(slot) = pool.try_acquire(waker) else { return false };
+        self.slot = Some(slot);
         true
+    }
+
+    /// Lets the tasks and flows that the attempt starts find it, if its policy needs that.
+    #[inline(always)]
+    pub fn enclose(&mut self, policy: &Policy, cx: &Context) {
+        self.enclosing = prepare_attempt(cx, policy.may_call_twice() || policy.marks_errors());
     }
 
     /// Runs the user's code as part of the attempt, and turns a panic into an error.

@@ -10,7 +10,7 @@ pub(super) struct PoolMeter {
     handles: PerRecorder<PoolHandles>,
 }
 
-struct PoolHandles {
+pub(super) struct PoolHandles {
     active: Gauge,
     queued: Gauge,
     overrunning: Gauge,
@@ -24,11 +24,17 @@ impl PoolMeter {
         meter
     }
 
-    /// Records the change between two states. Gauges are moved and not set, so that a pool and its replacement of the
-    /// same name add up.
     #[inline]
     pub fn record(&self, before: PoolStats, after: PoolStats) {
-        let handles = self.handles.get(|| {
+        if let Some(handles) = self.handles(|| before) {
+            handles.shift(before, after);
+        }
+    }
+
+    /// The handles for the current recorder, if there is one. A new recorder's gauges begin at `stats`.
+    #[inline(always)]
+    pub fn handles(&self, stats: impl Fn() -> PoolStats) -> Option<&PoolHandles> {
+        self.handles.get(|| {
             let labels = [("pool", self.name.clone())];
             let handles = PoolHandles {
                 active: metrics::gauge!("stepweave_pool_active", &labels),
@@ -36,17 +42,17 @@ impl PoolMeter {
                 overrunning: metrics::gauge!("stepweave_pool_overrunning", &labels),
                 rejected: metrics::counter!("stepweave_pool_rejected_total", &labels),
             };
-            handles.shift(PoolStats::default(), before);
+            handles.shift(PoolStats::default(), stats());
             handles
-        });
-        if let Some(handles) = handles {
-            handles.shift(before, after);
-        }
+        })
     }
 }
 
 impl PoolHandles {
-    fn shift(&self, before: PoolStats, after: PoolStats) {
+    /// Records the change between two states. Gauges are moved and not set, so that a pool and its replacement of the
+    /// same name add up.
+    #[inline(always)]
+    pub fn shift(&self, before: PoolStats, after: PoolStats) {
         let shift = |gauge: &Gauge, before: usize, after: usize| {
             if before != after {
                 gauge.increment(after as f64 - before as f64);

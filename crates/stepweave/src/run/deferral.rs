@@ -56,7 +56,7 @@ impl Driver<'_> {
         let timeout = until.instant(self.run.origin).filter(|_| until != Moment::NEVER);
         let timeout = timeout.map(|instant| (instant, self.record().timeout_message(id, limited)));
         let account = self.run.value::<Account>().filter(|account| account.is_stored()).cloned();
-        let job = erase_future(async move {
+        let job = erase_future(|| async move {
             let computed = match timeout {
                 None => Ok(computing.await),
                 Some((instant, message)) => {

@@ -26,7 +26,7 @@ impl<'p> Driver<'p> {
                 state.memo = memo;
                 state.next_round_at = next_round_at;
                 let limit = self.schedule.nodes()[id].data.limit;
-                self.launch(Job::new(id, Role::Work, limit, erase_future(pause_for(pause))), cx);
+                self.launch(Job::new(id, Role::Work, limit, erase_future(|| pause_for(pause))), cx);
             }
             Err(error) => self.fail_unless_deferred(id, DeferredAction::Close, error),
         }

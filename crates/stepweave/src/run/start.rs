@@ -57,7 +57,7 @@ impl<'p> Driver<'p> {
 
     /// Skips, begins or opens the node. An error means that no work began.
     fn try_start(&mut self, id: NodeId, cx: &mut task::Context<'_>) -> Result<(), StepError> {
-        if !self.condition_holds(id)? {
+        if self.def(id).condition.is_some() && !self.condition_holds(id)? {
             self.end(id, Ending::Skipped);
         } else if let Body::Work(work) = &self.def(id).body {
             self.start_work(id, &**work, cx)?;
@@ -72,9 +72,9 @@ impl<'p> Driver<'p> {
         Ok(())
     }
 
-    #[inline(always)]
     pub fn condition_holds(&self, id: NodeId) -> Result<bool, StepError> {
-        self.def(id).condition.as_ref().map_or(Ok(true), |condition| self.read(id, condition))
+        let Some(condition) = &self.def(id).condition else { return Ok(true) };
+        self.read(id, condition)
     }
 
     /// Reads a nested flow's input, or a fan-out's list.

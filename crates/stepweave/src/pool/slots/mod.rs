@@ -144,17 +144,22 @@ impl Pool {
     #[inline(always)]
     pub(crate) fn try_acquire(&self, waker: &Waker) -> Option<Permit> {
         let id = self.update(|state| state.try_take_slot().then(|| state.watchers.insert(waker.clone())))?;
-        let mut permit = Permit::new(self);
-        permit.watcher = Some(Watcher::new(id, waker));
-        Some(permit)
+        Some(Permit {
+            pool: self.clone(),
+            overran: AtomicBool::new(false),
+            watcher: Some(Watcher::new(id, waker)),
+        })
     }
 
     /// Changes the state under its lock, records the metrics, and then wakes waiters outside the lock.
     fn update<T>(&self, update: impl FnOnce(&mut PoolState) -> T) -> T {
         let mut state = self.0.state.lock();
+        let handles = self.0.meter.handles(|| state.stats());
         let before = state.stats();
         let result = update(&mut state);
-        self.0.meter.record(before, state.stats());
+        if let Some(handles) = handles {
+            handles.shift(before, state.stats());
+        }
         let to_wake = (!state.to_wake.is_empty()).then(|| std::mem::take(&mut state.to_wake));
         let terminated = state.is_terminated();
         drop(state);
@@ -215,9 +220,11 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
+        // A waker may own the user's values, so it is dropped outside the lock.
         let _waker = self.pool.update(|state| {
+            let waker = self.watcher.as_ref().map(|watcher| state.watchers.remove(watcher.id));
             state.release(self.overran.load(Ordering::Relaxed));
-            self.watcher.as_ref().map(|watcher| state.watchers.remove(watcher.id))
+            waker
         });
     }
 }
