@@ -1,28 +1,32 @@
-//! The state that a task's work and its readers share: the result, the wakers, and the means to stop the work.
+//! The state that a task's work and its readers share: the result, the listeners, and the means to stop the work.
 //!
 //! Invariants:
-//! 1. `result` is set once, under the lock. From then on `state` is empty and nobody looks at it.
-//! 2. Until then, `readers` is the number of `Task` handles. The work holds a `ResultWriter`, which is not one.
-//! 3. Wakers are called and work is stopped outside the lock, since both can run other tasks' stages.
+//! 1. `ended` is set once, under the lock. From then on `state` is empty and nobody looks at it.
+//! 2. Until then, `readers` is the number of `Task` handles and `Link`s. The work's `ResultWriter` is neither.
+//! 3. `result` is set just before `ended`, unless the only reader is a `Link`, whose stage is given the result instead.
+//! 4. Listeners are called and work is stopped outside the lock, since both can run other tasks' stages.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
-use tokio::task::AbortHandle;
+use tokio::task::JoinHandle;
 
 use super::failure::Failure;
 use super::inline::Inline;
+use super::link::{Ending, Link};
+use super::listeners::{ListenerKey, Listeners};
 use super::scope::Scope;
 use super::timeout::TimeLimit;
 use super::timer::TimeoutTimer;
-use super::wakers::{WakerKey, Wakers};
 use crate::error::{ErrorKind, TaskError};
 use crate::policy::{Progress, StopReason};
 use crate::pool::JobHandle;
-use crate::sync::Mutex;
+use crate::sync::{Guard, Mutex};
 
 pub(super) struct TaskCell<T> {
     pub scope: Scope,
+    ended: AtomicBool,
     result: OnceLock<Result<T, Failure>>,
     extras: OnceLock<Box<Extras>>,
     state: Mutex<CellState<T>>,
@@ -37,30 +41,32 @@ struct Extras {
     stop_reason: OnceLock<StopReason>,
 }
 
-struct CellState<T> {
+pub(super) struct CellState<T> {
     readers: usize,
     detached: bool,
-    wakers: Wakers,
+    pub listeners: Listeners<T>,
     work: Option<WorkHandle>,
     timer: Option<TimeoutTimer<T>>,
 }
 
 impl<T> Default for CellState<T> {
     fn default() -> Self {
-        Self { readers: 0, detached: false, wakers: Wakers::default(), work: None, timer: None }
+        Self { readers: 0, detached: false, listeners: Listeners::EMPTY, work: None, timer: None }
     }
 }
 
 /// The means to stop the work that would give a task its result.
 pub(super) enum WorkHandle {
     Inline(Arc<Inline>),
-    Spawned(AbortHandle, Option<Arc<Progress>>),
+    Linked(Link),
+    Spawned(JoinHandle<()>, Option<Arc<Progress>>),
     BlockingJob(JobHandle),
 }
 
 impl WorkHandle {
-    fn stop(self) {
+    fn stop<T>(self, cell: &TaskCell<T>) {
         match self {
+            Self::Linked(link) => link.cut(cell),
             Self::Inline(inline) => inline.stop(),
             Self::Spawned(handle, progress) => {
                 // An abort takes effect only later, and meanwhile a pool's thread could begin the work.
@@ -79,16 +85,26 @@ impl WorkHandle {
 impl<T> TaskCell<T> {
     /// Makes a cell that has one reader.
     pub fn new(scope: Scope) -> Arc<Self> {
+        Self::with_work(scope, None)
+    }
+
+    #[inline]
+    pub fn with_work(scope: Scope, work: Option<WorkHandle>) -> Arc<Self> {
         Arc::new(Self {
             scope,
+            ended: AtomicBool::new(false),
             result: OnceLock::new(),
             extras: OnceLock::new(),
-            state: Mutex::new(CellState { readers: 1, ..CellState::default() }),
+            state: Mutex::new(CellState { readers: 1, work, ..CellState::default() }),
         })
     }
 
+    pub fn has_ended(&self) -> bool {
+        self.ended.load(Ordering::Acquire)
+    }
+
     pub fn result(&self) -> Option<&Result<T, Failure>> {
-        self.result.get()
+        self.result.get().filter(|_| self.has_ended())
     }
 
     /// Clones the result for a reader. The task's own error does not count as read yet.
@@ -127,6 +143,14 @@ impl<T> TaskCell<T> {
         self.while_pending(|state| state.work = Some(work));
     }
 
+    /// Replaces a stage's link to its source, which has ended. If the stage has been stopped, the new link is cut.
+    pub fn relink(&self, link: Link) {
+        let Some(mut state) = self.lock_if_pending() else { return link.cut(self) };
+        let _old = state.work.replace(WorkHandle::Linked(link));
+        // The old link may own the source's value.
+        drop(state);
+    }
+
     /// Whether a timeout can be put on the task itself: it is spawned work with a single reader, and has no timer yet.
     pub fn accepts_timer(&self) -> bool {
         self.while_pending(|state| {
@@ -156,12 +180,12 @@ impl<T> TaskCell<T> {
         self.while_pending(|state| state.readers += 1);
     }
 
-    pub fn remove_reader(&self, key: Option<WakerKey>) {
-        // The waker is dropped outside the lock, as it may own a stage.
-        let mut _waker = None;
+    pub fn remove_reader(&self, key: Option<ListenerKey>) {
+        // The listener is dropped outside the lock, as it may own a stage.
+        let mut _listener = None;
         let is_unwanted = self.while_pending(|state| {
             state.readers -= 1;
-            _waker = key.and_then(|key| state.wakers.remove(key));
+            _listener = key.and_then(|key| state.listeners.remove(key));
             state.readers == 0 && !state.detached
         });
         if is_unwanted == Some(true) {
@@ -177,50 +201,65 @@ impl<T> TaskCell<T> {
     }
 
     /// Returns the result, or registers `waker`. `key` identifies the reader's waker, and is set by the first call.
-    pub fn poll(&self, key: &mut Option<WakerKey>, waker: &Waker) -> Poll<&Result<T, Failure>> {
-        let _replaced = self.while_pending(|state| state.wakers.set(key, waker));
+    pub fn poll(&self, key: &mut Option<ListenerKey>, waker: &Waker) -> Poll<&Result<T, Failure>> {
+        let _replaced = self.while_pending(|state| state.listeners.set_waker(key, waker));
         self.result().map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// Sets the result and wakes the readers. Returns false if there was a result already.
+    /// Sets the result and tells the readers. Returns false if the task had ended already.
     pub fn finish(&self, result: Result<T, Failure>) -> bool {
-        let Some(state) = self.set_result(result) else { return false };
-        self.notify_readers(state);
+        let result = result.map_err(|failure| failure.attributed_to(&self.scope));
+        let Some(mut state) = self.lock_if_pending() else { return false };
+        // The errors inside a value are marked by `take`, so such a value is always stored.
+        if state.readers == 1
+            && self.extras.get().is_none()
+            && let Some(only_reader) = state.listeners.take_link()
+        {
+            // This may own a user's value, whose destructor must not keep the reader from hearing.
+            let _rest = self.end(state);
+            only_reader.notify(Ending::Own(result));
+        } else {
+            self.result.get_or_init(|| result);
+            self.notify_readers(self.end(state));
+        }
         true
     }
 
+    #[inline]
     pub fn cancel(&self, why: &'static str) -> bool {
-        self.result().is_none()
+        !self.has_ended()
             && self
                 .abort_with(Err(TaskError::of_kind(ErrorKind::Cancelled, why).into()), StopReason::Cancelled)
     }
 
     /// Like [`finish`](Self::finish), and also stops the task's work.
     pub fn abort_with(&self, result: Result<T, Failure>, stop_reason: StopReason) -> bool {
-        let Some(mut state) = self.set_result(result) else { return false };
+        let result = result.map_err(|failure| failure.attributed_to(&self.scope));
+        let Some(state) = self.lock_if_pending() else { return false };
         self.extras().stop_reason.get_or_init(|| stop_reason);
+        self.result.get_or_init(|| result);
+        let mut state = self.end(state);
         if let Some(work) = state.work.take() {
-            work.stop();
+            work.stop(self);
         }
         self.notify_readers(state);
         true
     }
 
-    fn set_result(&self, result: Result<T, Failure>) -> Option<CellState<T>> {
-        let result = result.map_err(|failure| failure.attributed_to(&self.scope));
-        self.while_pending(|state| {
-            self.result.get_or_init(|| result);
-            std::mem::take(state)
-        })
+    /// Marks the task as ended, releases the lock, and returns what the lock guarded.
+    #[inline]
+    fn end(&self, mut state: Guard<'_, CellState<T>>) -> CellState<T> {
+        self.ended.store(true, Ordering::Release);
+        std::mem::take(&mut state)
     }
 
     fn notify_readers(&self, state: CellState<T>) {
         // A waiting reader may be about to read the error. If it does not, the error is logged when that reader is
         // dropped.
-        if state.detached && state.wakers.is_empty() {
+        if state.detached && state.listeners.is_empty() {
             self.log_failure();
         }
-        state.wakers.wake();
+        state.listeners.notify(self);
     }
 
     fn log_failure(&self) {
@@ -233,14 +272,16 @@ impl<T> TaskCell<T> {
     /// dropped outside the lock.
     #[inline]
     fn while_pending<R>(&self, change: impl FnOnce(&mut CellState<T>) -> R) -> Option<R> {
-        if self.result().is_some() {
-            return None;
-        }
-        let mut state = self.state.lock();
-        if self.result().is_some() {
-            drop(state);
-            return None;
-        }
+        let mut state = self.lock_if_pending()?;
         Some(change(&mut state))
+    }
+
+    #[inline]
+    pub fn lock_if_pending(&self) -> Option<Guard<'_, CellState<T>>> {
+        if self.has_ended() {
+            return None;
+        }
+        let state = self.state.lock();
+        (!self.has_ended()).then_some(state)
     }
 }

@@ -43,7 +43,7 @@ impl<T> Completer<T> {
 
     /// Whether the task has ended, as it has when it was cancelled or its last reader has gone.
     pub fn is_done(&self) -> bool {
-        self.cell.lock().as_ref().is_none_or(|cell| cell.result().is_some())
+        self.cell.lock().as_ref().is_none_or(|cell| cell.has_ended())
     }
 
     fn finish(&self, result: Result<T, Failure>) -> bool {

@@ -1,30 +1,15 @@
-//! Polls a future on whichever thread wakes it, so that plain stages and joins need no runtime and no change of thread.
+//! Polls a future on whichever thread wakes it, so that joins, races and stages that wait more than once need no
+//! runtime and no change of thread.
 //!
 //! Such a future must wait only for tasks, which wake it with no lock held.
-//!
-//! One stage's end wakes the next, and one stage's drop stops the one before, so a long chain would recurse once for
-//! each stage. Past `MAX_DEPTH`, the next poll is deferred until the stack has unwound.
 
-use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
-use std::mem::ManuallyDrop;
 use std::sync::Arc;
 use std::task::{self, Wake, Waker};
 
 use futures_util::future::BoxFuture;
 
-use crate::error::catch_panic;
-use crate::sync::{Mutex, thread_local};
-
-const MAX_DEPTH: usize = 16;
-
-thread_local! {
-    static DEPTH: Cell<usize> = const { Cell::new(0) };
-    // This queue has no destructor, so that it still works while other thread-locals drop their tasks. Its memory is
-    // freed each time that it is emptied.
-    static DEFERRED: RefCell<ManuallyDrop<VecDeque<Arc<Inline>>>> =
-        const { RefCell::new(ManuallyDrop::new(VecDeque::new())) };
-}
+use super::nesting::run_or_defer;
+use crate::sync::Mutex;
 
 pub(super) struct Inline {
     state: Mutex<InlineState>,
@@ -48,13 +33,6 @@ impl Inline {
     pub fn stop(self: Arc<Self>) {
         self.state.lock().stopped = true;
         self.wake();
-    }
-
-    fn run_once(self: &Arc<Self>) {
-        DEPTH.with(|depth| depth.update(|depth| depth + 1));
-        // Only a destructor can panic here, and the panic hook has reported it.
-        let _ = catch_panic(|| self.poll_or_drop());
-        DEPTH.with(|depth| depth.update(|depth| depth - 1));
     }
 
     /// Polls the future until no wake is outstanding. If another thread is polling it, this only tells that thread to
@@ -81,27 +59,6 @@ impl Inline {
 
 impl Wake for Inline {
     fn wake(self: Arc<Self>) {
-        self.wake_by_ref();
+        run_or_defer(move || self.poll_or_drop());
     }
-
-    fn wake_by_ref(self: &Arc<Self>) {
-        match DEPTH.with(Cell::get) {
-            0 => {
-                self.run_once();
-                if DEFERRED.with(|deferred| deferred.borrow().capacity() > 0) {
-                    run_deferred();
-                }
-            }
-            1..MAX_DEPTH => self.run_once(),
-            _ => DEFERRED.with(|deferred| deferred.borrow_mut().push_back(Arc::clone(self))),
-        }
-    }
-}
-
-/// Runs the polls that this thread has deferred.
-pub(super) fn run_deferred() {
-    while let Some(inline) = DEFERRED.with(|deferred| deferred.borrow_mut().pop_front()) {
-        inline.run_once();
-    }
-    DEFERRED.with(|deferred| deferred.borrow_mut().shrink_to_fit());
 }

@@ -99,7 +99,7 @@ impl<T: Data> Task<T> {
     fn member(&self) -> Member {
         let mut reader = self.clone();
         let ending = poll_fn(move |cx| {
-            let Self { cell, key } = &mut reader;
+            let Self { cell, key, .. } = &mut reader;
             cell.poll(key, cx.waker()).map(|result| result.as_ref().map(drop).map_err(Clone::clone))
         });
         Member { scope: self.cell.scope.clone(), ending: Box::pin(ending) }

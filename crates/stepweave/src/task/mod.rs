@@ -6,6 +6,9 @@ mod completer;
 mod failure;
 mod inline;
 mod join;
+mod link;
+mod listeners;
+mod nesting;
 mod race;
 mod scope;
 mod stages;
@@ -14,7 +17,6 @@ mod submit;
 mod telemetry;
 mod timeout;
 mod timer;
-mod wakers;
 
 use std::fmt;
 use std::pin::Pin;
@@ -29,8 +31,8 @@ use self::cell::TaskCell;
 pub use self::completer::Completer;
 use self::failure::Failure;
 pub use self::join::Tasks;
+use self::listeners::ListenerKey;
 use self::scope::Scope;
-use self::wakers::WakerKey;
 use crate::error::{RunError, StepError, TaskError};
 use crate::run::Run;
 use crate::sync::thread;
@@ -74,7 +76,9 @@ use crate::value::Data;
 pub struct Task<T> {
     cell: Arc<TaskCell<T>>,
     /// The key of this reader's waker in the cell, once it has polled.
-    key: Option<WakerKey>,
+    key: Option<ListenerKey>,
+    /// False once a stage has taken this handle's place among the readers.
+    is_reader: bool,
 }
 
 impl Task<()> {
@@ -124,7 +128,7 @@ impl<T: Data> Task<T> {
     /// ```
     pub fn manual() -> (Self, Completer<T>) {
         let cell = TaskCell::new(Scope::new());
-        (Self { cell: Arc::clone(&cell), key: None }, Completer::new(cell))
+        (Self::of(Arc::clone(&cell)), Completer::new(cell))
     }
 
     /// The task's result, if it has ended.
@@ -140,8 +144,8 @@ impl<T: Data> Task<T> {
     /// The task's own error; or a timeout if `timeout` passes first, in which case the task goes on.
     #[doc(alias("get", "join"))]
     pub fn blocking_wait(&self, timeout: Duration) -> Result<T, TaskError> {
-        // If this is called inside a stage, the poll that would end this task may be one that this thread has deferred.
-        inline::run_deferred();
+        // If this is called inside a stage, this thread may have deferred the job that would end this task.
+        nesting::run_deferred();
         let began = Instant::now();
         let mut reader = self.clone();
         let waker = Waker::from(Arc::new(Unpark(thread::current())));
@@ -158,10 +162,15 @@ impl<T: Data> Task<T> {
 }
 
 impl<T> Task<T> {
+    /// Makes the handle of a reader that `cell` has counted.
+    fn of(cell: Arc<TaskCell<T>>) -> Self {
+        Self { cell, key: None, is_reader: true }
+    }
+
     /// Whether the task has ended, in any way.
     #[doc(alias = "isDone")]
     pub fn is_done(&self) -> bool {
-        self.cell.result().is_some()
+        self.cell.has_ended()
     }
 
     /// Ends the task for every reader, with the kind [`Cancelled`](crate::ErrorKind::Cancelled). Returns false if it
@@ -219,13 +228,15 @@ fn read<T>(result: Result<T, Failure>) -> Result<T, TaskError> {
 impl<T> Clone for Task<T> {
     fn clone(&self) -> Self {
         self.cell.add_reader();
-        Self { cell: Arc::clone(&self.cell), key: None }
+        Self::of(Arc::clone(&self.cell))
     }
 }
 
 impl<T> Drop for Task<T> {
     fn drop(&mut self) {
-        self.cell.remove_reader(self.key);
+        if self.is_reader {
+            self.cell.remove_reader(self.key);
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::pin::pin;
 
 use super::failure::Failure;
+use super::link::Next;
 use super::scope::Scope;
 use super::start::{deadline_passed, fail_on_shared_key, until_deadline};
 use super::{Task, TaskBuilder};
@@ -18,25 +19,20 @@ impl<T: Data> Task<T> {
     /// Turns the value into another.
     #[doc(alias("thenApply", "thenAccept", "thenRun"))]
     pub fn map<U: Data>(self, stage: impl FnOnce(T) -> U + Send + 'static) -> Task<U> {
-        Task::inline(self.stage(), async { self.into_result().await.map(stage) })
+        self.link(|result| result.map(stage).map(Next::Value))
     }
 
     /// Like [`map`](Self::map), but it can fail.
     #[doc(alias = "thenApply")]
     pub fn try_map<U: Data>(self, stage: impl FnOnce(T) -> Result<U, StepError> + Send + 'static) -> Task<U> {
-        Task::inline(self.stage(), async { Ok(stage(self.into_result().await?)?) })
+        self.link(|result| Ok(Next::Value(stage(result?)?)))
     }
 
     /// Starts another task from the value, and ends as that one does. A task that `stage` starts has this chain's
     /// trace id and values.
     #[doc(alias = "thenCompose")]
     pub fn and_then<U: Data>(self, stage: impl FnOnce(T) -> Task<U> + Send + 'static) -> Task<U> {
-        let scope = self.stage();
-        let name = scope.name.clone();
-        Task::inline(scope, async move {
-            let next = stage(self.into_result().await?).into_result();
-            next.await.map_err(|failure| failure.or_named(name.as_deref()))
-        })
+        self.link(|result| result.map(stage).map(Next::Follow))
     }
 
     /// Runs async work on the value. It is stopped at the deadline that the chain inherited, if any.
@@ -136,14 +132,15 @@ impl<T: Data> Task<T> {
     /// A [`fallback`](Self::fallback) that can fail. To decline an error, return it with `Err(error.into())`.
     #[doc(alias = "exceptionally")]
     pub fn recover(self, stage: impl FnOnce(TaskError) -> Result<T, StepError> + Send + 'static) -> Self {
-        Self::inline(self.stage(), async {
-            self.into_result().await.or_else(|failure| match stage(failure.error().clone()) {
+        self.link(|result| {
+            let recovered = result.or_else(|failure| match stage(failure.error().clone()) {
                 Ok(value) => {
                     failure.log(DEGRADED);
                     Ok(value)
                 }
                 Err(cause) => Err(failure.followed_by(cause)),
-            })
+            });
+            recovered.map(Next::Value)
         })
     }
 
@@ -171,9 +168,9 @@ impl<T: Data> Task<T> {
         self,
         stage: impl FnOnce(Result<T, TaskError>) -> Result<U, StepError> + Send + 'static,
     ) -> Task<U> {
-        Task::inline(self.stage(), async {
-            let failure = match self.into_result().await {
-                Ok(value) => return Ok(stage(Ok(value))?),
+        self.link(|result| {
+            let failure = match result {
+                Ok(value) => return Ok(Next::Value(stage(Ok(value))?)),
                 Err(failure) => failure,
             };
             match stage(Err(failure.error().clone())) {
@@ -182,7 +179,7 @@ impl<T: Data> Task<T> {
                 }
                 handled => {
                     failure.read();
-                    Ok(handled?)
+                    Ok(Next::Value(handled?))
                 }
             }
         })
@@ -198,12 +195,12 @@ impl<T: Data> Task<T> {
         stage: impl FnOnce(&Result<T, TaskError>) -> Result<(), StepError> + Send + 'static,
     ) -> Self {
         let scope = self.stage();
-        Self::inline(scope.clone(), async move {
-            let first = match self.into_result().await {
+        self.link(move |result| {
+            let first = match result {
                 Ok(value) => {
                     let shown = Ok(value);
                     stage(&shown)?;
-                    return Ok(shown?);
+                    return Ok(Next::Value(shown?));
                 }
                 Err(failure) => failure,
             };

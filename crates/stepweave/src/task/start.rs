@@ -22,13 +22,13 @@ use crate::value::Data;
 impl<T: Data> Task<T> {
     fn pending(scope: Scope, place: Place) -> (Self, ResultWriter<T>) {
         let cell = TaskCell::new(scope);
-        (Self { cell: Arc::clone(&cell), key: None }, ResultWriter { cell, place })
+        (Self::of(Arc::clone(&cell)), ResultWriter { cell, place })
     }
 
     pub(super) fn ended(scope: Scope, result: Result<T, Failure>) -> Self {
         let cell = TaskCell::new(scope);
         cell.finish(result);
-        Self { cell, key: None }
+        Self::of(cell)
     }
 
     /// Starts a task that is polled by whichever thread wakes it. `work` must wait only for other tasks.
@@ -60,7 +60,7 @@ impl<T: Data> Task<T> {
         let (task, writer) = Self::pending(scope, Place::Runtime);
         if let Some(runtime) = &task.cell.scope.ambient.runtime {
             let spawned = runtime.spawn(writer.drive(work, enclosing));
-            task.cell.set_work(WorkHandle::Spawned(spawned.abort_handle(), progress));
+            task.cell.set_work(WorkHandle::Spawned(spawned, progress));
         } else {
             let message =
                 "async work and timeouts need a Tokio runtime, and the task was started outside one";

@@ -2,6 +2,7 @@
 
 use std::num::ParseIntError;
 
+use futures_util::FutureExt;
 use stepweave::{BuildError, ErrorKind, Pool, Retry, StepError, Task};
 
 use crate::call;
@@ -123,4 +124,77 @@ async fn settings_that_cannot_work_fail_the_task_before_it_starts() {
     let task = Task::named("read").retry(2).hedge(ms(1)).spawn(async |_cx| Ok(()));
     let error = StepError::from(task.peek().unwrap().unwrap_err());
     assert!(error.downcast_ref::<BuildError>().unwrap().to_string().contains("a retry and a hedge"));
+}
+
+#[derive(Debug)]
+struct PanicsWhenCloned;
+
+impl Clone for PanicsWhenCloned {
+    fn clone(&self) -> Self {
+        panic!("cloned")
+    }
+}
+
+#[test]
+fn a_value_is_moved_through_stages_that_are_its_only_readers() {
+    let ((source, first), (inner, second)) = (Task::manual(), Task::<PanicsWhenCloned>::manual());
+    let end = source.map(|value| value).and_then(|_| inner).map(|_| 1);
+    first.complete(PanicsWhenCloned);
+    second.complete(PanicsWhenCloned);
+    assert_eq!(end.peek().unwrap().unwrap(), 1);
+}
+
+#[test]
+fn a_value_that_panics_when_it_is_cloned_fails_each_stage() {
+    let (shared, completer) = Task::manual();
+    let stages = || {
+        let leader = shared.clone();
+        [shared.clone().map(drop), Task::completed(()).and_then(|()| leader).map(drop)]
+    };
+    let early = stages();
+    completer.complete(PanicsWhenCloned);
+    for stage in early.into_iter().chain(stages()) {
+        assert_eq!(kind(stage.peek().unwrap()), Some(ErrorKind::Panicked));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_panics_when_it_is_dropped_leaves_no_stage_waiting() {
+    struct Original(bool);
+
+    impl Clone for Original {
+        fn clone(&self) -> Self {
+            Self(false)
+        }
+    }
+
+    impl Drop for Original {
+        fn drop(&mut self) {
+            assert!(!self.0, "dropped");
+        }
+    }
+
+    let ended = || Task::completed(Original(true));
+    for stage in [ended().map(drop), Task::completed(()).and_then(move |()| ended()).map(drop)] {
+        assert_eq!(kind(stage.peek().unwrap()), Some(ErrorKind::Panicked));
+    }
+    let unused = Task::spawn(async { Ok(Original(false)) }).timeout_or(ms(10), Original(true)).map(drop);
+    tokio::time::sleep(ms(1)).await;
+    assert_eq!(kind(unused.peek().unwrap()), None);
+}
+
+#[test]
+fn stages_of_one_source_come_and_go_whether_or_not_their_handle_was_polled() {
+    let (source, completer) = Task::manual();
+    let stage = |add: u32| {
+        let mut reader = source.clone();
+        assert!(add.is_multiple_of(2) || (&mut reader).now_or_never().is_none());
+        reader.map(move |n: u32| n + add)
+    };
+    let [first, second, third, fourth] = [1, 2, 3, 4].map(stage);
+    drop((first, third));
+    let kept = [second, fourth, stage(5), stage(6), stage(7)];
+    drop(source);
+    assert!(completer.complete(10));
+    assert_eq!(kept.map(|stage| stage.peek().unwrap().unwrap()), [12, 14, 15, 16, 17]);
 }
