@@ -5,18 +5,23 @@ use std::fmt::Write;
 use crate::measure::Figure;
 
 /// A figure's key, its words, and whether more of it is better.
-const ROWS: [(&str, &str, bool); 8] = [
+const ROWS: [(&str, &str, bool); 13] = [
     ("chain_cpu_vs_handwritten", "chain, against hand-written Tokio", false),
     ("fan_cpu_vs_handwritten", "fan, against hand-written Tokio", false),
+    ("policy_cpu_vs_handwritten", "fan with policies, against the same", false),
     ("task_cpu_vs_spawn", "tasks, against tokio::spawn", false),
     ("fan_cpu_vs_jdk", "fan, against CompletableFuture", false),
     ("fan_cpu_vs_dagx", "fan, against dagx", false),
-    ("http_rps_vs_handwritten", "server, against axum and reqwest", true),
+    ("http_rps_vs_bare_hyper", "server, against bare hyper", true),
+    ("http_rps_vs_nginx_lua", "server, against nginx with Lua", true),
+    ("http_rps_vs_handwritten_tuned", "server, against tuned axum", true),
+    ("http_rps_vs_handwritten", "server, against plain axum", true),
     ("http_rps_vs_node", "server, against Node", true),
     ("durable_runs_vs_commit_limit", "stored runs, against single commits", true),
+    ("stored_rps_vs_dbos", "stored orders, against DBOS", true),
 ];
 const EVEN: f64 = 420.0;
-const DOUBLING: f64 = 100.0;
+const DOUBLING: f64 = 75.0;
 const ROW: usize = 30;
 
 pub fn draw(figures: &[Figure]) -> String {

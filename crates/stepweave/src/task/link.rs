@@ -156,10 +156,10 @@ impl<U: Data, F: 'static> PlainStage<U, F> {
                 let mut enclosing = cell.scope.enclosing_a_closure();
                 let next = catch_panic(|| enter(&mut enclosing, || closure(taken?)));
                 match next.unwrap_or_else(|panic| Err(panic.into())) {
-                    Ok(Next::Follow(leader)) => return follow(&cell, leader),
-                    Ok(Next::Value(value)) => cell.finish(Ok(value)),
-                    Err(failure) => cell.finish(Err(failure)),
-                };
+                    Ok(Next::Follow(leader)) => follow(&cell, leader),
+                    Ok(Next::Value(value)) => _ = cell.finish(Ok(value)),
+                    Err(failure) => _ = cell.finish(Err(failure)),
+                }
             });
         });
     }
