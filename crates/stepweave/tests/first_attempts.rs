@@ -131,3 +131,18 @@ async fn a_breaker_counts_the_first_attempt_of_a_dropped_run_only_if_its_time_ha
         assert_eq!(breaker.state(), state, "after {waited} ms");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_breaker_is_not_charged_for_the_time_that_a_sibling_computed() {
+    let (mut flow, _) = Flow::builder::<()>("siblings");
+    // `advance` moves the clock within its first poll, as computing does.
+    flow.step("busy", (), async |_, ()| {
+        tokio::time::advance(ms(60)).await;
+        Ok(())
+    });
+    let call = async |_, ()| std::future::pending::<Result<(), StepError>>().await;
+    flow.add(Step::new("call", (), call).breaker(&guarded_by_a_window().0));
+    let run = flow.deadline(ms(100)).build(()).unwrap().run(()).await;
+    let attempt = &run.report().steps[1].attempt_log[0];
+    assert_eq!((attempt.started, attempt.ran), (ms(60), ms(40)));
+}

@@ -3,6 +3,7 @@
 //! The driver has the step's policy at hand and reads the clock anyway, so the attempt need hold neither.
 
 use super::driver::Driver;
+use crate::error::StepError;
 use crate::moment::Moment;
 use crate::policy::{CallOutcome, CallTiming};
 use crate::schedule::NodeId;
@@ -14,6 +15,14 @@ impl Driver<'_> {
         if self.awaits_report(id) {
             let now = self.now();
             self.report_to_breaker(id, CallOutcome::Success, now);
+        }
+    }
+
+    /// Call this when a node's work has failed with no handover to its policy, as it does if its destructor panics.
+    pub(super) fn report_failure_to_breaker(&mut self, id: NodeId, error: &StepError) {
+        if self.awaits_report(id) {
+            let now = self.now();
+            self.report_to_breaker(id, CallOutcome::of(Some(error)), now);
         }
     }
 

@@ -165,6 +165,7 @@ impl<'p> Driver<'p> {
                 self.follow_failed_attempt(id, failed, cx);
             }
             (Role::Work, Err(error)) => {
+                self.report_failure_to_breaker(id, &error);
                 let (error, outcome_unknown) = self.summarize_failure(id, error);
                 self.fail(id, error, outcome_unknown);
             }

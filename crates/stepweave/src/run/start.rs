@@ -22,6 +22,10 @@ impl<'p> Driver<'p> {
     /// Starts a node. The first arm is the fast path for plain steps, which looks up as little as it can.
     #[inline(always)]
     pub fn start(&mut self, id: NodeId, cx: &mut task::Context<'_>) {
+        // A breaker judges a call by the time that it had, and a sibling may have computed since the clock was read.
+        if self.plan.steps[self.schedule.nodes()[id].spec()].policy.breaker.is_some() {
+            self.clock = None;
+        }
         let (step, is_in_time) = self.start_clock(id);
         match &step.def.body {
             Body::Work(work) if step.fast_path && is_in_time && self.fast_path => {

@@ -157,7 +157,7 @@ impl Drop for BreakerPermit {
 }
 
 impl CallOutcome {
-    pub(super) fn of(error: Option<&StepError>) -> Self {
+    pub fn of(error: Option<&StepError>) -> Self {
         match error.map(|error| (error.kind(), error.is_permanent())) {
             None => Self::Success,
             Some((ErrorKind::Failed | ErrorKind::Timeout | ErrorKind::Panicked, false)) => Self::Failure,
