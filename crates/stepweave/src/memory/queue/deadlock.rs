@@ -87,7 +87,9 @@ impl Queue {
             account.is_light &= waiter.is_light();
         }
         let mut accounts = Vec::from_iter(by_age.into_values());
-        accounts.sort_by_key(|account| (account.is_owed, account.ledger.is_stored, account.is_light));
+        accounts.sort_by_cached_key(|Waiting { ledger, is_owed, is_light, .. }| {
+            (*is_owed, ledger.is_stored, ledger.was_owed.load(Relaxed), *is_light)
+        });
         accounts
     }
 
