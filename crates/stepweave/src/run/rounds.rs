@@ -119,6 +119,8 @@ impl<'p> Driver<'p> {
             self.schedule.data_mut(round).detail_mut().previous = previous;
         }
         let id = self.schedule.nodes()[round].parent();
+        // If the run halts before this round starts, the round has no time from which to take the loop's end.
+        self.schedule.data_mut(id).ended = self.now();
         if self.plan.has_waits {
             let state = self.loop_state_mut(id);
             state.taken_earlier.clone_from(&state.taken);

@@ -39,7 +39,8 @@ impl<S: Default> Schedule<'_, S> {
             }
             (_, Shape::Loop { .. }) => {
                 node.rollback = Rollback::InProgress;
-                self.roll_back_round(id, self.latest_round(id));
+                let blocked = node.blocked;
+                self.roll_back_round(id, self.latest_round(id), blocked);
             }
             _ => self.roll_back_children(id),
         }
@@ -68,9 +69,11 @@ impl<S: Default> Schedule<'_, S> {
     }
 
     /// Goes on with a loop's rollback at this round. With no round left, the loop is rolled back.
-    fn roll_back_round(&mut self, id: NodeId, round: Option<NodeId>) {
+    ///
+    /// `blocked` comes from the round after it, and not from the loop. A loop that degraded is rolled back for its own
+    /// sake, and an undo that fails outside it meanwhile does not stop that.
+    fn roll_back_round(&mut self, id: NodeId, round: Option<NodeId>, blocked: bool) {
         let Some(round) = round else { return self.rolled_back(id) };
-        let blocked = self.nodes[id].blocked;
         self.nodes[round].blocked |= blocked;
         self.queue_rollback(round);
     }
@@ -93,7 +96,7 @@ impl<S: Default> Schedule<'_, S> {
         if node.round_number().is_some() {
             let earlier = node.earlier_round();
             self.nodes[parent].blocked |= blocked;
-            return self.roll_back_round(parent, earlier);
+            return self.roll_back_round(parent, earlier, blocked);
         }
         let siblings = self.nodes[parent].children();
         for position in &self.spec(id).needs {

@@ -20,6 +20,8 @@ use crate::play::Played;
 
 /// Cases around a commit that come up only a few times in a million.
 const RARE_SEEDS: [u64; 4] = [245_635, 328_526, 652_848, 887_829];
+/// A run halts just as a round opens; an undo fails while a loop that degraded is being rolled back.
+const RARE_SEEDS_WITH_LOOPS: [u64; 3] = [7_607, 84_959, 91_700];
 
 fn seeds(usual: impl Iterator<Item = u64>) -> Vec<u64> {
     let Ok(seeds) = std::env::var("SIMULATION_SEEDS") else { return usual.collect() };
@@ -41,7 +43,7 @@ fn random_flows_with_random_faults_keep_every_rule() {
 #[test]
 fn random_flows_with_loops_returns_and_waits_keep_every_rule() {
     let mut seen = BTreeSet::new();
-    let seeds = seeds(0..1500);
+    let seeds = seeds((0..1500).chain(RARE_SEEDS_WITH_LOOPS));
     let mut broken = Vec::new();
     for &seed in &seeds {
         match std::panic::catch_unwind(|| check_with_control(seed)) {
