@@ -21,6 +21,13 @@ fn write_files(folder: &Path, text: &str) {
     }
 }
 
+/// Such a file has no outline, but a flow can use it.
+fn is_file_of_services(folder: &Path) -> bool {
+    let user = folder.join("uses the services.yaml");
+    std::fs::write(&user, "{name: user, services: flow.yaml, output: 1}").unwrap();
+    !review(&[user], &limits()).outlines.is_empty()
+}
+
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let folder = tempfile::tempdir().unwrap();
     write_files(folder.path(), text);
@@ -28,10 +35,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let review = review(&[flow], &limits());
     assert_eq!(render(&review.problems, false).is_empty(), review.problems.is_empty());
     let Some(outline) = review.outlines.first() else {
-        return assert!(
-            review.problems.iter().any(|problem| !problem.is_warning()),
-            "it was refused in silence"
-        );
+        let is_refused = review.problems.iter().any(|problem| !problem.is_warning());
+        return assert!(is_refused || is_file_of_services(folder.path()), "it was refused in silence");
     };
     drop((outline.heading(), outline.policy_table(), outline.mermaid()));
     match Suite::read(&tests, &limits()) {
