@@ -121,8 +121,10 @@ output: {}
             if server.is_alive():
                 [fatal] = server.stored("flow=fatal")
                 expect(fatal["status"] == "stuck" and fatal["id"] in site.log(), fatal)
-                finished = len(server.stored("flow=neighbour&status=degraded&limit=1000"))
-                expect(finished == neighbours, f"{finished} neighbours finished")
+                ended = server.stored("flow=neighbour&limit=1000")
+                others = [(run["status"], run["error"]) for run in ended if run["status"] != "degraded"]
+                finished = len(ended) - len(others)
+                expect(finished == neighbours, f"{finished} neighbours finished, and not {others}")
                 return {"deaths": deaths, "neighbours_finished": finished}
 
 
