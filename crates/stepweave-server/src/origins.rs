@@ -111,12 +111,7 @@ pub fn rebound_origin(headers: &HeaderMap, address: SocketAddr) -> Option<String
     if !address.ip().to_canonical().is_loopback() {
         return None;
     }
-    let given = headers.get(HOST)?.as_bytes();
-    // With no letter it is an address, and need not be parsed.
-    if given.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'.' | b':')) {
-        return None;
-    }
-    let authority = Authority::try_from(given).ok()?;
+    let authority = Authority::try_from(headers.get(HOST)?.as_bytes()).ok()?;
     let host = authority.host().trim_matches(['[', ']']);
     let is_public_name = host.parse::<IpAddr>().is_err()
         && host.rsplit_once('.').is_some_and(|(_, top)| {
