@@ -1,7 +1,7 @@
 //! Passes over JSON text without building anything: to validate it, and to find the parts of a list or an object.
 //!
 //! Every reply is validated, and most are then only searched or passed on. One pass here also gives the depth and finds
-//! whitespace, in a fifth of the time that `serde_json` takes to validate alone.
+//! whitespace, in a third of the instructions that `serde_json` takes to validate alone.
 
 /// What [`validate`] has learnt of a text.
 pub(super) struct Scanned {

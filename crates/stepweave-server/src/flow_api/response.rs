@@ -160,7 +160,7 @@ fn timings(report: &Report) -> Option<HeaderValue> {
     let mut steps = Vec::from_iter(outermost.map(|step| (&*step.name, step.elapsed)));
     steps.sort_by_key(|&(_, elapsed)| Reverse(elapsed));
     header_list([("total", report.elapsed)].into_iter().chain(steps), |list, (name, elapsed)| {
-        // Every response has this header, and formatting floats would be a twentieth of a page's work.
+        // Every response has this header, and formatting floats is slow.
         let tenths_of_millis = (elapsed.as_micros() as u64 + 50) / 100;
         list.extend(percent_encoded(name));
         list.push_str(";dur=");
