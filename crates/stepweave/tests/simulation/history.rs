@@ -1,11 +1,13 @@
 //! One run as a tree: each step with its plan, what the report says of it, and the calls that it made.
 
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
 use stepweave::{ErrorKind, Outcome, Report, StepReport};
 
 use crate::backend::{Call, Role, may_have_written, millis};
 use crate::case::{Body, Caller, Case, FanOut, FlowPlan, StepPlan, Wait};
+use crate::limits::Limit;
 use crate::play::{Accepted, Played};
 
 pub const NEVER: u64 = u64::MAX;
@@ -18,6 +20,9 @@ pub struct History<'a> {
     pub calls: Vec<&'a Call>,
     /// The run itself is first, and each node is followed by those inside it.
     pub nodes: Vec<Node<'a>>,
+    /// By container and time. Working them out afresh takes time that is exponential in the depth of nesting.
+    pub known_limits: RefCell<HashMap<(usize, u64), Vec<Limit>>>,
+    committed_at: OnceCell<Option<u64>>,
 }
 
 #[derive(Clone, Copy)]
@@ -62,6 +67,8 @@ impl<'a> History<'a> {
             accepted: run.accepted,
             calls,
             nodes: Vec::new(),
+            known_limits: RefCell::default(),
+            committed_at: OnceCell::new(),
         };
         let reports = run.report.steps.iter().map(|step| (&*step.name, step)).collect();
         history.add(&reports, String::new(), Kind::Flow(&case.flow), None, None, Vec::new());
@@ -204,7 +211,7 @@ impl<'a> History<'a> {
             let by_fallback = may_have_written(&node.calls(Role::Fallback)).then_some(node.ended);
             node.took_effect().then(|| node.work_ended()).or(by_fallback)
         });
-        ends.min()
+        *self.committed_at.get_or_init(|| ends.min())
     }
 
     pub fn has_commits(&self) -> bool {

@@ -71,6 +71,16 @@ fn around(run: &History, node: &Node, at: u64) -> Vec<Limit> {
 }
 
 pub fn of_container(run: &History, container: &Node, at: u64) -> Vec<Limit> {
+    if let Some(known) = run.known_limits.borrow().get(&(container.id, at)) {
+        return known.clone();
+    }
+    let limits = after_waits(run, container, at);
+    run.known_limits.borrow_mut().insert((container.id, at), limits.clone());
+    limits
+}
+
+/// A container's limits, given the waits inside it that have ended by this time.
+fn after_waits(run: &History, container: &Node, at: u64) -> Vec<Limit> {
     let has_ended =
         |wait: &&Node| wait.outcome == Outcome::Succeeded || wait.own_error() == Some(ErrorKind::Timeout);
     let waits =
