@@ -201,6 +201,19 @@ async fn of_two_runs_that_wait_for_each_other_the_one_that_loses_least_makes_way
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_older_run_makes_way_before_runs_that_have_had_the_reply_to_a_write() {
+    let budget = MemoryBudget::new(LIMIT);
+    let run = async |has_written: bool| {
+        let account = Account::new(&budget);
+        let wait = if has_written { within(60).owed() } else { within(60) };
+        let _first = account.reserve(17 * MIB, wait).await.unwrap();
+        sleep(ms(1000)).await;
+        account.reserve(17 * MIB, within(60)).await.map(drop)
+    };
+    assert_eq!(join_all([false, true, true].map(run)).await, [Err(BUSY), Ok(()), Ok(())]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn what_is_owed_goes_past_the_limit_before_it_is_refused() {
     let budget = MemoryBudget::new(LIMIT);
     let _held = Account::new(&budget).charge(LIMIT);
