@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command};
 
-use crate::programs::{Running, on, peer};
+use crate::programs::{BOTH_CORES, Running, on, peer};
 
 const WARM_UPS: usize = 3;
 /// Its CPU clock may move in steps of 10 ms, so a round must be long.
@@ -18,7 +18,7 @@ pub struct Java {
 
 impl Java {
     pub fn start(java: &Path, cores: usize, file: &str) -> Self {
-        Self::of(on(if cores == 1 { "0" } else { "0,1" }, java).arg(peer(file)))
+        Self::of(on(if cores == 1 { "0" } else { BOTH_CORES }, java).arg(peer(file)))
     }
 
     /// A peer in `peers/jdk25`, on two cores. A preview API is there only in the release that it was written for.
@@ -29,7 +29,9 @@ impl Java {
             printed.split([' ', '.']).nth(1) == Some("25")
         };
         let java = jdks().into_iter().find(is_25).expect("JDK 25 is installed");
-        Self::of(on("0,1", java).args(["--enable-preview", "--source", "25"]).arg(peer("jdk25").join(file)))
+        Self::of(
+            on(BOTH_CORES, java).args(["--enable-preview", "--source", "25"]).arg(peer("jdk25").join(file)),
+        )
     }
 
     fn of(command: &mut Command) -> Self {

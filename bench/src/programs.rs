@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::JoinHandle;
 
+pub const BOTH_CORES: &str = "0,1";
+
 /// It is killed when this is dropped.
 pub struct Running(pub Child);
 

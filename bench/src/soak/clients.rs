@@ -36,7 +36,7 @@ impl Load {
             load.clients.spawn(approve(url.to_owned(), Arc::clone(&load.answers)));
         }
         load.clients.spawn(misbehave(url.trim_start_matches("http://").trim_end_matches('/').to_owned()));
-        load.clients.spawn(look_on(admin.to_owned()));
+        load.clients.spawn(watch_admin(admin.to_owned()));
         load
     }
 
@@ -93,7 +93,7 @@ async fn misbehave(address: String) {
     }
 }
 
-async fn look_on(admin: String) {
+async fn watch_admin(admin: String) {
     for path in ["metrics", "", "api/runs", "readyz"].iter().cycle() {
         fetch(&format!("{admin}/{path}")).await;
         sleep(Duration::from_millis(250)).await;

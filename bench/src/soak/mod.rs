@@ -15,7 +15,8 @@ use tokio::time::sleep;
 use self::clients::Load;
 use self::metrics::Metrics;
 use crate::measure::runtime;
-use crate::programs::{Running, built, example, memory};
+use crate::programs::{BOTH_CORES, Running, example, memory};
+use crate::server::Server;
 
 const PAGE: &str = include_str!("flows/page.yaml");
 const FILES: [(&str, &str); 6] = [
@@ -29,6 +30,9 @@ const FILES: [(&str, &str); 6] = [
 /// Each of these must come up in every period after the first.
 const ANSWERS: [&str; 5] =
     ["page 200", "order 200", "approval approved", "approval returned early", "approval timed out"];
+/// What is kept up to a limit must reach that limit during the warm-up, or it would look like a leak. The reports that
+/// the dashboard has shown are kept for ten minutes, in a share of `--max-memory`.
+const SMALL_LIMITS: [&str; 6] = ["--retention", "10s", "--max-reply-size", "256KiB", "--max-memory", "64MiB"];
 /// The first is the warm-up, and the second is what the last is compared with.
 const PERIODS: u32 = 5;
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
@@ -49,10 +53,9 @@ pub fn soak(time: Duration) {
     for (name, text) in FILES {
         write(folder.path(), name, text);
     }
-    let mut serve = Command::new(built("stepweave"));
-    serve.current_dir(&folder).env("SHOP_URL", runtime.block_on(backend::serve())).stderr(Stdio::piped());
-    serve.args(["serve", ".", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]);
-    let mut server = Running::start(serve.args(["--retention", "10s", "--max-reply-size", "256KiB"]));
+    let mut serve = Server::stepweave(BOTH_CORES, folder.path());
+    serve.env("SHOP_URL", runtime.block_on(backend::serve())).stderr(Stdio::piped());
+    let mut server = Running::start(serve.args(SMALL_LIMITS));
     let mut log = BufReader::new(server.0.stderr.take().expect("it is piped")).lines().map_while(Result::ok);
     let [url, admin] = [(); 2].map(|()| {
         log.find_map(|line| Some(line[line.find("http://")?..].to_owned())).expect("the server starts")

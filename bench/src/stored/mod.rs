@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use self::postgres::Postgres;
 use crate::measure::{Effort, Figure, on_cores};
 use crate::nginx::Backend;
-use crate::programs::on;
+use crate::programs::{BOTH_CORES, on};
 use crate::server::Server;
 use crate::wrk;
 
@@ -32,7 +32,7 @@ pub fn compare(effort: Effort) -> Vec<Figure> {
     let figure = |(count, cores)| {
         Figure::ratio(on_cores("stored_rps_vs_dbos", count), "a second", rounds(cores, &backend, effort))
     };
-    [(1, "1"), (2, "0,1")].map(figure).into()
+    [(1, "1"), (2, BOTH_CORES)].map(figure).into()
 }
 
 /// Our runs a second and DBOS's, in each round.

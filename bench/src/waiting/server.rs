@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, BufReader};
 use std::ops::Range;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::time::Duration;
 
 use axum::Router;
@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::programs::{Running, built, cpu_of, memory};
+use crate::programs::{BOTH_CORES, Running, built, cpu_of, memory};
 
 /// The default of `--max-running`.
 pub const MAX_RUNNING: usize = 256;
@@ -44,10 +44,8 @@ impl Site {
     }
 
     pub async fn start(&self) -> Server {
-        let mut serve = Command::new(built("stepweave"));
-        serve.current_dir(&self.folder).env("BACKEND_URL", &self.backend_url).stderr(Stdio::piped());
-        let mut running =
-            Running::start(serve.args(["serve", ".", "--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]));
+        let mut serve = crate::server::Server::stepweave(BOTH_CORES, self.folder.path());
+        let mut running = Running::start(serve.env("BACKEND_URL", &self.backend_url).stderr(Stdio::piped()));
         let log = BufReader::new(running.0.stderr.take().expect("it is piped"));
         let (found, mut urls) = tokio::sync::mpsc::channel(2);
         std::thread::spawn(move || {
