@@ -23,10 +23,10 @@ def expect(what: str, found: object, wanted: object) -> None:
         raise Mismatch(f"{what}: found {found!r}, wanted {wanted!r}")
 
 
-def wait_for(what: str, look: Callable[[], object], wanted: object, since: float | None = None) -> None:
+def wait_for(what: str, read: Callable[[], object], wanted: object, since: float | None = None) -> None:
     """Waits that share `since` share one time limit."""
     deadline = (since or time.monotonic()) + PATIENCE_SECONDS
-    while (found := look()) != wanted and time.monotonic() < deadline:
+    while (found := read()) != wanted and time.monotonic() < deadline:
         time.sleep(0.1)
     expect(what, found, wanted)
 

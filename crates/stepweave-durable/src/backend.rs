@@ -108,7 +108,7 @@ pub trait Backend: Send + Sync {
     /// Reads a run with all that is needed to say where it is. It changes nothing, and wakes no run.
     ///
     /// Of a journal that is larger than `max_journal_bytes`, it gives only as much of the end as fits.
-    fn look(&self, id: RunId, _max_journal_bytes: usize) -> StoreFuture<'_, RunSnapshot> {
+    fn inspect(&self, id: RunId, _max_journal_bytes: usize) -> StoreFuture<'_, RunSnapshot> {
         Box::pin(async move {
             Ok(RunSnapshot { record: self.get(id).await?, is_cancel_wanted: false, position: 0, state: None })
         })

@@ -20,7 +20,7 @@ use crate::store::Store;
 use crate::typed::{Registered, Registry, ValueTypes};
 
 /// How many runs operators can look at at the same moment. Each look may hold a journal in memory.
-const MAX_LOOKS: usize = 4;
+const MAX_INSPECTIONS: usize = 4;
 
 /// Sets a [`Store`] up. Register every flow first, since opening it resumes their runs.
 #[must_use = "a builder does nothing until it is opened"]
@@ -170,7 +170,7 @@ impl StoreBuilder {
             backend,
             programs,
             clock: self.clock,
-            looks: Arc::new(Semaphore::new(MAX_LOOKS)),
+            inspections: Arc::new(Semaphore::new(MAX_INSPECTIONS)),
             memory,
             #[cfg(feature = "files")]
             files: self.files,

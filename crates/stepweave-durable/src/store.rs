@@ -33,7 +33,7 @@ pub struct Store {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) programs: Arc<Programs>,
     pub(crate) clock: Clock,
-    pub(crate) looks: Arc<Semaphore>,
+    pub(crate) inspections: Arc<Semaphore>,
     pub(crate) memory: stepweave::MemoryBudget,
     #[cfg(feature = "files")]
     pub(crate) files: Arc<crate::file_source::FileSource>,

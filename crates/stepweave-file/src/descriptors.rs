@@ -69,8 +69,8 @@ impl Share {
     }
 
     /// Like [`Descriptor::acquire`], but first waits for room in the share, unless it `may_exceed` that.
-    pub async fn acquire(&self, patience: Duration, may_exceed: bool) -> Option<(Descriptor, Self)> {
-        let give_up_at = Instant::now() + patience;
+    pub async fn acquire(&self, max_wait: Duration, may_exceed: bool) -> Option<(Descriptor, Self)> {
+        let give_up_at = Instant::now() + max_wait;
         while !may_exceed && !self.has_room() {
             if Instant::now() >= give_up_at {
                 return None;
@@ -129,12 +129,12 @@ impl Descriptor {
         FREE.try_acquire().ok().map(Self)
     }
 
-    /// Takes one, and closes idle connections to get it. Gives `None` if none comes free within `patience`.
-    pub async fn acquire(patience: Duration) -> Option<Self> {
+    /// Takes one, and closes idle connections to get it. Gives `None` if none comes free within `max_wait`.
+    pub async fn acquire(max_wait: Duration) -> Option<Self> {
         if let Some(free) = Self::try_acquire() {
             return Some(free);
         }
-        let give_up_at = Instant::now() + patience;
+        let give_up_at = Instant::now() + max_wait;
         let mut acquiring = pin!(FREE.acquire());
         loop {
             Self::close_idle(1);

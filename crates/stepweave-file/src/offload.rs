@@ -120,18 +120,18 @@ impl Scope {
     pub async fn finish<T: Send + 'static>(
         &self,
         unfinished: Unfinished,
-        patience: WorkLimits,
+        limits: WorkLimits,
         mut work: impl FnMut(&Self) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let result =
-            self.finish_any(unfinished, patience, Box::new(move |scope| Box::new(work(scope)))).await?;
+            self.finish_any(unfinished, limits, Box::new(move |scope| Box::new(work(scope)))).await?;
         Ok(*result.downcast().expect("it is the result of this work"))
     }
 
     fn finish_any(
         &self,
         Unfinished { interrupted, mut refused }: Unfinished,
-        patience: WorkLimits,
+        limits: WorkLimits,
         work: AnyWork,
     ) -> BoxFuture<'_, Result<AnyResult, Stopped>> {
         let account = self.account();
@@ -140,7 +140,7 @@ impl Scope {
             loop {
                 let mut allowance = match refused {
                     Some(refused) => Some(
-                        Allowance::after(refused, account, patience.wait)
+                        Allowance::after(refused, account, limits.wait)
                             .await
                             .map_err(Stopped::OutOfMemory)?,
                     ),
@@ -165,7 +165,7 @@ impl Scope {
                 }
             }
         };
-        match patience.give_up_at {
+        match limits.give_up_at {
             Some(instant) => timeout_at(Some(account), instant, working)
                 .map(|finished| finished.unwrap_or(Err(Stopped::OutOfTime)))
                 .boxed(),
@@ -173,11 +173,11 @@ impl Scope {
         }
     }
 
-    /// Does `work` wherever it belongs. Only heavy work has `with` cloned, or asks for its patience.
+    /// Does `work` wherever it belongs. Only heavy work has `with` cloned, or asks for its limits.
     pub async fn compute<A: Data, T: Send + 'static>(
         &self,
         with: &A,
-        patience: impl FnOnce() -> WorkLimits,
+        limits: impl FnOnce() -> WorkLimits,
         work: impl Fn(&Self, &A) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let unfinished = match self.in_place(|| work(self, with)) {
@@ -185,7 +185,7 @@ impl Scope {
             Err(unfinished) => unfinished,
         };
         let with = with.clone();
-        Box::pin(self.finish(unfinished, patience(), move |scope| work(scope, &with))).await
+        Box::pin(self.finish(unfinished, limits(), move |scope| work(scope, &with))).await
     }
 }
 
@@ -249,8 +249,8 @@ fn defer_work<A: Data, T: Data>(
         let (scope, with, work) = (scope.clone(), with.clone(), Arc::clone(&work));
         async move {
             let _working = scope.account().working();
-            let patience = WorkLimits::within(&scope.snapshot.cx);
-            let finished = scope.finish(unfinished, patience, move |scope| work(scope, &with)).await;
+            let limits = WorkLimits::within(&scope.snapshot.cx);
+            let finished = scope.finish(unfinished, limits, move |scope| work(scope, &with)).await;
             finished.unwrap_or_else(|stopped| Err(stopped.before_sending(&scope)))
         }
     });

@@ -143,10 +143,10 @@ impl Backend for TemporalBackend {
         Box::pin(async move { self.client()?.swap_record(&name, version, text).await })
     }
 
-    fn look(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, RunSnapshot> {
-        Box::pin(
-            async move { self.client()?.look(self.find(id).await?, max_journal_bytes, self.keyring()).await },
-        )
+    fn inspect(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, RunSnapshot> {
+        Box::pin(async move {
+            self.client()?.inspect(self.find(id).await?, max_journal_bytes, self.keyring()).await
+        })
     }
 
     fn act(&self, id: RunId, action: NewAction) -> StoreFuture<'_, bool> {

@@ -39,17 +39,17 @@ async fn draw<T>(source: Source) -> T {
     sleep(INTERVAL).await;
     let bar = ClearOnDrop(stderr::PROGRESS.get_or_init(spinner));
     loop {
-        let look_began = Instant::now();
-        if let Some((report, progress)) = source.look().await {
+        let read_began = Instant::now();
+        if let Some((report, progress)) = source.read().await {
             bar.0.set_message(text(report.as_ref(), &progress, began.elapsed()));
         }
         bar.0.tick();
-        sleep(INTERVAL.max(look_began.elapsed() * PAUSE_FACTOR)).await;
+        sleep(INTERVAL.max(read_began.elapsed() * PAUSE_FACTOR)).await;
     }
 }
 
 impl Source {
-    async fn look(&self) -> Option<(Option<Report>, RunProgress)> {
+    async fn read(&self) -> Option<(Option<Report>, RunProgress)> {
         match self {
             Self::InMemory(monitor) => {
                 monitor.snapshot().await.map(|snapshot| (Some(snapshot.report), snapshot.progress))

@@ -104,9 +104,9 @@ impl Queue {
         let mut state = self.lock();
         while state.written < state.given {
             let written = state.written;
-            let patience = limit.saturating_sub(began.elapsed()).min(STALLED_AFTER);
+            let max_wait = limit.saturating_sub(began.elapsed()).min(STALLED_AFTER);
             let waited =
-                self.has_written.wait_timeout_while(state, patience, |state| state.written == written);
+                self.has_written.wait_timeout_while(state, max_wait, |state| state.written == written);
             let (later, wait) = waited.unwrap_or_else(PoisonError::into_inner);
             if wait.timed_out() {
                 return;

@@ -4,7 +4,7 @@
 //! do. The backend then makes the change only if the plan's [guard](crate::backend::Guard) still holds, and otherwise all
 //! three are done again. So what is done is always what was decided, although nothing is locked in between.
 
-mod look;
+mod inspect;
 mod plan;
 mod resolve;
 mod selection;

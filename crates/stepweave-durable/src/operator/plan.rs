@@ -87,7 +87,7 @@ pub(super) fn retry(view: &View) -> Result<Plan, StoreError> {
     check_stuck(view.run.id, view.run.status)?;
     let mut effects = Vec::new();
     let mut unsafe_resends = Vec::new();
-    if let (Some(progress), Some(outlook)) = (&view.progress, &view.outlook) {
+    if let (Some(progress), Some(affected)) = (&view.progress, &view.affected) {
         let is_unsafe = |doubt: &&Doubt| doubt.is_resent_by_retry && !doubt.is_repeatable;
         unsafe_resends.extend(progress.in_doubt.iter().filter(is_unsafe).cloned());
         // The doubts that are safe to resend may have crowded the others out. A report marks only those others.
@@ -105,16 +105,16 @@ pub(super) fn retry(view: &View) -> Result<Plan, StoreError> {
             effects
                 .push(format!("May do so to {} more writes that are in doubt.", progress.in_doubt_omitted));
         }
-        if !outlook.undos_failed.is_empty() {
-            effects.push(format!("Tries again to undo {}.", outlook.undos_failed));
+        if !affected.undos_failed.is_empty() {
+            effects.push(format!("Tries again to undo {}.", affected.undos_failed));
         }
-        if !outlook.undos_owed.is_empty() {
-            effects.push(format!("Then undoes {}.", outlook.undos_owed));
+        if !affected.undos_owed.is_empty() {
+            effects.push(format!("Then undoes {}.", affected.undos_owed));
         }
-        if !outlook.steps_to_redo.is_empty() {
+        if !affected.steps_to_redo.is_empty() {
             effects.push(format!(
                 "Runs {} again, with the same idempotency keys, and goes on.",
-                outlook.steps_to_redo
+                affected.steps_to_redo
             ));
         }
     }
@@ -130,17 +130,17 @@ pub(super) fn retry(view: &View) -> Result<Plan, StoreError> {
 pub(super) fn discard(view: &View) -> Result<Plan, StoreError> {
     check_stuck(view.run.id, view.run.status)?;
     let mut effects = vec!["Gives the run up for good, and sends nothing.".to_owned()];
-    match (&view.progress, &view.outlook) {
-        (Some(progress), Some(outlook)) => {
-            for undos in [&outlook.undos_failed, &outlook.undos_owed] {
+    match (&view.progress, &view.affected) {
+        (Some(progress), Some(affected)) => {
+            for undos in [&affected.undos_failed, &affected.undos_owed] {
                 if !undos.is_empty() {
                     effects.push(format!("Leaves {undos} not undone."));
                 }
             }
-            if !outlook.steps_to_redo.is_empty() {
+            if !affected.steps_to_redo.is_empty() {
                 effects.push(format!(
                     "Leaves {} unfinished, and undoes none of the steps before.",
-                    outlook.steps_to_redo
+                    affected.steps_to_redo
                 ));
             }
             if !progress.in_doubt.is_empty() {
@@ -155,7 +155,7 @@ pub(super) fn discard(view: &View) -> Result<Plan, StoreError> {
 pub(super) fn cancel(view: &View) -> Result<Plan, StoreError> {
     let refuse = |reason: &str| Err(errors::wrong_status(format!("run {} {reason}", view.run.id)));
     let progress = view.progress.as_ref();
-    let (case, effects) = match (view.run.status, &view.outlook) {
+    let (case, effects) = match (view.run.status, &view.affected) {
         (RunStatus::Stuck, _) => {
             view.may_cancel_set_aside.clone().unwrap_or_else(|| Err(errors::cancelled_stuck(view.run.id)))?;
             ("stuck", vec!["Undoes the run, without running again the step that it stopped at.".to_owned()])
@@ -168,8 +168,10 @@ pub(super) fn cancel(view: &View) -> Result<Plan, StoreError> {
             vec!["Takes the run out of its queue. It has not begun, so there is nothing to undo.".to_owned()],
         ),
         // A commit that was in flight at the first cancellation may have come to a pause since.
-        (_, Some(outlook)) if !outlook.abortable.is_empty() && !outlook.is_ending && !is_aborting(view) => {
-            let ends = format!("Ends {}, as failed.", outlook.abortable);
+        (_, Some(affected))
+            if !affected.abortable.is_empty() && !affected.is_ending && !is_aborting(view) =>
+        {
+            let ends = format!("Ends {}, as failed.", affected.abortable);
             let stuck = "The run is past its point of no return, so nothing is undone, and it is then stuck.";
             ("late", vec![ends, stuck.to_owned()])
         }
@@ -182,8 +184,8 @@ pub(super) fn cancel(view: &View) -> Result<Plan, StoreError> {
         _ if progress.is_some_and(|progress| progress.is_past_commit) => {
             return refuse("is past its point of no return, and has no wait that a cancellation would end");
         }
-        (_, Some(outlook)) if outlook.is_ending => return refuse("is ending already"),
-        (_, Some(outlook)) => effects_of_rollback(outlook),
+        (_, Some(affected)) if affected.is_ending => return refuse("is ending already"),
+        (_, Some(affected)) => effects_of_rollback(affected),
         (_, None) => {
             let why = view.incomplete.as_deref().unwrap_or("its progress is not known");
             let asks = "Stops the run and undoes it, unless it is past its point of no return.".to_owned();
@@ -200,8 +202,8 @@ fn is_aborting(view: &View) -> bool {
     view.is_cancel_wanted || view.progress.as_ref().is_some_and(has_loop_to_end)
 }
 
-fn effects_of_rollback(outlook: &AffectedSteps) -> (&'static str, Vec<String>) {
-    let AffectedSteps { commits_in_flight, writes_in_flight, undos_owed, .. } = outlook;
+fn effects_of_rollback(affected: &AffectedSteps) -> (&'static str, Vec<String>) {
+    let AffectedSteps { commits_in_flight, writes_in_flight, undos_owed, .. } = affected;
     let mut effects = Vec::new();
     if !commits_in_flight.is_empty() {
         effects.push(format!(

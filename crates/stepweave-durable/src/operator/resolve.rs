@@ -8,7 +8,7 @@ use stepweave::unstable::journal::{Entry, Inspector, Resolving, Unresolvable};
 use stepweave::unstable::progress::Snapshot;
 use stepweave::{Resolved, RunId, RunProgress};
 
-use super::look::Purpose;
+use super::inspect::Purpose;
 use super::plan::{Plan, check_stuck, name_all_doubts};
 use super::view::{Reader, View};
 use crate::action::{ActionKind, ActionRecord, Resolution};
@@ -36,7 +36,7 @@ impl Store {
         // The whole journal is read next, which is of no use unless the run is stuck.
         check_stuck(id, self.backend.get(id).await?.summary.status)?;
         let step = step.to_owned();
-        self.with_look(id, Purpose::Resolve, move |reader, view, state| {
+        self.with_snapshot(id, Purpose::Resolve, move |reader, view, state| {
             check_stuck(id, view.run.status)?;
             if view.run.report().is_none() {
                 let reason = "is stuck because it could not be carried on, so it has no step to resolve; retry it first";
@@ -117,22 +117,22 @@ fn plan(
 }
 
 /// What a run does next that is as this snapshot says.
-fn what_follows(Snapshot { report, progress, outlook }: &Snapshot) -> String {
-    let undos = &outlook.undos_owed;
+fn what_follows(Snapshot { report, progress, affected }: &Snapshot) -> String {
+    let undos = &affected.undos_owed;
     match &report.error {
         _ if progress.is_rolling_back && undos.is_empty() => {
             "The run ends, with nothing left to undo.".into()
         }
         _ if progress.is_rolling_back => format!("The run undoes {undos}, and ends."),
-        Some(error) if progress.is_past_commit && outlook.is_ending => format!(
+        Some(error) if progress.is_past_commit && affected.is_ending => format!(
             "The run is past its point of no return, so nothing is undone, and it is stuck again until it is retried or \
              discarded. Its error is: {}.",
             error.message.trim_end_matches('.')
         ),
-        _ if !outlook.steps_under_way.is_empty() => {
-            format!("The run goes on with {}.", outlook.steps_under_way)
+        _ if !affected.steps_under_way.is_empty() => {
+            format!("The run goes on with {}.", affected.steps_under_way)
         }
-        _ if !undos.is_empty() && outlook.is_ending => format!("The run undoes {undos}, and ends."),
+        _ if !undos.is_empty() && affected.is_ending => format!("The run undoes {undos}, and ends."),
         _ => "The run goes on to its end.".into(),
     }
 }

@@ -11,7 +11,7 @@ use stepweave::unstable::progress::{AffectedSteps, Snapshot};
 use stepweave::{RunId, RunProgress, Status};
 use tokio::runtime::Handle;
 
-use super::look::Purpose;
+use super::inspect::Purpose;
 use crate::action::actions_taken;
 use crate::backend::{Guard, RunSnapshot, RunState, SavedState};
 use crate::clock::Clock;
@@ -30,14 +30,14 @@ pub(super) struct View {
     /// Set if the run was set aside for killing its process: whether it can be cancelled all the same.
     pub may_cancel_set_aside: Option<Result<(), StoreError>>,
     pub progress: Option<RunProgress>,
-    pub outlook: Option<AffectedSteps>,
+    pub affected: Option<AffectedSteps>,
     /// See [`Inspection::incomplete`](crate::Inspection::incomplete).
     pub incomplete: Option<String>,
 }
 
 impl Store {
     pub(super) async fn view(&self, id: RunId) -> Result<View, StoreError> {
-        let look = self.with_look(id, Purpose::Show, |reader, mut view, state| {
+        let reading = self.with_snapshot(id, Purpose::Show, |reader, mut view, state| {
             match state {
                 Some(RunState::Live(snapshot)) => view.set_snapshot(*snapshot),
                 Some(RunState::Saved(saved)) => reader.read_saved(&mut view, *saved),
@@ -46,7 +46,7 @@ impl Store {
             view.add_wanted_cancellation();
             Ok(view)
         });
-        let mut view = look.await?;
+        let mut view = reading.await?;
         if view.run.status == RunStatus::Stuck
             && view.run.error.as_ref().is_some_and(RunFailure::is_set_aside)
         {
@@ -55,18 +55,18 @@ impl Store {
         Ok(view)
     }
 
-    /// Looks at a run, and calls `then` off the runtime's threads with a view that has no progress yet.
+    /// Inspects a run, and calls `then` off the runtime's threads with a view that has no progress yet.
     ///
-    /// Only a few looks are under way at once, which bounds the threads that they take, and their small journals.
-    pub(super) async fn with_look<T: Send + 'static>(
+    /// Only a few inspections are under way at once, which bounds the threads that they take, and their small journals.
+    pub(super) async fn with_snapshot<T: Send + 'static>(
         &self,
         id: RunId,
         purpose: Purpose,
         then: impl FnOnce(&Reader, View, Option<RunState>) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let permit = Arc::clone(&self.looks).acquire_owned().await;
+        let permit = Arc::clone(&self.inspections).acquire_owned().await;
         let (RunSnapshot { record, is_cancel_wanted, position, state }, memory) =
-            self.look(id, purpose).await?;
+            self.read_snapshot(id, purpose).await?;
         let reader = Reader { programs: Arc::clone(&self.programs), clock: self.clock.clone() };
         let work = tokio::task::spawn_blocking(move || {
             let _held = (permit, memory);
@@ -78,7 +78,7 @@ impl Store {
                 is_cancel_wanted,
                 may_cancel_set_aside: None,
                 progress: None,
-                outlook: None,
+                affected: None,
                 incomplete: None,
             };
             then(&reader, view, state)
@@ -99,8 +99,8 @@ impl Reader {
         let is_running = view.run.status == RunStatus::Running;
         match view.run.report() {
             Some(report) => {
-                let (progress, outlook) = progress_in_report(report);
-                (view.progress, view.outlook) = (Some(progress), Some(outlook));
+                let (progress, affected) = progress_in_report(report);
+                (view.progress, view.affected) = (Some(progress), Some(affected));
             }
             None => {
                 let started_at = view.run.started_at.unwrap_or(view.run.submitted_at);
@@ -154,13 +154,13 @@ impl Reader {
 
 impl View {
     /// A stuck run keeps the report that it ended with.
-    fn set_snapshot(&mut self, Snapshot { mut report, progress, outlook }: Snapshot) {
+    fn set_snapshot(&mut self, Snapshot { mut report, progress, affected }: Snapshot) {
         if self.run.status != RunStatus::Stuck {
             report.status = Status::Running;
             self.run.report = Some(report);
         }
         self.progress = Some(progress);
-        self.outlook = Some(outlook);
+        self.affected = Some(affected);
     }
 
     /// Shows a cancellation that the run has yet to take up.
@@ -169,7 +169,7 @@ impl View {
         if self.run.status.has_ended() {
             progress.cancellation = None;
         } else if self.is_cancel_wanted {
-            let waits_for_writes = self.outlook.as_ref().filter(|_| !progress.is_past_commit);
+            let waits_for_writes = self.affected.as_ref().filter(|_| !progress.is_past_commit);
             progress
                 .cancellation
                 .get_or_insert_with(|| waits_for_writes.map(AffectedSteps::cancellation).unwrap_or_default());

@@ -4,7 +4,7 @@ use rusqlite::params;
 use stepweave::RunId;
 
 use super::columns::{read_actions, to_json};
-use super::look::last_part;
+use super::inspect::last_part;
 use super::request::Applied;
 use super::transaction::{ChangeResult, RunState, Transaction};
 use crate::action::{actions_taken, record_action};

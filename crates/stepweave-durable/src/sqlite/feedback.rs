@@ -10,7 +10,7 @@ use futures_util::task::AtomicWaker;
 use stepweave::unstable::journal::Signal;
 use stepweave::unstable::memory::Reservation;
 
-use super::look::SnapshotSource;
+use super::inspect::SnapshotSource;
 use super::outbox::Outbox;
 use super::snapshot_requests::SnapshotRequests;
 

@@ -127,6 +127,15 @@ impl RunRow {
         Self::try_read(db, run, account).map_err(|error| unreadable_row(&error))
     }
 
+    /// Like [`read`](Self::read), from the run's own task.
+    pub async fn read_again(
+        readers: &Readers,
+        run: RunNumber,
+        account: Account,
+    ) -> Result<Self, ResumeError> {
+        read(readers, move |db| Self::try_read(db, run, &account)).await
+    }
+
     fn try_read(db: &Connection, run: RunNumber, account: &Account) -> rusqlite::Result<Self> {
         let bytes = |count: i64| usize::try_from(count).unwrap_or(0);
         let sql = "SELECT coalesce(max(part), 0), coalesce(sum(octet_length(entries)), 0), coalesce(max(octet_length(entries)), 0)

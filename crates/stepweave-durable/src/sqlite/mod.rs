@@ -19,15 +19,16 @@ mod find;
 mod gate;
 mod inbox;
 mod indexing;
+mod inspect;
 mod journal_writer;
 mod lateness;
 mod load;
 mod lock;
-mod look;
 mod lookup;
 mod notes;
 mod outbox;
 mod parking;
+mod preparation;
 mod queues;
 mod readers;
 mod reads;
@@ -266,8 +267,8 @@ impl Backend for SqliteBackend {
         swap.map_ok(|applied| !matches!(applied, Applied::Stale)).boxed()
     }
 
-    fn look(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, RunSnapshot> {
-        self.look_at(id, max_journal_bytes).boxed()
+    fn inspect(&self, id: RunId, max_journal_bytes: usize) -> StoreFuture<'_, RunSnapshot> {
+        self.read_snapshot(id, max_journal_bytes).boxed()
     }
 
     fn act(&self, id: RunId, action: NewAction) -> StoreFuture<'_, bool> {

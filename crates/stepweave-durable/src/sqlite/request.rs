@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 
 use super::columns::RunNumber;
 use super::feedback::{Counts, Feedback};
-use super::look::SnapshotSource;
+use super::inspect::SnapshotSource;
 use super::reply::Reply;
 use super::transaction::ClaimedRun;
 use super::uptime::Epoch;

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 
 use futures_util::FutureExt;
 use rusqlite::Connection;
-use stepweave::unstable::heavy::{Owner, handle_bytes, movable, move_once};
+use stepweave::unstable::heavy::{Owner, handle_bytes, movable};
 use stepweave::unstable::journal::{Exit, Mode, QueuedFor, SavedRun, Suspension};
 use stepweave::{MemoryBudget, RunId};
 use tokio::task::JoinHandle;
@@ -16,6 +16,7 @@ use super::gate::WriteGate;
 use super::journal_writer::JournalWriter;
 use super::load::{Loaded, NewRow, RunRow, unreadable_json};
 use super::outbox::Outbox;
+use super::preparation::{Preparation, Prepared};
 use super::readers::Readers;
 use super::request::{Progress, Request};
 use super::task::Task;
@@ -26,9 +27,6 @@ use crate::outcome::RunOutcome;
 use crate::program::{Invocation, Programs, ResumeError};
 use crate::status::RunStatus;
 use crate::trace::TraceContext;
-
-/// A flow's files are compiled again after a restart or a reload, which takes milliseconds from this many bytes on.
-const LARGE_DEFINITION: usize = 16 << 10;
 
 pub(super) struct Runner {
     pub runtime: tokio::runtime::Handle,
@@ -80,13 +78,20 @@ impl Runner {
             // This comes before the task is spawned, so that the run begins no further step.
             feedback.cancel();
         }
-        let readers = self.readers.clone();
-        let programs = Arc::clone(&self.programs);
+        let preparation = Preparation {
+            run,
+            id,
+            readers: self.readers.clone(),
+            programs: Arc::clone(&self.programs),
+            account: journal.account().clone(),
+            feedback: Arc::clone(&feedback),
+        };
         let clock = self.clock.clone();
         let owner = Owner::named(&flow);
         let task = outbox.spawn(movable(owner, async move {
             let trace = row.as_ref().map(|row| row.trace.clone()).unwrap_or_default();
-            let execution = async { execute(row?, id, &readers, &programs, &clock, &mut journal).await };
+            let execution =
+                async { execute(preparation.prepare(row).await?, id, &clock, &mut journal).await };
             let result = AssertUnwindSafe(execution).catch_unwind().await;
             let outcome = match result.unwrap_or(Err(ResumeError::Panicked)) {
                 Ok(Exit::Ended(outcome)) => outcome,
@@ -119,18 +124,12 @@ impl Runner {
 }
 
 async fn execute(
-    mut row: RunRow,
+    Prepared { row, program, loaded }: Prepared,
     run_id: RunId,
-    readers: &Readers,
-    programs: &Programs,
     clock: &Clock,
     journal: &mut JournalWriter,
 ) -> Result<Exit<RunOutcome>, ResumeError> {
-    if row.definition.text.len() > LARGE_DEFINITION {
-        move_once().await;
-    }
-    let program = programs.find(&row.definition)?;
-    let Loaded { input, private, entries, reservation } = row.load(readers).await?;
+    let Loaded { input, private, entries, reservation } = loaded;
     journal.resume(&row, reservation);
     handle_bytes(row.size.request + row.size.journal).await;
     let options = serde_json::from_str::<TraceContext>(&row.trace).map_err(unreadable_json)?.options();

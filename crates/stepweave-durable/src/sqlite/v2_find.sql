@@ -28,7 +28,7 @@ CREATE TABLE run_counts (
     PRIMARY KEY (status, flow, block, definition)
 ) STRICT, WITHOUT ROWID;
 
--- Request ids are random. With the block first, new ones go to a few cached pages, and a search looks in each block.
+-- Request ids are random. With the block first, new ones go to a few cached pages, and a search inspections in each block.
 CREATE TABLE request_ids (
     block INTEGER NOT NULL,
     request_id TEXT NOT NULL,

@@ -1,6 +1,7 @@
 //! The file over a store's life.
 
 use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -155,4 +156,40 @@ async fn a_wait_goes_on_when_its_run_is_stuck_and_retried_in_one_commit() {
 
     assert_eq!(soon(retry).await, Ok(()));
     assert_ended(&soon(wait).await.unwrap(), RunStatus::Stuck, "no flow `order` is registered");
+}
+
+/// Makes every run unreadable after the first commit, which is just before the runs of an earlier process are read.
+struct BreaksReads(Option<PathBuf>);
+
+impl CommitHook for BreaksReads {
+    fn after(&mut self) {
+        if let Some(path) = self.0.take() {
+            rename_column(&path, "text", "hidden");
+        }
+    }
+}
+
+fn rename_column(store: &Path, from: &str, to: &str) {
+    let sql = format!("ALTER TABLE definitions RENAME COLUMN {from} TO {to}");
+    rusqlite::Connection::open(store).unwrap().execute_batch(&sql).unwrap();
+}
+
+#[tokio::test]
+async fn a_run_that_cannot_be_read_for_a_while_goes_on_once_it_can() {
+    let (place, shop) = (Place::new(), Shop::default());
+    let store = place.open(&order(&shop)).await;
+    shop.hold("create");
+    let id = store.start().await;
+    shop.receives("create", 1).await;
+    crash(&store).await;
+    shop.release("create");
+
+    let builder = with_commit_hook(place.builder(), BreaksReads(Some(place.path())));
+    let store = Opened::new(builder, &order(&shop)).await;
+    // The store answers only once it has tried to start the run.
+    assert_eq!(store.health().await, Ok(()));
+    assert_eq!(shop.calls(), ["lock", "create"]);
+    rename_column(&place.path(), "hidden", "text");
+    assert_eq!(ended(&store, id).await.status, RunStatus::Succeeded);
+    assert_eq!(shop.calls(), ["lock", "create", "create", "notify"]);
 }

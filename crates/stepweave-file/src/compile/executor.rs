@@ -203,7 +203,7 @@ impl ActionExecutor {
         let _unsent = (self.step.effect() != Effect::Read).then(|| scope.account().unsent(cx));
         let computing = scope.compute(
             &self.step,
-            || self.step.patience(role, cx),
+            || self.step.work_limits(role, cx),
             move |scope, step| work(step.action_and_retry(role).0, scope),
         );
         computing.await.map_err(|stopped| stopped.before_sending(scope))?

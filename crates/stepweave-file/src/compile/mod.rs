@@ -162,7 +162,7 @@ impl StepRef {
     }
 
     /// When the heavy work of an attempt gives up by itself, which only that of a write does.
-    fn patience(&self, role: Role, cx: &Context) -> WorkLimits {
+    fn work_limits(&self, role: Role, cx: &Context) -> WorkLimits {
         let give_up_at = cx.deadline().filter(|_| role == Role::Undo || self.writes()).map(shortly_before);
         WorkLimits { give_up_at, ..WorkLimits::within(cx) }
     }

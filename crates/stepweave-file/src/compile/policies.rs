@@ -57,7 +57,7 @@ impl Compiler<'_> {
         let mut built = built.undo(async move |cx, scope, result| {
             let choosing = scope.compute(
                 &owned,
-                || owned.patience(Role::Undo, &cx),
+                || owned.work_limits(Role::Undo, &cx),
                 |scope, step| {
                     let template = step.action.connector_call().and_then(Call::idempotency_key);
                     chosen_idempotency_key(template, scope).map_err(|error| scope.permanent_error(error))

@@ -27,7 +27,7 @@ pub(super) async fn judge(
     let with = (step.clone(), error.clone());
     let judging = scope.compute(
         &with,
-        || step.patience(role, cx),
+        || step.work_limits(role, cx),
         move |scope, (step, error)| {
             evaluate(condition_of(step, role)?, &scope.snapshot.config, &step.name, error)
         },

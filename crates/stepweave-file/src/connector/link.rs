@@ -171,7 +171,7 @@ async fn conclude<C: Connector>(
     let with = (Arc::clone(connector), request, result);
     let masking = attempt.scope.compute(
         &with,
-        || attempt.patience_with_reply(),
+        || attempt.work_limits_with_reply(),
         move |scope, (connector, request, result)| {
             let (name, secrets) = (C::describe(request), sent_secrets(&**connector, request, scope));
             // A login's URL may hold a token that no masker knows yet.

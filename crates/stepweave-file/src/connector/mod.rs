@@ -292,14 +292,14 @@ impl Attempt<'_> {
     }
 
     /// How long work before the send may take. Only that of a write gives up by itself.
-    pub fn patience(&self) -> WorkLimits {
+    pub fn work_limits(&self) -> WorkLimits {
         let give_up_at = self.cx.deadline().filter(|_| self.is_write()).map(shortly_before);
         WorkLimits { give_up_at, ..WorkLimits::within(self.cx) }
     }
 
     /// The same for work on the reply, whose memory a write is owed.
-    pub fn patience_with_reply(&self) -> WorkLimits {
-        if self.is_write() { self.patience().owed() } else { self.patience() }
+    pub fn work_limits_with_reply(&self) -> WorkLimits {
+        if self.is_write() { self.work_limits().owed() } else { self.work_limits() }
     }
 
     /// The key to send: the value of the call's [`RequestPart::IdempotencyKey`], or else the engine's key.

@@ -19,12 +19,12 @@ impl Attempt<'_> {
     pub async fn finish<T: Send + 'static>(
         &self,
         unfinished: Unfinished,
-        patience: WorkLimits,
+        limits: WorkLimits,
         mut work: impl FnMut(&Attempt<'_>) -> T + Send + 'static,
     ) -> Result<T, Stopped> {
         let (cx, effect, role) = (self.cx.clone(), self.effect, self.role);
         self.scope
-            .finish(unfinished, patience, move |scope| work(&Attempt { cx: &cx, scope, effect, role }))
+            .finish(unfinished, limits, move |scope| work(&Attempt { cx: &cx, scope, effect, role }))
             .await
     }
 }
@@ -46,9 +46,10 @@ pub(super) async fn render_request<C: Connector>(
     };
     let (connector, endpoint) = (Arc::clone(connector), Arc::clone(endpoint));
     let _unsent = attempt.is_write().then(|| attempt.scope.account().unsent(attempt.cx));
-    let rendering = Box::pin(
-        attempt.finish(unfinished, attempt.patience(), move |attempt| render(&connector, &endpoint, attempt)),
-    );
+    let rendering =
+        Box::pin(attempt.finish(unfinished, attempt.work_limits(), move |attempt| {
+            render(&connector, &endpoint, attempt)
+        }));
     rendering.await.map_err(|stopped| stopped.before_sending(attempt.scope))?
 }
 
@@ -76,7 +77,7 @@ async fn interpret_heavy_reply<C: Connector>(
     let (owned_connector, owned_request) = (Arc::clone(connector), request.clone());
     let interpret =
         move |attempt: &Attempt<'_>| owned_connector.interpret(&owned_request, &mut reply, attempt);
-    let stopped = match attempt.finish(unfinished, attempt.patience_with_reply(), interpret).await {
+    let stopped = match attempt.finish(unfinished, attempt.work_limits_with_reply(), interpret).await {
         Ok(result) => return result,
         Err(stopped) => stopped,
     };

@@ -62,11 +62,11 @@ impl Activity {
     }
 
     pub fn record(&self, report: &Arc<Report>) {
-        let kept = SizedReport::new(report, self.max_recent_bytes / LARGEST_REPORTS);
+        let sized = SizedReport::new(report, self.max_recent_bytes / LARGEST_REPORTS);
         let now = Instant::now();
         self.with_flow(&report.flow, |flow| {
             flow.window.add(report, now);
-            flow.recent.add(kept, now);
+            flow.recent.add(sized, now);
         });
         if self.recent_bytes.load(Relaxed) > self.max_recent_bytes {
             self.make_room();

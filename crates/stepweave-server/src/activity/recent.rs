@@ -33,32 +33,32 @@ struct Buffer {
 }
 
 impl RecentRuns {
-    pub fn add(&mut self, kept: SizedReport, now: Instant) {
-        let report = &kept.report;
+    pub fn add(&mut self, sized: SizedReport, now: Instant) {
+        let report = &sized.report;
         if report.tries.is_empty() {
-            self.add_if_slowest(&kept, now);
+            self.add_if_slowest(&sized, now);
         } else {
             // Most of a retried run's time was spent waiting for an operator, so it does not count as slow.
             self.forget_stuck(report.run_id);
         }
         match report.status {
-            Status::Succeeded => self.succeeded.push(kept),
-            Status::Degraded => self.degraded.push(kept),
-            Status::Cancelled => self.cancelled.push(kept),
-            _ => self.failed.push(kept),
+            Status::Succeeded => self.succeeded.push(sized),
+            Status::Degraded => self.degraded.push(sized),
+            Status::Cancelled => self.cancelled.push(sized),
+            _ => self.failed.push(sized),
         }
     }
 
-    fn add_if_slowest(&mut self, kept: &SizedReport, now: Instant) {
+    fn add_if_slowest(&mut self, sized: &SizedReport, now: Instant) {
         if self.period_start.is_none_or(|start| now - start >= PERIOD) {
             self.period_start = Some(now);
         } else if let Some(slowest) = self.slowest.reports.back() {
-            if slowest.report.elapsed >= kept.report.elapsed {
+            if slowest.report.elapsed >= sized.report.elapsed {
                 return;
             }
             self.slowest.remove(self.slowest.reports.len() - 1);
         }
-        self.slowest.push(kept.clone());
+        self.slowest.push(sized.clone());
     }
 
     pub fn forget_stuck(&mut self, id: RunId) {
@@ -68,7 +68,7 @@ impl RecentRuns {
             self.period_start = None;
         }
         for buffer in [&mut self.failed, &mut self.slowest] {
-            if let Some(index) = buffer.reports.iter().position(|kept| kept.report.run_id == id) {
+            if let Some(index) = buffer.reports.iter().position(|sized| sized.report.run_id == id) {
                 buffer.remove(index);
             }
         }
@@ -88,7 +88,7 @@ impl RecentRuns {
 
     /// A report that is kept both for its status and for being slow comes twice.
     pub fn all(&self) -> impl Iterator<Item = &Arc<Report>> {
-        self.buffers().into_iter().flat_map(|buffer| &buffer.reports).map(|kept| &kept.report)
+        self.buffers().into_iter().flat_map(|buffer| &buffer.reports).map(|sized| &sized.report)
     }
 
     pub fn bytes(&self) -> usize {
@@ -101,12 +101,12 @@ impl RecentRuns {
 }
 
 impl Buffer {
-    fn push(&mut self, kept: SizedReport) {
+    fn push(&mut self, sized: SizedReport) {
         if self.reports.len() == MAX_REPORTS_PER_BUFFER {
             self.remove(0);
         }
-        self.bytes += kept.bytes;
-        self.reports.push_back(kept);
+        self.bytes += sized.bytes;
+        self.reports.push_back(sized);
     }
 
     fn remove(&mut self, index: usize) -> bool {

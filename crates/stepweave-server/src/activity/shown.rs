@@ -31,17 +31,18 @@ impl ShownRuns {
     pub fn keep(&mut self, reports: &[Arc<Report>]) {
         // A stuck run is in the store, and this copy of its report would outlast a retry.
         for report in reports.iter().filter(|report| report.status != Status::Stuck) {
-            let kept = self.remove(report.run_id).unwrap_or_else(|| SizedReport::sharing(Arc::clone(report)));
-            self.bytes += kept.bytes;
+            let sized =
+                self.remove(report.run_id).unwrap_or_else(|| SizedReport::sharing(Arc::clone(report)));
+            self.bytes += sized.bytes;
             self.numbers.insert(report.run_id, self.next_number);
-            self.in_order.insert(self.next_number, (Instant::now(), kept));
+            self.in_order.insert(self.next_number, (Instant::now(), sized));
             self.next_number += 1;
         }
         self.drop_expired();
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Report>> {
-        self.in_order.values().map(|(_, kept)| &kept.report)
+        self.in_order.values().map(|(_, sized)| &sized.report)
     }
 
     pub fn drop_expired(&mut self) {
@@ -53,8 +54,8 @@ impl ShownRuns {
     }
 
     fn remove(&mut self, id: RunId) -> Option<SizedReport> {
-        let (_, kept) = self.in_order.remove(&self.numbers.remove(&id)?)?;
-        self.bytes -= kept.bytes;
-        Some(kept)
+        let (_, sized) = self.in_order.remove(&self.numbers.remove(&id)?)?;
+        self.bytes -= sized.bytes;
+        Some(sized)
     }
 }

@@ -18,8 +18,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// nested file.
 const RETRY_INTERVAL: Duration = Duration::from_secs(2);
 /// For how long a file that is being written is waited for. The watcher does not wait, as it comes back anyway.
-const PATIENCE_AT_START: Duration = Duration::from_secs(10);
-const PATIENCE_IF_ASKED: Duration = Duration::from_secs(2);
+const MAX_WAIT_AT_START: Duration = Duration::from_secs(10);
+const MAX_WAIT_IF_ASKED: Duration = Duration::from_secs(2);
 
 pub struct LiveCatalog {
     folder: PathBuf,
@@ -62,7 +62,7 @@ impl LiveCatalog {
             has_token,
             store: None,
             sources: Vec::new(),
-            patience: PATIENCE_AT_START,
+            max_wait: MAX_WAIT_AT_START,
         };
         let (catalog, fingerprint) = run_blocking(move || request.load()).await;
         let current = RwLock::new(Arc::new(catalog?));
@@ -111,7 +111,7 @@ impl LiveCatalog {
             has_token: self.has_token,
             store: self.store.clone(),
             sources: before.sources(),
-            patience: if trigger == Trigger::Request { PATIENCE_IF_ASKED } else { Duration::ZERO },
+            max_wait: if trigger == Trigger::Request { MAX_WAIT_IF_ASKED } else { Duration::ZERO },
         };
         let (loaded, fingerprint) = run_blocking(move || request.load()).await;
         if loaded.is_ok() {

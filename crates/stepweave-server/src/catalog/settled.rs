@@ -23,7 +23,7 @@ pub struct LoadRequest {
     /// The files that the last catalog was loaded from, which may lie outside the folder.
     pub sources: Vec<PathBuf>,
     /// For how long to wait for a file that is being written.
-    pub patience: Duration,
+    pub max_wait: Duration,
 }
 
 impl LoadRequest {
@@ -46,7 +46,7 @@ impl LoadRequest {
                 loaded.iter().for_each(|catalog| catalog.generation.adopt(&self.loader));
                 return (loaded, before);
             };
-            if began.elapsed() >= self.patience {
+            if began.elapsed() >= self.max_wait {
                 // A mistake in the files is the more useful of two errors, unless a writer explains it.
                 let is_explained = loaded.is_ok() || matches!(unsettled, CatalogError::BeingWritten { .. });
                 return (if is_explained { Err(unsettled) } else { loaded }, before);

@@ -55,13 +55,13 @@ impl Opening {
 }
 
 async fn forward(mut router: watch::Receiver<Option<Router>>, request: Request) -> Response {
-    let patience = match request.uri().path() {
+    let max_wait = match request.uri().path() {
         "/healthz" if router.borrow().is_none() => return "ok\n".into_response(),
         "/readyz" => READINESS_WAIT,
         _ => Duration::MAX,
     };
     let opened = async { router.wait_for(Option::is_some).await.ok()?.clone() };
-    match timeout(patience, opened).await {
+    match timeout(max_wait, opened).await {
         Ok(Some(router)) => TowerToHyperService::new(router).call(request).await.into_response(),
         _ => (StatusCode::SERVICE_UNAVAILABLE, "the store is not open\n").into_response(),
     }

@@ -5,8 +5,8 @@ mod attributes;
 mod conditions;
 mod connect;
 mod health;
+mod inspect;
 mod listing;
-mod look;
 mod records;
 mod runs;
 mod signals;
@@ -88,16 +88,16 @@ impl TemporalClient {
         self.call_within(LONG_POLL_TIMEOUT, call, request).await
     }
 
-    /// Makes a call again while Temporal is too busy for it, for at most `patience`. Temporal limits the rate of searches,
+    /// Makes a call again while Temporal is too busy for it, for at most `max_wait`. Temporal limits the rate of searches,
     /// and how many queries and updates one workflow may have at once.
     async fn call_when_free<T: Clone, R>(
         &self,
-        patience: Duration,
+        max_wait: Duration,
         limit: Duration,
         call: Call<T, R>,
         request: T,
     ) -> Result<R, Status> {
-        let give_up_at = Instant::now() + patience;
+        let give_up_at = Instant::now() + max_wait;
         loop {
             match self.call_within(limit, call, request.clone()).await {
                 Err(status) if status.code() == Code::ResourceExhausted && Instant::now() < give_up_at => {

@@ -49,7 +49,7 @@ pub enum ActionRejection {
 /// The argument of the query for a run's progress.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum LookRequest {
+pub enum InspectRequest {
     /// Give the run's spec, and begin with the earliest entry from which the rest of the journal has at most this many bytes.
     First { max_bytes: usize },
     /// Give the entries of this range.
@@ -58,7 +58,7 @@ pub enum LookRequest {
 
 /// As much of a run as fits in one payload.
 #[derive(Serialize, Deserialize)]
-pub struct LookPage {
+pub struct InspectPage {
     pub phase: Phase,
     pub is_cancel_wanted: bool,
     pub spec: Option<RunSpec>,

@@ -9,7 +9,7 @@ mod continuation;
 mod generation;
 mod history_budget;
 mod inbox;
-mod look;
+mod inspect;
 mod outages;
 mod publish;
 mod record;
@@ -41,8 +41,8 @@ use self::outages::OutageWatch;
 use self::publish::{publish, publish_success};
 pub(crate) use self::record::RecordWorkflow;
 use crate::format::{
-    self, Continued, Decision, Generation, JournalRange, LARGEST_PAYLOAD, LookPage, LookRequest, RunMemo,
-    RunSpec, RunState, SentAction, SentSignal, SignalOutline, SignalRejection, WorkflowInput,
+    self, Continued, Decision, Generation, InspectPage, InspectRequest, JournalRange, LARGEST_PAYLOAD,
+    RunMemo, RunSpec, RunState, SentAction, SentSignal, SignalOutline, SignalRejection, WorkflowInput,
 };
 
 /// After this long without a heartbeat, Temporal takes an activity for lost, and its step is handed out again or undone.
@@ -289,9 +289,9 @@ impl StoredRunWorkflow {
         self.may_cancel_stuck()
     }
 
-    #[query(name = "look")]
-    fn look(&self, view: &WorkflowContextView, request: LookRequest) -> Option<LookPage> {
-        self.look_page(view, request)
+    #[query(name = "inspect")]
+    fn inspect(&self, view: &WorkflowContextView, request: InspectRequest) -> Option<InspectPage> {
+        self.inspect_page(view, request)
     }
 }
 

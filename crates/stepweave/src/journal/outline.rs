@@ -125,7 +125,7 @@ pub fn progress_in_entries(entries: &[Entry], started_at: SystemTime, is_running
 /// Where a stuck run is, by its report. That marks only the doubts that are unsafe to send again.
 pub fn progress_in_report(report: &Report) -> (RunProgress, AffectedSteps) {
     let mut progress = RunProgress::default();
-    let mut outlook = AffectedSteps { is_ending: true, ..AffectedSteps::default() };
+    let mut affected = AffectedSteps { is_ending: true, ..AffectedSteps::default() };
     let steps = || report.steps.iter().filter(|step| !step.on_failure);
     progress.is_rolling_back = steps().any(|step| step.undo == Some(UndoStatus::Failed));
     progress.is_past_commit = !progress.is_rolling_back;
@@ -134,17 +134,17 @@ pub fn progress_in_report(report: &Report) -> (RunProgress, AffectedSteps) {
         let has_own_error = step.error.as_ref().is_some_and(|error| error.step.is_none());
         let (part, role, log, error) = match step.undo {
             Some(UndoStatus::Failed) => {
-                outlook.undos_failed.add(path);
+                affected.undos_failed.add(path);
                 (StepPart::Undo, Role::Undo, &step.undo_attempt_log, &step.undo_error)
             }
             Some(UndoStatus::Owed) => {
-                outlook.undos_owed.add(path);
+                affected.undos_owed.add(path);
                 continue;
             }
             None if step.unsafe_to_repeat
                 || (progress.is_past_commit && step.outcome == Outcome::Failed && has_own_error) =>
             {
-                outlook.steps_to_redo.add(path);
+                affected.steps_to_redo.add(path);
                 (StepPart::Work, Role::Work, &step.attempt_log, &step.error)
             }
             _ => continue,
@@ -171,7 +171,7 @@ pub fn progress_in_report(report: &Report) -> (RunProgress, AffectedSteps) {
             });
         }
     }
-    (progress, outlook)
+    (progress, affected)
 }
 
 /// Each number in a path, with the path before it. In `sync/7/rows/2` those are `(sync, 7)` and `(sync/7/rows, 2)`.

@@ -9,14 +9,14 @@ mod account;
 mod budget;
 mod error;
 mod ledger;
-mod patience;
 mod queue;
 mod reservation;
 mod shares;
 mod system;
+mod time_credit;
 
 pub use self::account::{Account, Unsent, Working};
 pub use self::budget::{MemoryBudget, MemoryStats, record_metrics, until_pressure};
 pub use self::error::MemoryError;
-pub use self::patience::{postponed, timeout_at};
 pub use self::reservation::{Reservation, Wait};
+pub use self::time_credit::{postponed, timeout_at};

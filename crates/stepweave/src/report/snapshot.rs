@@ -12,7 +12,7 @@ pub struct Snapshot {
     /// The steps that the run is at.
     pub progress: RunProgress,
     /// What an operator's actions would bear on.
-    pub outlook: AffectedSteps,
+    pub affected: AffectedSteps,
 }
 
 /// The steps that a cancellation, a retry or a discard of a run would bear on.

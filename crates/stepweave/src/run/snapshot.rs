@@ -56,12 +56,12 @@ impl Driver<'_> {
         let observer =
             Observer { driver: self, assembler: Assembler::of(self), now: self.run.now(), correct };
         let is_stuck = status == Status::Stuck;
-        let outlook = observer.outlook(is_stuck);
+        let affected = observer.affected(is_stuck);
         let mut progress = observer.progress(is_stuck);
         if status == Status::Running && self.schedule.is_cancelling() {
-            progress.cancellation = Some(outlook.cancellation());
+            progress.cancellation = Some(affected.cancellation());
         }
-        Snapshot { report: observer.report(status), progress, outlook }
+        Snapshot { report: observer.report(status), progress, affected }
     }
 
     #[cold]
@@ -235,10 +235,10 @@ impl Observer<'_, '_> {
         Some(counts)
     }
 
-    fn outlook(&self, is_stuck: bool) -> AffectedSteps {
+    fn affected(&self, is_stuck: bool) -> AffectedSteps {
         let schedule = &self.driver.schedule;
         let record = self.driver.record();
-        let mut outlook = AffectedSteps { is_ending: schedule.is_ending(), ..AffectedSteps::default() };
+        let mut affected = AffectedSteps { is_ending: schedule.is_ending(), ..AffectedSteps::default() };
         let mut sleepers = StepNames::default();
         let mut is_too_late = schedule.is_committed();
         for (id, node) in record.nodes.iter().enumerate().skip(1) {
@@ -248,15 +248,15 @@ impl Observer<'_, '_> {
                 && !record.notes(id).is_some_and(OperatorNotes::is_undone);
             match node.undo {
                 _ if !needs_undo => {}
-                Some(UndoStatus::Failed) => outlook.undos_failed.add(path),
-                Some(UndoStatus::Owed) => outlook.undos_owed.add(path),
-                None if !schedule.is_committed() || node.is_being_undone() => outlook.undos_owed.add(path),
+                Some(UndoStatus::Failed) => affected.undos_failed.add(path),
+                Some(UndoStatus::Owed) => affected.undos_owed.add(path),
+                None if !schedule.is_committed() || node.is_being_undone() => affected.undos_owed.add(path),
                 _ => {}
             }
             let is_leaf = || matches!(record.shape(id), Shape::Leaf);
             if is_stuck && is_leaf() && schedule.is_redone(id) {
                 if !record.notes(id).is_some_and(OperatorNotes::has_succeeded) {
-                    outlook.steps_to_redo.add(path);
+                    affected.steps_to_redo.add(path);
                 }
             } else if schedule.is_committed() && schedule.is_open_loop(id) {
                 sleepers.add(path);
@@ -267,26 +267,26 @@ impl Observer<'_, '_> {
                 }
                 match node.effect() {
                     _ if node.is_recovering() && self.driver.plan.specs[node.spec()].fallback_commits => {
-                        outlook.commits_in_flight.add(path);
+                        affected.commits_in_flight.add(path);
                     }
                     _ if !activity.may_take_effect || node.is_recovering() => {}
                     // A commit that pauses with an unknown outcome counts as the point of no return.
                     Effect::Commit if activity.is_abortable => is_too_late = true,
-                    Effect::Commit => outlook.commits_in_flight.add(path),
+                    Effect::Commit => affected.commits_in_flight.add(path),
                     // Any other write ends at its pause, and is undone.
-                    Effect::Undoable if activity.is_abortable => outlook.undos_owed.add(path),
-                    Effect::Undoable | Effect::Uninterruptible => outlook.writes_in_flight.add(path),
+                    Effect::Undoable if activity.is_abortable => affected.undos_owed.add(path),
+                    Effect::Undoable | Effect::Uninterruptible => affected.writes_in_flight.add(path),
                     Effect::None | Effect::Return => {}
                 }
                 if !schedule.is_in_handlers(id) {
-                    outlook.steps_under_way.add(path);
+                    affected.steps_under_way.add(path);
                 }
             }
         }
         if is_too_late {
-            outlook.abortable = sleepers;
+            affected.abortable = sleepers;
         }
-        outlook
+        affected
     }
 
     /// Gives `None` for a time that RFC 3339 cannot write.

@@ -2,7 +2,7 @@
 
 mod compaction;
 mod replayed;
-mod showing;
+mod snapshots;
 mod store;
 mod waking;
 

@@ -209,9 +209,9 @@ impl Pool {
             state.pending.retain(|pending| !pending.time_left().is_zero());
             state.pending.pop_front()?
         };
-        let patience = pending.time_left().min(quarter_of_time_left(deadline));
+        let max_wait = pending.time_left().min(quarter_of_time_left(deadline));
         let released = pin!(self.next_released(reuse));
-        let connection = match timeout(patience, select(released, &mut pending.task)).await {
+        let connection = match timeout(max_wait, select(released, &mut pending.task)).await {
             Ok(Either::Left((connection, _))) => Some(connection),
             Ok(Either::Right(_)) => return None,
             Err(_) => None,

@@ -18,7 +18,7 @@ const MAX_SHOWN_BYTES: usize = 32 << 20;
 /// A replay holds the values, and a copy of the entries if it is to be repeated.
 const COPIES: usize = 2;
 /// How long a resolution waits for memory, at most.
-const PATIENCE: Duration = Duration::from_secs(4);
+const MAX_WAIT_FOR_MEMORY: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
@@ -30,16 +30,19 @@ pub(super) enum Purpose {
 
 impl Store {
     /// The reservation must be kept for as long as the journal is, or anything that is replayed from it.
-    pub(super) async fn look(
+    pub(super) async fn read_snapshot(
         &self,
         id: RunId,
         purpose: Purpose,
     ) -> Result<(RunSnapshot, Reservation), StoreError> {
         let account = Account::new(&self.memory);
-        let mut look = self.backend.look(id, SMALL_JOURNAL_BYTES).await?;
-        let Some(RunState::Saved(saved)) = &mut look.state else { return Ok((look, account.reservation())) };
+        let mut inspected = self.backend.inspect(id, SMALL_JOURNAL_BYTES).await?;
+        let Some(RunState::Saved(saved)) = &mut inspected.state else {
+            return Ok((inspected, account.reservation()));
+        };
         // Such a run is not replayed. It may have been set aside for its size.
-        let could_not_go_on = look.record.summary.status == RunStatus::Stuck && look.record.report.is_none();
+        let could_not_go_on =
+            inspected.record.summary.status == RunStatus::Stuck && inspected.record.report.is_none();
         let bytes = saved.bytes;
         if saved.is_cut && !could_not_go_on && (purpose == Purpose::Resolve || bytes <= MAX_SHOWN_BYTES) {
             let needed = bytes.saturating_mul(COPIES);
@@ -47,15 +50,16 @@ impl Store {
             let reserved = match purpose {
                 Purpose::Show => reservation.grow_now(needed),
                 Purpose::Resolve => {
-                    reservation.grow(needed, Wait::until(Some(Instant::now() + PATIENCE))).await
+                    reservation.grow(needed, Wait::until(Some(Instant::now() + MAX_WAIT_FOR_MEMORY))).await
                 }
             };
             match reserved {
                 Ok(()) => {
-                    drop(look);
+                    drop(inspected);
                     // The journal may have grown in between.
-                    let look = self.backend.look(id, bytes.saturating_add(SMALL_JOURNAL_BYTES)).await?;
-                    return Ok((look, reservation));
+                    let inspected =
+                        self.backend.inspect(id, bytes.saturating_add(SMALL_JOURNAL_BYTES)).await?;
+                    return Ok((inspected, reservation));
                 }
                 Err(error) if purpose == Purpose::Resolve => return Err(cannot_resolve(id, error)),
                 Err(_) => {
@@ -63,7 +67,7 @@ impl Store {
                 }
             }
         }
-        Ok((look, account.charge(bytes.min(SMALL_JOURNAL_BYTES) * COPIES)))
+        Ok((inspected, account.charge(bytes.min(SMALL_JOURNAL_BYTES) * COPIES)))
     }
 }
 

@@ -10,11 +10,11 @@ use tokio::time::Instant;
 
 use super::runs::CONTINUATION_TIMEOUT;
 use super::{RunExecution, TemporalClient};
-use crate::format::{LookPage, LookRequest, RunSpec};
+use crate::format::{InspectPage, InspectRequest, RunSpec};
 use crate::seal::{Keyring, is_sealed};
 
 impl TemporalClient {
-    pub async fn look(
+    pub async fn inspect(
         &self,
         mut run: RunExecution,
         max_journal_bytes: usize,
@@ -46,12 +46,12 @@ impl TemporalClient {
         &self,
         run: &RunExecution,
         max_bytes: usize,
-    ) -> Result<Option<(RunSpec, LookPage)>, StoreError> {
-        let Some(mut whole) = self.read_page(run, LookRequest::First { max_bytes }).await? else {
+    ) -> Result<Option<(RunSpec, InspectPage)>, StoreError> {
+        let Some(mut whole) = self.read_page(run, InspectRequest::First { max_bytes }).await? else {
             return Ok(None);
         };
         while whole.from + whole.entries.len() < whole.journal_len {
-            let rest = LookRequest::Next { from: whole.from + whole.entries.len(), to: whole.journal_len };
+            let rest = InspectRequest::Next { from: whole.from + whole.entries.len(), to: whole.journal_len };
             match self.read_page(run, rest).await? {
                 Some(page) if !page.entries.is_empty() => whole.entries.extend(page.entries),
                 _ => return Ok(None),
@@ -63,17 +63,17 @@ impl TemporalClient {
     async fn read_page(
         &self,
         run: &RunExecution,
-        request: LookRequest,
-    ) -> Result<Option<LookPage>, StoreError> {
-        let page: Option<LookPage> = self.query(&run.execution, "look", &request).await?;
+        request: InspectRequest,
+    ) -> Result<Option<InspectPage>, StoreError> {
+        let page: Option<InspectPage> = self.query(&run.execution, "inspect", &request).await?;
         Ok(page.filter(|page| page.phase == run.memo.phase()))
     }
 }
 
 /// Decrypts a run's state. Without the run's key, it has no journal and says so.
-fn open(spec: RunSpec, page: LookPage, keyring: &Keyring) -> SavedState {
+fn open(spec: RunSpec, page: InspectPage, keyring: &Keyring) -> SavedState {
     let RunSpec { id, flow, kind, definition, mut input, mut private, trace } = spec;
-    let LookPage { after, from, mut entries, missing, bytes, .. } = page;
+    let InspectPage { after, from, mut entries, missing, bytes, .. } = page;
     let is_cut = from > 0 && missing.is_none();
     let mut incomplete = missing.or_else(|| is_cut.then(|| "its journal is too large to read whole".into()));
     if is_sealed(&input) {

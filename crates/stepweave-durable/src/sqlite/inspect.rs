@@ -1,4 +1,4 @@
-//! Gathers what an operator's look at a run needs: a snapshot from the run's own task, or else its rows.
+//! Gathers what is needed to show a run to an operator: a snapshot from the run's own task, or else its rows.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ use crate::program::Definition;
 use crate::status::{RESUMABLE_STATUSES, RunStatus};
 
 /// How long a run's task has to describe it. It may be replaying a large journal, or blocked by a step.
-const PATIENCE: Duration = Duration::from_secs(2);
+const MAX_WAIT_FOR_TASK: Duration = Duration::from_secs(2);
 /// How much of its end is read of a journal that is too large.
 const TAIL_BYTES: usize = 2 << 20;
 
@@ -49,47 +49,49 @@ struct SavedText {
 }
 
 impl SqliteBackend {
-    pub(super) async fn look_at(
+    pub(super) async fn read_snapshot(
         &self,
         id: RunId,
         max_journal_bytes: usize,
     ) -> Result<RunSnapshot, StoreError> {
-        let (run, look) = self.read(move |db, _| read_look(db, id)).await?;
+        let (run, inspected) = self.read(move |db, _| read_from_rows(db, id)).await?;
         let (mut position_of_task, mut is_suspected) = (None, false);
-        match look.record.summary.status {
+        match inspected.record.summary.status {
             RunStatus::Queued | RunStatus::Running => {
                 match self.request(|reply| Request::Show(run, reply)).await? {
-                    SnapshotSource::Asked { snapshot, position } => match timeout(PATIENCE, snapshot).await {
-                        Ok(Ok(snapshot)) => {
-                            // The run may have left its queue since it was read.
-                            let (_, look) = self.read(move |db, _| read_look(db, id)).await?;
-                            if look.record.summary.status == RunStatus::Running {
-                                let state = Some(RunState::Live(Box::new(snapshot)));
-                                return Ok(RunSnapshot { position, state, ..look });
+                    SnapshotSource::Asked { snapshot, position } => {
+                        match timeout(MAX_WAIT_FOR_TASK, snapshot).await {
+                            Ok(Ok(snapshot)) => {
+                                // The run may have left its queue since it was read.
+                                let (_, inspected) = self.read(move |db, _| read_from_rows(db, id)).await?;
+                                if inspected.record.summary.status == RunStatus::Running {
+                                    let state = Some(RunState::Live(Box::new(snapshot)));
+                                    return Ok(RunSnapshot { position, state, ..inspected });
+                                }
                             }
+                            Ok(Err(_)) => {}
+                            Err(_) => position_of_task = Some(position),
                         }
-                        Ok(Err(_)) => {}
-                        Err(_) => position_of_task = Some(position),
-                    },
+                    }
                     SnapshotSource::Suspected => is_suspected = true,
                     SnapshotSource::NoTask => {}
                 }
             }
             RunStatus::Waiting | RunStatus::Stuck => {}
-            _ => return Ok(look),
+            _ => return Ok(inspected),
         }
-        let (mut look, text) = self
+        let (mut inspected, text) = self
             .read(move |db, _| {
-                let (run, look) = read_look(db, id)?;
-                let status = look.record.summary.status;
+                let (run, inspected) = read_from_rows(db, id)?;
+                let status = inspected.record.summary.status;
                 let will_not_be_replayed =
-                    is_suspected || (status == RunStatus::Stuck && look.record.report.is_none());
+                    is_suspected || (status == RunStatus::Stuck && inspected.record.report.is_none());
                 let max_bytes = if will_not_be_replayed { TAIL_BYTES } else { max_journal_bytes };
                 let text = RESUMABLE_STATUSES.contains(&status).then(|| read_saved(db, run, max_bytes));
-                Ok((look, text.transpose().map_err(unreadable)?))
+                Ok((inspected, text.transpose().map_err(unreadable)?))
             })
             .await?;
-        look.position = position_of_task.unwrap_or(look.position);
+        inspected.position = position_of_task.unwrap_or(inspected.position);
         if let Some(text) = text {
             let parsed = tokio::task::spawn_blocking(|| text.parse()).await;
             let mut saved = parsed.map_err(|_| errors::shut_down())??;
@@ -98,9 +100,9 @@ impl SqliteBackend {
                 saved.incomplete =
                     Some("it may have killed an earlier process, so it is not replayed".into());
             }
-            look.state = Some(RunState::Saved(Box::new(saved)));
+            inspected.state = Some(RunState::Saved(Box::new(saved)));
         }
-        Ok(look)
+        Ok(inspected)
     }
 }
 
@@ -110,7 +112,7 @@ pub(super) fn last_part(db: &Connection, run: RunNumber) -> rusqlite::Result<u64
     db.prepare_cached(sql)?.query_row([run], |row| row.get(0).map(i64::cast_unsigned))
 }
 
-fn read_look(db: &Connection, id: RunId) -> Result<(RunNumber, RunSnapshot), StoreError> {
+fn read_from_rows(db: &Connection, id: RunId) -> Result<(RunNumber, RunSnapshot), StoreError> {
     let record = reads::get(db, id)?;
     let read = || {
         let sql = "SELECT number, cancel_wanted FROM runs WHERE id = ?";
@@ -171,7 +173,7 @@ impl SavedText {
         let trace = serde_json::from_str(&trace)
             .map_err(|error| errors::unavailable("the run cannot be read", error))?;
         let mut incomplete =
-            (!is_whole).then(|| "its journal is too large to be replayed for a look".to_owned());
+            (!is_whole).then(|| "its journal is too large to be replayed just to show it".to_owned());
         let mut entries = Vec::new();
         'parts: for part in parts {
             for line in part.lines() {

@@ -4,7 +4,7 @@ use stepweave::unstable::journal::Entry;
 use temporalio_sdk::WorkflowContextView;
 
 use super::{Restore, StoredRunWorkflow};
-use crate::format::{self, LARGEST_VALUE, LookPage, LookRequest, RUN_MEMO, RunMemo, size_of};
+use crate::format::{self, InspectPage, InspectRequest, LARGEST_VALUE, RUN_MEMO, RunMemo, size_of};
 
 impl StoredRunWorkflow {
     /// Gives as much of the range as fits in a payload, and at least one entry of a range that exists.
@@ -13,19 +13,23 @@ impl StoredRunWorkflow {
         range.iter().take(fitting(range.iter(), LARGEST_VALUE).max(1)).cloned().collect()
     }
 
-    pub(super) fn look_page(&self, view: &WorkflowContextView, request: LookRequest) -> Option<LookPage> {
+    pub(super) fn inspect_page(
+        &self,
+        view: &WorkflowContextView,
+        request: InspectRequest,
+    ) -> Option<InspectPage> {
         if self.has_succeeded {
             return None;
         }
         let memo: RunMemo = format::read(view.memo().raw_value(RUN_MEMO)).ok()?;
         let (spec, from, entries) = match request {
-            LookRequest::First { max_bytes } => {
+            InspectRequest::First { max_bytes } => {
                 let from = self.journal.len() - fitting(self.journal.iter().rev(), max_bytes);
                 let rest = &self.journal[from..];
                 let fit = fitting(rest.iter(), LARGEST_VALUE.saturating_sub(size_of(&self.spec)));
                 (self.spec.clone(), from, rest[..fit].to_vec())
             }
-            LookRequest::Next { from, to } => (None, from, self.entries(from, to)),
+            InspectRequest::Next { from, to } => (None, from, self.entries(from, to)),
         };
         let missing = if self.restore == Restore::Failed {
             Some("its journal has been deleted")
@@ -34,7 +38,7 @@ impl StoredRunWorkflow {
         };
         let bytes =
             spec.as_ref().map_or(0, |spec| size_of(spec) + self.journal.iter().map(size_of).sum::<usize>());
-        Some(LookPage {
+        Some(InspectPage {
             phase: memo.phase(),
             is_cancel_wanted: self.cancel_requested && !self.is_stuck,
             spec,
