@@ -33,7 +33,7 @@ impl Side {
     fn checked(origin: &str, process: u32) -> Self {
         let url = format!("{origin}{PAGE}");
         let page: Value = serde_json::from_str(&fetch(&url)).expect("the page is JSON");
-        assert_eq!(page, json!({"profile": reply(), "balance": 1250, "coupons": 3}), "{url}");
+        assert_eq!(page, json!({"profile": reply("/users/1001"), "balance": 1251, "coupons": 5}), "{url}");
         Self { origin: origin.into(), process }
     }
 
@@ -48,7 +48,7 @@ impl Side {
     /// backend, and a round is too short to include opening them all.
     fn fill_pool(&self) {
         let host = self.origin.trim_start_matches("http://");
-        let request = format!("GET {PAGE} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n");
+        let request = request_to(host);
         for size in (4..=CONNECTIONS).step_by(4).chain([CONNECTIONS; 4]) {
             let mut burst =
                 Vec::from_iter((0..size).map(|_| TcpStream::connect(host).expect("the server listens")));
@@ -84,25 +84,27 @@ pub fn compare(Effort { long_rounds, time, .. }: Effort) -> Vec<Figure> {
     let (lua_rival, lua_url) = start_lua_rival(SERVER_CORE, folders[3].path(), &backend);
     let [ours, tls, http2, bare, tuned, plain, node] =
         servers.each_ref().map(|server| Side::checked(&server.urls[0], server.id()));
-    let sides = [ours, tls, http2, bare, Side::checked(&lua_url, lua_rival.0.id()), tuned, plain, node];
+    let sides = [http2, tls, ours, Side::checked(&lua_url, lua_rival.0.id()), bare, tuned, plain, node];
 
     let mut rounds = sides.each_ref().map(|_| Vec::new());
-    for is_warm in (0..=long_rounds).map(|round| round > 0) {
-        for (side, rounds) in sides.iter().zip(&mut rounds) {
-            rounds.extend(Some(side.round(time)).filter(|_| is_warm));
+    for number in 0..=long_rounds {
+        // The order alternates, so that a machine which is slowing down favours no side. Round 0 only warms up.
+        let mut turns = Vec::from_iter(sides.iter().zip(&mut rounds));
+        if number % 2 == 1 {
+            turns.reverse();
+        }
+        for (side, rounds) in turns {
+            rounds.extend(Some(side.round(time)).filter(|_| number > 0));
         }
     }
 
-    assert!(
-        fetch(&format!("{}/metrics", servers[0].urls[1])).contains("stepweave_runs_total"),
-        "metrics are off"
-    );
+    servers[..3].iter().for_each(assert_is_observed);
     let peak = memory(&servers[0].id().to_string(), "VmHWM") / 1024.0;
     servers.into_iter().for_each(Server::stop);
     let lua_log = std::fs::read_to_string(folders[3].path().join("error.log")).expect("nginx keeps a log");
     assert_eq!(lua_log, "");
 
-    let [ours, tls, http2, bare, lua, tuned, plain, node] = &rounds;
+    let [http2, tls, ours, lua, bare, tuned, plain, node] = &rounds;
     let least_share =
         |round: usize| rounds.iter().map(|side| side[round].share_of_core).fold(f64::INFINITY, f64::min);
     vec![
@@ -117,6 +119,23 @@ pub fn compare(Effort { long_rounds, time, .. }: Effort) -> Vec<Figure> {
         Figure::of("http_peak_mib", [peak]),
         Figure::of("http_least_share_of_core", (0..long_rounds).map(least_share)),
     ]
+}
+
+fn request_to(host: &str) -> String {
+    format!("GET {PAGE} HTTP/1.1\r\nhost: {host}\r\nconnection: close\r\n\r\n")
+}
+
+/// Ours must be measured with all that it does by default.
+fn assert_is_observed(Server { urls, .. }: &Server) {
+    let host = urls[0].trim_start_matches("http://");
+    let mut stream = TcpStream::connect(host).expect("the server listens");
+    stream.write_all(request_to(host).as_bytes()).expect("the server reads");
+    assert!(
+        read_to_string(stream).is_ok_and(|answer| answer.contains("server-timing:")),
+        "`Server-Timing` is off"
+    );
+    assert!(fetch(&format!("{}/metrics", urls[1])).contains("stepweave_runs_total"), "metrics are off");
+    assert!(fetch(&format!("{}/api/runs", urls[1])).contains("user-home"), "the dashboard has no runs");
 }
 
 fn rates(key: &str, side: &[Round], other: &[Round]) -> Figure {

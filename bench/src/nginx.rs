@@ -12,11 +12,16 @@ use crate::programs::{Running, on, peer};
 
 const REPLY_BYTES: usize = 900;
 
-/// What the backend answers to every request. It has the fields that the page uses, among others of the usual kinds.
-pub fn reply() -> Value {
+/// The backend answers no other path.
+const PATHS: [&str; 6] = ["/users/1001", "/accounts/1001", "/coupons/1001", "/locks", "/orders", "/payments"];
+
+/// What the backend answers. It has the fields that the flows use, among others of the usual kinds. Those fields differ
+/// from path to path, so that a side which makes the wrong call gives a wrong answer.
+pub fn reply(path: &str) -> Value {
+    let place = PATHS.iter().position(|&known| known == path).expect("the backend has the path");
     let order = |number: u32| json!({"id": 7000 + number, "sku": format!("teapot-{number}"), "price": 12.5, "paid": true});
     let mut reply = json!({
-        "id": 1001, "name": "Ann Example", "email": "ann@example.com", "amount": 1250, "count": 3, "active": true,
+        "id": 1001 + place, "name": "Ann Example", "email": "ann@example.com", "amount": 1250 + place, "count": 3 + place, "active": true,
         "address": {"street": "1 High Street", "city": "Springfield", "postcode": "12345", "country": "GB"},
         "tags": ["tea", "coffee", "returning", "newsletter"], "orders": Vec::from_iter((0..9).map(order)), "note": "",
     });
@@ -24,7 +29,7 @@ pub fn reply() -> Value {
     reply
 }
 
-/// A backend that answers [`reply`] at three URLs. It stops when this is dropped.
+/// A backend that gives each path's [`reply`], at three URLs. It stops when this is dropped.
 pub struct Backend {
     _nginx: Running,
     folder: TempDir,
@@ -40,14 +45,15 @@ impl Backend {
         let folder = tempfile::tempdir().expect("there is a temporary folder");
         make_certificate(folder.path());
         let [plain, tls, http2] = free_addresses();
+        let locations = PATHS.map(|path| format!("location = {path} {{ return 200 '{}'; }}", reply(path)));
         let server = format!(
             "server {{
                  listen {plain} backlog=4096; listen {tls} ssl backlog=4096; listen {http2} ssl http2;
                  ssl_certificate cert.pem; ssl_certificate_key key.pem; ssl_protocols TLSv1.3; ssl_ecdh_curve X25519;
                  http2_max_concurrent_streams 1000;
-                 location / {{ return 200 '{}'; }}
+                 {} location / {{ return 404; }}
              }}",
-            reply()
+            locations.concat()
         );
         Self {
             _nginx: start(on(cores, "nginx"), folder.path(), "", &server, plain),

@@ -6,7 +6,7 @@ use stepweave::{Flow, StepError};
 
 use crate::java::Java;
 use crate::measure::{Effort, Figure, on_cores, runtime};
-use crate::work::{chain, drive, fan, limited, of_chain, of_fan, run};
+use crate::work::{IN_FLIGHT, chain, drive, fan, limited, of_chain, of_fan, run};
 
 async fn chain_by_hand(input: u64) -> Result<u64, StepError> {
     limited(limited(limited(limited(input).await?).await?).await?).await
@@ -106,6 +106,11 @@ pub fn observed(Effort { rounds, runs, .. }: Effort) -> Vec<Figure> {
         Figure::of_cpu(key, rounds, observed, || drive(&runtime, runs, of_chain, chain_by_hand))
     };
     let metered = compare("chain_cpu_vs_handwritten_metrics");
+    let counted = metrics.render();
+    let counted = counted
+        .lines()
+        .find_map(|line| line.strip_prefix(r#"stepweave_runs_total{flow="chain",status="succeeded"} "#));
+    assert_eq!(counted, Some(&*(runs / IN_FLIGHT * IN_FLIGHT * (rounds as u64 + 1)).to_string()));
     tracing_subscriber::fmt().json().with_writer(std::io::sink).init();
     vec![metered, compare("chain_cpu_vs_handwritten_metrics_logs")]
 }

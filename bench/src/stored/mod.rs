@@ -21,7 +21,7 @@ use crate::server::Server;
 use crate::wrk;
 
 const LOAD_CORE: &str = "0";
-const ANSWER: &str = r#"{"name":"Ann Example","order":1001,"paid":1250}"#;
+const ANSWER: &str = r#"{"name":"Ann Example","order":1005,"paid":1255}"#;
 /// Node's compiler needs some thousands of runs to reach its speed.
 const WARM_UP: Duration = Duration::from_secs(8);
 /// The runs that wrk leaves under way must not take the other side's time.
@@ -50,8 +50,8 @@ fn rounds(cores: &str, backend: &Backend, Effort { long_rounds, time, .. }: Effo
     let dbos = Server::start(node.env("SHOP_URL", &backend.url).env("DATABASE_URL", postgres.url()), 1);
 
     let load = |server, time| orders_a_second(server, folder.path(), time);
-    load(&ours, time);
-    load(&dbos, WARM_UP);
+    let our_warm_up = load(&ours, time) * time.as_secs_f64();
+    let their_warm_up = load(&dbos, WARM_UP) * WARM_UP.as_secs_f64();
     let rounds = Vec::from_iter((0..long_rounds).map(|_| (load(&ours, time), load(&dbos, time))));
     ours.stop();
     dbos.stop();
@@ -60,10 +60,11 @@ fn rounds(cores: &str, backend: &Backend, Effort { long_rounds, time, .. }: Effo
     let stored_by_dbos =
         postgres.select("SELECT count(*) FROM dbos.workflow_status WHERE status = 'SUCCESS'");
     let (our_rates, their_rates): (Vec<_>, Vec<_>) = rounds.iter().copied().unzip();
-    for (stored, rates) in
-        [(succeeded_runs(&store), our_rates), (stored_by_dbos.parse().expect("it is a count"), their_rates)]
+    let stored_by_dbos = stored_by_dbos.parse().expect("it is a count");
+    for (stored, warm_up, rates) in
+        [(succeeded_runs(&store), our_warm_up, our_rates), (stored_by_dbos, their_warm_up, their_rates)]
     {
-        let answered = rates.iter().sum::<f64>() * time.as_secs_f64();
+        let answered = warm_up + rates.iter().sum::<f64>() * time.as_secs_f64();
         assert!(f64::from(stored) >= answered, "{answered} runs were answered, and {stored} stored");
     }
     rounds
