@@ -1,6 +1,7 @@
 //! A loaded flow file.
 
 use std::fmt;
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use serde::Serialize;
@@ -40,6 +41,11 @@ pub(crate) struct Loaded {
     pub archive: OnceLock<String>,
     /// Caches the name of each header that an expression reads, with `None` where it could read any.
     pub headers_read: OnceLock<Vec<PathKey>>,
+}
+
+/// The path of every file that a flow was loaded from, with its nested flows, services and protos.
+pub fn source_paths(flow: &FlowFile) -> impl Iterator<Item = &Path> {
+    flow.loaded.files.iter().flat_map(|file| file.sources()).map(|source| &*source.path)
 }
 
 impl Loaded {

@@ -32,7 +32,7 @@ const MAX_WAITING_RESULTS: usize = 1000;
 
 /// No line is started while more than this fraction of the budget is in use. Results that wait for an earlier line keep
 /// their outputs, and would otherwise leave that line none.
-const BUDGET_PER_START: usize = 4;
+const START_DIVISOR: usize = 4;
 const MEMORY_POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 /// Why a line has no run to report. Its status is printed as `invalid`.
@@ -68,7 +68,7 @@ pub async fn run(
     let source = InputLines::open(path)
         .map_err(|error| CommandError::refused(format!("cannot read {}: {error}", path.display())))?;
     let size = source.size;
-    let mut reports = ReportFile::create(args)?;
+    let mut reports = ReportFile::create(&runner.flow, args)?;
     let mut lines = source.spawn_reader(args.max_input_size);
     // Cancelling this token starts no more runs, but lets those in flight end normally.
     let no_more = runner.stopping.child_token();
@@ -76,7 +76,7 @@ pub async fn run(
     let permits = Arc::new(Semaphore::new(concurrency));
     let admitted = stream::poll_fn(|cx| lines.poll_recv(cx)).then(async |line: InputLine| {
         let permit = Arc::clone(&permits).acquire_owned().await.expect("the semaphore is never closed");
-        while memory.stats().used > memory.limit() / BUDGET_PER_START {
+        while memory.stats().used > memory.limit() / START_DIVISOR {
             tokio::time::sleep(MEMORY_POLL_INTERVAL).await;
         }
         (line, permit)

@@ -60,7 +60,7 @@ pub async fn run(args: RunArgs) -> Result<Exit, CommandError> {
 async fn run_once(runner: &Runner, origin: &str, input: Json, args: &RunArgs) -> Result<Exit, CommandError> {
     let running =
         runner.start(input, None).map_err(|error| CommandError::refused(format!("{origin}: {error}")))?;
-    let mut reports = ReportFile::create(args)?;
+    let mut reports = ReportFile::create(&runner.flow, args)?;
     let run = running.await.map_err(|reason| match reason {
         NoResult::Store(error) => CommandError::refused(error),
         NoResult::Suspended => {

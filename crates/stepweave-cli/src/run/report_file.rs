@@ -5,6 +5,8 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use stepweave::Report;
+use stepweave_file::FlowFile;
+use stepweave_file::unstable::tooling::source_paths;
 
 use crate::args::RunArgs;
 use crate::exit::CommandError;
@@ -19,16 +21,17 @@ pub struct ReportFile {
 
 impl ReportFile {
     /// Creates the file before anything runs, so that a bad path is found while that is still harmless.
-    pub fn create(args: &RunArgs) -> Result<Option<Self>, CommandError> {
+    pub fn create(flow: &FlowFile, args: &RunArgs) -> Result<Option<Self>, CommandError> {
         let Some(path) = &args.report else { return Ok(None) };
         if path == Path::new("-") {
             return Err(CommandError::refused(
                 "--report needs a file: standard output is for the flow's output",
             ));
         }
-        let input = args.input.as_deref().and_then(|input| input.strip_prefix('@')).map(Path::new);
-        let mut inputs =
-            [Some(&*args.file), args.inputs.as_deref(), args.store.as_deref(), input].into_iter().flatten();
+        let after_at =
+            [&args.input, &args.body].into_iter().flatten().filter_map(|text| text.strip_prefix('@'));
+        let named = [&args.inputs, &args.store].into_iter().flatten().map(PathBuf::as_path);
+        let mut inputs = source_paths(flow).chain(named).chain(after_at.map(Path::new));
         if inputs.any(|input| is_same_file(input, path)) {
             return Err(CommandError::refused(format!(
                 "the report would overwrite {}, which this run reads",

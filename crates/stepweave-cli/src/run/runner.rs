@@ -26,7 +26,7 @@ use crate::stderr;
 
 /// What every run of one command shares.
 pub struct Runner {
-    flow: FlowFile,
+    pub flow: FlowFile,
     headers: RequestHeaders,
     given_signals: GivenSignals,
     stored_mode: Option<StoredMode>,

@@ -75,6 +75,7 @@ async fn what_is_wrong_beforehand_exits_2_and_names_the_file_line_and_cause() {
         ("broken.yaml", broken),
         ("in.json", "{\n\"n\": 1,\n}"),
         ("ok.json", r#"{"n": 1}"#),
+        ("outer.yaml", "steps: {inner: {flow: double.yaml, with: {n: 1}}}"),
     ]);
     for (arguments, cause) in [
         ("gone.yaml", "cannot read gone.yaml"),
@@ -87,6 +88,8 @@ async fn what_is_wrong_beforehand_exits_2_and_names_the_file_line_and_cause() {
         ("double.yaml --input @ok.json --max-file-size 10B", "larger than the file-size limit"),
         ("double.yaml --input @ok.json --report no/folder.json", "cannot write no/folder.json"),
         ("double.yaml --input @ok.json --report ./double.yaml", "would overwrite"),
+        ("outer.yaml --report double.yaml", "would overwrite"),
+        ("double.yaml --input {\"n\":1} --body @ok.json --report ok.json", "would overwrite"),
         ("double.yaml --input @ok.json --report -", "--report needs a file"),
         ("double.yaml --input @ok.json --metrics 9464", "write a host and a port"),
         ("double.yaml --input @ok.json -H sesame", "--header number 1 is not"),

@@ -5,8 +5,10 @@
 //! - [`render`] shows the [`Problem`]s that both of those find.
 //! - [`schema()`] is the JSON Schema of flow files, for editors.
 //! - [`read_text`] reads an input or a report by the same rules as a flow file.
+//! - [`source_paths`] lists a flow's files, so that the command overwrites none of them.
 //! - [`finish_cancellations`] lets databases hear of stopped steps before the process exits.
 
+pub use crate::file::source_paths;
 pub use crate::problem::{Problem, render};
 pub use crate::protocols::finish_cancellations;
 pub use crate::review::{Outline, Review, review};
