@@ -4,11 +4,11 @@ use std::fmt::{self, Write};
 use std::time::SystemTime;
 
 use serde_json::Value;
-use stepweave_draw::text::{is_unprintable, printable};
+use stepweave_draw::text::printable;
 use tracing::Level;
 use tracing::field::{Field, Visit};
 
-use crate::terminal::{BAD, FAINT, GOOD, WARNING};
+use crate::terminal::{BAD, FAINT, GOOD, WARNING, escape_unprintable};
 
 /// Named values, in the order in which they are written.
 pub type Fields = Vec<(&'static str, Value)>;
@@ -29,7 +29,7 @@ impl LogLine {
         let mut line = format!(r#"{{"timestamp":"{}","level":"{}""#, now(), self.level);
         let own = [("target", self.target.into()), ("message", self.message.as_str().into())];
         for (name, value) in own.iter().chain(&self.fields) {
-            let _ = write!(line, r#","{name}":{}"#, escaped(value));
+            let _ = write!(line, r#","{name}":{}"#, escape_unprintable(value.to_string()));
         }
         line + "}\n"
     }
@@ -50,7 +50,7 @@ impl LogLine {
         for (name, value) in &self.fields {
             let shown = match value.as_str() {
                 Some(word) if !word.is_empty() && word.chars().all(is_plain) => word.into(),
-                _ => escaped(value),
+                _ => escape_unprintable(value.to_string()),
             };
             let _ = write!(line, " {FAINT}{name}={FAINT:#}{shown}");
         }
@@ -93,22 +93,4 @@ impl Visit for LogLine {
 
 fn now() -> impl fmt::Display {
     humantime::format_rfc3339_micros(SystemTime::now().max(SystemTime::UNIX_EPOCH))
-}
-
-/// Writes a value as JSON, with more escapes than JSON needs: it lets through some characters that terminals obey, or
-/// that some readers take for the end of a line.
-fn escaped(value: &Value) -> String {
-    let json = value.to_string();
-    if !json.contains(is_unprintable) {
-        return json;
-    }
-    let mut escaped = String::new();
-    for character in json.chars() {
-        if is_unprintable(character) {
-            escaped += &format!("\\u{:04x}", u32::from(character));
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }

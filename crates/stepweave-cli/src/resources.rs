@@ -8,8 +8,8 @@ use stepweave::unstable::memory::until_pressure;
 use tokio::time::{sleep, timeout};
 
 /// Memory is under pressure while work waits for it, or more than this fraction of the budget is in use.
-const BUDGET_PER_PRESSURE: usize = 4;
-const LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const PRESSURE_DIVISOR: usize = 4;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// Pressure comes in bursts, so it is taken to last at least this long.
 const LEAST_PRESSURE: Duration = Duration::from_secs(5);
 
@@ -23,9 +23,9 @@ pub fn raise_open_files_limit() {
 /// then take twice the budget. So under pressure, it gives freed memory back to the system at once.
 pub async fn return_memory_under_pressure(memory: MemoryBudget) {
     let usual_delay = mimalloc::option_get(mi_option_purge_delay);
-    let is_much_used = || memory.stats().used > memory.limit() / BUDGET_PER_PRESSURE;
+    let is_much_used = || memory.stats().used > memory.limit() / PRESSURE_DIVISOR;
     loop {
-        while timeout(LOOK_INTERVAL, until_pressure(&memory)).await.is_err() && !is_much_used() {}
+        while timeout(POLL_INTERVAL, until_pressure(&memory)).await.is_err() && !is_much_used() {}
         // The delay applies only to what is freed from here on, so the rest is given back first.
         mimalloc::collect(true);
         mimalloc::option_set(mi_option_purge_delay, 0);

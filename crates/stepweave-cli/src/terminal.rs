@@ -4,7 +4,7 @@ use anstyle::Style;
 use stepweave_draw::StatusColor;
 use stepweave_draw::terminal::MIN_WIDTH;
 pub use stepweave_draw::terminal::{FAINT, STRONG};
-use stepweave_draw::text::{clipped, fitted, printable};
+use stepweave_draw::text::{clipped, fitted, is_unprintable, printable};
 use unicode_width::UnicodeWidthStr;
 
 pub const GOOD: Style = StatusColor::Good.style();
@@ -50,4 +50,21 @@ pub fn indented(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
 pub fn labelled(facts: &[(&str, String)]) -> String {
     let width = facts.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
     indented(facts.iter().map(|(label, value)| format!("{label:width$}  {value}")))
+}
+
+/// Gives the same compact JSON with more escapes than JSON needs. JSON lets through some characters that terminals obey,
+/// or that some readers take for the end of a line.
+pub fn escape_unprintable(json: String) -> String {
+    if !json.contains(is_unprintable) {
+        return json;
+    }
+    let mut escaped = String::new();
+    for character in json.chars() {
+        if is_unprintable(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }

@@ -306,7 +306,7 @@ pub struct SavedState {
     pub incomplete: Option<String>,
     /// The size of the whole journal, with the run's input.
     pub bytes: usize,
-    /// A look that allows for `bytes` would give the whole journal, and this one has not.
+    /// An inspection that allows for `bytes` would give the whole journal, and this one has not.
     pub is_cut: bool,
     /// A coordinator wrote the journal. So an action that is due counts as in flight while the run's status is
     /// `running`, although it has no entry yet.

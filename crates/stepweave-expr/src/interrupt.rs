@@ -11,8 +11,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// After this many operations, work looks whether it has been abandoned.
-const OPERATIONS_PER_LOOK: usize = 20_000;
+/// After this many operations, work checks whether it has been abandoned.
+const OPERATIONS_PER_CHECK: usize = 20_000;
 
 thread_local! {
     /// How many operations may be done before [`pass_limit`] is called.
@@ -61,7 +61,7 @@ fn pass_limit(operations: usize) {
         Mode::Within => true,
         Mode::UntilAbandoned(more) => {
             let is_abandoned = |flag: &Arc<AtomicBool>| flag.load(Ordering::Relaxed);
-            let used = operations.saturating_add(OPERATIONS_PER_LOOK);
+            let used = operations.saturating_add(OPERATIONS_PER_CHECK);
             MODE.set(Mode::UntilAbandoned(more.saturating_sub(used)));
             used > more || ABANDONED.with_borrow(|flag| flag.as_ref().is_some_and(is_abandoned))
         }
@@ -69,7 +69,7 @@ fn pass_limit(operations: usize) {
     if must_stop && cfg!(panic = "unwind") && !std::thread::panicking() {
         resume_unwind(Box::new(Interrupted { next_operations: operations }));
     }
-    LEFT.set(if let Mode::UntilAbandoned(_) = MODE.get() { OPERATIONS_PER_LOOK } else { usize::MAX });
+    LEFT.set(if let Mode::UntilAbandoned(_) = MODE.get() { OPERATIONS_PER_CHECK } else { usize::MAX });
 }
 
 /// Does `work` unless it takes more than `allowance` operations. Also gives how many it took.
@@ -93,7 +93,7 @@ pub fn until_abandoned<T>(
     work: impl FnOnce() -> T,
 ) -> Result<T, Interrupted> {
     ABANDONED.set(Some(Arc::clone(is_abandoned)));
-    interruptible(Mode::UntilAbandoned(allowance), OPERATIONS_PER_LOOK, work)
+    interruptible(Mode::UntilAbandoned(allowance), OPERATIONS_PER_CHECK, work)
 }
 
 /// Whether this thread is one for heavy work, which may take its time.

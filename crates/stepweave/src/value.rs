@@ -50,18 +50,20 @@ pub(crate) fn erase<T: Data>(value: T) -> AnyValue {
     Box::pin(ValueState::<std::future::Pending<_>, T>::Ready { value })
 }
 
+/// Like `Box::pin(make())`, but the box comes first, so that the future is built in it. Copying a large one
+/// touches memory that it may never use, and moving a value that has just been written stalls the processor.
+#[inline(always)]
+pub fn pin_in_place<T>(make: impl FnOnce() -> T) -> Pin<Box<T>> {
+    Box::into_pin(Box::write(Box::new_uninit(), make()))
+}
+
 /// Erases the type of the future that `make` gives, and of that future's value.
-///
-/// The box comes first so that the future is built in it. Moving a value that has just been written stalls the processor.
 #[inline(always)]
 pub(crate) fn erase_future<T: Data, Fut>(make: impl FnOnce() -> Fut) -> AnyValue
 where
     Fut: Future<Output = Result<T, StepError>> + Send + 'static,
 {
-    let place = Box::new_uninit();
-    let state: Box<ValueState<Fut, T>> =
-        Box::write(place, ValueState::Pending { future: SyncFuture::new(make()) });
-    Box::into_pin(state)
+    pin_in_place(|| ValueState::<Fut, T>::Pending { future: SyncFuture::new(make()) })
 }
 
 /// Like [`erase_future`], for a future whose output is already erased, such as one that applies a policy.

@@ -160,7 +160,7 @@ pub struct ResolveArgs {
 
 #[derive(Args)]
 pub struct ActionArgs {
-    /// Do not ask. A retry by ID then sends a write again even if it may have been applied
+    /// Do not ask. With this, or with no terminal, a retry by ID sends a write again even if it may have been applied
     #[arg(long, short)]
     pub yes: bool,
     /// Say what would be done, and change nothing

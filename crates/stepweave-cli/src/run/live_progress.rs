@@ -13,7 +13,7 @@ use crate::{env, progress, stderr};
 
 /// Nothing is drawn for a run that ends sooner than this.
 const INTERVAL: Duration = Duration::from_millis(200);
-/// The pause after a look is at least this many times what the look took, so that a large run is not slowed.
+/// The pause after reading a run is at least this many times what that took, so that a large run is not slowed.
 const PAUSE_FACTOR: u32 = 10;
 const MAX_STEPS: usize = 8;
 

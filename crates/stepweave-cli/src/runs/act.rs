@@ -12,7 +12,7 @@ use super::api::{Api, StoredRun};
 use super::confirm::{ask, is_attended};
 use super::find::find;
 use super::outcome::Watch;
-use super::show::whereabouts;
+use super::show::progress_lines;
 use crate::args::ActionArgs;
 use crate::exit::{CommandError, Exit};
 use crate::terminal::indented;
@@ -120,6 +120,6 @@ fn result(api: &Api, id: RunId, kind: ActionKind, run: Option<&StoredRun>) -> St
         RunStatus::Cancelled => format!("{done}, and the run is cancelled. It owes no undo.\n"),
         RunStatus::Failed => format!("{done}, and the run has ended as failed. It owes no undo.\n{error}"),
         RunStatus::Stuck => format!("{done}, but the run is stuck:\n{error}{see_more}"),
-        status => format!("{done}, and the run is {status}.\n{}{see_more}", indented(whereabouts(run))),
+        status => format!("{done}, and the run is {status}.\n{}{see_more}", indented(progress_lines(run))),
     }
 }

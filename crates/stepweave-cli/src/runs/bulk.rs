@@ -25,7 +25,7 @@ use crate::{json_output, stderr};
 const TIMEOUT: Duration = Duration::from_secs(600);
 const RUNS_PER_REQUEST: usize = 1000;
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
-const CONCURRENT_LOOKS: usize = 8;
+const CONCURRENT_POLLS: usize = 8;
 const MAX_GROUPS: usize = 8;
 
 /// What the server answers about many runs, in a preview or after an action.
@@ -190,12 +190,12 @@ async fn take_action(api: &Api, kind: ActionKind, runs: &[Selected]) -> Batch<Do
 
 /// Brings each run's status up to date, and says how many have which.
 async fn follow(api: &Api, watch: &Watch, runs: &mut [Done]) {
-    let looks = stream::iter(runs).map(|run| async move {
+    let polls = stream::iter(runs).map(|run| async move {
         let seen = watch.follow(api, run.id).await;
         run.status = seen.as_ref().map_or(run.status, |seen| seen.status);
         (run.id, seen.map_or_else(|| "not seen to end yet".into(), |seen| seen.status.to_string()))
     });
-    let outcomes: Vec<_> = looks.buffer_unordered(CONCURRENT_LOOKS).collect().await;
+    let outcomes: Vec<_> = polls.buffer_unordered(CONCURRENT_POLLS).collect().await;
     stderr::info(format_args!("What came of it:\n{}", grouped(outcomes.into_iter())));
 }
 

@@ -11,8 +11,8 @@ use crate::exit::Exit;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
-/// A look that begins just before the deadline gets this long to be answered.
-const LAST_LOOK: Duration = Duration::from_secs(2);
+/// A poll that begins just before the deadline gets this long to be answered.
+const LAST_POLL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct Watch {
     deadline: Instant,
@@ -33,12 +33,12 @@ impl Watch {
         Instant::now() >= self.deadline
     }
 
-    /// Returns the run as it was last seen. The action has been taken, so a look that fails does not fail the command.
+    /// Returns the run as it was last seen. The action has been taken, so a poll that fails does not fail the command.
     pub async fn follow(&self, api: &Api, id: RunId) -> Option<StoredRun> {
         let mut last_seen = None;
         let mut pause = FIRST_PAUSE;
         while !self.is_over() {
-            if let Ok(Ok((run, _))) = timeout_at(self.deadline + LAST_LOOK, api.run(id)).await {
+            if let Ok(Ok((run, _))) = timeout_at(self.deadline + LAST_POLL_TIMEOUT, api.run(id)).await {
                 let waits_again = run.waiting.as_ref().is_some_and(|waiting| !waiting.is_due());
                 if run.status.has_ended() || (waits_again && !self.needs_end) {
                     return Some(run);

@@ -35,8 +35,8 @@ fn describe(api: &Api, run: &StoredRun) -> String {
         .iter()
         .map(|action| format!("{}  {action}", humantime::format_rfc3339_seconds(action.at)));
     for (title, body) in [
-        ("Where it is", indented(whereabouts(run))),
-        ("Unknown outcomes", indented(run.progress.iter().flat_map(doubts))),
+        ("Where it is", indented(progress_lines(run))),
+        ("Unknown outcomes", indented(run.progress.iter().flat_map(unknown_outcome_lines))),
         ("Actions taken", indented(actions)),
         ("What you can do", suggestions(api, run)),
     ] {
@@ -63,7 +63,7 @@ fn facts(run: &StoredRun) -> Vec<(&'static str, String)> {
 }
 
 /// The steps that a run is at, and what else holds it up.
-pub fn whereabouts(run: &StoredRun) -> Vec<String> {
+pub fn progress_lines(run: &StoredRun) -> Vec<String> {
     let mut lines =
         run.progress.as_ref().map(|progress| progress::lines(progress, MAX_STEPS)).unwrap_or_default();
     if let Some(waiting) = run.waiting.as_ref().filter(|waiting| lines.is_empty() || waiting.is_due()) {
@@ -86,7 +86,7 @@ pub fn whereabouts(run: &StoredRun) -> Vec<String> {
     lines
 }
 
-fn doubts(progress: &RunProgress) -> Vec<String> {
+fn unknown_outcome_lines(progress: &RunProgress) -> Vec<String> {
     let describe = |doubt: &Doubt| {
         let repeat =
             if doubt.is_repeatable { "Its policy allows sending it again" } else { "Look at its backend" };

@@ -59,7 +59,7 @@ pub fn layer() -> Result<BoxedLayer, SetupError> {
     let processor =
         BatchSpanProcessor::builder(WarningExporter::new()?).with_batch_config(batches.build()).build();
     let provider = SdkTracerProvider::builder()
-        .with_id_generator(SettledIds)
+        .with_id_generator(PresetIdGenerator)
         .with_span_processor(processor)
         .with_resource(resource())
         .build();
@@ -173,16 +173,16 @@ impl SpanExporter for WarningExporter {
 
 thread_local! {
     /// The id of the trace that this thread is about to begin, if that is not to be random.
-    static SETTLED_TRACE_ID: Cell<Option<TraceId>> = const { Cell::new(None) };
+    static PRESET_TRACE_ID: Cell<Option<TraceId>> = const { Cell::new(None) };
 }
 
 /// A stored run has its trace id before it has a span, and the SDK takes a root span's id only from its generator.
 #[derive(Debug)]
-struct SettledIds;
+struct PresetIdGenerator;
 
-impl IdGenerator for SettledIds {
+impl IdGenerator for PresetIdGenerator {
     fn new_trace_id(&self) -> TraceId {
-        SETTLED_TRACE_ID.get().unwrap_or_else(|| RandomIdGenerator::default().new_trace_id())
+        PRESET_TRACE_ID.get().unwrap_or_else(|| RandomIdGenerator::default().new_trace_id())
     }
 
     fn new_span_id(&self) -> SpanId {
@@ -202,10 +202,10 @@ impl stepweave::unstable::trace::SpanExporter for ExportedIds {
 
     fn begin_trace(&self, span: &Span, trace_id: stepweave::TraceId) {
         let _ = span.set_parent(opentelemetry::Context::new());
-        SETTLED_TRACE_ID.set(TraceId::from_hex(&trace_id.to_string()).ok());
+        PRESET_TRACE_ID.set(TraceId::from_hex(&trace_id.to_string()).ok());
         // Asking for its context starts the span, on this thread.
         span.context();
-        SETTLED_TRACE_ID.set(None);
+        PRESET_TRACE_ID.set(None);
     }
 
     /// A span that is not sampled has a `traceparent` too, so that backends leave out the same traces.

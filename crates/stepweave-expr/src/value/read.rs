@@ -99,9 +99,7 @@ impl Value {
         if let Self::Object(object) = self
             && let Some(raw) = object.text_to_search(1)
         {
-            // Of a repeated key, parsing keeps the last.
-            let found = fields(raw).filter(|(key, _)| unquoted(key) == name).last();
-            return found.map(|(_, raw)| Self::extracted(raw, self.depth() - 1));
+            return find_field(raw, name).map(|raw| Self::extracted(raw, self.depth() - 1));
         }
         self.field(name).cloned()
     }
@@ -232,6 +230,16 @@ fn unquoted(json: &str) -> Cow<'_, str> {
         .into()
 }
 
+/// The text of a field of an object that is valid and compact. Of a repeated key, this is the last, as in parsing.
+fn find_field<'a>(object: &'a str, name: &str) -> Option<&'a str> {
+    let mut matches = fields(object).filter(|(key, _)| unquoted(key) == name).map(|(_, value)| value);
+    let first = matches.next()?;
+    let rest = &object[first.as_ptr().addr() - object.as_ptr().addr() + first.len()..];
+    // Searching the text is several times faster than passing over its fields. Only an escape can spell the name otherwise.
+    let may_repeat = rest.contains(name) || rest.contains('\\');
+    Some(if may_repeat { matches.last().unwrap_or(first) } else { first })
+}
+
 #[cfg(test)]
 mod tests {
     use super::Value;
@@ -268,6 +276,11 @@ mod tests {
                 picked.extract_field(name).map(|value| value.to_string()),
                 parsed.field(name).map(Value::to_string)
             );
+        }
+        for json in
+            [r#"{"a":1,"a":2}"#, r#"{"a":1,"\u0061":2}"#, r#"{"a":2,"b":{"a":1}}"#, r#"{"b":1,"a":2}"#]
+        {
+            assert_eq!(Value::parse(json).unwrap().extract_field("a").unwrap().to_string(), "2", "{json}");
         }
         assert_eq!(
             Value::parse(json).unwrap().extract_field("b").unwrap().to_string(),

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use stepweave_expr::{Expression, Template, VisibleNames};
+use stepweave_expr::{Expression, Part, Template, VisibleNames};
 
 use super::link::AnyConnector;
 use super::{CallDefinition, CallEffect, Connector, LinkError, LinkOptions, LinkedCall, RequestPart};
-use crate::reader::{KeySpec, Reader, Service, Table, has_key};
+use crate::reader::{KeySpec, Reader, Service, Spanned, Table, has_key};
 use crate::yaml::Entry;
 
 /// A connector's line in the registry.
@@ -38,6 +38,25 @@ impl<'a> CallKeys<'a> {
     /// The call's own entry, or else its service's.
     pub fn or_of_service(self, key: &str) -> Option<&'a Entry> {
         self.table.get(key).or_else(|| self.of_service(key))
+    }
+
+    /// Reads the service's `url`, in which no data may choose the host. `owner` names the kind of service in the error.
+    pub fn service_url(
+        self,
+        reader: &mut Reader<'_>,
+        names: VisibleNames<'_>,
+        owner: &str,
+    ) -> Spanned<Vec<Part>> {
+        let Some(Entry { node, .. }) = self.of_service("url") else {
+            return Spanned { value: Vec::new(), span: self.action.key_span };
+        };
+        let parts = reader.parts(node.text().unwrap_or_default().trim(), node.span, names);
+        for data in
+            parts.iter().filter_map(Part::expression).filter(|expression| expression.as_env().is_none())
+        {
+            reader.error(data.span, format!("{owner}'s URL must come from the file or from `env`"));
+        }
+        Spanned { value: parts, span: node.span }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use http::{Extensions, HeaderName};
-use stepweave::unstable::compiler::SecretErrors;
+use stepweave::unstable::compiler::{SecretErrors, pin_in_place};
 use stepweave::unstable::memory::postponed;
 use stepweave::unstable::trace::is_exporting;
 use stepweave::{Context, StepError};
@@ -105,7 +105,7 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
     fn attempt<'a>(&'a self, cx: &'a Context, scope: &'a Scope) -> BoxFuture<'a, Result<Json, StepError>> {
         let span = if is_exporting() { self.connector.open_span(&self.endpoint) } else { Span::none() };
         let own_span = span.clone();
-        let call = async move {
+        let call = || async move {
             let attempt = Attempt { cx, scope, effect: self.effect, role: self.role };
             let account = scope.account();
             let waited = account.waited();
@@ -129,7 +129,7 @@ impl<C: Connector, T: Transport<C>> LinkedCall for Linked<C, T> {
                 }
             }
         };
-        if span.is_disabled() { Box::pin(call) } else { Box::pin(call.instrument(span)) }
+        if span.is_disabled() { pin_in_place(call) } else { Box::pin(call().instrument(span)) }
     }
 
     fn add_to_cache_key(&self, key: &mut Digester, cx: &Context, scope: &Scope) -> Result<(), StepError> {

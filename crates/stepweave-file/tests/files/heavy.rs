@@ -275,7 +275,7 @@ async fn a_run_leaves_the_runtime_to_open_a_wide_fan_out() {
             "steps: {a: {for_each: '${range(COST)}', call: where, with: null}}",
             items,
         );
-        let run = movable_request(Owner::named("flow"), file.run(&()).unwrap()).await;
+        let run = movable_request(Owner::named("flow"), || file.run(&()).unwrap()).await;
         assert_eq!(run.result().unwrap_err().cause().to_string(), place);
     }
 }

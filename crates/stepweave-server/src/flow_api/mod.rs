@@ -54,7 +54,7 @@ async fn handle(state: Arc<ServerState>, mut request: Request) -> Response {
     let id = request::ensure_request_id(request.headers_mut());
     let origin = request.headers().get(ORIGIN).cloned();
     let span = span::open(&state.catalog, &mut request);
-    let routing = async move { (route(&state, request).await.into_response(), state) };
+    let routing = || async move { (route(&state, request).await.into_response(), state) };
     let (mut response, state) = movable_request(*REQUESTS, routing).await;
     span::close(&span, response.status());
     response.headers_mut().insert(REQUEST_ID, id);

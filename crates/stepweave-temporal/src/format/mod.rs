@@ -70,13 +70,13 @@ pub struct Continued {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Carried {
-    Inline(RunState),
+    Inline(CarriedState),
     /// The state is too large for an input. The previous execution gives it in this many parts, by query.
     InParts(usize),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct RunState {
+pub struct CarriedState {
     pub journal: Vec<Entry>,
     pub signals: BTreeMap<String, SignalState>,
     /// The outages that may still extend a wait for a signal.

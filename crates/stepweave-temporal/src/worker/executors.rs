@@ -78,7 +78,7 @@ enum ActivityError {
     Resume(#[from] ResumeError),
     #[error("its journal cannot be replayed: {0}")]
     Memory(#[from] MemoryError),
-    #[error("a step was handed out in a round that is over")]
+    #[error("a step was handed out before the run got stuck or was retried")]
     GenerationOver,
     #[error("a step was handed out when it was not due")]
     NotDue,

@@ -49,7 +49,7 @@ struct Counts {
     slots_held: usize,
     /// How many slots have ever been given, which numbers them.
     slots_given: u64,
-    /// The submissions that hold a [`Reservation`].
+    /// The submissions that hold a [`BacklogPermit`].
     reserved: usize,
 }
 
@@ -69,7 +69,7 @@ struct SlotGuard {
 }
 
 /// A place in a flow's queue for a run that is being submitted. Dropping it gives the place back.
-struct Reservation<'a>(&'a FlowQueue);
+struct BacklogPermit<'a>(&'a FlowQueue);
 
 impl Worker {
     /// The queue of a flow. From the first call on, this process admits the flow's runs.
@@ -189,7 +189,7 @@ impl Worker {
 
 impl FlowQueue {
     /// Reserves a place for a new run. A queue that looks full is counted again before the run is refused.
-    async fn reserve(&self, client: &TemporalClient) -> Result<Reservation<'_>, StoreError> {
+    async fn reserve(&self, client: &TemporalClient) -> Result<BacklogPermit<'_>, StoreError> {
         if let Some(reservation) = self.try_reserve() {
             return Ok(reservation);
         }
@@ -235,14 +235,14 @@ impl FlowQueue {
         }
     }
 
-    fn try_reserve(&self) -> Option<Reservation<'_>> {
+    fn try_reserve(&self) -> Option<BacklogPermit<'_>> {
         let mut counts = lock(&self.counts);
         let taken = (counts.slots_held + counts.reserved).saturating_add_signed(counts.queued);
         if taken >= self.config.in_flight.saturating_add(self.config.backlog) {
             return None;
         }
         counts.reserved += 1;
-        Some(Reservation(self))
+        Some(BacklogPermit(self))
     }
 }
 
@@ -252,7 +252,7 @@ impl Counts {
     }
 }
 
-impl Reservation<'_> {
+impl BacklogPermit<'_> {
     /// Counts the run as queued, once Temporal has accepted it.
     fn commit(self) {
         let mut counts = lock(&self.0.counts);
@@ -262,7 +262,7 @@ impl Reservation<'_> {
     }
 }
 
-impl Drop for Reservation<'_> {
+impl Drop for BacklogPermit<'_> {
     fn drop(&mut self) {
         lock(&self.0.counts).reserved -= 1;
     }

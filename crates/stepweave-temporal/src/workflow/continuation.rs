@@ -16,8 +16,8 @@ use super::history_budget::{HistoryBudget, HistorySize};
 use super::inbox::Inbox;
 use super::{Context, Restore, actions};
 use crate::format::{
-    self, ACTIONS_MEMO, Carried, Continued, Generation, INPUT_MEMO, InternalActivity, LARGEST_PAYLOAD,
-    RUN_MEMO, RunMemo, RunState, SUBMITTED_ATTRIBUTE, WorkflowInput, size_of,
+    self, ACTIONS_MEMO, Carried, CarriedState, Continued, Generation, INPUT_MEMO, InternalActivity,
+    LARGEST_PAYLOAD, RUN_MEMO, RunMemo, SUBMITTED_ATTRIBUTE, WorkflowInput, size_of,
 };
 
 /// A run continues at this size even if Temporal has not suggested it, which it does by default at a fifth of this.
@@ -97,7 +97,7 @@ impl Continuation {
 /// Whether this state can be taken along, and the run either must continue or would have a much shorter history.
 pub fn is_worthwhile(
     input: &WorkflowInput,
-    state: &mut RunState,
+    state: &mut CarriedState,
     history: HistorySize,
     is_urgent: bool,
 ) -> bool {
@@ -116,7 +116,7 @@ pub fn continue_as_new(
     input: WorkflowInput,
     mut memo: RunMemo,
     generation: Generation,
-    state: RunState,
+    state: CarriedState,
 ) -> WorkflowResult<Infallible> {
     memo.submitted_at = memo.submitted_at.or_else(|| ctx.info().start_time().map(format::micros));
     let text = format::payload(&state).data;
@@ -124,7 +124,7 @@ pub fn continue_as_new(
         Carried::Inline(state)
     } else {
         let parts = text.len().div_ceil(LARGEST_PAYLOAD);
-        ctx.state_mut(|workflow| workflow.left_state = text);
+        ctx.state_mut(|workflow| workflow.state_for_next_execution = text);
         Carried::InParts(parts)
     };
     // The SDK would hand on the memo that this execution started with.
@@ -154,7 +154,7 @@ pub async fn restore(
     };
     ctx.state_mut(|workflow| {
         workflow.restore = Restore::Failed;
-        let RunState { journal, signals, outages } = state?;
+        let CarriedState { journal, signals, outages } = state?;
         workflow.journal = journal;
         workflow.inbox = Inbox::restore(signals);
         workflow.restore = Restore::Done;
@@ -162,7 +162,7 @@ pub async fn restore(
     })
 }
 
-async fn fetch(ctx: &Context, parts: usize, budget: &mut HistoryBudget) -> Result<RunState, StateLost> {
+async fn fetch(ctx: &Context, parts: usize, budget: &mut HistoryBudget) -> Result<CarriedState, StateLost> {
     let run_id = ctx.info().continued_from_run_id().ok_or(StateLost)?.to_owned();
     let mut text = Vec::new();
     for part in 0..parts {

@@ -25,7 +25,7 @@ use super::turn::Turn;
 use super::{Activity, Completion, Context, Exit, HEARTBEAT_TIMEOUT, cancellation, now, wait_until};
 use crate::client::error_chain;
 use crate::format::{
-    self, ActivityInput, ActivityResult, Generation, RunMemo, RunState, Suspect, WorkflowInput,
+    self, ActivityInput, ActivityResult, CarriedState, Generation, RunMemo, Suspect, WorkflowInput,
 };
 
 /// A step that no process can do, or that never reaches one, must not be handed out for ever.
@@ -262,10 +262,10 @@ impl Dispatcher<'_> {
     }
 
     /// What the run would continue as new with, or `None` if that would gain too little.
-    fn state_to_carry(&mut self, is_urgent: bool) -> Option<RunState> {
+    fn state_to_carry(&mut self, is_urgent: bool) -> Option<CarriedState> {
         self.exchange_signals();
         self.write_journal();
-        let mut state = self.ctx.state(|state| RunState {
+        let mut state = self.ctx.state(|state| CarriedState {
             journal: shorten_journal(state.journal.clone()),
             signals: state.inbox.saved(),
             outages: self.outage_watch.outages.clone(),
@@ -289,11 +289,11 @@ impl Dispatcher<'_> {
                 return None;
             }
             Err(error) => match self.suspects.note_loss(id, &error) {
-                Loss::Counts => {
+                Loss::FailedDispatch => {
                     ActivityResult::Abandoned(format!("a step's process was lost: {}", error_chain(&error)))
                 }
-                Loss::Judged => ActivityResult::HandedBack,
-                Loss::Alibi => ActivityResult::Postponed,
+                Loss::LostAsSuspect => ActivityResult::HandedBack,
+                Loss::NeverBegan => ActivityResult::Postponed,
             },
         };
         match result {

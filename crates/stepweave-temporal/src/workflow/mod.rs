@@ -41,8 +41,8 @@ use self::outages::OutageWatch;
 use self::publish::{publish, publish_success};
 pub(crate) use self::record::RecordWorkflow;
 use crate::format::{
-    self, Continued, Decision, Generation, InspectPage, InspectRequest, JournalRange, LARGEST_PAYLOAD,
-    RunMemo, RunSpec, RunState, SentAction, SentSignal, SignalOutline, SignalRejection, WorkflowInput,
+    self, CarriedState, Continued, Decision, Generation, InspectPage, InspectRequest, JournalRange,
+    LARGEST_PAYLOAD, RunMemo, RunSpec, SentAction, SentSignal, SignalOutline, SignalRejection, WorkflowInput,
 };
 
 /// After this long without a heartbeat, Temporal takes an activity for lost, and its step is handed out again or undone.
@@ -98,8 +98,8 @@ pub(crate) struct StoredRunWorkflow {
     can_be_retried: bool,
     decision: Option<Decision>,
     restore: Restore,
-    /// The [`RunState`] that the next execution fetches, if it is too large for that one's input.
-    left_state: Vec<u8>,
+    /// The [`CarriedState`] that the next execution fetches, if it is too large for that one's input.
+    state_for_next_execution: Vec<u8>,
 }
 
 /// Whether an execution that continues another has that one's journal and signals.
@@ -118,7 +118,7 @@ enum Exit {
     /// The workflow concludes the run, because that was cancelled in its queue or cannot go on.
     ByWorkflow(RunOutcome),
     /// The generation goes on in a new execution.
-    Continues(Generation, RunState),
+    Continues(Generation, CarriedState),
 }
 
 #[workflow_methods]
@@ -139,7 +139,7 @@ impl StoredRunWorkflow {
         let mut memo = RunMemo::initial(&input);
         loop {
             let exit = match input.continued.take() {
-                Some(continued) => go_on(ctx, &input, *continued, &mut memo, &mut budget).await,
+                Some(continued) => resume_continued(ctx, &input, *continued, &mut memo, &mut budget).await,
                 None if memo.status == RunStatus::Running => {
                     begin_admitted(ctx, &input, &mut memo, &mut budget).await
                 }
@@ -269,7 +269,7 @@ impl StoredRunWorkflow {
 
     #[query(name = "state")]
     fn state_part(&self, _: &WorkflowContextView, part: usize) -> RawValue {
-        let part = self.left_state.chunks(LARGEST_PAYLOAD).nth(part).unwrap_or_default();
+        let part = self.state_for_next_execution.chunks(LARGEST_PAYLOAD).nth(part).unwrap_or_default();
         RawValue::new(vec![format::binary_payload(part.to_vec())])
     }
 
@@ -380,7 +380,7 @@ fn time_in_queue(ctx: &Context, memo: &RunMemo) -> Option<u64> {
 }
 
 /// Runs a generation from where the previous execution left it.
-async fn go_on(
+async fn resume_continued(
     ctx: &Context,
     input: &WorkflowInput,
     continued: Continued,

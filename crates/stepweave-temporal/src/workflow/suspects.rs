@@ -37,11 +37,11 @@ pub struct Losses {
 #[derive(Debug, PartialEq)]
 pub enum Loss {
     /// It counts among its action's failed dispatches.
-    Counts,
+    FailedDispatch,
     /// The action had begun as a suspect, so it is judged by its deaths alone.
-    Judged,
+    LostAsSuspect,
     /// The process died while it held the action back.
-    Alibi,
+    NeverBegan,
 }
 
 impl Suspects {
@@ -75,18 +75,18 @@ impl Losses {
         match state {
             _ if !self.is_suspect() => {
                 self.deaths += 1;
-                Loss::Counts
+                Loss::FailedDispatch
             }
             Some(SuspectState::Alone(survived)) => {
                 *self = Self { deaths: self.deaths + 1, survived };
-                if self.is_culprit() { Loss::Counts } else { Loss::Judged }
+                if self.is_culprit() { Loss::FailedDispatch } else { Loss::LostAsSuspect }
             }
-            Some(SuspectState::Accompanied) => Loss::Judged,
+            Some(SuspectState::Accompanied) => Loss::LostAsSuspect,
             Some(SuspectState::HeldBack) => {
                 self.deaths = DEATHS_TO_SUSPECT;
-                Loss::Alibi
+                Loss::NeverBegan
             }
-            None => Loss::Counts,
+            None => Loss::FailedDispatch,
         }
     }
 
@@ -117,11 +117,14 @@ mod tests {
     #[test]
     fn only_a_death_with_a_suspect_alone_counts_against_it() {
         let mut losses = Losses::default();
-        assert_eq!([None; 3].map(|state| losses.add(state)), [Loss::Counts, Loss::Counts, Loss::Counts]);
+        assert_eq!(
+            [None; 3].map(|state| losses.add(state)),
+            [Loss::FailedDispatch, Loss::FailedDispatch, Loss::FailedDispatch]
+        );
         let begun = [SuspectState::Accompanied, SuspectState::Alone(0)];
-        assert_eq!(begun.map(|state| losses.add(Some(state))), [Loss::Judged, Loss::Judged]);
+        assert_eq!(begun.map(|state| losses.add(Some(state))), [Loss::LostAsSuspect, Loss::LostAsSuspect]);
         assert_eq!(losses.deaths, 3);
-        assert_eq!((losses.add(Some(SuspectState::HeldBack)), losses.deaths), (Loss::Alibi, 2));
+        assert_eq!((losses.add(Some(SuspectState::HeldBack)), losses.deaths), (Loss::NeverBegan, 2));
         let culprit = [0; 3].map(|_| {
             losses.add(Some(SuspectState::Alone(0)));
             losses.is_culprit()

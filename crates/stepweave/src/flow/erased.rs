@@ -6,8 +6,8 @@ use super::Needs;
 use crate::context::Context;
 use crate::error::{StepError, catch_panic};
 use crate::plan::{Offered, Output, View, Work};
-use crate::policy::{Admission, BoundWork, Failure, FirstAttempt, Offer};
-use crate::value::{AnyValue, Data, erase, erase_future, wrap_future};
+use crate::policy::{Admission, BoundWork, FirstAttempt, FirstAttemptError, Offer};
+use crate::value::{AnyValue, Data, erase, erase_future, pin_in_place, wrap_future};
 
 /// A future's box is reused for its value. A future larger than this gets a box of its own, so that a wide fan-out does
 /// not keep that much memory for each item.
@@ -53,9 +53,9 @@ where
                 erase_future(|| FirstAttempt::new(work, admission, again))
             }
             Ok(work) => erase_future(|| Box::pin(FirstAttempt::new(work, admission, again))),
-            Err(panic) => {
-                wrap_future(std::future::ready(Err(Failure::CutOff(panic).into_handover(Box::new(again)))))
-            }
+            Err(panic) => wrap_future(std::future::ready(Err(
+                FirstAttemptError::CutOff(panic).into_handover(Box::new(again))
+            ))),
         }))
     }
 }
@@ -79,7 +79,7 @@ where
     if size_of::<Fut>() <= MAX_INLINE_FUTURE_SIZE {
         erase_future(make)
     } else {
-        erase_future(|| Box::pin(make()))
+        erase_future(|| pin_in_place(make))
     }
 }
 

@@ -15,6 +15,7 @@ use futures_util::FutureExt;
 use tokio::sync::Notify;
 
 use super::lanes::{Lane, Owner, offload};
+use crate::value::pin_in_place;
 
 /// For how long a future that keeps waking itself keeps its thread.
 const TIME_SLICE: Duration = Duration::from_millis(10);
@@ -82,11 +83,12 @@ where
 
 /// Like [`movable`], for a request whose run may be in memory. The run's values do not move it: only
 /// [`move_once_for`] and [`move_for_fan_out`] do.
-pub fn movable_request<F>(owner: Owner, future: F) -> impl Future<Output = F::Output> + Send
+#[inline]
+pub fn movable_request<F>(owner: Owner, make: impl FnOnce() -> F) -> impl Future<Output = F::Output> + Send
 where
     F: Future<Output: Send + 'static> + Send + 'static,
 {
-    poll_where_wanted(owner, Placement { ignores_values: true, ..Placement::default() }, Box::pin(future))
+    poll_where_wanted(owner, Placement { ignores_values: true, ..Placement::default() }, pin_in_place(make))
 }
 
 async fn poll_where_wanted<F>(owner: Owner, mut placement: Placement, mut future: Pin<Box<F>>) -> F::Output

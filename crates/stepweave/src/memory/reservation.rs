@@ -205,7 +205,7 @@ impl Reservation {
             return Err(error);
         }
         let give_up_at = (!ledger.is_stored).then(|| wait.give_up_at(Instant::now()));
-        let mut place = Place::join(&ledger, &mut self.ticket, request);
+        let mut place = QueueGuard::join(&ledger, &mut self.ticket, request);
         let answer = loop {
             let review_at = Instant::now() + REVIEW_INTERVAL;
             let wake_at = give_up_at.map_or(review_at, |give_up_at| give_up_at.min(review_at));
@@ -238,7 +238,7 @@ impl fmt::Debug for Reservation {
 }
 
 /// A waiter's place in the queue. Dropping it leaves the queue, and gives back a grant that was never taken.
-struct Place<'a> {
+struct QueueGuard<'a> {
     ledger: &'a Ledger,
     rank: Rank,
     bytes: usize,
@@ -246,7 +246,7 @@ struct Place<'a> {
     is_answered: bool,
 }
 
-impl<'a> Place<'a> {
+impl<'a> QueueGuard<'a> {
     fn join(ledger: &'a Arc<Ledger>, ticket: &mut u64, request: Request) -> Self {
         let totals = &ledger.totals;
         ledger.has_waited.store(true, Relaxed);
@@ -262,7 +262,7 @@ impl<'a> Place<'a> {
     }
 }
 
-impl Drop for Place<'_> {
+impl Drop for QueueGuard<'_> {
     fn drop(&mut self) {
         self.ledger.clock().remove_waiter();
         if !self.is_answered {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use tokio::time::Instant;
 use tracing::{Instrument, Span};
 
 use super::breaker::{BreakerPermit, CallOutcome};
@@ -13,7 +14,7 @@ use super::timing::CallTiming;
 use super::{AttemptRecord, Breaker, FailedAttempt, Operation, Policy, Progress};
 use crate::context::{Context, Interrupt, ThreadStart};
 use crate::error::{ErrorKind, StepError};
-use crate::memory::Account;
+use crate::memory::{Account, timeout_at};
 use crate::moment::{Moment, shorter_limit};
 use crate::pool::Permit;
 use crate::status::Outcome;
@@ -108,19 +109,13 @@ impl<'a> Attempt<'a> {
         self.progress.attempt_began();
         self.began = Some(now);
         let limited = async {
-            let Some(timeout) = timeout else { return work.begin(cx).await };
+            let limit = timeout.and_then(|timeout| Some((timeout, Instant::now().checked_add(timeout)?)));
+            let Some((timeout, deadline)) = limit else { return work.begin(cx).await };
             // Only a stored run is given back the time that it waits for memory.
             let account = self.progress.stored().and_then(|_| Account::of(&self.cx));
-            let mut credited = account.map_or(Duration::ZERO, Account::waited);
-            let mut work = pin!(work.begin(cx));
-            let mut left = timeout;
-            loop {
-                if let Ok(result) = tokio::time::timeout(left, &mut work).await {
-                    return result;
-                }
-                let owed = account.and_then(|account| account.time_owed(&mut credited));
-                left = owed.ok_or_else(|| StepError::timed_out(timeout))?;
-            }
+            timeout_at(account, deadline, work.begin(cx))
+                .await
+                .unwrap_or_else(|| Err(StepError::timed_out(timeout)))
         };
         AssertUnwindSafe(limited).catch_unwind().await.unwrap_or_else(|panic| Err(StepError::panicked(panic)))
     }

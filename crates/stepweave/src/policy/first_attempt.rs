@@ -70,14 +70,14 @@ impl Admission {
 }
 
 /// How a first attempt failed.
-pub(crate) enum Failure {
+pub(crate) enum FirstAttemptError {
     /// The work returned this error, which is yet to be marked.
     Returned(StepError),
     /// The work panicked, or its pool was shut down.
     CutOff(StepError),
 }
 
-impl Failure {
+impl FirstAttemptError {
     /// The error with which the attempt's future ends. `work` begins the next attempt.
     #[cold]
     pub fn into_handover(self, work: BoundWork) -> StepError {
@@ -102,7 +102,7 @@ impl Failure {
 
 /// All that [`Policy::run_after`] needs to know of a first attempt.
 pub(crate) struct FailedAttempt {
-    pub failure: Failure,
+    pub failure: FirstAttemptError,
     pub began: Moment,
     /// When its breaker admitted it, if it has one.
     pub breaker_epoch: Option<Epoch>,
@@ -111,7 +111,7 @@ pub(crate) struct FailedAttempt {
 /// A failed attempt on its way to the driver. It is an error so that no path for a step's success has to look for it.
 #[derive(thiserror::Error)]
 #[error("a first attempt has failed")]
-struct Handover(Mutex<Option<(Failure, BoundWork)>>);
+struct Handover(Mutex<Option<(FirstAttemptError, BoundWork)>>);
 
 impl std::fmt::Debug for Handover {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -149,8 +149,8 @@ where
         let failure = match running.and_then(|()| this.admission.enter(|| this.work.poll(cx))) {
             Ok(Poll::Pending) => return Poll::Pending,
             Ok(Poll::Ready(Ok(value))) => return Poll::Ready(Ok(value)),
-            Ok(Poll::Ready(Err(error))) => Failure::Returned(error),
-            Err(error) => Failure::CutOff(error),
+            Ok(Poll::Ready(Err(error))) => FirstAttemptError::Returned(error),
+            Err(error) => FirstAttemptError::CutOff(error),
         };
         let again = this.again.take().expect("a future is not polled after its end");
         Poll::Ready(Err(failure.into_handover(Box::new(again))))

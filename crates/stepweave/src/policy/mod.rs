@@ -24,7 +24,9 @@ use self::attempt::Attempt;
 pub use self::breaker::{Breaker, BreakerBuilder, BreakerState};
 pub(crate) use self::breaker::{CallOutcome, Epoch};
 pub use self::budget::RetryBudget;
-pub(crate) use self::first_attempt::{Admission, BoundWork, FailedAttempt, Failure, FirstAttempt, Offer};
+pub(crate) use self::first_attempt::{
+    Admission, BoundWork, FailedAttempt, FirstAttempt, FirstAttemptError, Offer,
+};
 pub(crate) use self::progress::{ATTEMPTS_LOGGED, AttemptRecord, AttemptSummary, Progress};
 pub use self::retry::Retry;
 pub(crate) use self::stop_reason::StopReason;

@@ -8,7 +8,7 @@ use super::large::FIRST_SHRUNK_NODE;
 use crate::context::Role;
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::plan::{Body, Record, StepDef, View};
-use crate::policy::{Failure, Progress};
+use crate::policy::{FirstAttemptError, Progress};
 use crate::schedule::{Command, Effect, Ending, NodeId, ROOT};
 use crate::value::AnyValue;
 
@@ -161,7 +161,7 @@ impl<'p> Driver<'p> {
             (Role::Work, Ok(_)) if self.def(id).as_loop().is_some() => self.open_next_round(id),
             (Role::Work, Ok(value)) if self.embedded_run_degraded(id) => self.succeed_degraded(id, value),
             (Role::Work, Ok(value)) => self.succeed(id, Some(value)),
-            (Role::Work, Err(error)) if let Some(failed) = Failure::take_from(&error) => {
+            (Role::Work, Err(error)) if let Some(failed) = FirstAttemptError::take_from(&error) => {
                 self.follow_failed_attempt(id, failed, cx);
             }
             (Role::Work, Err(error)) => {

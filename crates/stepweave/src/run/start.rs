@@ -13,7 +13,7 @@ use crate::context::{Context, Role, begin_attempt};
 use crate::error::{ErrorKind, StepError, catch_panic};
 use crate::moment::Moment;
 use crate::plan::{Body, Offered, Plan, PlannedStep, View, Work};
-use crate::policy::{BoundWork, Breaker, FailedAttempt, Failure, Offer, Progress};
+use crate::policy::{BoundWork, Breaker, FailedAttempt, FirstAttemptError, Offer, Progress};
 use crate::schedule::{Ending, NodeId, ROOT};
 use crate::status::Status;
 use crate::value::{AnyValue, erase, into_future, wrap_future};
@@ -180,7 +180,7 @@ impl<'p> Driver<'p> {
     pub(super) fn follow_failed_attempt(
         &mut self,
         id: NodeId,
-        (failure, work): (Failure, BoundWork),
+        (failure, work): (FirstAttemptError, BoundWork),
         cx: &mut task::Context<'_>,
     ) {
         let data = self.schedule.data_mut(id);

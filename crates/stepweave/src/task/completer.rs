@@ -80,7 +80,7 @@ impl<T> fmt::Debug for Completer<T> {
 /// What a task's own work holds in place of a [`Completer`]. Dropping it unused cancels the task.
 pub(super) struct ResultWriter<T> {
     pub cell: Arc<TaskCell<T>>,
-    pub place: Place,
+    pub place: RunsOn,
 }
 
 impl<T> ResultWriter<T> {
@@ -96,23 +96,23 @@ impl<T> ResultWriter<T> {
 impl<T> Drop for ResultWriter<T> {
     fn drop(&mut self) {
         self.cell.cancel(match self.place {
-            Place::Inline => "the stage was dropped",
-            Place::Runtime => "the runtime shut down",
-            Place::ThreadPool => "the job was dropped",
+            RunsOn::Inline => "the stage was dropped",
+            RunsOn::Runtime => "the runtime shut down",
+            RunsOn::ThreadPool => "the job was dropped",
         });
     }
 }
 
 /// Where a task's work runs.
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum RunsOn {
     /// On whichever thread wakes it, which may be outside the task's runtime.
     Inline,
     Runtime,
     ThreadPool,
 }
 
-impl Place {
+impl RunsOn {
     /// Runs `code` with the task's span and runtime as the current ones.
     #[inline(always)]
     fn enter<R>(self, ambient: &Ambient, code: impl FnOnce() -> R) -> R {

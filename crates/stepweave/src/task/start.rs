@@ -9,7 +9,7 @@ use futures_util::future::{Either, select};
 
 use super::Task;
 use super::cell::{TaskCell, WorkHandle};
-use super::completer::{Place, ResultWriter};
+use super::completer::{ResultWriter, RunsOn};
 use super::failure::Failure;
 use super::inline::Inline;
 use super::scope::Scope;
@@ -20,7 +20,7 @@ use crate::pool::{BlockingJob, Caller, ThreadPool, expired_in_queue};
 use crate::value::Data;
 
 impl<T: Data> Task<T> {
-    fn pending(scope: Scope, place: Place) -> (Self, ResultWriter<T>) {
+    fn pending(scope: Scope, place: RunsOn) -> (Self, ResultWriter<T>) {
         let cell = TaskCell::new(scope);
         (Self::of(Arc::clone(&cell)), ResultWriter { cell, place })
     }
@@ -45,7 +45,7 @@ impl<T: Data> Task<T> {
         F: Future<Output = Result<T, Failure>> + Send + 'static,
     {
         let enclosing = scope.enclosing_a_closure();
-        let (task, writer) = Self::pending(scope, Place::Inline);
+        let (task, writer) = Self::pending(scope, RunsOn::Inline);
         let work = Box::pin(writer.drive(work(&task.cell), enclosing));
         task.cell.set_work(WorkHandle::Inline(Inline::start(work)));
         task
@@ -57,7 +57,7 @@ impl<T: Data> Task<T> {
         work: impl Future<Output = Result<T, Failure>> + Send + 'static,
     ) -> Self {
         let enclosing = scope.enclosing_work();
-        let (task, writer) = Self::pending(scope, Place::Runtime);
+        let (task, writer) = Self::pending(scope, RunsOn::Runtime);
         if let Some(runtime) = &task.cell.scope.ambient.runtime {
             let spawned = runtime.spawn(writer.drive(work, enclosing));
             task.cell.set_work(WorkHandle::Spawned(spawned, progress));
@@ -78,7 +78,7 @@ impl<T: Data> Task<T> {
         body: impl FnOnce(Context) -> Result<T, StepError> + Send + 'static,
     ) -> Result<Self, StepError> {
         let mut enclosing = scope.enclosing_work();
-        let (task, writer) = Self::pending(scope, Place::ThreadPool);
+        let (task, writer) = Self::pending(scope, RunsOn::ThreadPool);
         let interrupt = Arc::<Interrupt>::default();
         let pool = threads.name().to_owned();
         let own = Context { interrupt: Some(Arc::clone(&interrupt)), ..cx.clone() };

@@ -7,6 +7,7 @@
 //! - To cache: [`with_cache`], [`copying_with`] and [`with_refusals`].
 //! - To run a flow whose errors may hold secrets: [`SecretErrors`].
 //! - To wait: [`wait_step`], and [`starting_at`] for tests of it.
+//! - To box a large future without copying it: [`pin_in_place`].
 //! - To keep reports: [`on_end_sharing`].
 //! - To check a run's options before it begins: [`value_of`].
 //! - To run a flow as the work of one step: [`embedded_in`], and then [`writes_of`] to learn whether
@@ -23,3 +24,4 @@ pub use crate::plan::{EndedRound, Next, Until};
 pub use crate::run::{WaitObserver, Writes, embedded_in, starting_at, value_of, writes_of};
 pub use crate::signal::{MAX_SIGNAL_NAME, MAX_UNCLAIMED_SIGNALS};
 pub use crate::telemetry::SecretErrors;
+pub use crate::value::pin_in_place;

@@ -92,14 +92,7 @@ fn digest(keys: CallKeys<'_>) -> Digest {
 
 /// Reads the service's `url`, and checks as much of it as is known without the environment.
 fn url(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNames<'_>) -> Spanned<Vec<Part>> {
-    let Some(entry) = keys.of_service("url") else {
-        return Spanned { value: Vec::new(), span: keys.action.key_span };
-    };
-    let span = entry.node.span;
-    let parts = reader.parts(entry.node.text().unwrap_or_default().trim(), span, names);
-    for data in parts.iter().filter_map(Part::expression).filter(|expression| expression.as_env().is_none()) {
-        reader.error(data.span, "a gRPC service's URL must come from the file or from `env`");
-    }
+    let Spanned { value: parts, span } = keys.service_url(reader, names, "a gRPC service");
     let error = match &parts[..] {
         [Part::Text(whole)] => address::parse(whole).err(),
         [Part::Text(start), ..] if start.contains("://") => address::split_scheme(start).err(),

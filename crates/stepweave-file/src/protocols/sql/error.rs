@@ -109,11 +109,11 @@ impl From<DatabaseError> for SqlError {
 #[derive(Clone)]
 pub(crate) struct SqlFailure {
     pub(super) error: SqlError,
-    pub(super) progress: Progress,
+    pub(super) progress: TransactionState,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Progress {
+pub(super) struct TransactionState {
     /// The index of the statement that is running.
     pub statement: Option<usize>,
     /// Whether `COMMIT` has been sent, or something else has happened that no rollback takes back.
@@ -124,6 +124,6 @@ pub(super) struct Progress {
 
 impl From<SqlError> for SqlFailure {
     fn from(error: SqlError) -> Self {
-        Self { error, progress: Progress::default() }
+        Self { error, progress: TransactionState::default() }
     }
 }

@@ -89,17 +89,10 @@ fn url(reader: &mut Reader<'_>, keys: CallKeys<'_>, names: VisibleNames<'_>) -> 
             "declare one, as in `services: {db: {url: \"${env.DATABASE_URL}\"}}`, and add `service: db`",
         );
     }
-    let Some(entry) = keys.of_service("url") else {
-        return Spanned { value: Vec::new(), span: keys.action.key_span };
-    };
     if let Some(headers) = keys.of_service("headers") {
         reader.error(headers.key_span, "a database takes no `headers`");
     }
-    let span = entry.node.span;
-    let parts = reader.parts(entry.node.text().unwrap_or_default().trim(), span, names);
-    for data in parts.iter().filter_map(Part::expression).filter(|expression| expression.as_env().is_none()) {
-        reader.error(data.span, "a database's URL must come from the file or from `env`");
-    }
+    let Spanned { value: parts, span } = keys.service_url(reader, names, "a database");
     let error = match &parts[..] {
         [Part::Text(whole)] => Address::parse(whole).err(),
         [Part::Text(start), ..] if start.contains("://") && Dialect::of_url(start).is_none() => {

@@ -1,10 +1,8 @@
-//! Collects a statement's rows within the size limit and the budget for memory, and has the conversions that both drivers need.
+//! Collects a statement's rows within the size limit and the budget for memory.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use chrono::NaiveDateTime;
-use serde::Serialize;
 use stepweave::unstable::heavy::{Lane, Owner, offload};
 use stepweave::unstable::memory::{Reservation, Wait};
 use stepweave_expr::{Hold, MAX_DEPTH, Value};
@@ -12,7 +10,6 @@ use stepweave_expr::{Hold, MAX_DEPTH, Value};
 use super::error::{ColumnError, SqlError};
 use super::query::{Returned, Rows};
 use crate::connector::Attempt;
-use crate::json::Json;
 use crate::memory::{Buffer, HeldBytes};
 
 /// About what a value costs in memory beyond its contents, in a row that is not kept as text.
@@ -172,31 +169,4 @@ fn parse_rows(
     }
     rows.keep(Hold::new(reservation));
     Ok(rows)
-}
-
-pub(super) fn text(bytes: &[u8]) -> Result<&str, ColumnError> {
-    str::from_utf8(bytes).map_err(|_| ColumnError::Invalid("UTF-8"))
-}
-
-pub(super) fn json(bytes: &[u8]) -> Result<Value, ColumnError> {
-    Value::parse(text(bytes)?).map_err(|error| ColumnError::Json(error.to_string()))
-}
-
-pub(super) fn decimal(digits: &str) -> Result<Value, ColumnError> {
-    Value::parse_number(digits).ok_or(ColumnError::Invalid("as a number"))
-}
-
-/// The shortest decimal that reads back as the same float. What JSON has no number for is a string.
-pub(super) fn float<F: Into<f64> + Serialize + Copy>(float: F) -> Value {
-    match float.into() {
-        f64::INFINITY => "Infinity".into(),
-        f64::NEG_INFINITY => "-Infinity".into(),
-        wide if wide.is_nan() => "NaN".into(),
-        _ => Json::from_serialize(&float).expect("a finite float is JSON").value,
-    }
-}
-
-/// A time in UTC, as RFC 3339 writes it.
-pub(super) fn timestamp(time: NaiveDateTime) -> Value {
-    format!("{}T{}Z", time.date(), time.time()).into()
 }

@@ -3,6 +3,7 @@
 //! Even one statement gets an explicit transaction. So until `COMMIT` is sent, whatever goes wrong has certainly
 //! changed nothing: a lost connection, a timeout, a result that is too large, or one that `rows: one` refuses.
 
+mod convert;
 mod driver;
 #[cfg(feature = "mysql")]
 mod mysql;
@@ -24,7 +25,7 @@ pub use self::pool::finish_cancellations;
 use self::pool::{Lease, Pool};
 use super::SqlCall;
 use super::address::{Address, Dialect};
-use super::error::{Progress, SqlError, SqlFailure};
+use super::error::{SqlError, SqlFailure, TransactionState};
 use super::query::{QueryResult, SqlReply, SqlRequest};
 use super::rows::RowSet;
 use super::statement::Statement;
@@ -77,7 +78,7 @@ pub(crate) struct Client {
 
 impl Transport<SqlCall> for Client {
     async fn send(&self, request: &SqlRequest, attempt: &Attempt<'_>) -> Result<SqlReply, TransportError> {
-        let mut progress = Progress::default();
+        let mut progress = TransactionState::default();
         let result = self.transact(request, attempt, &mut progress).await;
         progress.may_have_committed |= progress.may_lack_transactions;
         progress.may_have_committed &= attempt.is_write();
@@ -94,7 +95,7 @@ impl Client {
         &self,
         request: &SqlRequest,
         attempt: &Attempt<'_>,
-        progress: &mut Progress,
+        progress: &mut TransactionState,
     ) -> Result<QueryResult, SqlError> {
         let until_commit = self.until_commit(request, attempt, progress);
         // A write that its deadline cuts off has an unknown outcome. One that gives up first has failed for certain.
@@ -125,7 +126,7 @@ impl Client {
         &self,
         request: &SqlRequest,
         attempt: &Attempt<'_>,
-        progress: &mut Progress,
+        progress: &mut TransactionState,
     ) -> Result<(Lease<'_>, QueryResult), SqlError> {
         let options = TransactionOptions {
             is_read_only: !attempt.is_write(),
@@ -154,7 +155,7 @@ impl Client {
         connection: &mut dyn Connection,
         request: &SqlRequest,
         attempt: &Attempt<'_>,
-        progress: &mut Progress,
+        progress: &mut TransactionState,
     ) -> Result<QueryResult, SqlError> {
         let mut result = QueryResult::default();
         for (index, (statement, values)) in self.statements.iter().zip(&request.values).enumerate() {

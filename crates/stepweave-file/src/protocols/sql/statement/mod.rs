@@ -106,14 +106,14 @@ pub(super) struct Statement {
 pub(super) struct Parameter {
     /// The text since the parameter before.
     pub before: String,
-    pub place: Place,
+    pub place: ParameterContext,
     pub encoded: Option<Encoded>,
     /// Set once MySQL has shown that it wants a time here.
     pub takes_time: AtomicBool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum ParameterContext {
     Ordinary,
     /// Nothing around the value gives it a type, as in `select ${…}` and `${…} is null`.
     Untyped,
@@ -191,7 +191,9 @@ impl StatementSource {
                     }
                     let place = place(before, after, &levels[depth]);
                     let (first, last) = match place {
-                        Place::List { is_negated } => (index - 2 - usize::from(is_negated), index + 1),
+                        ParameterContext::List { is_negated } => {
+                            (index - 2 - usize::from(is_negated), index + 1)
+                        }
                         _ => (index, index),
                     };
                     parameters.push(Parameter {
@@ -293,11 +295,11 @@ fn stands_for_name(before: &[Token], after: &[Token], depth: usize) -> bool {
         || (is_one_of(previous, &["by"]) && ends_item)
 }
 
-fn place(before: &[Token], after: &[Token], level: &Level<'_>) -> Place {
+fn place(before: &[Token], after: &[Token], level: &Level<'_>) -> ParameterContext {
     let back = |steps: usize| before.len().checked_sub(steps).map(|index| &before[index]);
     let next = after.first();
     if is_one_of(back(2), &["in"]) && is_symbol(back(1), "(") && is_symbol(next, ")") {
-        return Place::List { is_negated: is_one_of(back(3), &["not"]) };
+        return ParameterContext::List { is_negated: is_one_of(back(3), &["not"]) };
     }
     let begins_item = is_symbol(back(1), "(,") || is_one_of(back(1), &["select", "returning"]);
     let ends_item = next.is_none() || is_symbol(next, ",)") || is_one_of(next, &["as", "from", "where"]);
@@ -306,7 +308,7 @@ fn place(before: &[Token], after: &[Token], level: &Level<'_>) -> Place {
     let is_tested_for_null =
         is_one_of(next, &["is"]) && after.iter().take(3).any(|token| token.word() == Some("null"));
     if (begins_item && ends_item && takes_any_type) || (is_tested_for_null && !is_operand) {
-        return Place::Untyped;
+        return ParameterContext::Untyped;
     }
     // `<>` tests for equality. So does `<=>`, but MariaDB searches an index for it without a complaint, as for a range.
     let follows_order = is_symbol(back(1), "<") || (is_symbol(back(1), ">") && !is_symbol(back(2), "<"));
@@ -315,7 +317,7 @@ fn place(before: &[Token], after: &[Token], level: &Level<'_>) -> Place {
         || (is_symbol(back(1), "=") && is_symbol(back(2), "<>"))
         || precedes_order
         || [back(1), back(3), next].into_iter().any(|token| is_one_of(token, &["between"]));
-    if is_ordered { Place::Ordered } else { Place::Ordinary }
+    if is_ordered { ParameterContext::Ordered } else { ParameterContext::Ordinary }
 }
 
 /// The name that `tokens` give to the column before them.

@@ -5,8 +5,8 @@ use mysql_async::consts::{ColumnFlags, ColumnType};
 use mysql_async::{Column, Value as MySqlValue};
 use stepweave_expr::Value;
 
+use crate::protocols::sql::client::convert::{decimal, float, json, text, timestamp};
 use crate::protocols::sql::error::ColumnError;
-use crate::protocols::sql::rows::{decimal, float, json, text, timestamp};
 
 /// The character set of columns that hold bytes.
 const BINARY: u16 = 63;

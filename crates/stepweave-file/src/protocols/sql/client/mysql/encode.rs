@@ -6,7 +6,7 @@ use chrono::{DateTime, Datelike, FixedOffset, Timelike};
 use mysql_async::Value as MySqlValue;
 use stepweave_expr::Value;
 
-use crate::protocols::sql::statement::{Encoded, Parameter, Place, Statement};
+use crate::protocols::sql::statement::{Encoded, Parameter, ParameterContext, Statement};
 
 /// The most digits, and the most decimal places, that a `DECIMAL` has.
 const MAX_DIGITS: usize = 65;
@@ -39,7 +39,7 @@ fn bind_with(
             items(parameter, value).iter().map(|item| convert(index, item)).unzip();
         text += &parameter.before;
         text += &match parameter.place {
-            Place::List { is_negated } => {
+            ParameterContext::List { is_negated } => {
                 let list = if items.is_empty() {
                     "SELECT NULL FROM DUAL WHERE FALSE".into()
                 } else {
@@ -65,7 +65,7 @@ pub(super) fn undecided_times(statement: &Statement, values: &[Value]) -> Vec<us
 /// MySQL has no arrays, so each item of a list after `in` is a parameter.
 fn items<'a>(parameter: &Parameter, value: &'a Value) -> &'a [Value] {
     match (parameter.place, value) {
-        (Place::List { .. }, Value::List(items)) => items,
+        (ParameterContext::List { .. }, Value::List(items)) => items,
         _ => std::slice::from_ref(value),
     }
 }

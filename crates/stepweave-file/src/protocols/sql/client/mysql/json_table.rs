@@ -31,7 +31,7 @@ const ZONE_HINT: &str =
     "a time may have a zone only if the document is one expression, and only time columns read it";
 
 /// A column that may read a value or a part of it, with the rest of its path from that value.
-type Reader<'a> = (&'a [PathStep], ColumnKind);
+type ColumnPath<'a> = (&'a [PathStep], ColumnKind);
 
 /// Readies the session for the statement, and gives the values to bind.
 pub(super) async fn prepare<'a>(
@@ -46,8 +46,8 @@ pub(super) async fn prepare<'a>(
             Value::Text(json) => Value::parse(json).unwrap_or_default(),
             document => document.clone(),
         };
-        let readers = Vec::from_iter(table.columns.iter().map(|column| (&column.path[..], column.kind)));
-        if let Some(document @ (Value::List(_) | Value::Object(_))) = adapt(&document, &readers)? {
+        let columns = Vec::from_iter(table.columns.iter().map(|column| (&column.path[..], column.kind)));
+        if let Some(document @ (Value::List(_) | Value::Object(_))) = adapt(&document, &columns)? {
             bound.to_mut()[index] = document;
         }
     }
@@ -92,8 +92,8 @@ fn data_exception(code: u16, message: String) -> SqlError {
 }
 
 /// The value in a form that its readers take exactly, or `None` if it has that form already.
-fn adapt(value: &Value, readers: &[Reader<'_>]) -> Result<Option<Value>, SqlError> {
-    if readers.is_empty() {
+fn adapt(value: &Value, columns: &[ColumnPath<'_>]) -> Result<Option<Value>, SqlError> {
+    if columns.is_empty() {
         return Ok(None);
     }
     match value {
@@ -101,7 +101,7 @@ fn adapt(value: &Value, readers: &[Reader<'_>]) -> Result<Option<Value>, SqlErro
             let mut changed: Option<Vec<Value>> = None;
             for (index, item) in items.iter().enumerate() {
                 let leads_here = |step: &PathStep| matches!(step, PathStep::Item(wanted) if wanted.is_none_or(|wanted| wanted == index));
-                if let Some(item) = adapt(item, &descend(readers.iter().copied(), leads_here))? {
+                if let Some(item) = adapt(item, &descend(columns.iter().copied(), leads_here))? {
                     changed.get_or_insert_with(|| items.to_vec())[index] = item;
                 }
             }
@@ -112,7 +112,7 @@ fn adapt(value: &Value, readers: &[Reader<'_>]) -> Result<Option<Value>, SqlErro
             for (index, (name, field)) in fields.iter().enumerate() {
                 let name = name.to_lowercase();
                 let leads_here = |step: &PathStep| matches!(step, PathStep::Field(wanted) if wanted.as_ref().is_none_or(|wanted| *wanted == name));
-                if let Some(field) = adapt(field, &descend(readers.iter().map(unwrapped), leads_here))? {
+                if let Some(field) = adapt(field, &descend(columns.iter().map(unwrapped), leads_here))? {
                     let copy = || fields.iter().map(|(name, field)| (&**name, field.clone())).collect();
                     changed.get_or_insert_with(copy)[index].1 = field;
                 }
@@ -120,7 +120,7 @@ fn adapt(value: &Value, readers: &[Reader<'_>]) -> Result<Option<Value>, SqlErro
             Ok(changed.map(Value::object))
         }
         scalar => {
-            let arrived = readers.iter().map(unwrapped).filter(|(path, _)| path.is_empty());
+            let arrived = columns.iter().map(unwrapped).filter(|(path, _)| path.is_empty());
             adapt_scalar(scalar, &Vec::from_iter(arrived.map(|(_, kind)| kind)))
         }
     }
@@ -128,18 +128,18 @@ fn adapt(value: &Value, readers: &[Reader<'_>]) -> Result<Option<Value>, SqlErro
 
 /// The readers of one part of a list or an object.
 fn descend<'a>(
-    readers: impl Iterator<Item = Reader<'a>>,
+    columns: impl Iterator<Item = ColumnPath<'a>>,
     leads_there: impl Fn(&PathStep) -> bool,
-) -> Vec<Reader<'a>> {
-    let follow = |(path, kind): Reader<'a>| match path {
+) -> Vec<ColumnPath<'a>> {
+    let follow = |(path, kind): ColumnPath<'a>| match path {
         [] => (kind == ColumnKind::Subtree).then_some((path, kind)),
         [step, rest @ ..] => leads_there(step).then_some((rest, kind)),
     };
-    readers.filter_map(follow).collect()
+    columns.filter_map(follow).collect()
 }
 
 /// A path may take a value that is no list for a list of one.
-fn unwrapped<'a>(&(mut path, kind): &Reader<'a>) -> Reader<'a> {
+fn unwrapped<'a>(&(mut path, kind): &ColumnPath<'a>) -> ColumnPath<'a> {
     while let [PathStep::Item(None | Some(0)), rest @ ..] = path {
         path = rest;
     }

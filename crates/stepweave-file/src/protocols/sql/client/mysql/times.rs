@@ -15,7 +15,7 @@ use super::error::{TRUNCATED, number_of, sql_error};
 use super::session::Session;
 use crate::protocols::sql::error::SqlError;
 use crate::protocols::sql::rows::RowSet;
-use crate::protocols::sql::statement::{Place, Statement};
+use crate::protocols::sql::statement::{ParameterContext, Statement};
 
 /// "Data truncated", and two forms of "Incorrect datetime value".
 const COMPLAINTS: [u16; 3] = [TRUNCATED, 1292, 1525];
@@ -96,7 +96,7 @@ async fn find_compared_times(
 ) -> Result<(), SqlError> {
     for index in undecided_times(statement, values) {
         let parameter = &statement.parameters[index];
-        if parameter.place != Place::Ordered || !has_offset(&values[index]) {
+        if parameter.place != ParameterContext::Ordered || !has_offset(&values[index]) {
             continue;
         }
         match session.connection.prep(substituting(statement, values, index, "POINT(0, 0)")).await {

@@ -8,8 +8,8 @@ use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use stepweave_expr::Value;
 use tokio_postgres::types::{FromSql, Kind, Type};
 
+use crate::protocols::sql::client::convert::{decimal, float, json, text, timestamp};
 use crate::protocols::sql::error::ColumnError;
-use crate::protocols::sql::rows::{decimal, float, json, text, timestamp};
 
 const MALFORMED: ColumnError = ColumnError::Invalid("data");
 const OUT_OF_RANGE: ColumnError = ColumnError::Invalid("as a date");

@@ -8,18 +8,22 @@ use chrono::DateTime;
 use stepweave_expr::Value;
 use tokio_postgres::types::{Format, IsNull, Kind, ToSql, Type, to_sql_checked};
 
-use crate::protocols::sql::statement::{Encoded, Place, Statement};
+use crate::protocols::sql::statement::{Encoded, ParameterContext, Statement};
 
 /// The statement with its placeholders, and the type of each. The server infers those that are `UNKNOWN`.
 pub(super) fn text_and_types(statement: &Statement, values: &[Value]) -> (String, Vec<Type>) {
     let (mut text, mut types) = (String::new(), Vec::new());
     for (parameter, value) in statement.parameters.iter().zip(values) {
-        types.push(if parameter.place == Place::Untyped { own_type(value) } else { Type::UNKNOWN });
+        types.push(if parameter.place == ParameterContext::Untyped {
+            own_type(value)
+        } else {
+            Type::UNKNOWN
+        });
         let number = types.len();
         text += &parameter.before;
         text += &match parameter.place {
-            Place::List { is_negated: false } => format!(" = ANY(${number})"),
-            Place::List { is_negated: true } => format!(" <> ALL(${number})"),
+            ParameterContext::List { is_negated: false } => format!(" = ANY(${number})"),
+            ParameterContext::List { is_negated: true } => format!(" <> ALL(${number})"),
             _ => format!("${number}"),
         };
     }
@@ -41,7 +45,9 @@ pub(super) fn parameters(statement: &Statement, values: &[Value]) -> Vec<Bound> 
     let pairs = statement.parameters.iter().zip(values);
     let bound = pairs.map(|(parameter, value)| Bound {
         value: match (parameter.place, value) {
-            (Place::List { .. }, value) if !matches!(value, Value::List(_)) => Value::list([value.clone()]),
+            (ParameterContext::List { .. }, value) if !matches!(value, Value::List(_)) => {
+                Value::list([value.clone()])
+            }
             _ => value.clone(),
         },
         is_json_text: parameter.encoded == Some(Encoded::Json),

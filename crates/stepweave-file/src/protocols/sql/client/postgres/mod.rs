@@ -2,10 +2,10 @@
 
 mod decode;
 mod encode;
+mod error;
 mod socket;
 mod tls;
 
-use std::error::Error as _;
 use std::net::SocketAddr;
 use std::pin::pin;
 use std::sync::Arc;
@@ -18,16 +18,15 @@ use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 use tokio_postgres::config::SslMode;
-use tokio_postgres::error::DbError;
 use tokio_postgres::{Client, Config};
 
 use self::decode::{Decoder, Raw};
+use self::error::sql_error;
 use self::socket::{Meter, MeteredSocket};
 use self::tls::Tls;
 use super::driver::{Connection, Driver, Pending, SetupError, TransactionOptions};
-use super::tls::{NO_TLS, with_hint};
 use crate::protocols::sql::address::{Address, TlsMode};
-use crate::protocols::sql::error::{ColumnError, DatabaseError, SqlError};
+use crate::protocols::sql::error::{ColumnError, SqlError};
 use crate::protocols::sql::rows::RowSet;
 use crate::protocols::sql::statement::Statement;
 
@@ -215,32 +214,4 @@ impl Connection for PostgresConnection {
             }
         })
     }
-}
-
-fn sql_error(error: &tokio_postgres::Error) -> SqlError {
-    if let Some(error) = error.as_db_error() {
-        return database_error(error).into();
-    }
-    match error.source() {
-        Some(cause) if cause.to_string() == "server does not support TLS" => {
-            SqlError::Unreachable(NO_TLS.into())
-        }
-        Some(cause) if cause.is::<std::io::Error>() => SqlError::Lost(with_hint(cause.to_string())),
-        Some(cause) => SqlError::Unusable(format!("{error}: {cause}")),
-        None if error.is_closed() => SqlError::Lost("it was closed".into()),
-        // `COPY … STDIN` and `COPY … STDOUT` end here.
-        None => SqlError::Unusable(format!("got an {error}")),
-    }
-}
-
-fn database_error(error: &DbError) -> DatabaseError {
-    let mut converted = DatabaseError::new(error.code().code(), error.message());
-    // These list the whole failing row, with columns that the statement never named.
-    let detail = error.detail().filter(|_| !matches!(error.code().code(), "23502" | "23514" | "44000"));
-    converted.details = vec![("detail", detail.into()), ("constraint", error.constraint().into())];
-    // The server could not tell the type of a parameter, or choose an operator for it.
-    if matches!(&*converted.code, "42P18" | "42725") {
-        converted.message += " (give the value a type, as in `${…}::integer`)";
-    }
-    converted
 }
