@@ -47,7 +47,8 @@ async fn converse(mut stream: BufReader<TcpStream>) -> io::Result<()> {
                 let head = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n";
                 return stream.write_all(&[&head[..], &rubbish].concat()).await;
             }
-            7 => stream.write_all(&reply("200 OK", "", &rubbish)).await?,
+            // A lone digit would be good JSON, for which a flow's output rightly fails with 500.
+            7 => stream.write_all(&reply("200 OK", "", [&rubbish[..], b"<"].concat())).await?,
             8 => stream.write_all(&reply("200 OK", "content-encoding: gzip\r\n", &rubbish)).await?,
             9 => stream.write_all(&reply("200 OK", "", "[".repeat(10_000))).await?,
             10 => stream.write_all(&reply("500 Oops", "", &rubbish)).await?,

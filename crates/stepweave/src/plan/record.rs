@@ -254,9 +254,10 @@ impl<'a> Record<'a> {
         // A deadline may have begun afresh, and the caller may have given one that is earlier than the flow's own.
         let timeout = def.timeout.filter(|&timeout| passes_at(timeout) == limit);
         let own = timeout.or(def.time_limit().filter(|&own| passes_at(own) <= limit));
+        // An owner with no limit of its own has the default one, or a deadline that a wait elsewhere has since renewed.
         let given = match limit.since(self.nodes[owner].data.started) {
-            given if owner == ROOT => Duration::from_millis(given.as_millis().try_into().unwrap_or(u64::MAX)),
-            by_default => Duration::from_secs(by_default.as_secs()),
+            long if owner != ROOT && long.as_secs() >= 10 => Duration::from_secs(long.as_secs()),
+            given => Duration::from_millis(given.as_millis().try_into().unwrap_or(u64::MAX)),
         };
         let time = humantime::format_duration(own.unwrap_or(given));
         match owner {

@@ -50,6 +50,15 @@ async fn work_beside_a_wait_keeps_to_the_deadline() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn work_that_keeps_the_deadline_from_before_a_wait_says_how_long_it_had() {
+    let (mut flow, _) = Flow::builder::<()>("beside");
+    let pause = flow.add(Step::sleep("pause", ms(20)));
+    let slow = flow.add(Events::new().step("slow", (), 500));
+    let run = flow.deadline(ms(100)).build((pause, slow)).unwrap().run(()).await;
+    assert_eq!(message(&run), "step `slow` failed: timed out after 100ms");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_nested_flows_deadline_begins_afresh_but_a_timeout_around_it_bounds_the_wait() {
     let events = Events::new();
     let (mut inner, _) = Flow::builder::<()>("inner");

@@ -81,12 +81,8 @@ pub fn of_container(run: &History, container: &Node, at: u64) -> Vec<Limit> {
 
 /// A container's limits, given the waits inside it that have ended by this time.
 fn after_waits(run: &History, container: &Node, at: u64) -> Vec<Limit> {
-    let has_ended =
-        |wait: &&Node| wait.outcome == Outcome::Succeeded || wait.own_error() == Some(ErrorKind::Timeout);
-    let waits =
-        run.nodes.iter().filter(|node| matches!(node.kind, Kind::Wait(_)) && run.is_within(node, container));
     let (instant, lasting): (Vec<_>, Vec<_>) =
-        waits.filter(has_ended).partition(|wait| may_spin(run, wait, container));
+        ended_waits(run, container).partition(|wait| may_spin(run, wait, container));
     let ends = Vec::from_iter(lasting.into_iter().map(Node::work_ended));
     let mut limits = match ends.iter().filter(|&&end| end < at).max() {
         Some(&end) => restarted(run, container, end),
@@ -100,6 +96,13 @@ fn after_waits(run: &History, container: &Node, at: u64) -> Vec<Limit> {
         limits.extend(restarted(run, container, end));
     }
     with_loop_past_commit(run, container, at, limits)
+}
+
+fn ended_waits<'r, 'a>(run: &'r History<'a>, container: &'r Node) -> impl Iterator<Item = &'r Node<'a>> {
+    let has_ended =
+        |wait: &&Node| wait.outcome == Outcome::Succeeded || wait.own_error() == Some(ErrorKind::Timeout);
+    let waits = run.nodes.iter().filter(|node| matches!(node.kind, Kind::Wait(_)));
+    waits.filter(has_ended).filter(|wait| run.is_within(wait, container))
 }
 
 /// Whether the wait was due as it began, in a later round of a loop within the container. It then begins the container's
@@ -117,10 +120,16 @@ fn may_spin(run: &History, wait: &Node, container: &Node) -> bool {
     is_instant && run.lineage(wait).any(is_later_round)
 }
 
-/// A container's limits once a wait inside it has ended.
+/// A container's limits once a wait inside it has ended. A wait that spins leaves those around its loop as they were.
 fn restarted(run: &History, container: &Node, at: u64) -> Vec<Limit> {
     let own = container.own_timeout.min(container.kind.deadline_from(at));
-    let arounds = container.parent.map_or(vec![NONE], |parent| restarted(run, &run.nodes[parent], at));
+    let parent = container.parent.map(|parent| &run.nodes[parent]);
+    let mut arounds = parent.map_or(vec![NONE], |parent| restarted(run, parent, at));
+    if let Some(parent) = parent
+        && ended_waits(run, container).any(|wait| wait.work_ended() == at && may_spin(run, wait, parent))
+    {
+        arounds.extend(of_container(run, parent, at));
+    }
     let mut limits = Vec::new();
     for Limit { is_past_commit, .. } in possible(run, container) {
         for around in &arounds {

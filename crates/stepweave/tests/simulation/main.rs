@@ -20,8 +20,9 @@ use crate::play::Played;
 
 /// Cases around a commit that come up only a few times in a million.
 const RARE_SEEDS: [u64; 4] = [245_635, 328_526, 652_848, 887_829];
-/// A run halts just as a round opens; an undo fails while a loop that degraded is being rolled back.
-const RARE_SEEDS_WITH_LOOPS: [u64; 3] = [7_607, 84_959, 91_700];
+/// A run halts just as a round opens; an undo fails while a loop that degraded is being rolled back; a wait that spins
+/// renews only the deadlines inside its loop; a return skips a loop that a cancellation has held back.
+const RARE_SEEDS_WITH_LOOPS: [u64; 7] = [7_607, 84_959, 91_700, 602_600, 812_420, 668_615, 924_065];
 
 fn seeds(usual: impl Iterator<Item = u64>) -> Vec<u64> {
     let Ok(seeds) = std::env::var("SIMULATION_SEEDS") else { return usual.collect() };

@@ -42,9 +42,14 @@ pub fn check(run: &History) {
     for node in &run.nodes {
         for call in node.calls(Role::Fallback) {
             let limit = call.deadline.unwrap_or(NEVER);
-            let is_in_time = limits::of_fallback(run, node, call.began.at).contains(&limit)
-                && call.ended.at <= limit.max(call.began.at);
-            ensure!(run, node, is_in_time, "its fallback passed the deadline");
+            let possible = limits::of_fallback(run, node, call.began.at);
+            let is_in_time = possible.contains(&limit) && call.ended.at <= limit.max(call.began.at);
+            ensure!(
+                run,
+                node,
+                is_in_time,
+                format!("its fallback had until {limit}, and not one of {possible:?}")
+            );
         }
     }
 }

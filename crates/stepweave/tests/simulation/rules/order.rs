@@ -12,10 +12,14 @@ pub fn check(run: &History) {
         let is_wanted = node.plan.is_none_or(|plan| plan.is_wanted);
         ensure!(run, node, calls.is_empty() || (is_wanted && node.has_started()), "it ran out of turn");
         if node.has_started() {
+            // A container ends with its last work, even if its next was held back until the return.
+            let returned_at = run.returned_at(node);
+            let is_cut_short =
+                node.ended >= returned_at || (returned_at != NEVER && may_be_held(run, node.ended));
             ensure!(
                 run,
                 node,
-                is_wanted == (node.outcome != Outcome::Skipped) || node.ended >= run.returned_at(node),
+                is_wanted == (node.outcome != Outcome::Skipped) || is_cut_short,
                 "only its condition or a return skips it"
             );
             ensure!(run, node, node.ended <= run.root().ended, "it outlived its run");
@@ -58,9 +62,13 @@ fn starts_in_turn(run: &History, node: &Node) {
         Kind::Loop { every, .. } => needs.map(|before| before.ended + every).fold(parent.started, u64::max),
         _ => needs.map(|need| need.ended).fold(parent.started, u64::max),
     };
-    // A cancellation that comes during a commit holds new steps back until that has ended.
-    let is_held = run.has_commits() && run.left_at() <= due;
+    let is_held = may_be_held(run, due);
     ensure!(run, node, node.started == due || (is_held && node.started > due), "it started out of time");
+}
+
+/// A cancellation that comes during a commit holds new steps back until that has ended.
+fn may_be_held(run: &History, at: u64) -> bool {
+    run.has_commits() && run.left_at() <= at
 }
 
 fn value(run: &History, node: &Node) -> u64 {
