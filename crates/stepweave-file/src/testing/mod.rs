@@ -4,7 +4,7 @@ mod expect;
 mod read;
 mod request;
 mod signals;
-mod tick;
+mod times;
 
 use std::collections::HashMap;
 use std::path::Path;

@@ -18,7 +18,7 @@ use crate::problem::Problem;
 use crate::protocols::CONNECTORS;
 use crate::reader::{Reader, Spanned, Table};
 use crate::source::Source;
-use crate::syntax::{Action, Definition, FileSet, StepDefinition, TIME_FORMAT, parse_time};
+use crate::syntax::{Action, Definition, FileSet, StepDefinition};
 use crate::yaml::{self, Entry, NodeKind};
 
 /// A `HeaderMap` panics if it grows without bound.
@@ -106,8 +106,7 @@ impl Reader<'_> {
         let mocks = both("mocks");
         let signals = both("signals");
         let started_at = own.get("started_at").or(shared.get("started_at"));
-        let started_at = self.setting(started_at, TIME_FORMAT, |node| parse_time(node.text()?));
-        let started_at = started_at.map_or(SystemTime::UNIX_EPOCH + DEFAULT_START, |time| time.value);
+        let started_at = self.time_of_run(started_at).unwrap_or(SystemTime::UNIX_EPOCH + DEFAULT_START);
         let problems_before = self.problems.len();
         let expectation = own.get("expect").map(|expect| self.expectation(expect, flow)).unwrap_or_default();
         if expectation.is_empty() && self.problems.len() == problems_before {

@@ -155,6 +155,7 @@ async fn a_test_that_cannot_mean_what_it_says_is_refused() {
         ("mocks: {decision: {reply: 1}}", "send its signal under `signals`"),
         ("mocks: {remind decision: {}}", "`decision` has no `remind`"),
         ("started_at: today", "a date and a time"),
+        ("started_at: 1013-03-01T02:00:00Z", "from 1970 to 9999"),
     ] {
         let found = problems(&flow, &format!("tests: {{a: {{{test}, expect: {{status: failed}}}}}}")).await;
         assert!(found.contains(cause), "{test}: {found}");
