@@ -19,11 +19,12 @@ use crate::programs::{BOTH_CORES, Running, example, memory};
 use crate::server::Server;
 
 const PAGE: &str = include_str!("flows/page.yaml");
-const FILES: [(&str, &str); 6] = [
+/// Served only during the load, as a server with a schedule is never at rest.
+const SCHEDULED: &str = "sync.yaml";
+const FILES: [(&str, &str); 5] = [
     ("page.yaml", PAGE),
     ("approval.yaml", include_str!("flows/approval.yaml")),
     ("decision.yaml", include_str!("flows/decision.yaml")),
-    ("sync.yaml", include_str!("flows/sync.yaml")),
     ("_sync-page.yaml", include_str!("flows/_sync-page.yaml")),
     ("_services.yaml", include_str!("flows/_services.yaml")),
 ];
@@ -37,8 +38,8 @@ const SMALL_LIMITS: [&str; 6] = ["--retention", "10s", "--max-reply-size", "256K
 const PERIODS: u32 = 5;
 const SAMPLE_EVERY: Duration = Duration::from_millis(500);
 const ALLOWED_GROWTH: f64 = 1.15;
-/// Longer than any page takes.
-const SETTLING: Duration = Duration::from_secs(2);
+/// Longer than a reload and the scheduled flow's deadline take.
+const SETTLING: Duration = Duration::from_secs(15);
 
 /// The median of each, over a period.
 struct Held {
@@ -64,6 +65,8 @@ pub fn soak(time: Duration) {
     let news = std::thread::spawn(move || Vec::from_iter(log.filter(is_news)));
 
     let process = server.0.id().to_string();
+    let threads_before = runtime.block_on(threads_at_rest(&process));
+    write(folder.path(), SCHEDULED, include_str!("flows/sync.yaml"));
     let periods = runtime.block_on(async {
         let (load, mut periods) = (Load::start(&url, &admin), Vec::new());
         let read_metrics = async || Metrics(clients::fetch(&format!("{admin}/metrics")).await);
@@ -84,11 +87,15 @@ pub fn soak(time: Duration) {
             periods.push(held);
         }
         load.stop().await;
+        std::fs::remove_file(folder.path().join(SCHEDULED)).expect("the folder can be written");
+        write(folder.path(), "page.yaml", PAGE);
         sleep(SETTLING).await;
         read_metrics().await.assert_no_slot_is_held();
         metrics.print_counters();
         periods
     });
+    let threads_after = runtime.block_on(threads_at_rest(&process));
+    println!("At rest, {threads_before} threads before the load, and {threads_after} after it.");
     assert!(Command::new("kill").arg(&process).status().is_ok_and(|status| status.success()));
     assert!(server.0.wait().is_ok_and(|status| status.success()), "the server did not stop cleanly");
     let news = news.join().expect("its log can be read");
@@ -98,11 +105,22 @@ pub fn soak(time: Duration) {
     // Three changes in five are good.
     assert!(reloads as u64 >= time.as_secs() / 5, "it does not reload");
     assert!(news.len() > reloads, "no broken file is refused");
+    // The thread that frees large values starts on first use, and stays.
+    assert!(threads_after <= threads_before + 1.0, "threads outlast the load");
     let (early, last) = (&periods[1], &periods[periods.len() - 1]);
     assert!(last.mib <= early.mib * ALLOWED_GROWTH, "memory grows");
     assert!(last.descriptors <= early.descriptors * ALLOWED_GROWTH, "descriptors grow");
-    assert!(last.threads <= early.threads + 1.0, "threads grow");
     println!("Nothing grew, and the server stopped cleanly.");
+}
+
+/// The fewest in three seconds. Under load, the count only tells how much blocking work has happened to overlap.
+async fn threads_at_rest(process: &str) -> f64 {
+    let mut fewest = f64::INFINITY;
+    for _ in 0..6 {
+        sleep(SAMPLE_EVERY).await;
+        fewest = fewest.min(memory(process, "Threads"));
+    }
+    fewest
 }
 
 /// Meanwhile it changes the page every two seconds: to another pool size, or to something broken.

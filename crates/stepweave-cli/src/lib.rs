@@ -37,6 +37,7 @@ mod test;
 mod times;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
 use tokio::runtime::Builder;
@@ -108,11 +109,15 @@ fn dispatch(command: Command) -> Result<Exit, CommandError> {
 fn runtime_for_serving() -> Builder {
     let has_one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let has_thread_setting = std::env::var_os("TOKIO_WORKER_THREADS").is_some();
-    if has_one_core && !has_thread_setting {
+    let mut runtime = if has_one_core && !has_thread_setting {
         Builder::new_current_thread()
     } else {
         Builder::new_multi_thread()
-    }
+    };
+    // Idle blocking threads get work in turn, and the flow files are polled on one every 250 ms. With Tokio's 10 s,
+    // the polls alone would keep up to 40 threads of a past burst alive.
+    runtime.thread_keep_alive(Duration::from_millis(400));
+    runtime
 }
 
 fn block_on(
